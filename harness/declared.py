@@ -1,0 +1,107 @@
+"""Objects that a suite declares: frozen, typed, and strict about their keys."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
+
+from harness.errors import InputError, suggest
+
+
+def beside_suite(path: Path, info: ValidationInfo) -> Path:
+    """Relative paths start at the suite file, whose folder is the validation context."""
+    return Path(info.context or "") / path.expanduser()
+
+
+SuitePath = Annotated[Path, AfterValidator(beside_suite)]
+
+
+class Declared(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, value: Any) -> Any:
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                hint = suggest(key, cls.model_fields) if cls.model_fields else "It takes none."
+                raise InputError(f"unknown key '{key}'. {hint}", key)
+        return value
+
+
+class Kind(Declared):
+    """One of a family, chosen in a suite by its `kind` key.
+
+    A family's root is `class Step(Kind, family="feature step")`, and a member is
+    `class Pca(Step, kind="pca")`. A field whose type is the root accepts any member.
+    """
+
+    kind: ClassVar[str]
+    family: ClassVar[str]
+    kinds: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, *, family: str = "", kind: str = "", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if family:
+            cls.family, cls.kinds = family, {}
+        if kind:
+            cls.enrol(kind)
+
+    @classmethod
+    def enrol(cls, kind: str) -> None:
+        holder = cls.kinds.get(kind, cls)
+        if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise InputError(
+                f"the {cls.family} '{kind}' exists already, as {holder.__name__}. "
+                "Give yours another name."
+            )
+        cls.kind = kind
+        cls.kinds[kind] = cls
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _choose_member(
+        cls, value: Any, handler: ModelWrapValidatorHandler[Any], info: ValidationInfo
+    ) -> Any:
+        if "kinds" not in vars(cls) or isinstance(value, cls):
+            return handler(value)
+        if not isinstance(value, dict) or "kind" not in value:
+            raise InputError(
+                f"a {cls.family} is written {{kind: NAME, ...}}. {suggest(value, cls.kinds)}"
+            )
+        options = dict(value)
+        kind = str(options.pop("kind"))
+        if kind not in cls.kinds:
+            raise InputError(f"unknown {cls.family} '{kind}'. {suggest(kind, cls.kinds)}", "kind")
+        return cls.kinds[kind].model_validate(options, context=info.context)
+
+    def params(self) -> dict[str, Any]:
+        """Every parameter, defaults included, as a suite would write it."""
+        return {name: _plain(value) for name, value in self}
+
+    def config(self) -> dict[str, Any]:
+        return {"kind": self.kind, **self.params()}
+
+    @classmethod
+    def summary(cls) -> str:
+        return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, Kind):
+        return value.config()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    return to_jsonable_python(value)

@@ -1,0 +1,39 @@
+"""The one error that means "the input is wrong", and the wording that such errors share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user can mend: shown as one message, with exit status 2.
+
+    `at` is the path of keys in the suite that caused it, from which the line is found.
+    """
+
+    def __init__(self, message: str, *at: str | int) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The nearest choice to a misspelt word, or all of them."""
+    names = sorted(choices)
+    if close := get_close_matches(str(word).lower(), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@contextmanager
+def located(*at: str | int) -> Iterator[None]:
+    """Places the input errors raised inside under this path of the suite."""
+    try:
+        yield
+    except InputError as error:
+        error.at = (*at, *error.at)
+        raise

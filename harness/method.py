@@ -1,0 +1,177 @@
+"""The contract between the harness and a method: what it is given, and what it gives back."""
+
+from __future__ import annotations
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.declared import Kind
+from harness.errors import InputError, suggest
+from harness.records import USES, Basis
+
+if TYPE_CHECKING:
+    from harness.threat import ThreatModel
+
+ABSTAIN = -1
+RESERVED = frozenset({"kind", "grid", "audit", "search", "select"})  # a suite's own keys
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What is known of the data before any work starts."""
+
+    n_train: int
+    n_classes: int
+    raw_shape: tuple[int, ...]  # of one example, before any feature step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """Training inputs without their labels: all that `prepare` sees."""
+
+    x: Tensor  # floats, one example per row, on the run's device; not to be changed in place
+    n_classes: int
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data(Inputs):
+    """What `fit` sees."""
+
+    y: Tensor
+    prepared: Mapping[str, Tensor] = field(default_factory=dict)
+    group: Tensor | None = None  # for a method that uses "group_labels"
+    alpha: float = 0.001  # how often a probabilistic certificate or prediction may be wrong
+    noise_seed: int = 0  # for Monte Carlo estimates; `seed` is for what defines the classifier
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Per example: nothing within `radius` turns `prediction` into another class."""
+
+    prediction: Tensor  # ABSTAIN claims nothing
+    radius: Tensor
+    basis: Basis = "deterministic"
+    details: Mapping[str, Tensor] = field(default_factory=dict)  # raw counts and bounds, to keep
+
+
+class Model(ABC):
+    """What `fit` returns."""
+
+    @abstractmethod
+    def predict(self, x: Tensor) -> Tensor:
+        """A class index per row, or ABSTAIN."""
+
+    def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        """Called under the threat models that the method `certifies`."""
+        raise NotImplementedError(
+            f"the method certifies {threat.kind}, but {type(self).__name__} has no certify()"
+        )
+
+    def attack(self, x: Tensor, threat: ThreatModel) -> Iterable[Any]:
+        """Candidate witnesses against one example, tried beside the threat model's own."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Declaration:
+    certifies: tuple[type[ThreatModel], ...] = ()
+    defends: tuple[type[ThreatModel], ...] = ()
+    uses: frozenset[str] = frozenset()
+    citation: str = ""
+
+
+class Method(Kind, family="method"):
+    """A learner. Its annotated fields are the parameters that a suite may set."""
+
+    declaration: ClassVar[Declaration] = Declaration()
+
+    def check(self, task: Task) -> None:
+        """Raise ValueError if the parameters cannot work on this task."""
+
+    def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
+        """Work that needs no labels. It is cached, and `fit` finds it in `train.prepared`."""
+        return {}
+
+    @abstractmethod
+    def fit(self, train: Data) -> Model:
+        """Learn from labels. The audit calls this again for every witness that it replays."""
+
+    @final
+    def seeded_prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
+        """`prepare`, with the global random generators seeded. Wrappers call this."""
+        _seed_globals(inputs)
+        return self.prepare(inputs)
+
+    @final
+    def seeded_fit(self, train: Data) -> Model:
+        """`fit`, with the global random generators seeded. Wrappers call this."""
+        _seed_globals(train)
+        model = self.fit(train)
+        if not isinstance(model, Model):
+            raise TypeError(f"fit() must return a harness.Model, not {type(model).__name__}")
+        return model
+
+
+def _seed_globals(inputs: Inputs) -> None:
+    random.seed(inputs.seed)
+    np.random.seed(inputs.seed % 2**32)
+    torch.default_generator.manual_seed(inputs.seed)  # torch.manual_seed is too slow for wrappers
+    if inputs.x.is_cuda:
+        torch.cuda.manual_seed_all(inputs.seed)
+
+
+def nested_methods(value: object) -> list[Method]:
+    """A method, and all that it wraps."""
+    if isinstance(value, Method):
+        return [value, *nested_methods([item for _, item in value])]
+    items = (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else ()
+    )
+    return [method for item in items for method in nested_methods(item)]
+
+
+M = TypeVar("M", bound=type[Method])
+
+
+def register(
+    kind: str,
+    *,
+    certifies: Sequence[type[ThreatModel]] = (),
+    defends: Sequence[type[ThreatModel]] = (),
+    uses: Sequence[str] = (),
+    citation: str = "",
+) -> Callable[[M], M]:
+    """Makes a method known to suites as `kind`.
+
+    Under a threat model that it neither certifies nor defends, it runs as an undefended baseline.
+    """
+    for use in uses:
+        if use not in USES:
+            raise InputError(f"'{kind}' uses an unknown '{use}'. {suggest(use, USES)}")
+    if not all(isinstance(threat, type) for threat in (*certifies, *defends)):
+        raise InputError("certifies and defends take classes, as in certifies=[LabelFlips].")
+
+    def enrol(method: M) -> M:
+        if not issubclass(method, Method) or method.__abstractmethods__:
+            raise InputError(f"{method.__name__} must subclass harness.Method and define fit().")
+        if taken := RESERVED & set(method.__pydantic_fields__):
+            raise InputError(f"'{min(taken)}' is a key of the suite. Rename that parameter.")
+        method.declaration = Declaration(
+            tuple(certifies), tuple(defends), frozenset(uses), citation
+        )
+        method.enrol(kind)
+        return method
+
+    return enrol

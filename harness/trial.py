@@ -1,0 +1,86 @@
+"""A method and its data, behind an interface that checks whatever the method returns."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, get_args
+
+import torch
+from torch import Tensor
+
+from harness.method import ABSTAIN, Certificate, Data, Method, Model
+from harness.progress import track
+from harness.records import Basis
+
+if TYPE_CHECKING:
+    from harness.threat import ThreatModel
+
+BATCH = 500
+
+
+class ContractError(Exception):
+    """A method broke its side of the contract. Its row is `failed`."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Holds no test labels, so nothing that runs a method can pass them on."""
+
+    method: Method
+    train: Data
+    test: Tensor
+    certifies: bool
+
+    def fit(self, **changes: Any) -> Model:
+        """Fits afresh, on the training data with these fields changed."""
+        train = replace(self.train, **changes)
+        shared = [train.x, *train.prepared.values()]
+        versions = [tensor._version for tensor in shared]
+        model = self.method.seeded_fit(replace(train, y=train.y.clone()))
+        if versions != [tensor._version for tensor in shared]:
+            raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
+        return model
+
+    def predict(self, model: Model, x: Tensor) -> Tensor:
+        return torch.cat(
+            [self._classes(model.predict(part.clone()), len(part)) for part in x.split(BATCH)]
+        )
+
+    def certify(self, model: Model, x: Tensor, threat: "ThreatModel") -> Certificate:
+        parts = [
+            self._checked(model.certify(part.clone(), threat), len(part))
+            for part in track(x.split(BATCH), "certify")
+        ]
+        if len({part.basis for part in parts}) > 1:
+            raise ContractError("certify() gave different bases for different examples")
+        return Certificate(
+            torch.cat([part.prediction for part in parts]),
+            torch.cat([part.radius for part in parts]),
+            parts[0].basis,
+            {name: torch.cat([part.details[name] for part in parts]) for name in parts[0].details},
+        )
+
+    def _checked(self, claim: object, count: int) -> Certificate:
+        if not isinstance(claim, Certificate):
+            raise ContractError(f"certify() must return a Certificate, not {type(claim).__name__}")
+        if claim.basis not in get_args(Basis):
+            raise ContractError(f"a basis is one of {get_args(Basis)}, not '{claim.basis}'")
+        prediction = self._classes(claim.prediction, count)
+        radius = _per_example(claim.radius, count, "radii").double()
+        if not (radius[prediction != ABSTAIN] >= 0).all():
+            raise ContractError("a radius is negative or NaN: to claim nothing, give 0")
+        details = {name: _per_example(v, count, name) for name, v in claim.details.items()}
+        return Certificate(prediction, radius, claim.basis, details)
+
+    def _classes(self, output: object, count: int) -> Tensor:
+        classes = _per_example(output, count, "predictions")
+        if not torch.isin(classes.double(), torch.arange(ABSTAIN, self.train.n_classes)).all():
+            raise ContractError(
+                f"predictions must be classes from 0 to {self.train.n_classes - 1}, or ABSTAIN"
+            )
+        return classes.long()
+
+
+def _per_example(output: object, count: int, what: str) -> Tensor:
+    values = torch.as_tensor(output).detach().to("cpu", copy=True)
+    if values.shape != (count,):
+        raise ContractError(f"{what} must have shape ({count},), not {tuple(values.shape)}")
+    return values
