@@ -1,0 +1,175 @@
+"""Data that a user brings as NumPy .npz files."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor
+
+from harness.data.dataset import Dataset, Split, Splits, data_dir
+from harness.declared import SuitePath
+from harness.errors import InputError, first_line, suggest
+
+MOST_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array that knows where it came from, so that a complaint can say so."""
+
+    path: Path
+    name: str
+    values: NDArray[Any]
+
+    def wrong(self, complaint: str) -> InputError:
+        return InputError(f"{self.path}: {self.name} {complaint}", "path")
+
+
+class Archive:
+    """An .npz file. Names match whatever their case, as `X_train` is as common as `x_train`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.is_file():
+            nearby = [file.name for file in path.parent.glob("*.npz")]
+            hint = suggest(path.name, nearby) if nearby else "Paths start at the suite's folder."
+            raise InputError(f"there is no file {path}. {hint}", "path")
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is not a whole .npz file. Save it with numpy.savez.", "path")
+        with np.load(path) as file:
+            self.names: list[str] = file.files
+
+    def __contains__(self, name: str) -> bool:
+        return name in map(str.lower, self.names)
+
+    def __getitem__(self, name: str) -> Array:
+        matches = [found for found in self.names if found.lower() == name]
+        if len(matches) != 1:
+            raise InputError(
+                f"{self.path} must hold one array named '{name}'; it holds "
+                f"{', '.join(self.names) or 'none'}. Rename or add it.",
+                "path",
+            )
+        try:
+            with np.load(self.path) as file:
+                return Array(self.path, matches[0], file[matches[0]])
+        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{self.path}: {name} cannot be read ({first_line(error)}). "
+                "Save it again as an array of numbers or text.",
+                "path",
+            ) from error
+
+
+class Arrays(Dataset, kind="arrays"):
+    """An .npz file with x_train, y_train, x_test, y_test, and perhaps group_train, group_test."""
+
+    path: SuitePath
+    n_classes: int | None = Field(None, ge=2, le=MOST_CLASSES)
+
+    def read(self) -> Splits:
+        file = Archive(self.path)
+        names = ["x", "y", "group"] if "group_train" in file else ["x", "y"]
+        train, test = ([file[f"{name}_{split}"] for name in names] for split in ("train", "test"))
+        return _assemble(self.path.name, train, test, self.n_classes)
+
+
+class Dogfish(Dataset, kind="dogfish"):
+    """Inception features of ImageNet dogs and fish, from Koh and Liang's two files (2017)."""
+
+    path: SuitePath | None = None
+
+    def read(self) -> Splits:
+        folder = self.path or data_dir() or Path()
+        paths = [folder / f"dogfish_900_300_inception_features_{s}.npz" for s in ("train", "test")]
+        for path in paths:
+            if not path.is_file():
+                raise InputError(
+                    f"there is no file {path}. Put Koh and Liang's two feature files in "
+                    "HARNESS_DATA_DIR, or set 'path' to their folder.",
+                    "path",
+                )
+        train, test = ([f["inception_features_val"], f["labels"]] for f in map(Archive, paths))
+        return _assemble("Dogfish", train, test, n_classes=2)
+
+
+def _assemble(title: str, train: list[Array], test: list[Array], n_classes: int | None) -> Splits:
+    """Checks and converts each split's inputs, labels and, if given, groups."""
+    for x, *others in (train, test):
+        if x.values.ndim == 0 or x.values.size == 0:
+            raise x.wrong("is empty. Give it a row per example.")
+        for other in others:
+            if other.values.shape not in ((len(x.values),), (len(x.values), 1)):
+                raise other.wrong(
+                    f"has shape {other.values.shape}, but {x.name} has {len(x.values)} rows. "
+                    "Give one value per row."
+                )
+    if train[0].values.shape[1:] != test[0].values.shape[1:]:
+        raise test[0].wrong(
+            f"has rows of shape {test[0].values.shape[1:]}, but the training rows have "
+            f"{train[0].values.shape[1:]}. Make both with the same steps."
+        )
+    x_train, x_test = _inputs(train[0]), _inputs(test[0])
+    if (x_train.dtype == torch.uint8) != (x_test.dtype == torch.uint8):
+        raise test[0].wrong("and the training images must both be uint8, or neither. Convert one.")
+    names, y_train, y_test = _categories(train[1], test[1], n_classes)
+    groups = _categories(train[2], test[2], None)[1:] if len(train) > 2 else (None, None)
+    return Splits(
+        title,
+        names,
+        Split.of(x_train, y_train, groups[0]),
+        Split.of(x_test.to(x_train.dtype), y_test, groups[1]),
+    )
+
+
+def _inputs(array: Array) -> Tensor:
+    x = array.values
+    if x.dtype.kind not in "biuf":
+        raise array.wrong(f"holds {x.dtype} values. Convert them to numbers.")
+    if len(bad := np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(1))):
+        raise array.wrong(
+            f"has NaN or infinite values in {len(bad)} of its rows, first in row {bad[0]}. "
+            "Drop or fill those rows."
+        )
+    if x.dtype == np.uint8 and x.ndim in (3, 4):
+        images = torch.from_numpy(x[:, None] if x.ndim == 3 else x)
+        channels_last = images.shape[1] not in (1, 3) and images.shape[3] in (1, 3)
+        return images.permute(0, 3, 1, 2) if channels_last else images
+    precision = np.float32 if np.can_cast(x.dtype, np.float32) else np.float64
+    return torch.from_numpy(x.astype(precision).reshape(len(x), *(x.shape[1:] or [1])))
+
+
+def _categories(train: Array, test: Array, count: int | None) -> tuple[list[str], Tensor, Tensor]:
+    """Names, and each split's indices into them.
+
+    Whole numbers are indices already: a class that no example has is still one that an
+    adversary may flip to. Text, and the pair -1 and +1, are names.
+    """
+    textual = [array.values.dtype.kind in "SU" for array in (train, test)]
+    if textual[0] != textual[1]:
+        raise test.wrong(f"and {train.name} must both be text or both numbers. Convert one.")
+    values = np.concatenate([train.values.ravel(), test.values.ravel()])
+    distinct, numbers = np.unique(values, return_inverse=True)
+    if textual[0] or distinct.tolist() == [-1, 1]:
+        names = distinct.astype(str if textual[0] else int).astype(str).tolist()
+    else:
+        for array in (train, test):
+            y = array.values.ravel()
+            if len(bad := np.flatnonzero(~np.isin(y, np.arange(count or MOST_CLASSES)))):
+                raise array.wrong(
+                    f"has {y[bad[0]]} in row {bad[0]}. Use whole numbers from 0 to "
+                    f"{(count or MOST_CLASSES) - 1:,}, or -1 and +1, or text."
+                )
+        numbers = values.astype(np.int64)
+        names = [str(number) for number in range(numbers.max() + 1)]
+    if count is not None and len(names) > count:
+        raise train.wrong(f"has {len(names)} classes, not {count}. Raise 'n_classes'.")
+    names += [str(number) for number in range(len(names), count or 0)]
+    indices = torch.from_numpy(numbers).long()
+    return names, indices[: len(train.values)], indices[len(train.values) :]

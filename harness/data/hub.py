@@ -1,0 +1,91 @@
+"""Any image classification set that the `datasets` library can load."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import AfterValidator, PositiveInt, ValidationInfo
+
+from harness.cache import cache_dir
+from harness.data.dataset import Dataset, Split, Splits
+from harness.data.images import decode
+from harness.declared import beside_suite
+from harness.errors import InputError, first_line, suggest
+
+
+def _folder_or_name(name: str, info: ValidationInfo) -> str:
+    folder = beside_suite(Path(name), info)
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+HubName = Annotated[str, AfterValidator(_folder_or_name)]
+
+
+def hub_title(name: str) -> str:
+    """A name fit to publish: the hub's, or the last part of a local path."""
+    return Path(name).name if Path(name).is_absolute() else name
+
+
+class HuggingFace(Dataset, kind="huggingface"):
+    """An image set on the Hugging Face hub, or in a local folder, read through `datasets`."""
+
+    name: HubName
+    subset: str | None = None
+    revision: str | None = None
+    train_split: str = "train"
+    test_split: str = "test"
+    image_column: str | None = None
+    label_column: str | None = None
+    size: PositiveInt | None = None
+
+    def read(self) -> Splits:
+        import datasets
+
+        try:
+            train, test = datasets.load_dataset(
+                self.name,
+                self.subset,
+                split=[self.train_split, self.test_split],
+                revision=self.revision,
+                cache_dir=str(cache_dir() / "datasets"),
+            )
+        except Exception as error:  # the library raises those of every format and protocol
+            raise InputError(
+                f"'{self.name}' could not be loaded ({first_line(error)}). "
+                "Check its name and splits, and the network.",
+                "name",
+            ) from error
+        image = self._column("image_column", train.features, datasets.Image)
+        label = self._column("label_column", train.features, datasets.ClassLabel)
+
+        def split(rows: Any, key: str) -> Split:
+            labels = list(rows[label]) if label in rows.features else []
+            if not labels or any(y is None or y < 0 for y in labels):
+                raise InputError(
+                    f"split '{getattr(self, key)}' lacks labels. Set '{key}' to one that has them.",
+                    key,
+                )
+            cells = (row[image] for row in rows.cast_column(image, datasets.Image(decode=False)))
+            return Split.of(decode(cells, len(rows), self.size), torch.tensor(labels))
+
+        first, second = split(train, "train_split"), split(test, "test_split")
+        if first.x.shape[2:] != second.x.shape[2:]:
+            raise InputError("training and test images differ in size. Set 'size' to resize them.")
+        channels = max(first.x.shape[1], second.x.shape[1])
+        first, second = (Split.of(s.x.expand(-1, channels, -1, -1), s.y) for s in (first, second))
+        return Splits(hub_title(self.name), train.features[label].names, first, second)
+
+    def _column(self, key: str, columns: dict[str, Any], wanted: type) -> str:
+        fitting = [name for name, feature in columns.items() if isinstance(feature, wanted)]
+        chosen: str | None = getattr(self, key)
+        if not fitting:
+            raise InputError(
+                f"no column of {', '.join(columns)} has the type {wanted.__name__}. "
+                "Cast one with `datasets` and save it."
+            )
+        if chosen is None and len(fitting) == 1:
+            return fitting[0]
+        if chosen is None or chosen not in fitting:
+            hint = suggest(chosen, fitting)
+            raise InputError(f"set '{key}' to a column of type {wanted.__name__}. {hint}", key)
+        return chosen

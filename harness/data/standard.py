@@ -1,0 +1,116 @@
+"""CIFAR-10, MNIST and scikit-learn's digits."""
+
+import gzip
+import zlib
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pyarrow.parquet as parquet
+import torch
+from torch import Tensor
+
+from harness.cache import cache_dir
+from harness.data.dataset import Dataset, Split, Splits, data_dir
+from harness.data.images import decode
+from harness.errors import InputError, first_line
+
+DIGITS = [str(digit) for digit in range(10)]
+
+
+class Downloadable(Dataset):
+    """Found in HARNESS_DATA_DIR as hub Parquet or in torchvision's layout, else downloaded."""
+
+    title: ClassVar[str]
+    class_names: ClassVar[list[str]]
+    sizes: ClassVar[dict[str, int]]
+    image_column: ClassVar[str]
+    torchvision_folder: ClassVar[str]
+
+    @abstractmethod
+    def read_torchvision(self, root: Path, split: str, download: bool) -> Split: ...
+
+    def read(self) -> Splits:
+        return Splits(self.title, self.class_names, self._split("train"), self._split("test"))
+
+    def _split(self, name: str) -> Split:
+        own = data_dir()
+        shards = sorted((own / self.kind).rglob(f"{name}-*.parquet")) if own else []
+        found = own is not None and bool(shards or (own / self.torchvision_folder).is_dir())
+        root = own if own and found else cache_dir() / "data"
+        try:
+            if shards:
+                table = parquet.read_table(shards)
+                pixels = decode(table[self.image_column].to_pylist(), len(table))
+                split = Split.of(pixels, torch.tensor(table["label"].to_pylist()))
+            else:
+                split = self.read_torchvision(root, name, download=not found)
+            if not len(split.x) == len(split.y) == self.sizes[name]:
+                raise ValueError(f"{len(split):,} {name} examples, not {self.sizes[name]:,}")
+        except (OSError, EOFError, KeyError, RuntimeError, ValueError, zlib.error) as error:
+            raise InputError(
+                f"{self.title} could not be {'read from' if found else 'downloaded to'} {root} "
+                f"({first_line(error)}). Point HARNESS_DATA_DIR at a folder with a whole copy: "
+                f"{self.torchvision_folder}/, or the hub's Parquet files in {self.kind}/."
+            ) from error
+        return split
+
+
+class Cifar10(Downloadable, kind="cifar10"):
+    """CIFAR-10: 50,000 and 10,000 colour images in ten classes (Krizhevsky, 2009)."""
+
+    title = "CIFAR-10"
+    class_names: ClassVar[list[str]] = [
+        *("airplane", "automobile", "bird", "cat", "deer"),
+        *("dog", "frog", "horse", "ship", "truck"),
+    ]
+    sizes: ClassVar[dict[str, int]] = {"train": 50_000, "test": 10_000}
+    image_column = "img"
+    torchvision_folder = "cifar-10-batches-py"
+
+    def read_torchvision(self, root: Path, split: str, download: bool) -> Split:
+        from torchvision.datasets import CIFAR10
+
+        data = CIFAR10(root, train=split == "train", download=download)
+        return Split.of(torch.from_numpy(data.data).permute(0, 3, 1, 2), torch.tensor(data.targets))
+
+
+class Mnist(Downloadable, kind="mnist"):
+    """MNIST: 60,000 and 10,000 handwritten digits (LeCun, Cortes and Burges, 1998)."""
+
+    title = "MNIST"
+    class_names = DIGITS
+    sizes: ClassVar[dict[str, int]] = {"train": 60_000, "test": 10_000}
+    image_column = "image"
+    torchvision_folder = "MNIST/raw"
+
+    def read_torchvision(self, root: Path, split: str, download: bool) -> Split:
+        if download:
+            from torchvision.datasets import MNIST
+
+            MNIST(root, download=True)
+        stem = root / self.torchvision_folder / ("train" if split == "train" else "t10k")
+        images = _read_idx(Path(f"{stem}-images-idx3-ubyte"), header=16)
+        labels = _read_idx(Path(f"{stem}-labels-idx1-ubyte"), header=8)
+        return Split.of(images.reshape(-1, 1, 28, 28), labels)
+
+
+def _read_idx(path: Path, header: int) -> Tensor:
+    # torchvision would unpack a .gz where it lies, and that folder may be read-only.
+    packed = path.with_suffix(".gz")
+    content = gzip.decompress(packed.read_bytes()) if packed.exists() else path.read_bytes()
+    return torch.tensor(np.frombuffer(content, np.uint8, offset=header))
+
+
+class Digits(Dataset, kind="digits"):
+    """scikit-learn's 1,797 digits of 8x8 pixels; every fourth is for testing. No download."""
+
+    def read(self) -> Splits:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        x = torch.tensor(digits.images / 16, dtype=torch.float32).unsqueeze(1)
+        y = torch.tensor(digits.target)
+        test = torch.arange(len(y)) % 4 == 0
+        return Splits("Digits", DIGITS, Split.of(x[~test], y[~test]), Split.of(x[test], y[test]))

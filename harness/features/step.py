@@ -1,0 +1,49 @@
+"""Feature steps: functions of the inputs alone. No label ever reaches one."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from harness.cache import cached, digest, digest_files
+from harness.declared import Kind
+from harness.errors import InputError, located
+
+
+class Step(Kind, family="feature step"):
+    uses: ClassVar[frozenset[str]] = frozenset()
+
+    @abstractmethod
+    def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Both splits, transformed by what was learned from `train` alone."""
+
+    def identity(self) -> str:
+        """A hash of all that decides the output, but for the input."""
+        return digest(self.config(), digest_files([Path(inspect.getfile(type(self)))]))
+
+    def describe(self) -> str:
+        return " ".join([self.kind, *map(str, self.params().values())])
+
+
+def extract(
+    steps: Sequence[tuple[Step, str]], train: Tensor, test: Tensor, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Applies each (step, its identity) in turn, or takes its output from the cache."""
+    for position, (step, identity) in enumerate(steps):
+        with located("features", position):
+            compute = partial(_apply, step, train, test, device)
+            output = cached("features", digest(identity, train, test), compute)
+        train, test = output["train"], output["test"]
+    return train, test
+
+
+def _apply(step: Step, train: Tensor, test: Tensor, device: torch.device) -> dict[str, Tensor]:
+    train, test = step.apply(train, test, device)
+    if not (train.isfinite().all() and test.isfinite().all()):
+        raise InputError(f"{step.kind} gave NaN or infinite features. Check its input's scale.")
+    return {"train": train, "test": test}
