@@ -1,0 +1,8 @@
+"""The threat models, and what a method needs in order to certify or attack under them."""
+
+from harness.threat import ThreatModel
+from harness.threat_models.label_flips.flips import Flips
+from harness.threat_models.label_flips.surrogate import ridge_map
+from harness.threat_models.label_flips.threat import LabelFlips
+
+__all__ = ["Flips", "LabelFlips", "ThreatModel", "ridge_map"]
