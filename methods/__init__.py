@@ -1,0 +1,19 @@
+"""The built-in methods. Importing this package registers them."""
+
+from harness.methods.baselines.logistic_regression import LogisticRegression
+from harness.methods.baselines.small_cnn import SmallCnn
+from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmoothing
+from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.votes.knn_vote import KnnVote
+from harness.methods.votes.partition_vote import PartitionVote
+
+__all__ = [
+    "ExactRidge",
+    "KnnVote",
+    "LogisticRegression",
+    "PartitionVote",
+    "SampledLabelSmoothing",
+    "SmallCnn",
+    "SmoothedRidge",
+]

@@ -1,0 +1,1 @@
+"""Learners that defend against nothing."""

@@ -1,0 +1,1 @@
+"""Ridge regression on one-hot labels, and its exact certificate."""

@@ -1,0 +1,92 @@
+"""Ridge regression scores class c as s_c = sum_i a_i [y_i = c], with label-free weights a."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from harness import Certificate, Data, Inputs, Method, Model, register
+from harness.methods.ridge.selection import safe_flips
+from harness.threat_models import Flips, LabelFlips, ThreatModel, ridge_map
+
+BLOCK = 4_000_000  # weights held at once
+
+
+class Ridge(Method):
+    l2: PositiveFloat = 1.0
+
+    def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
+        weights = ridge_map(inputs.x, self.l2)
+        # Rounding moves a score, or a sum of gains, by at most (n + d) eps sum_ij |P_ij x_j|.
+        relative = max(1e-10, 16 * sum(weights.shape) * torch.finfo(torch.float64).eps)
+        return {"map": weights, "tolerance": relative * torch.linalg.vector_norm(weights, 1, dim=0)}
+
+
+@register("exact_ridge", certifies=[LabelFlips], citation="Mohgaonkar et al., 2026")
+class ExactRidge(Ridge):
+    """Ridge regression on one-hot labels, with the exact number of flips that it withstands."""
+
+    def fit(self, train: Data) -> "RidgeModel":
+        return RidgeModel(train)
+
+
+class RidgeModel(Model):
+    """Scores within a tolerance of the highest are tied, and a tie goes to the lowest class."""
+
+    def __init__(self, train: Data) -> None:
+        self.map, self.tolerance = train.prepared["map"], train.prepared["tolerance"]
+        self.y, self.n_classes = train.y, train.n_classes
+        zeros = self.map.new_zeros(self.n_classes, self.map.shape[1])
+        self.coefficients = zeros.index_add_(0, self.y, self.map)
+
+    def scores(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's score, and each row's tolerance as a column."""
+        x = x.flatten(1).double()
+        scores, tolerance = x @ self.coefficients.T, x.abs() @ self.tolerance
+        return scores, tolerance.clamp(min=1e-300).unsqueeze(1)
+
+    def weights(self, x: Tensor) -> Tensor:
+        return x.flatten(1).double() @ self.map.T
+
+    def blocks(self, x: Tensor) -> tuple[Tensor, ...]:
+        return torch.split(x, max(BLOCK // len(self.y), 1))
+
+    def predict(self, x: Tensor) -> Tensor:
+        return _winner(*self.scores(x))
+
+    def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        radii = [self._safe_flips(block).amin(1) for block in self.blocks(x)]
+        return Certificate(self.predict(x), torch.cat(radii))
+
+    def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
+        safe, rival = self._safe_flips(x[None])[0].min(0)
+        winner = int(self.predict(x[None]))
+        flips = Flips.ranked(self.weights(x[None])[0], self.y, winner, int(rival))
+        yield replace(flips, enough=int(safe) + 1)
+
+    def flips_towards(self, x: Tensor, winner: int, target: int) -> Flips:
+        """Flips that make `target` itself the prediction, as a vote over many models needs."""
+        weights = self.weights(x[None])[0]
+        flips = Flips.ranked(weights, self.y, winner, target)
+        moved = one_hot(flips.label, self.n_classes) - one_hot(self.y[flips.index], self.n_classes)
+        scores, tolerance = self.scores(x[None])
+        path = _winner(scores + (moved * weights[flips.index, None]).cumsum(0), tolerance)
+        reached = (path == target).nonzero()
+        return flips.first(int(reached[0]) + 1 if len(reached) else 0)
+
+    def _safe_flips(self, x: Tensor) -> Tensor:
+        scores, tolerance = self.scores(x)
+        winner = _winner(scores, tolerance).unsqueeze(1)
+        classes = torch.arange(self.n_classes, device=x.device)
+        # A lower class wins once the margin is down to the tolerance, and a higher one once it is
+        # below minus that. Half a tolerance more, on the safe side, absorbs all rounding.
+        slack = torch.where(classes < winner, -1.5, 0.5) * tolerance
+        margins = (scores.gather(1, winner) - scores + slack).scatter(1, winner, torch.inf)
+        return safe_flips(self.weights(x), self.y, winner, margins)
+
+
+def _winner(scores: Tensor, tolerance: Tensor) -> Tensor:
+    return (scores >= scores.amax(1, keepdim=True) - tolerance).byte().argmax(1)

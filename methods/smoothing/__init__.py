@@ -1,0 +1,1 @@
+"""Randomized smoothing over the training labels."""

@@ -1,0 +1,70 @@
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from scipy.stats import beta
+from torch import Tensor
+
+from harness import Certificate, Data, Inputs, Method, Model, Task, register
+from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.methods.smoothing.noise import LabelSmoothing, decide, noisy_labels
+from harness.methods.votes.counting import ballots, tally
+from harness.threat_models import Flips, LabelFlips, ThreatModel
+
+
+@register(
+    "sampled_label_smoothing",
+    certifies=[LabelFlips],
+    citation="Rosenfeld, Winston, Ravikumar and Kolter, 2020",
+)
+class SampledLabelSmoothing(LabelSmoothing):
+    """Any method's likeliest prediction under random label noise, estimated by refitting it."""
+
+    base: Method = ExactRidge()
+    samples: PositiveInt = 1000
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        self.base.check(task)
+
+    def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
+        return self.base.seeded_prepare(inputs)
+
+    def fit(self, train: Data) -> "SampledModel":
+        return SampledModel(self, train)
+
+
+class SampledModel(Model):
+    def __init__(self, method: SampledLabelSmoothing, train: Data) -> None:
+        self.method, self.train = method, train
+        generator = torch.Generator().manual_seed(train.noise_seed)
+        # The audit varies alpha and noise_seed. Neither may change the function that is smoothed.
+        fixed = replace(train, alpha=Data.alpha, noise_seed=train.seed)
+        self.models = [
+            method.base.seeded_fit(
+                replace(fixed, y=noisy_labels(train.y, method.q, train.n_classes, generator))
+            )
+            for _ in range(method.samples)
+        ]
+
+    def predict(self, x: Tensor) -> Tensor:
+        winner, _, log_error = self._bound(x)
+        return decide(winner, log_error)
+
+    def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        winner, hits, log_error = self._bound(x)
+        claim = self.method.claim(winner, log_error, self.train.n_classes, len(self.train.y))
+        return replace(claim, basis="probabilistic", details={**claim.details, "hits": hits})
+
+    def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
+        plain = self.method.base.seeded_fit(self.train)
+        return (replace(flips, enough=None) for flips in plain.attack(x, threat))
+
+    def _bound(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        hits, winner = tally(ballots(self.models, x), self.train.n_classes).max(1)
+        # Clopper-Pearson. The same draws chose the winner, so alpha is split over the classes.
+        k, level = hits.numpy(force=True), self.train.alpha / self.train.n_classes
+        error = np.where(k > 0, beta.isf(level, len(self.models) - k + 1, np.maximum(k, 1)), 1)
+        return winner, hits, torch.from_numpy(np.log(error)).to(x.device)
