@@ -1,0 +1,49 @@
+"""What is installed."""
+
+from harness.cli.tables import plain_table, terminal
+from harness.data import Dataset
+from harness.declared import Kind
+from harness.features import Step
+from harness.leaderboard.standings import settings
+from harness.method import Method
+from harness.plugins import load_installed
+from harness.suite_file import SuiteFile, bundled_suites
+from harness.threat import ThreatModel
+
+
+def print_catalogue() -> None:
+    load_installed()
+    console = terminal()
+    for family in (ThreatModel, Method, Dataset, Step):
+        table = plain_table(family.family.capitalize(), "", "Keys")
+        for kind, member in sorted(family.kinds.items()):
+            table.add_row(kind, _about(member), _keys(member))
+        console.print(table, "")
+    table = plain_table("Suite", "")
+    for name, path in bundled_suites().items():
+        table.add_row(name, SuiteFile.read(path).content.get("description", "").strip())
+    console.print(table)
+
+
+def _about(member: type[Kind]) -> str:
+    claims = {}
+    if issubclass(member, Method):
+        declared = member.declaration
+        claims = {
+            "Certifies": [threat.kind for threat in declared.certifies],
+            "Defends": [threat.kind for threat in declared.defends],
+            "Uses": sorted(declared.uses),
+        }
+    stated = (f"{verb} {', '.join(names)}." for verb, names in claims.items() if names)
+    return " ".join([member.summary(), *stated])
+
+
+def _keys(member: type[Kind]) -> str:
+    def show(name: str) -> str:
+        field = member.model_fields[name]
+        default = field.get_default(call_default_factory=True)
+        if field.is_required() or default is None:
+            return f"{name} (required)" if field.is_required() else name
+        return settings({name: default.kind if isinstance(default, Kind) else default})
+
+    return ", ".join(map(show, member.model_fields))

@@ -1,0 +1,68 @@
+"""Finding methods and threat models, and the source code that their results depend on."""
+
+import sys
+import traceback
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from harness.cache import digest, digest_files
+from harness.errors import InputError, first_line, suggest
+from harness.progress import console
+
+ENTRY_POINT = "harness.plugins"
+BUILT_IN = ("harness.threat_models", "harness.methods")
+
+
+@cache
+def load_installed() -> None:
+    for name in BUILT_IN:
+        import_module(name)
+    for entry in entry_points(group=ENTRY_POINT):
+        try:
+            entry.load()
+        except Exception as error:  # one broken package must not stop the others
+            console.print(f"warning: skipped the plugin '{entry.name}' ({first_line(error)})")
+
+
+def load_file(path: Path) -> None:
+    if not path.is_file():
+        nearby = [file.name for file in path.parent.glob("*.py")]
+        hint = suggest(path.name, nearby) if nearby else "Paths start at the suite's folder."
+        raise InputError(f"there is no file {path}. {hint}")
+    module = ModuleType(f"harness_plugin_{digest(str(path.resolve()))}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    try:
+        # From source: a .pyc is checked by size and whole seconds, and can outlive a quick edit.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        raise InputError(
+            f"{path}:{line} does not load ({type(error).__name__}: {first_line(error)}). "
+            "Mend it, or take it out of the suite."
+        ) from error
+
+
+def source_digest(*objects: object) -> str:
+    """A hash of the packages that define these objects, and of the harness that runs them."""
+    tops = {cls.__module__.partition(".")[0] for item in objects for cls in type(item).__mro__}
+    packages = tops - sys.stdlib_module_names - {"pydantic"} | {"harness", *BUILT_IN}
+    return digest_files(file for name in packages for file in _sources(import_module(name)))
+
+
+def _sources(module: ModuleType) -> list[Path]:
+    if not hasattr(module, "__path__"):
+        return [Path(module.__file__ or "")]
+    # What only shows results cannot change one.
+    shown = {"cli", "leaderboard"} if module.__name__ == "harness" else set()
+    return [
+        file
+        for folder in map(Path, module.__path__)
+        for file in folder.rglob("*.py")
+        if file.relative_to(folder).parts[0] not in shown
+    ]

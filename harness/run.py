@@ -1,0 +1,125 @@
+"""Running a suite: only the jobs that have no record yet, here or in worker processes."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from harness.errors import InputError, first_line
+from harness.job import Workbench
+from harness.plan import Job, Plan, make_plan
+from harness.progress import console, track
+from harness.records import Record
+from harness.store import Results, Shelf, open_shelf, shelf_for
+from harness.suite_file import SuiteFile, find_suite
+
+Finished = tuple[Record, pd.DataFrame | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: str
+    out: Path = Path("results")
+    limit: int | None = None
+    device: str = "auto"
+    workers: int = 1
+
+
+def run(request: Request) -> Results:
+    _check_writable(request.out)
+    bench = _workbench(request)
+    plan = bench.plan
+    shelf = shelf_for(request.out, plan.suite.name)
+    kept = {job.key: _reusable(shelf, job) for job in plan.jobs}
+    new = [job for job in plan.jobs if kept[job.key] is None]
+    console.print(f"{plan.suite.name}: {len(new)} to run, {len(kept) - len(new)} cached")
+    for job in new:
+        bench.inputs(job)  # the last place where input can prove bad: nothing is written yet
+
+    for record, table in filter(None, kept.values()):
+        _refresh(plan, shelf, record, table)
+    shelf.save_board(plan.board)
+    finished = _in_workers(request, new) if request.workers > 1 else map(bench.execute, new)
+    for number in track(range(1, len(new) + 1), "jobs"):
+        record, examples = next(finished)
+        shelf.save(record, examples)
+        status = f"{record.verdict.status} in {record.seconds:.1f} s"
+        console.print(f"[{number}/{len(new)}] {record.method}: {status}")
+    return open_shelf(shelf)
+
+
+def _workbench(request: Request) -> Workbench:
+    device = _choose_device(request.device)
+    return Workbench(make_plan(SuiteFile.read(find_suite(request.suite)), request.limit), device)
+
+
+def _choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count()
+    usable = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    if name == "auto":
+        return torch.device("cuda" if gpus else "cpu")
+    if name not in usable:
+        raise InputError(
+            f"there is no device '{name}' here. Choose from: auto, {', '.join(usable)}."
+        )
+    return torch.device(name)
+
+
+def _check_writable(out: Path) -> None:
+    try:
+        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {out} ({error.strerror or first_line(error)}). Choose another --out."
+        ) from error
+
+
+def _reusable(shelf: Shelf, job: Job) -> tuple[Record, pd.DataFrame] | None:
+    """A failure may have been the machine's, and a damaged record can be made again."""
+    try:
+        record = shelf.record(job.key)
+        if record is None or record.verdict.status == "failed":
+            return None
+        return record, shelf.examples(job.key)
+    except InputError:
+        return None
+
+
+def _refresh(plan: Plan, shelf: Shelf, record: Record, table: pd.DataFrame) -> None:
+    """The suite may now ask for other budgets."""
+    summary = plan.suite.threat_model.summarise(table)
+    if summary != record.summary:
+        shelf.save(record.model_copy(update={"summary": summary}))
+
+
+def _in_workers(request: Request, jobs: list[Job]) -> Iterator[Finished]:
+    workers = min(request.workers, len(jobs))
+    pool = ProcessPoolExecutor(
+        workers,
+        multiprocessing.get_context("spawn"),  # CUDA does not survive a fork
+        initializer=torch.set_num_threads,
+        initargs=(max(torch.get_num_threads() // workers, 1),),
+    )
+    try:
+        for future in as_completed([pool.submit(_work, request, job.key) for job in jobs]):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_worker_bench = cache(_workbench)  # each worker plans once, which also loads the plugins
+
+
+def _work(request: Request, key: str) -> Finished:
+    bench = _worker_bench(request)
+    for job in bench.plan.jobs:
+        if job.key == key:
+            return bench.execute(job)
+    raise InputError("the suite, its data or its code changed during the run. Run it again.")

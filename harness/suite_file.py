@@ -1,0 +1,98 @@
+"""A suite's YAML file: finding it, reading it, and pointing at the line that an error is about."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from harness.errors import InputError, first_line, suggest
+
+
+def bundled_suites() -> dict[str, Path]:
+    paths = (Path(str(file)) for file in files("harness.suites").iterdir())
+    return {path.stem: path for path in sorted(paths) if path.suffix == ".yaml"}
+
+
+def find_suite(name: str) -> Path:
+    path = Path(name).expanduser()
+    bundled = bundled_suites()
+    if path.is_file():
+        return path
+    if name.removesuffix(".yaml") in bundled:
+        return bundled[name.removesuffix(".yaml")]
+    choices = [*bundled, *(str(file) for file in path.parent.glob("*.y*ml"))]
+    raise InputError(f"{name}: no such file or bundled suite. {suggest(name, choices)}")
+
+
+def input_error(error: ValidationError) -> InputError:
+    """The first of pydantic's complaints, in our words."""
+    detail = error.errors()[0]
+    at = detail["loc"]
+    if isinstance(own := detail.get("ctx", {}).get("error"), InputError):
+        return InputError(str(own), *at, *own.at)
+    if detail["type"] == "missing":
+        return InputError(f"the key '{at[-1]}' is missing. Add it.", *at[:-1])
+    key = next((f"{key}: " for key in reversed(at) if isinstance(key, str)), "")
+    wanted = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if detail["type"] == "model_type":
+        wanted = "should be a mapping, as in {key: value}"
+    return InputError(f"{key}{detail['input']!r:.60} is not allowed: {wanted}.", *at)
+
+
+@dataclass(frozen=True)
+class SuiteFile:
+    path: Path
+    content: dict[str, Any]
+    tree: Node  # the same, with positions
+
+    @classmethod
+    def read(cls, path: Path) -> "SuiteFile":
+        try:
+            text = path.read_bytes()
+            content = YAML(typ="safe", pure=True).load(text)
+            tree = YAML(typ="safe", pure=True).compose(text)
+        except MarkedYAMLError as error:
+            raise InputError(
+                f"{path}:{error.problem_mark.line + 1}: not valid YAML: {error.problem}. "
+                "Check the brackets and indentation (spaces only) here and just above."
+            ) from error
+        except (OSError, RecursionError, ValueError, YAMLError) as error:
+            raise InputError(
+                f"{path} cannot be read ({first_line(error)}). Save it as YAML, in UTF-8."
+            ) from error
+        if not isinstance(content, dict):
+            raise InputError(
+                f"{path}:1: not a suite. It needs the keys name, dataset, threat_model and methods."
+            )
+        return cls(path, content, tree)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Puts this file's name and line in front of the input errors raised inside."""
+        try:
+            yield
+        except (InputError, ValidationError) as error:
+            cause = input_error(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{self.path}:{self._line(cause.at)}: {cause}") from error
+
+    def _line(self, at: Sequence[str | int]) -> int:
+        """The line of the deepest part of the path that the file has."""
+        node, mark = self.tree, self.tree.start_mark
+        for step in at:
+            children = {}
+            if isinstance(node, MappingNode):
+                children = {str(key.value): (key, value) for key, value in node.value}
+            elif isinstance(node, SequenceNode):
+                children = {str(i): (item, item) for i, item in enumerate(node.value)}
+            if str(step) not in children:
+                break
+            start, node = children[str(step)]
+            mark = start.start_mark
+        return int(mark.line) + 1

@@ -1,0 +1,119 @@
+"""Results as flat tables, in formats where a user's text stays text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from harness.leaderboard.standings import settings
+from harness.records import Point, Record
+from harness.store import Results
+
+Table = list[dict[str, Any]]
+
+EXAMPLE_COLUMNS = [
+    *("index", "label", "prediction", "certified_radius", "attacked_radius"),
+    *("probed", "searched"),
+]
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+)
+
+
+def budget_table(suites: Sequence[Results]) -> Table:
+    """A row per method, parameters, seed and budget."""
+    table = []
+    for results in suites:
+        threat = results.board.threat
+        for record in results.records:
+            for point in record.summary.points or [Point(budget=b) for b in threat.budgets]:
+                table.append(
+                    _job(results, record)
+                    | {"basis": record.verdict.basis, "metric": threat.metric}
+                    | {"higher_is_better": threat.higher_is_better, "budget": point.budget}
+                    | {"n": results.board.n, "n_audited": record.summary.n_audited}
+                    | point.model_dump()
+                    | {"message": record.verdict.message}
+                )
+    return table
+
+
+def example_table(suites: Sequence[Results]) -> Table:
+    """A row per method, parameters, seed and test example."""
+    table = []
+    for results in suites:
+        for record in results.records:
+            if record.verdict.status != "failed":
+                examples = results.shelf.examples(record.key)[EXAMPLE_COLUMNS].convert_dtypes()
+                job = _job(results, record)
+                table += [
+                    job | {str(k): v for k, v in row.items()} for row in examples.to_dict("records")
+                ]
+    return table
+
+
+def _job(results: Results, record: Record) -> dict[str, Any]:
+    return {
+        "suite": results.board.name,
+        "method": record.method,
+        "params": record.params,
+        "seed": record.seed,
+        "status": record.verdict.status,
+    }
+
+
+def as_json(table: Table) -> str:
+    return "[\n" + ",\n".join(map(json.dumps, table)) + "\n]\n"
+
+
+def as_csv(table: Table) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, dict | tuple):
+            return json.dumps(value)
+        # A spreadsheet would run text that starts like a formula.
+        risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+        return f"'{value}" if risky else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([cell(v) for v in row] for row in _grid(table))
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    def escape(text: str) -> str:  # an underscore inside a word means nothing
+        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+    header, *rows = ([escape(_readable(value)) for value in row] for row in _grid(table))
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def as_latex(table: Table) -> str:
+    header, *rows = ([_readable(value).translate(LATEX) for value in row] for row in _grid(table))
+    head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
+    start = rf"\begin{{tabular}}{{{'l' * len(header)}}}"
+    return "\n".join([start, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+
+
+def _grid(table: Table) -> list[list[Any]]:
+    return [list(table[0] if table else ()), *(list(row.values()) for row in table)]
+
+
+def _readable(value: object) -> str:
+    if isinstance(value, tuple):
+        return " to ".join(map(_readable, value))
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    text = settings(value) if isinstance(value, dict) else "" if value is None else str(value)
+    return " ".join(text.split())
+
+
+FORMATS: dict[str, Callable[[Table], str]] = {
+    "json": as_json,
+    "csv": as_csv,
+    "markdown": as_markdown,
+    "latex": as_latex,
+}

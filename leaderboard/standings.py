@@ -1,0 +1,159 @@
+"""Records to ranked rows: a row is a method with its parameters, averaged over its seeds."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+from typing import Any
+
+from harness.records import USES, Board, Interval, Point, Record
+from harness.store import Results
+
+GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A number over a row's seeds."""
+
+    value: float | None
+    unit: str = "share"
+    interval: Interval | None = None  # the mean of the seeds' intervals over test examples
+    spread: float | None = None  # the standard deviation over seeds, if there are several
+    note: str = ""
+
+    @classmethod
+    def over(
+        cls,
+        seeds: Sequence[tuple[float | None, Interval | None]],
+        unit: str = "share",
+        note: str = "",
+    ) -> "Cell":
+        values = [value for value, _ in seeds if value is not None]
+        if not values or len(values) < len(seeds):
+            return cls(None, unit, note=note)
+        lows, highs = ([ends[side] for _, ends in seeds if ends] for side in (0, 1))
+        interval = (fmean(lows), fmean(highs)) if lows else None
+        return cls(fmean(values), unit, interval, stdev(values) if len(values) > 1 else None, note)
+
+    def show(self, number: float) -> str:
+        if self.unit == "share":
+            return f"{100 * number:.1f}"
+        return f"{number:,.0f}" if self.unit == "budget" and number % 1 == 0 else f"{number:,.2f}"
+
+    def __str__(self) -> str:
+        return "–" if self.value is None else self.show(self.value)
+
+
+@dataclass(frozen=True)
+class Bracket:
+    budget: float
+    certified: Cell
+    certified_audited: Cell
+    attacked: Cell
+
+    @classmethod
+    def over(cls, seeds: Sequence[Point]) -> "Bracket":
+        return cls(
+            seeds[0].budget,
+            Cell.over([(point.certified, point.certified_interval) for point in seeds]),
+            Cell.over([(point.certified_audited, None) for point in seeds]),
+            Cell.over([(point.attacked, point.attacked_interval) for point in seeds]),
+        )
+
+
+@dataclass
+class Row:
+    board: Board
+    records: list[Record]
+    rank: int | None = None
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def settings(self) -> str:
+        return settings(self.first.params)
+
+    @property
+    def status(self) -> str:
+        statuses: list[str] = [record.verdict.status for record in self.records]
+        if len(self.records) < len(self.board.seeds):
+            statuses.append("incomplete")
+        return min(statuses, key=GRAVEST_FIRST.index)
+
+    @property
+    def messages(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (r.verdict.message for r in self.records))))
+
+    @property
+    def badges(self) -> list[str]:
+        role = {"defends": "no certificate", "baseline": "undefended"}.get(self.first.role)
+        uses = [USES.get(use, use) for use in self.first.uses]
+        return list(filter(None, [self.first.verdict.basis, role, *uses]))
+
+    @property
+    def n_audited(self) -> int:
+        return min(record.summary.n_audited for record in self.records)
+
+    @cached_property
+    def figures(self) -> dict[str, Cell]:
+        return {
+            seeds[0].name: Cell.over(
+                [(figure.value, figure.interval) for figure in seeds],
+                seeds[0].unit,
+                "; ".join(dict.fromkeys(figure.note for figure in seeds)),
+            )
+            for seeds in self._by_seed("figures")
+        }
+
+    @cached_property
+    def points(self) -> list[Bracket]:
+        return [Bracket.over(seeds) for seeds in self._by_seed("points")]
+
+    @cached_property
+    def curve(self) -> list[Bracket]:
+        return [Bracket.over(seeds) for seeds in self._by_seed("curve")]
+
+    @property
+    def score(self) -> tuple[float, float] | None:
+        """Lower is better: the threat model's own figure, then the mean certified value."""
+        bounds = [p.certified.value for p in self.points if p.certified.value is not None]
+        if self.status != "ok" or not bounds:
+            return None
+        sign = -1 if self.board.threat.higher_is_better else 1
+        figure = self.figures[self.board.threat.ranked_by].value
+        return float("inf") if figure is None else sign * figure, sign * fmean(bounds)
+
+    def _by_seed(self, field: str) -> list[tuple[Any, ...]]:
+        # A failed seed has nothing to zip, so that the others are never shown as the whole row.
+        return list(zip(*(getattr(r.summary, field) for r in self.records), strict=False))
+
+
+def standings(results: Results) -> list[Row]:
+    """Ranked rows first, where equal scores share a rank; then the others, the gravest last."""
+    groups: dict[str, list[Record]] = defaultdict(list)
+    for record in results.records:
+        groups[json.dumps([record.method, record.params], sort_keys=True)].append(record)
+    rows = [Row(results.board, records) for records in groups.values()]
+    scored = sorted(((s, row) for row in rows if (s := row.score)), key=lambda pair: pair[0])
+    ranks: dict[tuple[float, float], int] = {}
+    for place, (score, row) in enumerate(scored, start=1):
+        row.rank = ranks.setdefault(score, place)
+    return sorted(rows, key=lambda r: (r.rank or len(rows) + 1, -GRAVEST_FIRST.index(r.status)))
+
+
+def figure_names(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.figures))
+
+
+def settings(params: dict[str, Any]) -> str:
+    def show(value: object) -> str:
+        if isinstance(value, dict) and "kind" in value:
+            return f"{value['kind']}({settings({k: v for k, v in value.items() if k != 'kind'})})"
+        return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name}={show(value)}" for name, value in params.items())
