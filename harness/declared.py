@@ -29,13 +29,18 @@ class Declared(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
     )
 
+    keys_beside: ClassVar[tuple[str, ...]] = ()  # read elsewhere, but written among these
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, value: Any) -> Any:
-        for key in value if isinstance(value, dict) else ():
+    def _check_keys(cls, value: Any) -> Any:
+        for key, item in value.items() if isinstance(value, dict) else ():
             if key not in cls.model_fields:
-                hint = suggest(key, cls.model_fields) if cls.model_fields else "It takes none."
+                known = {*cls.model_fields, *cls.keys_beside} - {key}
+                hint = suggest(key, known) if known else "It takes none."
                 raise InputError(f"unknown key '{key}'. {hint}", key)
+            if isinstance(item, bool) and cls.model_fields[key].annotation in (int, float):
+                raise InputError(f"{key}: {str(item).lower()} is not allowed: give a number.", key)
         return value
 
 

@@ -92,6 +92,7 @@ class Method(Kind, family="method"):
     """A learner. Its annotated fields are the parameters that a suite may set."""
 
     declaration: ClassVar[Declaration] = Declaration()
+    keys_beside = ("grid", "audit")
 
     def check(self, task: Task) -> None:
         """Raise ValueError if the parameters cannot work on this task."""

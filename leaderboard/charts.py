@@ -29,7 +29,7 @@ class Frame:
 
     @property
     def x_ticks(self) -> list[float]:
-        return _ticks(self.most_budget, self.width // 70)
+        return _ticks(self.most_budget, self.width // 60)
 
     @property
     def y_ticks(self) -> list[float]:

@@ -7,6 +7,7 @@ from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmooth
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.partition_vote import PartitionVote
+from harness.methods.votes.spectral_vote import SpectralVote
 
 __all__ = [
     "ExactRidge",
@@ -16,4 +17,5 @@ __all__ = [
     "SampledLabelSmoothing",
     "SmallCnn",
     "SmoothedRidge",
+    "SpectralVote",
 ]

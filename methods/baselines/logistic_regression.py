@@ -4,7 +4,6 @@ It works in a label-free basis, W = V M', in which L-BFGS needs few steps. Class
 examples are columns, which makes the thin products several times faster on a CPU.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from harness.threat_models import Flips, ThreatModel
 
 TYPICAL_CURVATURE = 0.03  # of the loss per example: p (1 - p), averaged
 TOLERANCE = 2e-8  # the fall in loss per example at which L-BFGS stops
-REFINEMENTS = 6  # warm-started refits per attacked example
+REFINEMENTS = 10  # warm-started refits per attacked example, at most
 
 
 @register("logistic_regression", citation="attack by Koh and Liang, 2017")
@@ -62,23 +61,30 @@ class LogisticModel(Model):
         order = order[gains > 0]
         estimate = int((gains.cumsum(0) <= scores[0] - scores[1]).sum()) + 1
         flips = Flips(order, labels[order])
-        yield replace(flips, enough=self._refine(flips, x, int(winner), estimate))
+        yield replace(flips, enough=self._refine(flips, point, int(winner), estimate))
 
-    def _refine(self, flips: Flips, x: Tensor, winner: int, count: int) -> int | None:
-        """The estimate is first-order. Warm starts correct it for less than the audit's refits."""
-        model, fails, works = self, 0, None
+    def _refine(self, flips: Flips, point: Tensor, winner: int, count: int) -> int | None:
+        """The estimate is first-order: correct it by secant steps on warm-started refits."""
+        model, fails, left, works, over = self, 0, self._margin(point, winner), None, 0.0
         for _ in range(REFINEMENTS):
             count = min(count, len(flips))
             y = flips.first(count).applied_to(self.train.y)
             model = LogisticModel(replace(self.train, y=y), model.v)
-            if int(model.predict(x[None])) == winner:
-                fails = count
+            if (margin := model._margin(point, winner)) >= 0:
+                fails, left = count, margin
             else:
-                works = count
-            count = math.ceil(1.3 * fails if works is None else (fails + works) / 2)
-            if count == works:
+                works, over = count, margin
+            if works is None:
+                count = 2 * fails + 1
+            elif works - fails > 1:
+                count = min(fails + 1 + int((works - fails) * left / (left - over)), works - 1)
+            else:
                 break
         return works
+
+    def _margin(self, point: Tensor, winner: int) -> float:
+        scores = (self.v.double() @ point).tolist()
+        return float(scores.pop(winner) - max(scores))
 
     def _inverse_hessian_times(self, gradient: Tensor) -> Tensor:
         p = (self.v @ self.z).softmax(0)

@@ -1,0 +1,51 @@
+"""The CIFAR-10 suite's features and settings, and a stopwatch."""
+
+import argparse
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from harness import Data, Inputs, Method, Model
+from harness.job import Workbench
+from harness.plan import Plan, make_plan
+from harness.suite_file import SuiteFile, find_suite
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Setting:
+    plan: Plan
+    train: Tensor
+    test: Tensor
+
+    def fit(self, method: Method, n: int | None = None) -> Model:
+        """On the first n training examples, with nothing taken from a cache."""
+        x, n_classes = self.train[:n], len(self.plan.data.class_names)
+        prepared = method.seeded_prepare(Inputs(x=x, n_classes=n_classes, seed=0))
+        y = self.plan.data.train.y[:n].to(x.device)
+        return method.seeded_fit(Data(x=x, y=y, n_classes=n_classes, seed=0, prepared=prepared))
+
+
+def load(description: str) -> Setting:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("suite", nargs="?", default="cifar_labelflip")
+    parser.add_argument("--device", default="cpu", type=torch.device)
+    options = parser.parse_args()
+    plan = make_plan(SuiteFile.read(find_suite(options.suite)))
+    train, test = (x.to(options.device) for x in Workbench(plan, options.device).features)
+    print(f"{len(train):,} x {train.shape[1]} training and {len(test):,} test features")
+    print(f"{options.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    return Setting(plan, train, test)
+
+
+def timed(work: Callable[..., T], *arguments: object) -> tuple[float, T]:
+    started = time.perf_counter()
+    result = work(*arguments)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started, result

@@ -1,0 +1,72 @@
+"""The label-free geometry that the spectral and cluster votes share: a graph of near neighbours."""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from harness import Method
+from harness.methods.votes.neighbours import index_points, nearest
+
+BLOCK = 4_000_000  # similarities held at once
+
+
+class GraphMethod(Method):
+    components: PositiveInt = 128
+    whitening: float = Field(0.25, ge=0, le=0.5)
+    neighbours: PositiveInt = 10
+
+    def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
+        """What `neighbour_mean` needs, and the graph of the training inputs."""
+        x = x.flatten(1).double()
+        mean = x.mean(0)
+        frame = {"mean": mean, "axes": principal_axes(x - mean, self.components, self.whitening)}
+        z = _project(frame, x)
+        index = {f"near.{name}": tensor for name, tensor in index_points(z).items()}
+        return frame | index, Graph(z.float(), self.neighbours)
+
+    def neighbour_mean(self, prepared: Mapping[str, Tensor], x: Tensor, values: Tensor) -> Tensor:
+        """Carries values from the training examples to new points."""
+        index = {name.removeprefix("near."): v for name, v in prepared.items() if "near." in name}
+        count = min(self.neighbours, len(values))
+        rows = nearest(index, _project(prepared, x), count).nonzero()[:, 1].view(len(x), count)
+        return values[rows].double().mean(1)
+
+
+def principal_axes(centred: Tensor, count: int, whitening: float) -> Tensor:
+    """The leading axes as columns, each scaled by its variance to the power -whitening."""
+    triangle = torch.linalg.qr(centred, mode="r").R
+    _, spread, axes = torch.linalg.svd(triangle, full_matrices=False)
+    # The floor keeps an axis along which nothing varies from being blown up.
+    spread = (spread / (float(spread[0]) or 1)).clamp(min=1e-3)
+    scaled: Tensor = axes.T * spread ** (-2 * whitening)
+    return scaled[:, :count]
+
+
+def _project(frame: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    return normalize((x.flatten(1).double() - frame["mean"]) @ frame["axes"])
+
+
+class Graph:
+    """Unit vectors, each joined to its nearest others, which takes quadratic time to find."""
+
+    def __init__(self, z: Tensor, neighbours: int) -> None:
+        self.z, n = z, len(z)
+        near = z.new_empty(n, min(neighbours + 1, n), dtype=torch.long)  # itself first
+        rows = max(BLOCK // n, 1)
+        for block, found in zip(z.split(rows), near.split(rows), strict=True):
+            found.copy_((block @ z.T).topk(near.shape[1]).indices)
+        near = near[:, min(1, n - 1) :]
+        own = torch.arange(n, device=z.device).repeat_interleave(near.shape[1])
+        # Each edge both ways, so that one between mutual neighbours counts twice.
+        pairs = torch.cat([own * n + near.flatten(), near.flatten() * n + own]).sort().values
+        self.targets, self.degree = pairs % n, (pairs // n).bincount(minlength=n)
+        self.starts = self.degree.cumsum(0) - self.degree
+
+    def walk(self, values: Tensor, steps: int = 1) -> Tensor:
+        """Replaces each row by the mean over its neighbours, `steps` times."""
+        for _ in range(steps):
+            values = torch.nn.functional.embedding_bag(self.targets, values, self.starts)
+        return values

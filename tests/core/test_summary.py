@@ -1,0 +1,49 @@
+import math
+
+import pandas as pd
+import pytest
+from scipy.stats import binom
+
+from harness.intervals import clopper_pearson, median_ranks
+from harness.per_example.summary import summarise
+
+NAN = math.nan
+
+
+def table(*rows):
+    columns = ["label", "prediction", "certified_radius", "attacked_radius", "searched"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def test_a_table_worked_by_hand():
+    summary = summarise(
+        table(
+            (0, 0, 9, 10, True),
+            (0, 0, 4, 10, True),
+            (0, 0, 6, NAN, True),  # searched in vain
+            (0, 0, 20, NAN, False),
+            (0, 1, 50, 51, True),  # wrong, however stable
+            (0, -1, NAN, NAN, False),
+        ),
+        budgets=[0, 9, 10],
+        whole=True,
+    )
+    assert [p.certified for p in summary.points] == [4 / 6, 2 / 6, 1 / 6]
+    assert [p.certified_audited for p in summary.points] == [3 / 4, 1 / 4, 0]
+    assert [p.attacked for p in summary.points] == [3 / 4, 3 / 4, 1 / 4]
+    assert [figure.value for figure in summary.figures] == [4 / 6, 6, 0.5]
+    assert (summary.n_audited, summary.figures[2].note) == (4, "witnesses for 2 of 3")
+
+
+def test_no_median_below_half_accuracy():
+    rows = [(0, 0, 9, NAN, False), (0, 1, 9, NAN, False), (0, 1, 9, NAN, False)]
+    assert summarise(table(*rows), [0], True).figures[1].value is None
+    assert summarise(table(*rows[:2]), [0], True).figures[1].value == 9
+
+
+def test_intervals_have_their_closed_forms():
+    assert clopper_pearson(10, 10) == pytest.approx((0.025**0.1, 1))
+    assert clopper_pearson(0, 10) == pytest.approx((0, 1 - 0.025**0.1))
+    assert median_ranks(5) is None
+    assert median_ranks(100) == (39, 60)
+    assert binom.cdf(39, 100, 0.5) <= 0.025 < binom.cdf(40, 100, 0.5)

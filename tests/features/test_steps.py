@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from sklearn.decomposition import PCA
+
+from harness.errors import InputError
+from harness.features import Step, extract, pretrained
+from harness.features.backbone import Backbone
+from support import blobs
+
+CPU = torch.device("cpu")
+SMALL = {
+    "hidden_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "patch_size": 4,
+    "image_size": 16,
+}
+
+
+def apply(train, test, **declared):
+    step = Step.model_validate(declared)
+    return extract([(step, step.identity())], train, test, CPU)
+
+
+def save_network(folder, network):
+    network.eval().save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(
+        '{"image_mean": [0.5, 0.4, 0.3], "image_std": 0.2}'
+    )
+    return {"kind": "pretrained", "model": str(folder), "size": 8}
+
+
+def dino(seed):
+    torch.manual_seed(seed)
+    return transformers.Dinov2Model(transformers.Dinov2Config(**SMALL))
+
+
+@pytest.fixture
+def images():
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(256, (14, 3, 8, 8), generator=generator, dtype=torch.uint8).split(10)
+
+
+def test_normalize_uses_the_training_mean():
+    train, test = apply(
+        torch.tensor([[0.0, 0], [2, 2]]), torch.tensor([[4.0, 5], [1, 1]]), kind="normalize"
+    )
+    assert np.allclose(train, np.array([[-1, -1], [1, 1]]) / 2**0.5)
+    assert np.allclose(test, [[0.6, 0.8], [0, 0]])
+
+
+def test_pca_matches_scikit_learn():
+    (train, _), (test, _) = blobs(50), blobs(5, seed=1)
+    expected = PCA(3).fit(train.numpy()).transform(test.numpy())
+    assert np.allclose(apply(train, test, kind="pca", components=3)[1], expected, atol=1e-4)
+
+
+def test_pretrained_is_the_pooled_output(tmp_path, images):
+    network = dino(0)
+    _, features = apply(*images, **save_network(tmp_path / "net", network))
+    pixels = (images[1] / 255 - torch.tensor([0.5, 0.4, 0.3]).view(3, 1, 1)) / 0.2
+    assert torch.allclose(features, network(pixels).pooler_output, atol=1e-5)
+
+    _, changed = apply(*images, **save_network(tmp_path / "net", dino(1)))
+    assert not torch.allclose(features, changed), "new weights at the same path are not cached"
+
+
+def test_an_untrained_pooler_is_not_used(tmp_path, images):
+    network = transformers.ViTForImageClassification(transformers.ViTConfig(**SMALL))
+    declared = save_network(tmp_path / "net", network)
+    grey = [x[:, :1] for x in images]
+    first, second = (Backbone(tmp_path / "net", 8, CPU)(grey[1] / 255) for _ in range(2))
+    assert torch.equal(first, second) and torch.equal(first, apply(*grey, **declared)[1])
+
+
+def test_extraction_resumes_where_it_stopped(tmp_path, images, monkeypatch):
+    declared, calls, embed = save_network(tmp_path / "net", dino(0)), [], Backbone.__call__
+
+    def interrupted_once(backbone, chunk):
+        calls.append(len(chunk))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return embed(backbone, chunk)
+
+    monkeypatch.setattr(pretrained, "CHUNK", 4)
+    monkeypatch.setattr(Backbone, "__call__", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        apply(*images, **declared)
+    train, _ = apply(*images, **declared)
+    apply(*images, **declared)
+    assert calls == [4, 4, 2, 2, 4]
+    assert torch.allclose(
+        train, embed(Backbone(tmp_path / "net", 8, CPU), images[0] / 255), atol=1e-5
+    )
+
+
+def test_a_folder_without_a_model_is_bad_input(tmp_path, images):
+    with pytest.raises(InputError, match="could not be run"):
+        apply(*images, kind="pretrained", model=str(tmp_path))

@@ -1,0 +1,37 @@
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression as Reference
+
+from harness.data import Dataset
+from harness.methods import LogisticRegression, SmallCnn
+from support import THREAT, blobs, fitted
+
+
+def test_logistic_regression_matches_scikit_learn():
+    x, y = blobs(200, spread=2)
+    model = fitted(LogisticRegression(l2=4), x, y, 3)
+    reference = Reference(C=1 / 4, fit_intercept=False, tol=1e-10, max_iter=1000)
+    reference.fit(np.c_[x, np.ones(200)], y)
+    weights = model.v.double() @ model.train.prepared["basis"].T
+    assert np.allclose(weights, reference.coef_, atol=5e-3)
+
+
+def test_influence_attack_works_where_as_many_random_flips_do_not():
+    (x, y), (test, _) = blobs(300), blobs(8, seed=1)
+    method = LogisticRegression()
+    model, generator, by_chance = fitted(method, x, y, 3), torch.Generator().manual_seed(0), 0
+    for point, prediction in zip(test, model.predict(test), strict=True):
+        [flips] = model.attack(point, THREAT)
+        flips = flips.first(flips.enough)
+        assert len(flips) < 90
+        assert fitted(method, x, flips.applied_to(y), 3).predict(point[None]) != prediction
+        elsewhere = torch.randperm(300, generator=generator)[: len(flips)]
+        random = fitted(method, x, y.index_put((elsewhere,), flips.label), 3)
+        by_chance += int(random.predict(point[None]) != prediction)
+    assert by_chance <= 1
+
+
+def test_small_cnn_learns_digits():
+    data = Dataset.model_validate({"kind": "digits"}).load()
+    model = fitted(SmallCnn(), data.train.x, data.train.y, 10)
+    assert (model.predict(data.test.x) == data.test.y).float().mean() > 0.9

@@ -1,0 +1,87 @@
+import pytest
+import torch
+
+from harness import ABSTAIN, Method, Model
+from harness.methods import ExactRidge, KnnVote, PartitionVote, SmallCnn, SmoothedRidge
+from harness.methods.votes.counting import tally
+from harness.methods.votes.neighbours import index_points, nearest
+from support import THREAT, Enumeration, blobs, fitted, tiny_problem
+
+SIZES = [(2, 7), (3, 5), (4, 4)]
+
+
+class Constant(Model):
+    def __init__(self, answer):
+        self.answer = answer
+
+    def predict(self, x):
+        return torch.full((len(x),), self.answer)
+
+
+class Greedy(Method):
+    """Takes a label-dependent number of draws from the global stream, then answers by chance."""
+
+    def fit(self, train):
+        torch.rand(int(train.y.sum()))
+        return Constant(int(torch.randint(train.n_classes, ())))
+
+
+@pytest.mark.parametrize(("n_classes", "n"), SIZES)
+@pytest.mark.parametrize("method", [KnnVote(k=1), KnnVote(k=3), KnnVote(k=4)], ids=str)
+def test_label_votes_equal_enumeration(method, n_classes, n):
+    every = Enumeration(method, *tiny_problem(n, n), n_classes)
+    claims = every.claims()
+    assert torch.equal(torch.stack([claim.prediction for claim in claims]), every.predictions)
+    assert torch.equal(torch.stack([claim.radius for claim in claims]), every.true_radii())
+
+
+@pytest.mark.parametrize(("n_classes", "n"), SIZES)
+@pytest.mark.parametrize("base", [ExactRidge(), KnnVote(k=1), Greedy()], ids=repr)
+def test_partition_vote_is_never_above_enumeration(base, n_classes, n):
+    every = Enumeration(PartitionVote(parts=4, base=base), *tiny_problem(n, n), n_classes)
+    radii, truth = torch.stack([claim.radius for claim in every.claims()]), every.true_radii()
+    assert (radii <= truth).all()
+    assert ((radii == truth) & (radii > 0)).any(), "one flip more would go unnoticed"
+
+
+def test_partition_vote_over_a_base_that_abstains():
+    every = Enumeration(PartitionVote(parts=3, base=SmoothedRidge()), *tiny_problem(0, 6), 2)
+    assert (torch.stack([claim.radius for claim in every.claims()]) <= every.true_radii()).all()
+    assert tally(torch.tensor([[ABSTAIN, 1, ABSTAIN]]), 2).tolist() == [[0, 1]]
+
+
+def test_one_flip_changes_one_network():
+    x, y = blobs(40, 2, d=16)
+    method, x = PartitionVote(parts=4, base=SmallCnn(epochs=2, batch_size=4)), x.view(-1, 1, 4, 4)
+    before, after = (fitted(method, x, labels, 2) for labels in (y, torch.cat([1 - y[:1], y[1:]])))
+    same = [
+        torch.equal(one.network[0].weight, other.network[0].weight)
+        for one, other in zip(before.models, after.models, strict=True)
+    ]
+    assert sorted(same) == [False, True, True, True]
+    assert sorted(torch.cat(before.rows).tolist()) == list(range(40))
+
+
+@pytest.mark.parametrize(
+    "method",
+    [KnnVote(k=41), PartitionVote(parts=15), PartitionVote(parts=9, base=KnnVote(k=5))],
+    ids=lambda method: method.kind,
+)
+def test_own_attack_changes_the_prediction(method):
+    (x, y), (test, _) = blobs(150), blobs(8, seed=1)
+    model = fitted(method, x, y, 3)
+    for point in test:
+        [flips] = model.attack(point, THREAT)
+        attacked = fitted(method, x, flips.first(flips.enough).applied_to(y), 3)
+        assert attacked.predict(point[None]) != model.predict(point[None])
+
+
+def test_neighbours_are_the_nearest_and_ties_go_to_the_earlier_example():
+    (x, _), (test, _) = blobs(50, d=40), blobs(20, d=40, seed=1)
+    x = x.repeat(3, 1) * 1e-3 + 0.01
+    test = test * 1e-3 + 0.01
+    distances = (test[:, None].double() - x).square().sum(2)
+    expected = distances.argsort(stable=True)[:, :10].sort().values
+    together = nearest(index_points(x), test, 10)
+    assert torch.equal(together.nonzero()[:, 1].view(20, 10), expected)
+    assert torch.equal(together, torch.cat([nearest(index_points(x), t[None], 10) for t in test]))

@@ -1,0 +1,126 @@
+"""Brute-force oracles, and a folder in which to run suites as a user would."""
+
+import itertools
+import json
+import textwrap
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from typer.testing import CliRunner
+
+from harness import ABSTAIN, Data, Inputs
+from harness.cli import app
+from harness.threat_models import LabelFlips
+
+THREAT = LabelFlips(budgets=[0])
+
+
+def training_data(method, x, y, n_classes, seed=0, **fields):
+    prepared = method.seeded_prepare(Inputs(x=x, n_classes=n_classes, seed=seed))
+    return Data(x=x, y=y, n_classes=n_classes, seed=seed, prepared=prepared, **fields)
+
+
+def fitted(method, x, y, n_classes, **fields):
+    return method.seeded_fit(training_data(method, x, y, n_classes, **fields))
+
+
+def blobs(n, n_classes=3, d=5, spread=1.0, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    y = torch.randperm(n, generator=generator) % n_classes
+    x = spread * torch.randn(n, d, generator=generator) + 3 * torch.eye(n_classes, d)[y]
+    return x, y
+
+
+def tiny_problem(seed, n, d=2):
+    """Small integers, so that duplicates, zero vectors and exact ties are common."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randint(-2, 3, (n + 5, d), generator=generator).double()
+    return x[:n], torch.cat([x[n:], x[:1], torch.zeros(1, d)])
+
+
+class Enumeration:
+    """A method fitted on every labelling of a tiny training set."""
+
+    def __init__(self, method, x, test, n_classes):
+        self.labellings = torch.tensor(list(itertools.product(range(n_classes), repeat=len(x))))
+        self.distances = (self.labellings[:, None] != self.labellings).sum(2)
+        self.train = training_data(method, x, self.labellings[0], n_classes)
+        self.models = [method.seeded_fit(replace(self.train, y=y)) for y in self.labellings]
+        self.predictions = torch.stack([model.predict(test) for model in self.models])
+        self.test, self.n_classes = test, n_classes
+
+    def claims(self):
+        return [model.certify(self.test, THREAT) for model in self.models]
+
+    def true_radii(self, predictions=None):
+        """Per labelling and test point: one less than the fewest flips to another class."""
+        predictions = self.predictions if predictions is None else predictions
+        differs = (predictions[:, None] != predictions) & (predictions != ABSTAIN)
+        beyond = self.labellings.shape[1] + 1
+        return torch.where(differs, self.distances[:, :, None], beyond).amin(1) - 1
+
+    def smoothed(self, q):
+        """Per labelling, test point and class: the exact chance of that prediction under noise."""
+        kept = self.labellings.shape[1] - self.distances.double()
+        noise = (1 - q) ** kept * (q / (self.n_classes - 1)) ** self.distances.double()
+        outcomes = torch.nn.functional.one_hot(self.predictions, self.n_classes).double()
+        return torch.einsum("ab,btc->atc", noise, outcomes)
+
+
+@dataclass
+class Project:
+    """A suite on a small `arrays` file; each key of the suite takes one line, in this order."""
+
+    folder: Path
+
+    def __post_init__(self):
+        self.out = self.folder / "results"
+        self.suite = self.folder / "suite.yaml"
+        (x, y), (x_test, y_test) = blobs(60), blobs(12, seed=1)
+        self.arrays = {"x_train": x, "y_train": y, "x_test": x_test, "y_test": y_test}
+        self.arrays = {name: values.numpy() for name, values in self.arrays.items()}
+        self.save()
+
+    def save(self, **changes):
+        arrays = {k: v for k, v in (self.arrays | changes).items() if v is not None}
+        np.savez(self.folder / "data.npz", **arrays)
+
+    def plugin(self, source, name="plugin.py"):
+        header = (
+            "import torch\nfrom dataclasses import replace\nfrom harness import *\n"
+            "from harness.methods import *\nfrom harness.threat_models import *\n"
+        )
+        (self.folder / name).write_text(header + textwrap.dedent(source))
+        return f"[{name}]"
+
+    def write(self, *methods, **keys):
+        keys = {
+            "name": "demo",
+            "dataset": "{kind: arrays, path: data.npz}",
+            "threat_model": "{kind: label_flips, budgets: [0, 2, 5]}",
+            "audit": "{examples: 6}",
+        } | keys
+        lines = [f"{key}: {value}" for key, value in keys.items()]
+        lines += ["methods:", *(f"  - {method}" for method in methods or ["{kind: exact_ridge}"])]
+        self.suite.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+    def run(self, *methods, flags=(), **keys):
+        self.write(*methods, **keys)
+        return self.rerun(*flags)
+
+    def rerun(self, *flags):
+        return harness("run", self.suite, "--out", self.out, *flags)
+
+    def rows(self, *flags, **wanted):
+        rows = json.loads(harness("results", self.out, "--format", "json", *flags).stdout)
+        return [row for row in rows if wanted.items() <= row.items()]
+
+    def snapshot(self):
+        files = (path for path in self.out.rglob("*") if path.is_file())
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def harness(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

@@ -1,0 +1,60 @@
+"""The bundled suites and the manual's examples, run as written."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.suite import read_suite
+from harness.suite_file import SuiteFile, bundled_suites
+from support import harness
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize("name", bundled_suites())
+def test_bundled_suites_are_valid(name):
+    suite, entries = read_suite(SuiteFile.read(bundled_suites()[name]))
+    assert suite.description and entries
+
+
+def test_quickstart(project):
+    assert harness("run", "quickstart", "--out", project.out, "--limit", 5).exit_code == 0
+    for row in project.rows(budget=0):
+        assert row["n_audited"] == 5
+        assert row["tightness"] or row["method"] == "logistic_regression"
+
+
+def test_the_plugin_in_the_manual(project):
+    (project.folder / "nearest_mean.py").write_text(blocks("docs/plugins.md", "python")[0])
+    project.suite.write_text(blocks("docs/plugins.md", "yaml")[0])
+    assert project.rerun().exit_code == 0
+    assert project.rows(method="partition_vote", budget=5)[0]["certified"] > 0.5
+
+
+def test_the_suite_in_the_manual(project):
+    np.savez(project.folder / "features.npz", **project.arrays)
+    project.suite.write_text(blocks("docs/suites.md", "yaml")[0])
+    assert project.rerun().exit_code == 0
+    assert len(project.rows(budget=0)) == 4
+
+
+def test_dogfish_on_two_cifar_classes(project, real_data, monkeypatch):
+    """Birds and ships stand in for dogs and fish, in files laid out as the real ones are."""
+    cifar = np.load(real_data("cifar10_dinov2s_112.npz"))
+    for split, count in (("train", 1800), ("test", 600)):
+        rows = np.flatnonzero(np.isin(cifar[f"y_{split}"], [2, 8]))[:count]
+        np.savez(
+            project.folder / f"dogfish_900_300_inception_features_{split}.npz",
+            inception_features_val=cifar[f"x_{split}"][rows].astype(np.float32),
+            labels=(cifar[f"y_{split}"][rows] == 8).astype(float),
+        )
+    monkeypatch.setenv("HARNESS_DATA_DIR", str(project.folder))
+    assert harness("run", "dogfish_labelflip", "--out", project.out, "--limit", 10).exit_code == 0
+    assert max(row["certified"] or 0 for row in project.rows(budget=200)) >= 0.8
