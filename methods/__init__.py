@@ -5,11 +5,13 @@ from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmoothing
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.votes.cluster_vote import ClusterVote
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.partition_vote import PartitionVote
 from harness.methods.votes.spectral_vote import SpectralVote
 
 __all__ = [
+    "ClusterVote",
     "ExactRidge",
     "KnnVote",
     "LogisticRegression",

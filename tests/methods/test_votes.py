@@ -2,7 +2,15 @@ import pytest
 import torch
 
 from harness import ABSTAIN, Method, Model
-from harness.methods import ExactRidge, KnnVote, PartitionVote, SmallCnn, SmoothedRidge
+from harness.methods import (
+    ClusterVote,
+    ExactRidge,
+    KnnVote,
+    PartitionVote,
+    SmallCnn,
+    SmoothedRidge,
+    SpectralVote,
+)
 from harness.methods.votes.counting import tally
 from harness.methods.votes.neighbours import index_points, nearest
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem
@@ -27,7 +35,17 @@ class Greedy(Method):
 
 
 @pytest.mark.parametrize(("n_classes", "n"), SIZES)
-@pytest.mark.parametrize("method", [KnnVote(k=1), KnnVote(k=3), KnnVote(k=4)], ids=str)
+@pytest.mark.parametrize(
+    "method",
+    [
+        KnnVote(k=1),
+        KnnVote(k=3),
+        KnnVote(k=4),
+        SpectralVote(k=3, neighbours=2, eigenvectors=2),
+        ClusterVote(clusters=2, neighbours=2),
+    ],
+    ids=lambda method: method.kind,
+)
 def test_label_votes_equal_enumeration(method, n_classes, n):
     every = Enumeration(method, *tiny_problem(n, n), n_classes)
     claims = every.claims()
