@@ -11,7 +11,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from harness.errors import InputError, first_line
+from harness.cache import cache_dir
+from harness.errors import InputError
 from harness.job import Workbench
 from harness.plan import Job, Plan, make_plan
 from harness.progress import console, track
@@ -32,7 +33,8 @@ class Request:
 
 
 def run(request: Request) -> Results:
-    _check_writable(request.out)
+    _check_writable(request.out, "--out")
+    _check_writable(cache_dir(), "HARNESS_CACHE_DIR")
     bench = _workbench(request)
     plan = bench.plan
     shelf = shelf_for(request.out, plan.suite.name)
@@ -71,13 +73,13 @@ def _choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _check_writable(out: Path) -> None:
+def _check_writable(out: Path, setting: str) -> None:
     try:
         nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(
-            f"cannot write to {out} ({error.strerror or first_line(error)}). Choose another --out."
+            f"cannot write to {out} ({error.strerror}). Choose another {setting}."
         ) from error
 
 

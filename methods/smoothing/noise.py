@@ -50,8 +50,8 @@ def decide(winner: Tensor, log_error: Tensor) -> Tensor:
 
 def noisy_labels(y: Tensor, q: float, n_classes: int, generator: torch.Generator) -> Tensor:
     # Drawn on the CPU, so that a seed means the same labels on every device.
-    changed = torch.rand(len(y), generator=generator, dtype=torch.float64) < q
-    shift = changed * torch.randint(1, n_classes, (len(y),), generator=generator)
+    changed = torch.rand(len(y), generator=generator, dtype=torch.float64, device="cpu") < q
+    shift = changed * torch.randint(1, n_classes, (len(y),), generator=generator, device="cpu")
     return (y + shift.to(y.device)) % n_classes
 
 

@@ -1,5 +1,7 @@
-"""A vote among m examples certifies at most m / 2 flips, and only if they share a label. So the best
-voters are a whole class, and the nearest thing without labels is a pure cluster of that size."""
+"""A vote among m examples certifies at most m / 2 flips, and only if they share a label.
+
+So the best voters are a whole class, and the nearest thing without labels is a pure cluster.
+"""
 
 from collections.abc import Mapping
 

@@ -14,8 +14,8 @@ BLOCK = 4_000_000  # pairs of a test and a training example held at once
 
 def ballots(models: Sequence[Model], x: Tensor) -> Tensor:
     """Each model's prediction, a column each."""
-    cast = [torch.as_tensor(model.predict(x.clone())) for model in models]
-    return torch.stack(cast, 1).to(x.device, torch.long)
+    cast = [torch.as_tensor(model.predict(x.clone()), device=x.device) for model in models]
+    return torch.stack(cast, 1).long()
 
 
 def tally(cast: Tensor, n_classes: int) -> Tensor:

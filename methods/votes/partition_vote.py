@@ -60,8 +60,8 @@ class PartitionVote(Method):
     def _split(self, inputs: Inputs) -> list[tuple[Tensor, int]]:
         """Each part's rows and its own seed: on a shared stream, one flip could move many votes."""
         generator = torch.Generator().manual_seed(inputs.seed)
-        order = torch.randperm(len(inputs.x), generator=generator).to(inputs.x.device)
-        seeds = torch.randint(2**32, (self.parts,), generator=generator).tolist()
+        order = torch.randperm(len(inputs.x), generator=generator, device="cpu").to(inputs.x.device)
+        seeds = torch.randint(2**32, (self.parts,), generator=generator, device="cpu").tolist()
         return list(zip(order.tensor_split(self.parts), seeds, strict=True))
 
 

@@ -37,7 +37,7 @@ class SpectralVote(GraphMethod, KnnVote):
 def _slowest_modes(graph: Graph, count: int) -> Tensor:
     """The walk's leading eigenvectors, through the symmetric D^(1/2) walk D^(-1/2)."""
     root = graph.degree.float().sqrt()[:, None]
-    basis = torch.randn(len(root), 2 * count).to(root.device)  # spare columns speed it up
+    basis = torch.randn(len(root), 2 * count, device="cpu").to(root.device)  # spares speed it up
     for _ in range(ROUNDS):
         modes = basis / root
         for _ in range(STEPS):

@@ -137,11 +137,13 @@ def test_bad_file(finished, content, hint):
     assert_refused(finished.rerun(), "suite.yaml", hint)
 
 
-def test_bad_arguments(finished):
+def test_bad_arguments(finished, monkeypatch):
     assert_refused(harness("run", "quickstrat"), "Did you mean 'quickstart'?")
     assert_refused(finished.rerun("--device", "cuda:99"), "auto, cpu")
     assert_refused(finished.rerun("--out", finished.suite / "below"), "Choose another --out")
     assert_refused(harness("results", finished.folder), "holds no results")
+    monkeypatch.setenv("HARNESS_CACHE_DIR", str(finished.suite))
+    assert_refused(finished.rerun(), "Choose another HARNESS_CACHE_DIR")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

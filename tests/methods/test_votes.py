@@ -103,3 +103,11 @@ def test_neighbours_are_the_nearest_and_ties_go_to_the_earlier_example():
     together = nearest(index_points(x), test, 10)
     assert torch.equal(together.nonzero()[:, 1].view(20, 10), expected)
     assert torch.equal(together, torch.cat([nearest(index_points(x), t[None], 10) for t in test]))
+
+
+@pytest.mark.parametrize("method", [ClusterVote(), SpectralVote(k=100, eigenvectors=3)], ids=repr)
+def test_well_separated_classes_reach_the_limit_of_half_a_class(method):
+    (x, y), (test, labels) = blobs(300, spread=0.3), blobs(9, spread=0.3, seed=1)
+    claim = fitted(method, x, y, 3).certify(test, THREAT)
+    assert torch.equal(claim.prediction, labels)
+    assert torch.equal(claim.radius, torch.where(labels == 0, 50, 49))

@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+from harness import ABSTAIN, Method
+from harness.methods import __all__ as exported
+from support import THREAT, blobs, fitted
+
+METHODS = [
+    {"kind": "exact_ridge"},
+    {"kind": "smoothed_ridge"},
+    {"kind": "sampled_label_smoothing", "samples": 40},
+    {"kind": "knn_vote", "k": 1},
+    {"kind": "spectral_vote", "k": 1},
+    {"kind": "cluster_vote"},
+    {"kind": "partition_vote", "parts": 1},
+    {"kind": "logistic_regression"},
+]
+every_method = pytest.mark.parametrize(
+    "method",
+    [Method.model_validate(method) for method in METHODS],
+    ids=[method["kind"] for method in METHODS],
+)
+
+
+def exercise(method, x, y, test):
+    model = fitted(method, x, y, 3)
+    prediction = model.predict(test)
+    assert torch.equal(prediction, torch.cat([model.predict(point[None]) for point in test]))
+    if method.declaration.certifies:
+        assert torch.equal(model.certify(test, THREAT).prediction, prediction)
+    for flips in model.attack(test[0], THREAT):
+        assert flips.index.device == flips.label.device == x.device
+    return prediction
+
+
+def test_the_list_is_whole():
+    listed = {type(Method.model_validate(method)).__name__ for method in METHODS}
+    assert listed == set(exported) - {"SmallCnn"}
+
+
+@every_method
+def test_tensors_follow_the_data_not_the_default_device(method):
+    """Needs no GPU: a tensor made without naming a device lands on `meta`, and cannot be used."""
+    (x, y), (test, labels) = blobs(90, spread=0.5), blobs(9, spread=0.5, seed=1)
+    with torch.device("meta"):
+        prediction = exercise(method, x, y, test)
+    assert (prediction == labels).sum() >= 8
+
+
+@every_method
+@pytest.mark.parametrize(
+    "x", [torch.ones(1, 1), torch.zeros(4, 2), torch.ones(2, 1, 3, 3)], ids=["one", "zeros", "wide"]
+)
+def test_degenerate_inputs(method, x):
+    prediction = exercise(method, x, torch.zeros(len(x), dtype=torch.long), x)
+    assert set(prediction.tolist()) <= {0, ABSTAIN}
