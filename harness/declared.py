@@ -36,8 +36,10 @@ class Declared(BaseModel):
     def _check_keys(cls, value: Any) -> Any:
         for key, item in value.items() if isinstance(value, dict) else ():
             if key not in cls.model_fields:
-                known = {*cls.model_fields, *cls.keys_beside} - {key}
+                known = {*cls.model_fields, *cls.keys_beside}
                 hint = suggest(key, known) if known else "It takes none."
+                if key in cls.keys_beside:
+                    hint = "It belongs to the outermost method: move it there."
                 raise InputError(f"unknown key '{key}'. {hint}", key)
             if isinstance(item, bool) and cls.model_fields[key].annotation in (int, float):
                 raise InputError(f"{key}: {str(item).lower()} is not allowed: give a number.", key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
 
 import numpy as np
@@ -113,9 +113,12 @@ class Method(Kind, family="method"):
 
     @final
     def seeded_fit(self, train: Data) -> Model:
-        """`fit`, with the global random generators seeded. Wrappers call this."""
+        """`fit`, with the global random generators seeded. Wrappers call this.
+
+        It runs on copies, so that what one fit stores on itself cannot reach another.
+        """
         _seed_globals(train)
-        model = self.fit(train)
+        model = self.model_copy(deep=True).fit(replace(train, prepared=dict(train.prepared)))
         if not isinstance(model, Model):
             raise TypeError(f"fit() must return a harness.Model, not {type(model).__name__}")
         return model

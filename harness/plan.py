@@ -71,7 +71,10 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         for seed in seeds:
             key = digest(shared, features, method.config(), source, entry.audit.model_dump(), seed)
             job = Job(key, method, source, seed, entry.audit, _role(method, threat), uses)
-            jobs[digest(method.config(), seed)] = job
+            if jobs.setdefault(digest(method.config(), seed), job).key != key:
+                with file.blamed():
+                    message = "this row is listed twice, with different audits. Keep one."
+                    raise InputError(message, "methods", entry.position)
 
     board = Board(
         name=suite.name,

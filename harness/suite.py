@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from harness import plugins
 from harness.data import Dataset
@@ -25,8 +25,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Examples(Declared):
     """Which test examples to keep."""
 
-    every: PositiveInt = 1  # those whose official index is a multiple of this
-    first: PositiveInt | None = None  # and of those, only so many
+    every: int = Field(1, ge=1, le=10**9)  # those whose official index is a multiple of this
+    first: int | None = Field(None, ge=1, le=10**9)  # and of those, only so many
 
 
 class Plugins(Declared):

@@ -9,10 +9,18 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from harness.data import Split
 from harness.declared import Declared, Kind
+from harness.errors import InputError
 from harness.records import Summary, Threat, Verdict
 from harness.trial import Trial
 
-Ascending = AfterValidator(lambda budgets: sorted(set(budgets)))
+
+def _in_order(budgets: list[float]) -> list[float]:
+    if len(set(budgets)) < len(budgets):
+        raise InputError("a budget is listed twice. Remove one, and write 1000, not 1,000.")
+    return sorted(budgets)
+
+
+Ascending = AfterValidator(_in_order)
 
 
 class AuditLimits(Declared):

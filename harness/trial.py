@@ -34,8 +34,9 @@ class Trial:
         train = replace(self.train, **changes)
         shared = [train.x, *train.prepared.values()]
         versions = [tensor._version for tensor in shared]
+        sample = train.x[:8].clone()  # NumPy's writes leave the version as it was
         model = self.method.seeded_fit(replace(train, y=train.y.clone()))
-        if versions != [tensor._version for tensor in shared]:
+        if versions != [tensor._version for tensor in shared] or not sample.equal(train.x[:8]):
             raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
         return model
 

@@ -120,11 +120,12 @@ def _assemble(title: str, train: list[Array], test: list[Array], n_classes: int 
         raise test[0].wrong("and the training images must both be uint8, or neither. Convert one.")
     names, y_train, y_test = _categories(train[1], test[1], n_classes)
     groups = _categories(train[2], test[2], None)[1:] if len(train) > 2 else (None, None)
+    wider = torch.promote_types(x_train.dtype, x_test.dtype)
     return Splits(
         title,
         names,
-        Split.of(x_train, y_train, groups[0]),
-        Split.of(x_test.to(x_train.dtype), y_test, groups[1]),
+        Split.of(x_train.to(wider), y_train, groups[0]),
+        Split.of(x_test.to(wider), y_test, groups[1]),
     )
 
 
@@ -151,20 +152,29 @@ def _categories(train: Array, test: Array, count: int | None) -> tuple[list[str]
     Whole numbers are indices already: a class that no example has is still one that an
     adversary may flip to. Text, and the pair -1 and +1, are names.
     """
+    for array in (train, test):
+        if array.values.dtype.kind not in "biufSU":
+            raise array.wrong(f"holds {array.values.dtype} values. Use whole numbers or text.")
     textual = [array.values.dtype.kind in "SU" for array in (train, test)]
     if textual[0] != textual[1]:
         raise test.wrong(f"and {train.name} must both be text or both numbers. Convert one.")
-    values = np.concatenate([train.values.ravel(), test.values.ravel()])
+    columns = [array.values.ravel() for array in (train, test)]
+    values = np.concatenate(
+        [np.char.decode(c, errors="replace") if c.dtype.kind == "S" else c for c in columns]
+    )
     distinct, numbers = np.unique(values, return_inverse=True)
     if textual[0] or distinct.tolist() == [-1, 1]:
         names = distinct.astype(str if textual[0] else int).astype(str).tolist()
+        spellings: dict[str, str] = {}
+        for name in names:
+            if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+                raise test.wrong(f"and {train.name} have both {other!r} and {name!r}. Keep one.")
     else:
-        for array in (train, test):
-            y = array.values.ravel()
+        for array, y in zip((train, test), columns, strict=True):
             if len(bad := np.flatnonzero(~np.isin(y, np.arange(count or MOST_CLASSES)))):
                 raise array.wrong(
-                    f"has {y[bad[0]]} in row {bad[0]}. Use whole numbers from 0 to "
-                    f"{(count or MOST_CLASSES) - 1:,}, or -1 and +1, or text."
+                    f"has {y[bad[0]]} in row {bad[0]}. In both splits, use whole numbers from 0 "
+                    f"to {(count or MOST_CLASSES) - 1:,}, or only -1 and +1, or text."
                 )
         numbers = values.astype(np.int64)
         names = [str(number) for number in range(numbers.max() + 1)]

@@ -1,5 +1,7 @@
 """Centring, scaling and principal components."""
 
+import math
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -21,7 +23,12 @@ class Normalize(Step, kind="normalize"):
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         train, test = _centred(train, test, device)
-        return normalize(train), normalize(test)
+        return _unit_rows(train), _unit_rows(test)
+
+
+def _unit_rows(x: Tensor) -> Tensor:
+    # By the largest entry first, so that the squares neither overflow nor vanish.
+    return normalize(normalize(x, math.inf, eps=torch.finfo(x.dtype).tiny))
 
 
 class Pca(Step, kind="pca"):

@@ -69,6 +69,7 @@ class Audit(Generic[Witness]):
         self.trial, self.adversary, self.cap = trial, adversary, cap
         self.probabilistic = probabilistic
         self.refits = 0
+        self.powerless = False
 
     @property
     def strict_alpha(self) -> float:
@@ -80,8 +81,15 @@ class Audit(Generic[Witness]):
         return FALSE_ACCUSATION / 2 / max(self.cap, len(self.trial.test))
 
     def run(self, findings: list[Finding]) -> None:
-        if findings:
-            self._replay_nothing(findings)
+        if not findings:
+            return
+        self._replay_nothing(findings)
+        if self.probabilistic:
+            x = self.trial.test[[finding.position for finding in findings]]
+            strict = self.trial.predict(self.trial.fit(alpha=self.strict_alpha), x)
+            self.powerless = bool((strict == ABSTAIN).all())
+            if self.powerless:  # every replay would abstain, and look like a failed attack
+                return
         with suppress(OutOfRefitsError):
             for finding in track([f for f in findings if f.radius >= 0], "probe"):
                 self.adversary.probe(finding.position, finding.radius, Attempts(self, finding))

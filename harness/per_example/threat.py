@@ -48,7 +48,9 @@ class PerExampleThreat(ThreatModel):
         refuting = self._beyond_chance(trial, crossed, audit) if probabilistic else crossed
         verdict = Verdict(
             status="refuted" if refuting else "ok",
-            message=self._message(test, findings, crossed, refuting),
+            message=self._refutation(test, refuting, len(findings))
+            if refuting
+            else _caveats(audit, findings, crossed),
             basis=claim.basis if trial.certifies else None,
             refits=audit.refits,
         )
@@ -83,30 +85,37 @@ class PerExampleThreat(ThreatModel):
             if finding.cost <= radius and finding.outcome != prediction
         ]
 
-    def _message(
-        self, test: Split, findings: list[Finding], crossed: list[Finding], refuting: list[Finding]
-    ) -> str:
-        if refuting:
-            worst = max(refuting, key=lambda finding: finding.radius - finding.cost)
-            return (
-                f"{len(refuting)} of {len(findings)} audited certificates are wrong. Test example "
-                f"{int(test.index[worst.position])} is certified as class {worst.prediction} up to "
-                f"{worst.radius:g} {self.budget_label}, but {worst.cost:g} make it class "
-                f"{worst.outcome}."
-            )
-        notes = []
-        if crossed:
-            notes.append(
-                f"Witnesses beat {len(crossed)} of {len(findings)} audited bounds, but none once "
-                "they were recomputed at a far smaller alpha: too little to refute."
-            )
-        if (searched := sum(finding.searched for finding in findings)) < len(findings):
-            probed = sum(finding.probed for finding in findings)
-            notes.append(
-                f"The cap on refits was reached: of {len(findings)} examples, {searched} were "
-                f"searched and {probed} had a bound probed."
-            )
-        return " ".join(notes)
+    def _refutation(self, test: Split, refuting: list[Finding], audited: int) -> str:
+        worst = max(refuting, key=lambda finding: finding.radius - finding.cost)
+        return (
+            f"{len(refuting)} of {audited} audited certificates are wrong. Test example "
+            f"{int(test.index[worst.position])} is certified as class {worst.prediction} up to "
+            f"{worst.radius:g} {self.budget_label}, but {worst.cost:g} make it class "
+            f"{worst.outcome}."
+        )
+
+
+def _caveats(audit: Audit[Any], findings: list[Finding], crossed: list[Finding]) -> str:
+    if not findings:
+        return "Not audited: the suite asks for no audit examples."
+    if audit.powerless:
+        return (
+            f"Not audited: at the level that a refutation needs, {audit.strict_alpha:.0e}, the "
+            "method always abstains. Give it more samples."
+        )
+    notes = []
+    if crossed:
+        notes.append(
+            f"Witnesses beat {len(crossed)} of {len(findings)} audited bounds, but none once "
+            "they were recomputed at a far smaller alpha: too little to refute."
+        )
+    if (searched := sum(finding.searched for finding in findings)) < len(findings):
+        probed = sum(finding.probed for finding in findings)
+        notes.append(
+            f"The cap on refits was reached: of {len(findings)} examples, {searched} were "
+            f"searched and {probed} had a bound probed."
+        )
+    return " ".join(notes)
 
 
 def _table(test: Split, claim: Certificate, findings: list[Finding]) -> pd.DataFrame:

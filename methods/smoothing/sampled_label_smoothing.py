@@ -10,7 +10,7 @@ from torch import Tensor
 from harness import Certificate, Data, Inputs, Method, Model, Task, register
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.noise import LabelSmoothing, decide, noisy_labels
-from harness.methods.votes.counting import ballots, tally
+from harness.methods.votes.counting import ballots, fit_each, tally
 from harness.threat_models import Flips, LabelFlips, ThreatModel
 
 
@@ -42,12 +42,11 @@ class SampledModel(Model):
         generator = torch.Generator().manual_seed(train.noise_seed)
         # The audit varies alpha and noise_seed. Neither may change the function that is smoothed.
         fixed = replace(train, alpha=Data.alpha, noise_seed=train.seed)
-        self.models = [
-            method.base.seeded_fit(
-                replace(fixed, y=noisy_labels(train.y, method.q, train.n_classes, generator))
-            )
+        labellings = (
+            noisy_labels(train.y, method.q, train.n_classes, generator)
             for _ in range(method.samples)
-        ]
+        )
+        self.models = fit_each(method.base, (replace(fixed, y=y) for y in labellings))
 
     def predict(self, x: Tensor) -> Tensor:
         winner, _, log_error = self._bound(x)

@@ -6,10 +6,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from harness import ABSTAIN, Certificate, Data, Model
+from harness import ABSTAIN, Certificate, Data, Method, Model
 from harness.threat_models import Flips, ThreatModel
 
 BLOCK = 4_000_000  # pairs of a test and a training example held at once
+
+
+def fit_each(method: Method, datasets: Iterator[Data]) -> list[Model]:
+    """Models that are to vote. If they shared their state, one flip would move every vote."""
+    first = next(datasets)
+    models, sample = [method.seeded_fit(first)], first.x[:64]
+    before = ballots(models, sample)
+    models += map(method.seeded_fit, datasets)
+    if not before.equal(ballots(models[:1], sample)):
+        raise ValueError(
+            f"fitting {method.kind} again changed a model fitted earlier: "
+            "each fit() must make its own estimator"
+        )
+    return models
 
 
 def ballots(models: Sequence[Model], x: Tensor) -> Tensor:

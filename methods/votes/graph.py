@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding_bag
 
 from harness import Method
 from harness.methods.votes.neighbours import index_points, nearest
@@ -32,7 +32,8 @@ class GraphMethod(Method):
         index = {name.removeprefix("near."): v for name, v in prepared.items() if "near." in name}
         count = min(self.neighbours, len(values))
         rows = nearest(index, _project(prepared, x), count).nonzero()[:, 1].view(len(x), count)
-        return values[rows].double().mean(1)
+        # Whole numbers add up alike in any order.
+        return (values[rows].double() * 2**30).round().sum(1) / (2**30 * count)
 
 
 def principal_axes(centred: Tensor, count: int, whitening: float) -> Tensor:
@@ -46,7 +47,11 @@ def principal_axes(centred: Tensor, count: int, whitening: float) -> Tensor:
 
 
 def _project(frame: Mapping[str, Tensor], x: Tensor) -> Tensor:
-    return normalize((x.flatten(1).double() - frame["mean"]) @ frame["axes"])
+    """Unit rows; but where the projection is only rounding noise, that is not blown up."""
+    centred = x.flatten(1).double() - frame["mean"]
+    z = centred @ frame["axes"]
+    lengths = [torch.linalg.vector_norm(rows, dim=1, keepdim=True) for rows in (z, centred)]
+    return z / torch.maximum(lengths[0], 1e-3 * lengths[1]).clamp(min=1e-300)
 
 
 class Graph:
@@ -68,5 +73,5 @@ class Graph:
     def walk(self, values: Tensor, steps: int = 1) -> Tensor:
         """Replaces each row by the mean over its neighbours, `steps` times."""
         for _ in range(steps):
-            values = torch.nn.functional.embedding_bag(self.targets, values, self.starts)
+            values = embedding_bag(self.targets, values, self.starts)
         return values

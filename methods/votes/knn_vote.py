@@ -8,6 +8,8 @@ from harness.methods.votes.counting import LabelVote
 from harness.methods.votes.neighbours import index_points, nearest
 from harness.threat_models import LabelFlips
 
+LEAST_STEPS = 100  # of the grid, between a typical example and the centre
+
 
 @register("knn_vote", certifies=[LabelFlips], citation="Jia, Liu, Cao and Gong, 2022")
 class KnnVote(Method):
@@ -20,7 +22,14 @@ class KnnVote(Method):
             raise ValueError(f"k = {self.k} is more than the {task.n_train:,} examples. Lower it.")
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
-        return index_points(inputs.x)
+        index = index_points(inputs.x)
+        sizes = (inputs.x.flatten(1) - index["centre"]).abs_().amax(1) * index["scale"]
+        if sizes[sizes > 0].median() < LEAST_STEPS:
+            raise ValueError(
+                "a few values are so large that distances between the others would be lost. "
+                "Remove those outliers, or rescale their columns"
+            )
+        return index
 
     def fit(self, train: Data) -> Model:
         return LabelVote(lambda x: nearest(train.prepared, x, self.k), train)

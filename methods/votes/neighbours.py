@@ -2,7 +2,7 @@
 
 Rounding in a matrix product depends on the batch, and could reorder equally distant points between
 a certificate and its replay. So points are first rounded to a grid (of about 20 bits) on which
-every distance is a whole number that float64 holds exactly. Ties then go to the earlier example.
+every product is a whole number that float64 holds exactly. Ties then go to the earlier example.
 """
 
 import math
@@ -11,22 +11,30 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-HEADROOM = 4  # queries may lie this many times further out than any training value
+HEADROOM = 4  # queries this many times further out than any training value still fit the grid
+
+
+def _reach(dimensions: int) -> float:
+    return math.sqrt(2**53 / ((2 * HEADROOM + 1) * dimensions))
 
 
 def index_points(x: Tensor) -> dict[str, Tensor]:
-    x = x.flatten(1)
-    reach = math.sqrt(2**53 / ((2 * HEADROOM + 1) * x.shape[1]))
-    scale = 2.0 ** math.floor(math.log2(reach / (float(x.abs().max()) or 1)))
-    points = x.to(torch.float64, copy=True).mul_(scale).round_()
+    centre = x.flatten(1).median(0).values.double()
+    points = x.flatten(1) - centre
+    largest = float(torch.linalg.vector_norm(points, math.inf)) or 1
+    scale = 2.0 ** math.floor(math.log2(_reach(points.shape[1]) / largest))
+    points.mul_(scale).round_()
     norms = torch.einsum("ij,ij->i", points, points)
-    return {"points": points, "norms": norms, "scale": points.new_tensor(scale)}
+    return {"points": points, "norms": norms, "centre": centre, "scale": points.new_tensor(scale)}
 
 
 def nearest(index: Mapping[str, Tensor], x: Tensor, k: int) -> Tensor:
     """A mask of shape (rows, n) with each row's k nearest points."""
-    queries = (x.flatten(1).double() * index["scale"]).round()
-    distances = torch.addmm(index["norms"], queries, index["points"].T, alpha=-2)  # less |x|^2
+    queries = (x.flatten(1) - index["centre"]) * index["scale"]
+    # Points are ordered by |p|^2 - 2 p.x. For a far query, scale that down until it fits the grid.
+    shrink = (HEADROOM * _reach(queries.shape[1]) / queries.abs().amax(1, True)).clamp(max=1)
+    distances = ((queries * shrink).round() @ index["points"].T).mul_(-2)
+    distances += index["norms"] * shrink
     edge = distances.kthvalue(k, keepdim=True).values
     inside, tied = distances < edge, distances == edge
     return inside | (tied & (tied.cumsum(1, dtype=torch.int32) <= k - inside.sum(1, keepdim=True)))

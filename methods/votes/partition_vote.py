@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness import Certificate, Data, Inputs, Method, Model, Task, register
 from harness.methods.ridge.exact_ridge import ExactRidge, RidgeModel
-from harness.methods.votes.counting import ballots, certify_vote, contest, tally
+from harness.methods.votes.counting import ballots, certify_vote, contest, fit_each, tally
 from harness.threat_models import Flips, LabelFlips, ThreatModel
 
 
@@ -41,21 +41,19 @@ class PartitionVote(Method):
             number, _, name = key.partition("/")
             prepared[int(number)][name] = tensor
         split = self._split(train)
-        models = [
-            self.base.seeded_fit(
-                Data(
-                    x=train.x[rows],
-                    y=train.y[rows],
-                    group=None if train.group is None else train.group[rows],
-                    prepared=prepared[part],
-                    n_classes=train.n_classes,
-                    seed=seed,
-                    noise_seed=seed,
-                )
+        parts = (
+            Data(
+                x=train.x[rows],
+                y=train.y[rows],
+                group=None if train.group is None else train.group[rows],
+                prepared=prepared[part],
+                n_classes=train.n_classes,
+                seed=seed,
+                noise_seed=seed,
             )
             for part, (rows, seed) in enumerate(split)
-        ]
-        return PartitionModel(models, [rows for rows, _ in split], train)
+        )
+        return PartitionModel(fit_each(self.base, parts), [rows for rows, _ in split], train)
 
     def _split(self, inputs: Inputs) -> list[tuple[Tensor, int]]:
         """Each part's rows and its own seed: on a shared stream, one flip could move many votes."""

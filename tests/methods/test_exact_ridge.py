@@ -76,3 +76,9 @@ def test_wide_inputs_give_the_primal_solution():
     x = x.double()
     expected = torch.linalg.solve(x.T @ x + 2 * torch.eye(20), x.T @ torch.eye(3).double()[y])
     assert torch.allclose(fitted(ExactRidge(l2=2), x, y, 3).coefficients, expected.T)
+
+
+@pytest.mark.parametrize("size", [1e9, 1e200])
+def test_inputs_beyond_float64_are_refused(size):
+    with pytest.raises(ValueError, match="normalize them"):
+        fitted(ExactRidge(), torch.full((4, 2), size, dtype=torch.float64), torch.arange(4), 4)

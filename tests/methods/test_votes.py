@@ -111,3 +111,45 @@ def test_well_separated_classes_reach_the_limit_of_half_a_class(method):
     claim = fitted(method, x, y, 3).certify(test, THREAT)
     assert torch.equal(claim.prediction, labels)
     assert torch.equal(claim.radius, torch.where(labels == 0, 50, 49))
+
+
+def test_far_queries_have_the_same_neighbours_in_any_batch():
+    generator = torch.Generator().manual_seed(0)
+    x = 0.7 * (torch.rand(60, 64, generator=generator).argsort(1) < 20).double()
+    test = torch.ones(30, 64).double() * (500 + 500 * torch.rand(30, 1, generator=generator))
+    index = index_points(x)
+    for found in (nearest(index, test, 9), torch.cat([nearest(index, t[None], 9) for t in test])):
+        assert found[:, :9].all(), "all are equally far, so the first nine"
+
+
+def test_neighbours_survive_an_offset_and_refuse_an_outlier():
+    x, y = blobs(60, spread=0.3)
+    assert torch.equal(fitted(KnnVote(k=3), x.double() + 1e8, y, 3).predict(x.double() + 1e8), y)
+    x[0, 0] = 1e9
+    with pytest.raises(ValueError, match="outliers"):
+        fitted(KnnVote(k=3), x, y, 3)
+
+
+class ReturnsItself(Method, Model):
+    def fit(self, train):
+        self._answer = int(train.y[0])
+        return self
+
+    def predict(self, x):
+        return torch.full((len(x),), self._answer)
+
+
+def test_parts_share_no_state():
+    x, y = torch.zeros(5, 1), torch.tensor([0, 0, 1, 1, 2])
+    claim = fitted(PartitionVote(parts=5, base=ReturnsItself()), x, y, 3).certify(x, THREAT)
+    assert claim.details["votes"].tolist() == [2] * 5
+
+    shared = Constant(0)
+
+    class Shares(Method, kind="shares"):
+        def fit(self, train):
+            shared.answer = int(train.y[0])
+            return shared
+
+    with pytest.raises(ValueError, match="its own estimator"):
+        fitted(PartitionVote(parts=5, base=Shares()), x, torch.arange(5), 5)

@@ -148,6 +148,7 @@ def test_a_broken_plugin_fails_and_is_never_certified(project, certify, attack, 
     [
         ("train = replace(train, y=(train.y + next(calls)) % 3)", "not reproducible"),
         ("train.x.mul_(2)", "in place"),
+        ("train.x.numpy()[:] *= 2", "in place"),
         ("return None", "must return a harness.Model"),
     ],
 )
@@ -210,3 +211,24 @@ def test_examples_past_the_cap_are_not_shown_as_robust(project):
     project.run("{kind: smoothed_ridge}", audit="{examples: 0}")
     row = project.rows()[0]
     assert (row["n_audited"], row["attacked"], row["tightness"]) == (0, None, None)
+    assert row["message"].startswith("Not audited")
+
+
+def test_too_few_samples_to_refute_is_said(project):
+    project.run("{kind: sampled_label_smoothing, samples: 15}")
+    row = project.rows()[0]
+    assert row["certified"] > 0 and row["attacked"] is None
+    assert "Give it more samples" in row["message"]
+
+
+def test_a_model_memoised_in_prepared_does_not_survive_the_replay(project):
+    plugins = project.plugin("""
+        @register("mine", certifies=[LabelFlips])
+        class Mine(ExactRidge):
+            def fit(self, train):
+                model = train.prepared.setdefault("model", super().fit(train))
+                model.certify = lambda x, threat: Certificate(model.predict(x), 60 + 0 * x[:, 0])
+                return model
+    """)
+    project.run("{kind: mine}", plugins=plugins)
+    assert project.rows()[0]["status"] == "refuted"

@@ -16,14 +16,19 @@ def ridge_map(x: Tensor, l2: float) -> Tensor:
     wide = len(x) < x.shape[1]  # then (XX' + l2 I)^-1 X is the same, from a smaller system
     gram = x @ x.T if wide else x.T @ x
     gram.diagonal().add_(l2)
-    inverse: Tensor = torch.linalg.inv(gram)
-    return inverse @ x if wide else x @ inverse
+    inverse, singular = torch.linalg.inv_ex(gram)
+    if singular or not (gram.isfinite().all() and inverse.isfinite().all()):
+        raise ValueError(
+            f"the inputs are too large beside l2 = {l2:g}: normalize them, or raise l2"
+        )
+    weights: Tensor = inverse @ x if wide else x @ inverse
+    return weights
 
 
 class Surrogate:
     def __init__(self, train: Data) -> None:
         self.x, self.y, self.n_classes = train.x.flatten(1), train.y, train.n_classes
-        self.norms = torch.linalg.vector_norm(self.x, dim=1).square()
+        self.norms = torch.linalg.vector_norm(self.x, dim=1, dtype=torch.float64).square()
         eigenvalue = float(self.norms.sum()) / min(self.x.shape) or 1.0
         self.maps = [ridge_map(self.x, penalty * eigenvalue).float() for penalty in PENALTIES]
 

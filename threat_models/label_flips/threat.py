@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from harness.method import Model
 from harness.per_example import PerExampleThreat
@@ -19,7 +19,7 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
     whole_budgets = True
     only_summarised = frozenset({"budgets"})
 
-    budgets: Annotated[list[NonNegativeInt], Field(min_length=1), Ascending]
+    budgets: Annotated[list[Annotated[int, Field(ge=0, le=10**9)]], Field(min_length=1), Ascending]
 
     def adversary(self, trial: Trial, model: Model) -> LabelFlipper:
         return LabelFlipper(trial, model, self)
