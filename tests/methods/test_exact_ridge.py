@@ -82,3 +82,10 @@ def test_wide_inputs_give_the_primal_solution():
 def test_inputs_beyond_float64_are_refused(size):
     with pytest.raises(ValueError, match="normalize them"):
         fitted(ExactRidge(), torch.full((4, 2), size, dtype=torch.float64), torch.arange(4), 4)
+
+
+def test_a_rival_whose_best_flips_are_all_outside_the_first_look():
+    # Against class 1, the first hundred gain 1 each and the second hundred 1.8.
+    weights, y = torch.tensor([[-1.0] * 100 + [0.9] * 100]), torch.tensor([2] * 100 + [0] * 100)
+    margins = torch.tensor([[torch.inf, 30.5, 50]])
+    assert safe_flips(weights, y, torch.tensor([[0]]), margins).min() == 16

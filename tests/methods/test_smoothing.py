@@ -10,6 +10,7 @@ from scipy.stats import binom
 
 from harness import ABSTAIN
 from harness.methods import ExactRidge, KnnVote, SampledLabelSmoothing, SmoothedRidge
+from harness.methods.smoothing import chernoff
 from harness.methods.smoothing.noise import kl_radius, log_thresholds, noisy_labels, tight_radius
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem, training_data
 
@@ -150,3 +151,13 @@ def test_sampled_bound_is_clopper_pearson_with_alpha_split_over_classes():
     misses, error = 50 - claim.details["hits"].numpy(), claim.details["log_error"].exp().numpy()
     assert len(set(misses)) > 3
     assert binom.cdf(misses, 50, error) == pytest.approx(0.02)
+
+
+def test_the_grid_alone_is_an_upper_bound(monkeypatch):
+    """It is all that far rivals get."""
+    (x, y), (test, _) = blobs(500, 4), blobs(40, 4, seed=1)
+    model = fitted(SmoothedRidge(l2=500, q=0.2), x, y, 4)
+    exact = model.certify(test, THREAT).details["log_error"]
+    monkeypatch.setattr(chernoff, "NEAR", 0)
+    excess = model.certify(test, THREAT).details["log_error"] - exact
+    assert excess.min() > -2e-4 and 0 < excess.max() < 0.5
