@@ -94,7 +94,7 @@ class Kind(Declared):
 
     def params(self) -> dict[str, Any]:
         """Every parameter, defaults included, as a suite would write it."""
-        return {name: _plain(value) for name, value in self}
+        return {name: _plain(getattr(self, name)) for name in type(self).model_fields}
 
     def config(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.params()}

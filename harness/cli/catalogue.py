@@ -1,5 +1,7 @@
 """What is installed."""
 
+from rich.table import Column
+
 from harness.cli.tables import plain_table, terminal
 from harness.data import Dataset
 from harness.declared import Kind
@@ -15,11 +17,11 @@ def print_catalogue() -> None:
     load_installed()
     console = terminal()
     for family in (ThreatModel, Method, Dataset, Step):
-        table = plain_table(family.family.capitalize(), "", "Keys")
+        table = plain_table(Column(family.family.capitalize(), no_wrap=True), "", "Keys")
         for kind, member in sorted(family.kinds.items()):
             table.add_row(kind, _about(member), _keys(member))
         console.print(table, "")
-    table = plain_table("Suite", "")
+    table = plain_table(Column("Suite", no_wrap=True), "")
     for name, path in bundled_suites().items():
         table.add_row(name, SuiteFile.read(path).content.get("description", "").strip())
     console.print(table)

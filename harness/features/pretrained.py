@@ -34,7 +34,10 @@ class Pretrained(Step, kind="pretrained"):
         if Path(self.model).is_absolute():
             return Path(self.model)
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
+        disable_progress_bars()  # they garble ours, and show even when there is nothing to fetch
+        console.print(f"Fetching {self.model}, unless it is cached")
         try:
             return Path(
                 snapshot_download(
