@@ -66,10 +66,11 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         method, uses = entry.method, _uses(entry.method)
         applied = [] if "raw_inputs" in uses else steps
         uses = uses.union(*(step.uses for step, _ in applied))
-        features = [identity for _, identity in applied]
+        uses |= {"outside_data"} if suite.dataset.outside_data else set()
+        given = [sorted(uses), *(identity for _, identity in applied)]
         source = source_digest(*nested_methods(method))
         for seed in seeds:
-            key = digest(shared, features, method.config(), source, entry.audit.model_dump(), seed)
+            key = digest(shared, given, method.config(), source, entry.audit.model_dump(), seed)
             job = Job(key, method, source, seed, entry.audit, _role(method, threat), uses)
             if jobs.setdefault(digest(method.config(), seed), job).key != key:
                 with file.blamed():

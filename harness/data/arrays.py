@@ -84,6 +84,7 @@ class Dogfish(Dataset, kind="dogfish"):
     """Inception features of ImageNet dogs and fish, from Koh and Liang's two files (2017)."""
 
     path: SuitePath | None = None
+    outside_data: bool = True
 
     def read(self) -> Splits:
         folder = self.path or data_dir() or Path()

@@ -55,6 +55,7 @@ class Splits:
 class Dataset(Kind, family="data set"):
     classes: list[int | str] | None = Field(None, min_length=2)
     holdout: PositiveInt | None = None
+    outside_data: bool = False  # the inputs are features from a network trained on other data
 
     @abstractmethod
     def read(self) -> Splits:

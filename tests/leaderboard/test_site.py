@@ -132,3 +132,10 @@ def test_names_stay_text(project, name, latex, markdown):
 
 def test_similar_names_get_their_own_files():
     assert len({slug(name).lower() for name in ("a b", "a-b", "A-b", "a/b", "..", "é", "è")}) == 7
+
+
+def test_outside_data_is_badged(project):
+    for flag, badges in (("false", []), ("true", ["outside data"])):
+        project.run(dataset=f"{{kind: arrays, path: data.npz, outside_data: {flag}}}")
+        [row] = standings(*open_results(project.out))
+        assert row.badges == ["deterministic", *badges]
