@@ -13,8 +13,8 @@ from harness.methods.smoothing.noise import LOG_HALF, tight_radius
 from harness.threat_models import ridge_map
 
 L2, Q = 1000.0, 0.12
-REPEATS = 3
-BASELINE_EXAMPLES = 200
+REPEATS = 2
+BASELINE_EXAMPLES = 100
 
 
 def exact(setting: Setting) -> None:

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from harness import Certificate, Data, Inputs, Method, Model, register
+from harness.methods.blocks import per_product
 from harness.methods.ridge.selection import safe_flips
 from harness.threat_models import Flips, LabelFlips, ThreatModel, ridge_map
 
-BLOCK = 4_000_000  # weights held at once
+BUFFER_BLOCKS = 4  # a buffer that is reused can be larger, which makes the product faster
 
 
 class Ridge(Method):
@@ -51,20 +52,25 @@ class RidgeModel(Model):
     def weights(self, x: Tensor) -> Tensor:
         return x.flatten(1).double() @ self.map.T
 
-    def blocks(self, x: Tensor) -> tuple[Tensor, ...]:
-        return torch.split(x, max(BLOCK // len(self.y), 1))
+    def blocks(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Rows with their weights. One buffer serves all: fresh memory costs half a product."""
+        rows = min(len(x), BUFFER_BLOCKS * per_product(len(self.y), x))
+        buffer = self.map.new_empty(rows, len(self.y))
+        for block in x.flatten(1).double().split(rows):
+            yield block, torch.mm(block, self.map.T, out=buffer[: len(block)])
 
     def predict(self, x: Tensor) -> Tensor:
         return _winner(*self.scores(x))
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
-        radii = [self._safe_flips(block).amin(1) for block in self.blocks(x)]
+        radii = [self._safe_flips(*block).amin(1) for block in self.blocks(x)]
         return Certificate(self.predict(x), torch.cat(radii))
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        safe, rival = self._safe_flips(x[None])[0].min(0)
+        weights = self.weights(x[None])
+        safe, rival = self._safe_flips(x[None], weights)[0].min(0)
         winner = int(self.predict(x[None]))
-        flips = Flips.ranked(self.weights(x[None])[0], self.y, winner, int(rival))
+        flips = Flips.ranked(weights[0], self.y, winner, int(rival))
         yield replace(flips, enough=int(safe) + 1)
 
     def flips_towards(self, x: Tensor, winner: int, target: int) -> Flips:
@@ -77,7 +83,7 @@ class RidgeModel(Model):
         reached = (path == target).nonzero()
         return flips.first(int(reached[0]) + 1 if len(reached) else 0)
 
-    def _safe_flips(self, x: Tensor) -> Tensor:
+    def _safe_flips(self, x: Tensor, weights: Tensor) -> Tensor:
         scores, tolerance = self.scores(x)
         winner = _winner(scores, tolerance).unsqueeze(1)
         classes = torch.arange(self.n_classes, device=x.device)
@@ -85,7 +91,7 @@ class RidgeModel(Model):
         # below minus that. Half a tolerance more, on the safe side, absorbs all rounding.
         slack = torch.where(classes < winner, -1.5, 0.5) * tolerance
         margins = (scores.gather(1, winner) - scores + slack).scatter(1, winner, torch.inf)
-        return safe_flips(self.weights(x), self.y, winner, margins)
+        return safe_flips(weights, self.y, winner, margins)
 
 
 def _winner(scores: Tensor, tolerance: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ are looked at; every other gain is at most the least of those, which shows when 
 import torch
 from torch import Tensor
 
+from harness.methods.blocks import per_pass
+
 FIRST_SHARE = 32  # the first look takes one example in this many
 GROWTH = 4
 
@@ -19,14 +21,14 @@ def safe_flips(weights: Tensor, y: Tensor, winner: Tensor, margins: Tensor) -> T
     the winner, whose count comes out above n.
     """
     n = len(y)
-    # 2a for the winner's examples, if positive; else a, or -2a if the rival is their own class.
-    envelope = torch.where(y == winner, 2 * weights, torch.maximum(weights, -2 * weights))
     counts = torch.empty_like(margins, dtype=torch.long)
     rows = torch.arange(len(weights), device=y.device)
     size = max(n // FIRST_SHARE, 64)
     while len(rows):
         size = min(size, n)
-        top, index = envelope.topk(size)
+        parts = rows.split(per_pass(n, weights))
+        tops = [_envelope(weights[part], y, winner[part]).topk(size) for part in parts]
+        top, index = map(torch.cat, zip(*tops, strict=True))
         top = top.clamp(min=0)
         floor = top[:, -1:] if size < n else torch.zeros_like(top[:, -1:])
         found, exact = _among(
@@ -34,8 +36,14 @@ def safe_flips(weights: Tensor, y: Tensor, winner: Tensor, margins: Tensor) -> T
         )
         settled = exact | (size == n)
         counts[rows[settled]] = found[settled]
-        rows, envelope, size = rows[~settled], envelope[~settled], size * GROWTH
+        rows, size = rows[~settled], size * GROWTH
     return counts.scatter(1, winner, n + 1)
+
+
+def _envelope(a: Tensor, y: Tensor, winner: Tensor) -> Tensor:
+    """2a for the winner's examples; for others a, or -2a when the rival is their own class."""
+    doubled = 2 * a
+    return doubled.where(y == winner, torch.maximum(a, -doubled))
 
 
 def _among(

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from harness.methods.blocks import per_pass
+
 NODES = 192  # of the grid on which the weights are first gathered
 NEAR = 15.0  # a rival further than this below the nearest, in ln, adds under 1e-6 to the error
 LARGEST_T = 600.0  # weights are scaled to [-1, 1], so that e^(t a) stays finite
 GOOD_ENOUGH = 1e-4  # the fall in L that Newton's method still expects when it stops
 STEPS = 60
-CHUNK = 400_000  # terms evaluated at once, to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def log_error(
     chances = weights.new_tensor([[keep, move, other], [move, keep, other], [move, move, neither]])
 
     rivals = (winner[:, None] + torch.arange(1, n_classes, device=y.device)) % n_classes
-    per_chunk = max(CHUNK // max(len(y), 3 * NODES * n_classes), 1)
+    per_chunk = per_pass(max(len(y), 3 * NODES * n_classes), y)
     bounds = []
     for rows in torch.arange(len(weights), device=y.device).split(per_chunk):
         a = weights[rows].div_(scale[rows, None])
@@ -84,7 +85,7 @@ def _rival_bounds(
     # The grid's bound will do for far rivals. Near ones are evaluated term by term.
     rough = torch.ones_like(rivals, dtype=torch.bool)
     while (near := rough & (bounds > bounds.amax(1, keepdim=True) - NEAR)).any():
-        for pairs in near.nonzero().split(max(CHUNK // len(y), 1)):
+        for pairs in near.nonzero().split(per_pass(len(y), y)):
             row, column = pairs.T
             is_winner, is_rival = y == winner[row, None], y == rivals[row, column, None]
             columns = (

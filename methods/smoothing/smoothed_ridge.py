@@ -41,8 +41,8 @@ class SmoothedRidgeModel(Model):
         # Noise keeps the order of the expected scores, so only the plain winner can be bounded.
         ridge, q = self.ridge, self.smoothing.q
         winners, bounds = [], []
-        for block in ridge.blocks(x):
+        for block, weights in ridge.blocks(x):
             winner, tie = ridge.predict(block), 2 * ridge.scores(block)[1][:, 0]
             winners.append(winner)
-            bounds.append(log_error(ridge.weights(block), ridge.y, winner, tie, q, ridge.n_classes))
+            bounds.append(log_error(weights, ridge.y, winner, tie, q, ridge.n_classes))
         return torch.cat(winners), torch.cat(bounds)

@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from harness import ABSTAIN, Certificate, Data, Method, Model
+from harness.methods.blocks import per_product
 from harness.threat_models import Flips, ThreatModel
-
-BLOCK = 4_000_000  # pairs of a test and a training example held at once
 
 
 def fit_each(method: Method, datasets: Iterator[Data]) -> list[Model]:
@@ -72,5 +71,5 @@ class LabelVote(Model):
 
     def _counts(self, x: Tensor) -> Tensor:
         labels = one_hot(self.y, self.n_classes).double()
-        blocks = x.split(max(BLOCK // len(self.y), 1))
+        blocks = x.split(per_product(len(self.y), x))
         return torch.cat([self.voters(block).double() @ labels for block in blocks]).long()

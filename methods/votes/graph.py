@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from harness import Method
+from harness.methods.blocks import per_product
 from harness.methods.votes.neighbours import index_points, nearest
-
-BLOCK = 4_000_000  # similarities held at once
 
 
 class GraphMethod(Method):
@@ -60,7 +59,7 @@ class Graph:
     def __init__(self, z: Tensor, neighbours: int) -> None:
         self.z, n = z, len(z)
         near = z.new_empty(n, min(neighbours + 1, n), dtype=torch.long)  # itself first
-        rows = max(BLOCK // n, 1)
+        rows = per_product(n, z)
         for block, found in zip(z.split(rows), near.split(rows), strict=True):
             found.copy_((block @ z.T).topk(near.shape[1]).indices)
         near = near[:, min(1, n - 1) :]
@@ -73,5 +72,6 @@ class Graph:
     def walk(self, values: Tensor, steps: int = 1) -> Tensor:
         """Replaces each row by the mean over its neighbours, `steps` times."""
         for _ in range(steps):
-            values = embedding_bag(self.targets, values, self.starts)
+            sums = embedding_bag(self.targets, values.contiguous(), self.starts, mode="sum")
+            values = sums / self.degree[:, None]
         return values

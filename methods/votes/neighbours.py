@@ -11,6 +11,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from harness.methods.blocks import per_pass
+
 HEADROOM = 4  # queries this many times further out than any training value still fit the grid
 
 
@@ -33,8 +35,13 @@ def nearest(index: Mapping[str, Tensor], x: Tensor, k: int) -> Tensor:
     queries = (x.flatten(1) - index["centre"]) * index["scale"]
     # Points are ordered by |p|^2 - 2 p.x. For a far query, scale that down until it fits the grid.
     shrink = (HEADROOM * _reach(queries.shape[1]) / queries.abs().amax(1, True)).clamp(max=1)
-    distances = ((queries * shrink).round() @ index["points"].T).mul_(-2)
-    distances += index["norms"] * shrink
+    products = (queries * shrink).round() @ index["points"].T
+    rows = per_pass(products.shape[1], x)
+    parts = zip(products.split(rows), shrink.split(rows), strict=True)
+    return torch.cat([_least(index["norms"] * factor - 2 * part, k) for part, factor in parts])
+
+
+def _least(distances: Tensor, k: int) -> Tensor:
     edge = distances.kthvalue(k, keepdim=True).values
     inside, tied = distances < edge, distances == edge
     return inside | (tied & (tied.cumsum(1, dtype=torch.int32) <= k - inside.sum(1, keepdim=True)))
