@@ -156,4 +156,4 @@ def settings(params: dict[str, Any]) -> str:
             return f"{value['kind']}({settings({k: v for k, v in value.items() if k != 'kind'})})"
         return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
-    return ", ".join(f"{name}={show(value)}" for name, value in params.items())
+    return ", ".join(f"{name}={show(value)}" for name, value in params.items() if value is not None)
