@@ -13,7 +13,7 @@ methods:
   - {kind: spectral_vote, components: 50, eigenvectors: 2, k: 5000}
   - {kind: cluster_vote}
   - {kind: partition_vote, parts: 500, audit: {examples: 25}}
-  # A network per part, on the raw images: every replay trains all fifty again.
-  - {kind: partition_vote, parts: 50, base: {kind: small_cnn, epochs: 3}, audit: {examples: 4}}
-  - {kind: sampled_label_smoothing, q: 0.4, samples: 300, audit: {examples: 8}}
+  # A network per part, on the raw images: every replay trains all of them again.
+  - {kind: partition_vote, parts: 31, base: {kind: small_cnn, width: 4, epochs: 1}, audit: {examples: 2}}
+  - {kind: sampled_label_smoothing, q: 0.4, samples: 200, audit: {examples: 4}}
   - {kind: logistic_regression, audit: {examples: 25}}
