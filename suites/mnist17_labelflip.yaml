@@ -4,7 +4,7 @@ dataset: {kind: mnist, classes: [1, 7]}
 features:
   - {kind: normalize}
   - {kind: pca, components: 50}
-threat_model: {kind: label_flips, budgets: [0, 20, 100, 500, 1000, 2000, 3000]}
+threat_model: {kind: label_flips, budgets: [0, 20, 100, 500, 1000, 2000, 3500]}
 audit: {examples: 100}
 methods:
   - {kind: exact_ridge, l2: 10000.0}
