@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -22,6 +23,13 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if close := get_close_matches(str(word).lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(names)}."
+
+
+def require_file(path: Path, suffix: str, *at: str | int) -> None:
+    if not path.is_file():
+        nearby = [file.name for file in path.parent.glob(f"*{suffix}")]
+        hint = suggest(path.name, nearby) if nearby else "Paths start at the suite's folder."
+        raise InputError(f"there is no file {path}. {hint}", *at)
 
 
 def first_line(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from harness.cache import digest, digest_files
-from harness.errors import InputError, first_line, suggest
+from harness.errors import InputError, first_line, require_file
 from harness.progress import console
 
 ENTRY_POINT = "harness.plugins"
@@ -28,10 +28,7 @@ def load_installed() -> None:
 
 
 def load_file(path: Path) -> None:
-    if not path.is_file():
-        nearby = [file.name for file in path.parent.glob("*.py")]
-        hint = suggest(path.name, nearby) if nearby else "Paths start at the suite's folder."
-        raise InputError(f"there is no file {path}. {hint}")
+    require_file(path, ".py")
     module = ModuleType(f"harness_plugin_{digest(str(path.resolve()))}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module

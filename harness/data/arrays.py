@@ -14,7 +14,7 @@ from torch import Tensor
 
 from harness.data.dataset import Dataset, Split, Splits, data_dir
 from harness.declared import SuitePath
-from harness.errors import InputError, first_line, suggest
+from harness.errors import InputError, first_line, require_file
 
 MOST_CLASSES = 100_000
 
@@ -36,10 +36,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not path.is_file():
-            nearby = [file.name for file in path.parent.glob("*.npz")]
-            hint = suggest(path.name, nearby) if nearby else "Paths start at the suite's folder."
-            raise InputError(f"there is no file {path}. {hint}", "path")
+        require_file(path, ".npz", "path")
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not a whole .npz file. Save it with numpy.savez.", "path")
         with np.load(path) as file:
