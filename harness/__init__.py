@@ -14,12 +14,25 @@ if TYPE_CHECKING:
         Task,
         register,
     )
+    from harness.networks import Network, Training
 
-__all__ = ["ABSTAIN", "Certificate", "Data", "Inputs", "Method", "Model", "Task", "register"]
+__all__ = [
+    "ABSTAIN",
+    "Certificate",
+    "Data",
+    "Inputs",
+    "Method",
+    "Model",
+    "Network",
+    "Task",
+    "Training",
+    "register",
+]
 
 
 def __getattr__(name: str) -> Any:
     # On first use, because `harness --help` and `harness results` should not wait for torch.
     if name not in __all__:
         raise AttributeError(f"module 'harness' has no attribute '{name}'")
-    return getattr(import_module("harness.method"), name)
+    home = "networks" if name in ("Network", "Training") else "method"
+    return getattr(import_module(f"harness.{home}"), name)

@@ -3,10 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import torch
+from filelock import FileLock
 from platformdirs import user_cache_path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -21,15 +25,22 @@ def cache_dir() -> Path:
 
 
 def digest(*parts: object) -> str:
-    """A hash of tensors and JSON values that ignores the order of keys."""
+    """A hash of tensors, files' contents and JSON values that ignores the order of keys."""
     sha = hashlib.sha256()
     for part in parts:
         if isinstance(part, Tensor):
             sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
             sha.update(part.contiguous().numpy(force=True).data)
+        elif isinstance(part, Path):
+            sha.update(digest_files([part]).encode())
         else:
             sha.update(json.dumps([part], sort_keys=True).encode())
     return sha.hexdigest()[:32]
+
+
+def seed_from(*parts: object) -> int:
+    """The seed of a random stream that is these parts' own."""
+    return int(digest(*parts)[:15], 16)
 
 
 def digest_files(paths: Iterable[Path]) -> str:
@@ -42,19 +53,41 @@ def digest_files(paths: Iterable[Path]) -> str:
     return digest(sorted(map(content, set(paths))))
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """Tensors on disk, under a hash of what made them. With no path, nothing is kept."""
+
+    path: Path | None
+
+    @classmethod
+    def at(cls, shelf: str, key: str) -> Self:
+        return cls(cache_dir() / shelf / f"{key}.safetensors")
+
+    def load(self) -> dict[str, Tensor] | None:
+        """What was last saved, on the CPU; None if nothing was, or if it is damaged."""
+        try:
+            return load_file(self.path) if self.path else None
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def save(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Stores them whole or not at all, and returns them as `load` would."""
+        copies = {
+            # A copy each, as safetensors refuses tensors that share memory.
+            name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in tensors.items()
+        }
+        if self.path and copies:
+            with replacing(self.path) as draft:
+                save_file(copies, draft)
+        return copies
+
+    def lock(self) -> AbstractContextManager[object]:
+        """Held while working, it makes other processes wait for the result and not repeat it."""
+        return FileLock(self.path.with_suffix(".lock")) if self.path else nullcontext()
+
+
 def cached(shelf: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """The tensors stored under `key`, on the CPU; computed and stored if absent or damaged."""
-    path = cache_dir() / shelf / f"{key}.safetensors"
-    try:
-        return load_file(path)
-    except (FileNotFoundError, SafetensorError):
-        pass
-    tensors = {
-        # A copy each, as safetensors refuses tensors that share memory.
-        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in compute().items()
-    }
-    if tensors:
-        with replacing(path) as draft:
-            save_file(tensors, draft)
-    return tensors
+    checkpoint = Checkpoint.at(shelf, key)
+    return checkpoint.load() or checkpoint.save(compute())

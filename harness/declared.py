@@ -1,7 +1,8 @@
 """Objects that a suite declares: frozen, typed, and strict about their keys."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +14,7 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from harness.cache import digest_files
 from harness.errors import InputError, suggest
 
 
@@ -92,9 +94,10 @@ class Kind(Declared):
             raise InputError(f"unknown {cls.family} '{kind}'. {suggest(kind, cls.kinds)}", "kind")
         return cls.kinds[kind].model_validate(options, context=info.context)
 
-    def params(self) -> dict[str, Any]:
-        """Every parameter, defaults included, as a suite would write it."""
-        return {name: _plain(getattr(self, name)) for name in type(self).model_fields}
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        """The parameters, as a suite would write them."""
+        wanted = ((name, item) for name, item in self if defaults or name in self.model_fields_set)
+        return {name: _plain(item, defaults) for name, item in wanted}
 
     def config(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.params()}
@@ -104,11 +107,29 @@ class Kind(Declared):
         return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
 
 
-def _plain(value: object) -> Any:
+K = TypeVar("K", bound=Kind)
+
+
+def nested(family: type[K], value: object) -> list[K]:
+    """The members of a family within a declared object, itself included."""
+    parts: Iterable[object] = ()
     if isinstance(value, Kind):
-        return value.config()
+        parts = (item for _, item in value)
+    elif isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+    own = [value] if isinstance(value, family) else []
+    return own + [member for part in parts for member in nested(family, part)]
+
+
+def _plain(value: object, defaults: bool) -> Any:
+    if isinstance(value, Path):
+        # Parameters are published and hashed: what a file holds matters, and not where it lies.
+        files = [path for path in (value, *value.glob("*")) if path.is_file()]
+        return f"{value.name}@{digest_files(files)[:12]}"
+    if isinstance(value, Kind):
+        return {"kind": value.kind, **value.params(defaults)}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, defaults) for item in value]
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _plain(item, defaults) for key, item in value.items()}
     return to_jsonable_python(value)

@@ -2,10 +2,13 @@
 
 import hashlib
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from harness.errors import InputError
 
 
 @contextmanager
@@ -18,6 +21,16 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(out: Path, setting: str) -> None:
+    try:
+        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {out} ({error.strerror}). Choose another {setting}."
+        ) from error
 
 
 def write_text(path: Path, text: str) -> None:

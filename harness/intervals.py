@@ -5,7 +5,7 @@ from scipy.stats import beta, binom
 TAIL = 0.025
 
 
-def clopper_pearson(hits: int, trials: int) -> tuple[float, float]:
+def clopper_pearson(hits: float, trials: int) -> tuple[float, float]:
     low = beta.ppf(TAIL, hits, trials - hits + 1) if hits else 0
     high = beta.isf(TAIL, hits + 1, trials - hits) if hits < trials else 1
     return float(low), float(high)

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from harness.cache import cached, digest
+from harness.cache import cached, digest, seed_from
 from harness.data import as_float
 from harness.features import extract
 from harness.method import Data, Inputs
@@ -55,6 +55,7 @@ class Workbench:
             key=job.key,
             method=job.method.kind,
             params=job.method.params(),
+            written=job.method.params(defaults=False),
             seed=job.seed,
             about=job.method.summary(),
             citation=job.method.declaration.citation,
@@ -89,7 +90,8 @@ class Workbench:
             group=None if groups is None else own(groups),
             n_classes=n_classes,
             seed=job.seed,
-            noise_seed=int(digest("noise", job.seed)[:15], 16),
+            noise_seed=seed_from("noise", job.seed),
+            keeps=True,
             alpha=self.plan.suite.alpha,
         )
         return Trial(job.method, train, as_float(own(test_x)), job.role == "certifies")

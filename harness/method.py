@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.cache import Checkpoint, digest, seed_from
 from harness.declared import Kind
 from harness.errors import InputError, suggest
 from harness.records import USES, Basis
@@ -50,6 +51,18 @@ class Data(Inputs):
     group: Tensor | None = None  # for a method that uses "group_labels"
     alpha: float = 0.001  # how often a probabilistic certificate or prediction may be wrong
     noise_seed: int = 0  # for Monte Carlo estimates; `seed` is for what defines the classifier
+    keeps: bool = False  # whether checkpoints reach the disk: not for each of many relabellings
+
+    def checkpoint(self, *key: object) -> Checkpoint:
+        """A place for dear work, shared by every job and run that gives the same key.
+
+        The key must hold all that decides the work: tensors, JSON values, and code as paths.
+        """
+        return Checkpoint.at("checkpoints", digest(*key)) if self.keeps else Checkpoint(None)
+
+    def noise(self, x: Tensor, purpose: str = "") -> torch.Generator:
+        """A stream for one example's Monte Carlo draws, whatever batch the example comes in."""
+        return torch.Generator(x.device).manual_seed(seed_from(self.noise_seed, purpose, x))
 
 
 @dataclass(frozen=True)
@@ -60,10 +73,13 @@ class Certificate:
     radius: Tensor
     basis: Basis = "deterministic"
     details: Mapping[str, Tensor] = field(default_factory=dict)  # raw counts and bounds, to keep
+    stopped_early: bool = False  # once the threat's budgets were decided: valid, but not the most
 
 
 class Model(ABC):
     """What `fit` returns."""
+
+    examples_per_call: ClassVar[int] = 500  # a slow model sets fewer, so that progress shows
 
     @abstractmethod
     def predict(self, x: Tensor) -> Tensor:
@@ -74,6 +90,14 @@ class Model(ABC):
         raise NotImplementedError(
             f"the method certifies {threat.kind}, but {type(self).__name__} has no certify()"
         )
+
+    def certify_fully(self, x: Tensor, threat: ThreatModel) -> Certificate | None:
+        """What `certify` would give had it not stopped early. It serves to measure tightness."""
+        return None
+
+    def scores(self, x: Tensor) -> Tensor | None:
+        """Differentiable logits per row and class, to guide attacks. They may be estimates."""
+        return None
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterable[Any]:
         """Candidate witnesses against one example, tried beside the threat model's own."""
@@ -108,7 +132,7 @@ class Method(Kind, family="method"):
     @final
     def seeded_prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         """`prepare`, with the global random generators seeded. Wrappers call this."""
-        _seed_globals(inputs)
+        seed_globals(inputs.seed, inputs.x)
         return self.prepare(inputs)
 
     @final
@@ -117,33 +141,19 @@ class Method(Kind, family="method"):
 
         It runs on copies, so that what one fit stores on itself cannot reach another.
         """
-        _seed_globals(train)
+        seed_globals(train.seed, train.x)
         model = self.model_copy(deep=True).fit(replace(train, prepared=dict(train.prepared)))
         if not isinstance(model, Model):
             raise TypeError(f"fit() must return a harness.Model, not {type(model).__name__}")
         return model
 
 
-def _seed_globals(inputs: Inputs) -> None:
-    random.seed(inputs.seed)
-    np.random.seed(inputs.seed % 2**32)
-    torch.default_generator.manual_seed(inputs.seed)  # torch.manual_seed is too slow for wrappers
-    if inputs.x.is_cuda:
-        torch.cuda.manual_seed_all(inputs.seed)
-
-
-def nested_methods(value: object) -> list[Method]:
-    """A method, and all that it wraps."""
-    if isinstance(value, Method):
-        return [value, *nested_methods([item for _, item in value])]
-    items = (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else ()
-    )
-    return [method for item in items for method in nested_methods(item)]
+def seed_globals(seed: int, x: Tensor) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed is too slow for wrappers
+    if x.is_cuda:
+        torch.cuda.manual_seed_all(seed)
 
 
 M = TypeVar("M", bound=type[Method])

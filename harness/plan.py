@@ -1,17 +1,21 @@
 """From a suite to its jobs. Whatever can be found wrong without doing the work is found here."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from harness.cache import digest
 from harness.data import Split, Splits
+from harness.declared import nested
 from harness.errors import InputError, located
 from harness.features import Step
-from harness.method import Method, Task, nested_methods
+from harness.logs import check_labels, read_log
+from harness.method import Method, Task
+from harness.networks import Network, Training
 from harness.plugins import source_digest
-from harness.records import Board, Role
+from harness.records import Board, Role, Tested
 from harness.suite import Entry, Examples, Suite, read_suite, where
 from harness.suite_file import SuiteFile
 from harness.threat import AuditLimits, ThreatModel
@@ -47,36 +51,27 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         with located("dataset"):
             whole = suite.dataset.load()
         with located("examples"):
-            data = replace(whole, test=_choose(whole.test, suite.examples, limit))
-        for entry in entries:
-            with located("methods", entry.position):
-                _check(entry, data)
+            test = _choose(whole, suite.examples, limit)
+        with located("dataset"):
+            data = replace(whole, test=suite.dataset.decoded(test))
+        with located("threat_model"):
+            suite.threat_model.check(data, bool(suite.features))
         steps = []
         for position, step in enumerate(suite.features):
             with located("features", position):
                 steps.append((step, step.identity()))
 
-    threat = suite.threat_model
-    columns = [column for split in (data.train, data.test) for column in vars(split).values()]
-    data_digest = digest(len(data.class_names), *columns)
-    shared = [data_digest, threat.identity(), source_digest(threat), suite.alpha]
-    seeds = list(dict.fromkeys(suite.seeds or [suite.seed]))
-    jobs: dict[str, Job] = {}  # by method and seed, so that a row listed twice runs once
-    for entry in entries:
-        method, uses = entry.method, _uses(entry.method)
-        applied = [] if "raw_inputs" in uses else steps
-        uses = uses.union(*(step.uses for step, _ in applied))
-        uses |= {"outside_data"} if suite.dataset.outside_data else set()
-        given = [sorted(uses), *(identity for _, identity in applied)]
-        source = source_digest(*nested_methods(method))
-        for seed in seeds:
-            key = digest(shared, given, method.config(), source, entry.audit.model_dump(), seed)
-            job = Job(key, method, source, seed, entry.audit, _role(method, threat), uses)
-            if jobs.setdefault(digest(method.config(), seed), job).key != key:
-                with file.blamed():
-                    message = "this row is listed twice, with different audits. Keep one."
-                    raise InputError(message, "methods", entry.position)
+        columns = [column for split in (data.train, data.test) for column in vars(split).values()]
+        data_digest = digest(len(data.class_names), *columns)
+        jobs: dict[str, Job] = {}  # by method and seed, so that a row listed twice runs once
+        for entry in entries:
+            with located("methods", entry.position):
+                for job in _jobs(entry, suite, steps, [data_digest, _check(entry, data)]):
+                    if jobs.setdefault(digest(job.method.config(), job.seed), job).key != job.key:
+                        message = "this row is listed twice, with different audits. Keep one."
+                        raise InputError(message)
 
+    tested = Tested.on(data.test.index.tolist(), suite.alpha)
     board = Board(
         name=suite.name,
         description=suite.description,
@@ -85,17 +80,41 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         features=[step.describe() for step in suite.features],
         class_names=data.class_names,
         n_train=len(data.train),
-        n=len(data.test),
         n_available=len(whole.test),
-        alpha=suite.alpha,
-        threat=threat.describe(),
-        seeds=seeds,
+        threat=suite.threat_model.describe(),
+        references=suite.threat_model.references(data.title),
+        seeds=_seeds(suite),
         jobs=[job.key for job in jobs.values()],
+        **tested.model_dump(),
     )
     return Plan(file, suite, data, data_digest, steps, list(jobs.values()), board)
 
 
-def _choose(test: Split, examples: Examples, limit: int | None) -> Split:
+def _seeds(suite: Suite) -> list[int]:
+    return list(dict.fromkeys(suite.seeds or [suite.seed]))
+
+
+def _jobs(entry: Entry, suite: Suite, steps: list[tuple[Step, str]], inputs: object) -> list[Job]:
+    """`inputs` identifies the data and the weights."""
+    method, threat, uses = entry.method, suite.threat_model, _uses(entry.method)
+    applied = [] if "raw_inputs" in uses else steps
+    uses = uses.union(*(step.uses for step, _ in applied))
+    uses |= {"outside_data"} if suite.dataset.outside_data else set()
+    source = source_digest(*nested(Method, method), *nested(Training, method))
+    terms = [threat.identity(), source_digest(threat), suite.alpha, entry.audit.model_dump()]
+    given = [inputs, sorted(uses), *(identity for _, identity in applied)]
+    key = partial(digest, terms, given, method.config(), source)
+    role = _role(method, threat)
+    return [Job(key(seed), method, source, seed, entry.audit, role, uses) for seed in _seeds(suite)]
+
+
+def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:
+    test = data.test
+    if examples.log:
+        with located("log"):
+            log = read_log(examples.log)
+            check_labels(log, examples.log, test.labels(), data.title)
+        test = test[torch.isin(test.index, torch.tensor(log["index"].tolist()))]
     test = test[test.index % examples.every == 0][: examples.first]
     if not len(test):
         raise InputError("no test example is left. Make 'every' smaller.", "every")
@@ -104,7 +123,8 @@ def _choose(test: Split, examples: Examples, limit: int | None) -> Split:
 
 
 def _uses(method: Method) -> frozenset[str]:
-    return frozenset(use for part in nested_methods(method) for use in part.declaration.uses)
+    declared = (part.declaration.uses for part in nested(Method, method))
+    return frozenset[str]().union(*declared, *(part.uses for part in nested(Network, method)))
 
 
 def _role(method: Method, threat: ThreatModel) -> Role:
@@ -113,7 +133,8 @@ def _role(method: Method, threat: ThreatModel) -> Role:
     return "defends" if isinstance(threat, method.declaration.defends) else "baseline"
 
 
-def _check(entry: Entry, data: Splits) -> None:
+def _check(entry: Entry, data: Splits) -> list[str]:
+    """Refuses a method that cannot run. Gives the fingerprints of its networks."""
     method = entry.method
     if "group_labels" in _uses(method) and data.train.group is None:
         raise InputError(
@@ -126,8 +147,12 @@ def _check(entry: Entry, data: Splits) -> None:
         raw_shape=tuple(data.train.x.shape[1:]),
     )
     try:
+        networks = nested(Network, method)
+        denoisers = [network.denoiser for network in networks]
+        fingerprints = [network.examine(task) for network in networks if network not in denoisers]
         method.check(task)
     except Exception as error:  # a plugin's code
         # A complaint that starts with a parameter's name is shown at that parameter's line.
         at = where(entry.chosen, str(error).partition(" ")[0])
         raise InputError(f"{method.kind} cannot run on {data.title}: {error}", *at) from error
+    return fingerprints

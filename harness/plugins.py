@@ -27,7 +27,7 @@ def load_installed() -> None:
             console.print(f"warning: skipped the plugin '{entry.name}' ({first_line(error)})")
 
 
-def load_file(path: Path) -> None:
+def load_file(path: Path) -> ModuleType:
     require_file(path, ".py")
     module = ModuleType(f"harness_plugin_{digest(str(path.resolve()))}")
     module.__file__ = str(path)
@@ -43,16 +43,17 @@ def load_file(path: Path) -> None:
             f"{path}:{line} does not load ({type(error).__name__}: {first_line(error)}). "
             "Mend it, or take it out of the suite."
         ) from error
+    return module
 
 
 def source_digest(*objects: object) -> str:
     """A hash of the packages that define these objects, and of the harness that runs them."""
     tops = {cls.__module__.partition(".")[0] for item in objects for cls in type(item).__mro__}
     packages = tops - sys.stdlib_module_names - {"pydantic"} | {"harness", *BUILT_IN}
-    return digest_files(file for name in packages for file in _sources(import_module(name)))
+    return digest_files(file for name in packages for file in sources(import_module(name)))
 
 
-def _sources(module: ModuleType) -> list[Path]:
+def sources(module: ModuleType) -> list[Path]:
     if not hasattr(module, "__path__"):
         return [Path(module.__file__ or "")]
     # What only shows results cannot change one.

@@ -1,6 +1,8 @@
 """What a run stores, and all that the site and the exports read. A released format stays open."""
 
-from typing import Any, Literal
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
@@ -43,6 +45,7 @@ class Figure(BaseModel):
 
 class Summary(BaseModel):
     n_audited: int = 0
+    stopped_early: bool = False  # the bounds are valid, but were taken only as far as the budgets
     figures: list[Figure] = []
     points: list[Point] = []  # at the suite's budgets
     curve: list[Point] = []  # at many, for charts
@@ -57,6 +60,19 @@ class Verdict(BaseModel):
     refits: int = 0
 
 
+class Tested(BaseModel, frozen=True):
+    """The terms on which a result was measured. Rows are ranked together only if these agree."""
+
+    n: int
+    examples: str  # a hash of the test examples' official indices
+    alpha: float
+
+    @classmethod
+    def on(cls, indices: Sequence[int], alpha: float) -> Self:
+        examples = hashlib.sha256(str(sorted(indices)).encode()).hexdigest()[:32]
+        return cls(n=len(indices), examples=examples, alpha=alpha)
+
+
 class Record(BaseModel):
     """One job: a method with its parameters and seed. Its examples lie beside it, as Parquet."""
 
@@ -64,7 +80,8 @@ class Record(BaseModel):
     key: str
     method: str
     params: dict[str, Any]
-    seed: int
+    written: dict[str, Any] = {}  # those of the parameters that the suite set
+    seed: int | None  # unknown for an imported result
     about: str
     citation: str
     role: Role
@@ -73,6 +90,15 @@ class Record(BaseModel):
     summary: Summary
     seconds: float
     provenance: dict[str, str]
+    tested: Tested | None = None  # of an imported result; a job's are its board's
+
+
+class Reference(BaseModel):
+    """Certified values quoted from a paper, by budget. They are shown, and never ranked."""
+
+    name: str
+    citation: str
+    values: dict[float, float]
 
 
 class Threat(BaseModel):
@@ -101,7 +127,19 @@ class Board(BaseModel):
     n_train: int
     n: int
     n_available: int  # test examples before any were left out
+    examples: str = ""  # as in Tested
     alpha: float
     seeds: list[int]
     threat: Threat
     jobs: list[str]  # keys of records, in the suite's order
+    imported: list[str] = []  # keys of records that were not computed here
+    references: list[Reference] = []
+
+    @property
+    def tested(self) -> Tested:
+        return Tested(n=self.n, examples=self.examples, alpha=self.alpha)
+
+    def same_contest(self, other: "Board") -> bool:
+        """Whether a result that was imported to one board belongs on the other."""
+        kinds = {board.threat.config["kind"] for board in (self, other)}
+        return self.dataset == other.dataset and len(kinds) == 1

@@ -1,7 +1,6 @@
 """Running a suite: only the jobs that have no record yet, here or in worker processes."""
 
 import multiprocessing
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import torch
 
 from harness.cache import cache_dir
 from harness.errors import InputError
+from harness.files import check_writable
 from harness.job import Workbench
 from harness.plan import Job, Plan, make_plan
 from harness.progress import console, track
@@ -30,23 +30,25 @@ class Request:
     limit: int | None = None
     device: str = "auto"
     workers: int = 1
+    overrides: tuple[str, ...] = ()
 
 
 def run(request: Request) -> Results:
-    _check_writable(request.out, "--out")
-    _check_writable(cache_dir(), "HARNESS_CACHE_DIR")
+    check_writable(request.out, "--out")
+    check_writable(cache_dir(), "HARNESS_CACHE_DIR")
     bench = _workbench(request)
     plan = bench.plan
     shelf = shelf_for(request.out, plan.suite.name)
-    kept = {job.key: _reusable(shelf, job) for job in plan.jobs}
+    kept = {job.key: _reusable(shelf, job.key) for job in plan.jobs}
     new = [job for job in plan.jobs if kept[job.key] is None]
     console.print(f"{plan.suite.name}: {len(new)} to run, {len(kept) - len(new)} cached")
     for job in new:
         bench.inputs(job)  # the last place where input can prove bad: nothing is written yet
 
-    for record, table in filter(None, kept.values()):
+    imported = {key: stored for key in _imported(plan, shelf) if (stored := _reusable(shelf, key))}
+    for record, table in filter(None, (kept | imported).values()):
         _refresh(plan, shelf, record, table)
-    shelf.save_board(plan.board)
+    shelf.save_board(plan.board.model_copy(update={"imported": list(imported)}))
     finished = _in_workers(request, new) if request.workers > 1 else map(bench.execute, new)
     for number in track(range(1, len(new) + 1), "jobs"):
         record, examples = next(finished)
@@ -58,7 +60,8 @@ def run(request: Request) -> Results:
 
 def _workbench(request: Request) -> Workbench:
     device = _choose_device(request.device)
-    return Workbench(make_plan(SuiteFile.read(find_suite(request.suite)), request.limit), device)
+    file = SuiteFile.read(find_suite(request.suite)).overridden(request.overrides)
+    return Workbench(make_plan(file, request.limit), device)
 
 
 def _choose_device(name: str) -> torch.device:
@@ -73,23 +76,27 @@ def _choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _check_writable(out: Path, setting: str) -> None:
+def _imported(plan: Plan, shelf: Shelf) -> list[str]:
+    """Rows that were imported to this board stay on it, while it is about the same thing."""
     try:
-        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {out} ({error.strerror}). Choose another {setting}."
-        ) from error
+        before = shelf.board()
+    except InputError:
+        return []
+    if before is None or not before.imported:
+        return []
+    if not before.same_contest(plan.board):
+        console.print("The rows imported to this board are of other data or threats: left off")
+        return []
+    return before.imported
 
 
-def _reusable(shelf: Shelf, job: Job) -> tuple[Record, pd.DataFrame] | None:
+def _reusable(shelf: Shelf, key: str) -> tuple[Record, pd.DataFrame] | None:
     """A failure may have been the machine's, and a damaged record can be made again."""
     try:
-        record = shelf.record(job.key)
+        record = shelf.record(key)
         if record is None or record.verdict.status == "failed":
             return None
-        return record, shelf.examples(job.key)
+        return record, shelf.examples(key)
     except InputError:
         return None
 

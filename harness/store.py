@@ -31,6 +31,10 @@ class Shelf:
         # Last, so that a record which exists has its examples.
         write_text(self.folder / f"{record.key}.json", record.model_dump_json())
 
+    def board(self) -> Board | None:
+        path = self.folder / "board.json"
+        return _read(Board, path) if path.exists() else None
+
     def record(self, key: str) -> Record | None:
         path = self.folder / f"{key}.json"
         return _read(Record, path) if path.exists() else None
@@ -46,7 +50,7 @@ class Shelf:
 @dataclass(frozen=True)
 class Results:
     board: Board
-    records: list[Record]  # of the jobs that have finished
+    records: list[Record]  # of the jobs that have finished, then those imported
     shelf: Shelf
 
 
@@ -56,7 +60,8 @@ def shelf_for(out: Path, suite: str) -> Shelf:
 
 def open_shelf(shelf: Shelf) -> Results:
     board = _read(Board, shelf.folder / "board.json")
-    return Results(board, list(filter(None, map(shelf.record, board.jobs))), shelf)
+    records = map(shelf.record, [*board.jobs, *board.imported])
+    return Results(board, list(filter(None, records)), shelf)
 
 
 def open_results(out: Path) -> list[Results]:

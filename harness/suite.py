@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from harness import plugins
 from harness.data import Dataset
+from harness.data.dataset import DataPath
 from harness.declared import Declared, SuitePath
 from harness.errors import InputError, located
 from harness.features import Step
@@ -25,6 +26,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Examples(Declared):
     """Which test examples to keep."""
 
+    log: DataPath | None = None  # those in this certification log
     every: int = Field(1, ge=1, le=10**9)  # those whose official index is a multiple of this
     first: int | None = Field(None, ge=1, le=10**9)  # and of those, only so many
 

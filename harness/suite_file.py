@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from harness.errors import InputError, first_line, suggest
+from harness.overrides import Override, apply_override
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -51,6 +52,7 @@ class SuiteFile:
     path: Path
     content: dict[str, Any]
     tree: Node  # the same, with positions
+    overrides: tuple[Override, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "SuiteFile":
@@ -73,6 +75,13 @@ class SuiteFile:
             )
         return cls(path, content, tree)
 
+    def overridden(self, texts: Sequence[str]) -> "SuiteFile":
+        content, overrides = self.content, list(self.overrides)
+        for text in texts:
+            content, override = apply_override(content, text)
+            overrides.append(override)
+        return replace(self, content=content, overrides=tuple(overrides))
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Puts this file's name and line in front of the input errors raised inside."""
@@ -80,7 +89,13 @@ class SuiteFile:
             yield
         except (InputError, ValidationError) as error:
             cause = input_error(error) if isinstance(error, ValidationError) else error
-            raise InputError(f"{self.path}:{self._line(cause.at)}: {cause}") from error
+            raise InputError(f"{self._origin(cause.at)}: {cause}") from error
+
+    def _origin(self, at: Sequence[str | int]) -> str:
+        for override in reversed(self.overrides):
+            if any(tuple(map(str, at[: len(place)])) == place for place in override.places):
+                return f"--set {override.text}"
+        return f"{self.path}:{self._line(at)}"
 
     def _line(self, at: Sequence[str | int]) -> int:
         """The line of the deepest part of the path that the file has."""

@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar
 import pandas as pd
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
-from harness.data import Split
+from harness.data import Split, Splits
 from harness.declared import Declared, Kind
 from harness.errors import InputError
-from harness.records import Summary, Threat, Verdict
+from harness.records import Reference, Summary, Threat, Verdict
 from harness.trial import Trial
 
 
@@ -25,7 +25,8 @@ Ascending = AfterValidator(_in_order)
 
 class AuditLimits(Declared):
     examples: NonNegativeInt = 200
-    refits: PositiveInt = 5000
+    refits: PositiveInt = 5000  # replays of a witness, per job
+    queries: NonNegativeInt = 5000  # by an attack that sees only labels, per example
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,18 @@ class ThreatModel(Kind, family="threat model"):
     higher_is_better: ClassVar[bool]
     budget_label: ClassVar[str]
     ranked_by: ClassVar[str]  # the name of one of the summary's figures
+    witness: ClassVar[type]  # what a method's own attack gives
     # Fields that only `summarise` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 
     budgets: Annotated[list[Any], Field(min_length=1), Ascending]
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        """Raise InputError if the threat makes no sense on this data."""
+
+    def references(self, dataset: str) -> list[Reference]:
+        """Published results on the data set of this title."""
+        return []
 
     @abstractmethod
     def measure(self, trial: Trial, test: Split, limits: AuditLimits) -> Measurement:

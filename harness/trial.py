@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any, get_args
 import torch
 from torch import Tensor
 
-from harness.method import ABSTAIN, Certificate, Data, Method, Model
+from harness.method import ABSTAIN, Certificate, Data, Method, Model, seed_globals
 from harness.progress import track
 from harness.records import Basis
 
 if TYPE_CHECKING:
     from harness.threat import ThreatModel
-
-BATCH = 500
 
 
 class ContractError(Exception):
@@ -38,17 +36,24 @@ class Trial:
         model = self.method.seeded_fit(replace(train, y=train.y.clone()))
         if versions != [tensor._version for tensor in shared] or not sample.equal(train.x[:8]):
             raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
+        seed_globals(train.noise_seed, train.x)  # for a model that just calls torch.randn
         return model
 
     def predict(self, model: Model, x: Tensor) -> Tensor:
-        return torch.cat(
-            [self._classes(model.predict(part.clone()), len(part)) for part in x.split(BATCH)]
-        )
+        parts = x.split(model.examples_per_call)
+        return torch.cat([self._classes(model.predict(part.clone()), len(part)) for part in parts])
+
+    def scores(self, model: Model, x: Tensor) -> Tensor | None:
+        scores = model.scores(x.clone())
+        shape = (len(x), self.train.n_classes)
+        if scores is not None and not (isinstance(scores, Tensor) and scores.shape == shape):
+            raise ContractError(f"scores() must return a tensor of shape {shape}, or None")
+        return scores
 
     def certify(self, model: Model, x: Tensor, threat: "ThreatModel") -> Certificate:
         parts = [
             self._checked(model.certify(part.clone(), threat), len(part))
-            for part in track(x.split(BATCH), "certify")
+            for part in track(x.split(model.examples_per_call), "certify")
         ]
         if len({part.basis for part in parts}) > 1:
             raise ContractError("certify() gave different bases for different examples")
@@ -57,7 +62,20 @@ class Trial:
             torch.cat([part.radius for part in parts]),
             parts[0].basis,
             {name: torch.cat([part.details[name] for part in parts]) for name in parts[0].details},
+            any(part.stopped_early for part in parts),
         )
+
+    def certify_fully(self, model: Model, x: Tensor, threat: "ThreatModel") -> Certificate | None:
+        claim = model.certify_fully(x.clone(), threat)
+        return None if claim is None else self._checked(claim, len(x))
+
+    def attack(self, model: Model, x: Tensor, threat: "ThreatModel") -> list[Any]:
+        """The model's own witnesses. Those meant for another threat model are passed over."""
+        known = tuple(other.witness for other in threat.kinds.values())
+        offered = list(model.attack(x.clone(), threat))
+        if strange := [type(w).__name__ for w in offered if not isinstance(w, known)]:
+            raise ContractError(f"attack() must give {threat.witness.__name__}, not {strange[0]}")
+        return [witness for witness in offered if isinstance(witness, threat.witness)]
 
     def _checked(self, claim: object, count: int) -> Certificate:
         if not isinstance(claim, Certificate):
@@ -69,7 +87,7 @@ class Trial:
         if not (radius[prediction != ABSTAIN] >= 0).all():
             raise ContractError("a radius is negative or NaN: to claim nothing, give 0")
         details = {name: _per_example(v, count, name) for name, v in claim.details.items()}
-        return Certificate(prediction, radius, claim.basis, details)
+        return replace(claim, prediction=prediction, radius=radius, details=details)
 
     def _classes(self, output: object, count: int) -> Tensor:
         classes = _per_example(output, count, "predictions")

@@ -40,6 +40,10 @@ class Frame:
         values = ((point.budget, getattr(point, end).value) for point in curve)
         return " ".join(f"{self.x(b)},{self.y(v)}" for b, v in values if v is not None)
 
+    def marks(self, values: dict[float, float]) -> list[tuple[float, float]]:
+        """Where quoted values go, if they are within the chart."""
+        return [(self.x(b), self.y(v)) for b, v in values.items() if b <= self.most_budget]
+
     def band(self, curve: Sequence[Bracket]) -> str:
         low, high = self.line(curve, "certified_audited"), self.line(curve[::-1], "attacked")
         return f"{low} {high}" if low and high else ""

@@ -4,10 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from harness.leaderboard.standings import settings
+from harness.files import check_writable, slug, write_text
+from harness.leaderboard.standings import settings, standings
+from harness.logs import log_text
 from harness.records import Point, Record
 from harness.store import Results
 
@@ -35,7 +38,10 @@ def budget_table(suites: Sequence[Results]) -> Table:
                     _job(results, record)
                     | {"basis": record.verdict.basis, "metric": threat.metric}
                     | {"higher_is_better": threat.higher_is_better, "budget": point.budget}
-                    | {"n": results.board.n, "n_audited": record.summary.n_audited}
+                    | {
+                        "n": (record.tested or results.board).n,
+                        "n_audited": record.summary.n_audited,
+                    }
                     | point.model_dump()
                     | {"message": record.verdict.message}
                 )
@@ -56,6 +62,28 @@ def example_table(suites: Sequence[Results]) -> Table:
     return table
 
 
+def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
+    """A log per job whose certificates stand. Gives a line on each."""
+    check_writable(folder, "--out")
+    for results in suites:
+        for row in standings(results):
+            job = f"{row.first.method} {row.settings}"
+            if row.first.role != "certifies" or not row.stands:
+                why = "no certificate" if row.stands else row.status
+                yield f"left out ({why}): {job}"
+                continue
+            for record in row.records:
+                early = record.summary.stopped_early
+                name = f"{slug(record.method)}-{record.key[:8]}{'-stopped-early' * early}.tsv"
+                path = folder / slug(results.board.name) / name
+                write_text(
+                    path, log_text(results.shelf.examples(record.key), record.seconds, early)
+                )
+                seed = "" if record.seed is None else f", seed {record.seed}"
+                warning = " (its radii stop at the board's: take no average of them)" * early
+                yield f"{path}: {job}{seed}{warning}"
+
+
 def _job(results: Results, record: Record) -> dict[str, Any]:
     return {
         "suite": results.board.name,
@@ -63,6 +91,7 @@ def _job(results: Results, record: Record) -> dict[str, Any]:
         "params": record.params,
         "seed": record.seed,
         "status": record.verdict.status,
+        "stopped_early": record.summary.stopped_early,
     }
 
 

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.files import slug, write_text
 from harness.leaderboard.charts import Frame
-from harness.leaderboard.standings import figure_names, standings
+from harness.leaderboard.standings import figure_names, quoted, standings
 from harness.store import Results
 
 templates = Environment(
@@ -34,7 +34,8 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
             "board": board,
             "rows": rows,
             "figures": figure_names(rows),
-            "unfinished": len(board.jobs) - len(results.records),
+            "unfinished": len(set(board.jobs) - {record.key for record in results.records}),
+            "quoted": quoted(board),
             "frame": partial(
                 Frame, most_budget=max(board.threat.budgets), most_value=max([1.0, *values])
             ),

@@ -8,10 +8,11 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
-from harness.records import USES, Board, Interval, Point, Record
+from harness.records import USES, Board, Interval, Point, Record, Reference
 from harness.store import Results
 
 GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
+ROOM_FOR_SETTINGS = 80  # characters
 
 
 @dataclass(frozen=True)
@@ -76,24 +77,47 @@ class Row:
 
     @property
     def settings(self) -> str:
+        """All of them if they are few, else those that the suite set."""
+        short = len(self.all_settings) <= ROOM_FOR_SETTINGS
+        return self.all_settings if short else settings(self.first.written or self.first.params)
+
+    @property
+    def all_settings(self) -> str:
         return settings(self.first.params)
+
+    @property
+    def stands(self) -> bool:
+        return self.status in ("ok", "imported")
+
+    @property
+    def comparable(self) -> bool:
+        return self.first.tested in (None, self.board.tested)
 
     @property
     def status(self) -> str:
         statuses: list[str] = [record.verdict.status for record in self.records]
-        if len(self.records) < len(self.board.seeds):
+        if self.first.tested is None and len(self.records) < len(self.board.seeds):
             statuses.append("incomplete")
         return min(statuses, key=GRAVEST_FIRST.index)
 
     @property
     def messages(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (r.verdict.message for r in self.records))))
+        messages = [record.verdict.message for record in self.records]
+        if (tested := self.first.tested) and not self.comparable:
+            same = tested.examples == self.board.examples
+            terms = (
+                f"at alpha {tested.alpha:g}" if same else f"on other test examples ({tested.n:,})"
+            )
+            messages.append(f"Not ranked: measured {terms}.")
+        return list(dict.fromkeys(filter(None, messages)))
 
     @property
     def badges(self) -> list[str]:
         role = {"defends": "no certificate", "baseline": "undefended"}.get(self.first.role)
-        uses = [USES.get(use, use) for use in self.first.uses]
-        return list(filter(None, [self.first.verdict.basis, role, *uses]))
+        early = "stopped early" if self.first.summary.stopped_early else None
+        # Where there are no features, every method has the raw inputs.
+        uses = [USES.get(u, u) for u in self.first.uses if self.board.features or u != "raw_inputs"]
+        return list(filter(None, [self.first.verdict.basis, early, role, *uses]))
 
     @property
     def n_audited(self) -> int:
@@ -122,7 +146,7 @@ class Row:
     def score(self) -> tuple[float, float] | None:
         """Lower is better: the threat model's own figure, then the mean certified value."""
         bounds = [p.certified.value for p in self.points if p.certified.value is not None]
-        if self.status != "ok" or not bounds:
+        if not (self.stands and self.comparable and bounds):
             return None
         sign = -1 if self.board.threat.higher_is_better else 1
         figure = self.figures[self.board.threat.ranked_by].value
@@ -137,13 +161,28 @@ def standings(results: Results) -> list[Row]:
     """Ranked rows first, where equal scores share a rank; then the others, the gravest last."""
     groups: dict[str, list[Record]] = defaultdict(list)
     for record in results.records:
-        groups[json.dumps([record.method, record.params], sort_keys=True)].append(record)
+        alone = record.key if record.tested else None  # an imported log is a row by itself
+        groups[json.dumps([record.method, record.params, alone], sort_keys=True)].append(record)
     rows = [Row(results.board, records) for records in groups.values()]
     scored = sorted(((s, row) for row in rows if (s := row.score)), key=lambda pair: pair[0])
     ranks: dict[tuple[float, float], int] = {}
     for place, (score, row) in enumerate(scored, start=1):
         row.rank = ranks.setdefault(score, place)
     return sorted(rows, key=lambda r: (r.rank or len(rows) + 1, -GRAVEST_FIRST.index(r.status)))
+
+
+def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
+    """The published results that have a value at one of the board's budgets, with those values."""
+    budgets = board.threat.budgets
+
+    def percent(value: float | None) -> str:  # with no more digits than were printed
+        return "–" if value is None else f"{100 * value:g}"
+
+    return [
+        (reference, [percent(reference.values.get(budget)) for budget in budgets])
+        for reference in board.references
+        if reference.values.keys() & budgets
+    ]
 
 
 def figure_names(rows: Sequence[Row]) -> list[str]:
@@ -153,7 +192,8 @@ def figure_names(rows: Sequence[Row]) -> list[str]:
 def settings(params: dict[str, Any]) -> str:
     def show(value: object) -> str:
         if isinstance(value, dict) and "kind" in value:
-            return f"{value['kind']}({settings({k: v for k, v in value.items() if k != 'kind'})})"
+            inner = settings({key: item for key, item in value.items() if key != "kind"})
+            return f"{value['kind']}({inner})" if inner else str(value["kind"])
         return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
     return ", ".join(f"{name}={show(value)}" for name, value in params.items() if value is not None)

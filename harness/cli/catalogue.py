@@ -8,6 +8,7 @@ from harness.declared import Kind
 from harness.features import Step
 from harness.leaderboard.standings import settings
 from harness.method import Method
+from harness.networks import Network, Training
 from harness.plugins import load_installed
 from harness.suite_file import SuiteFile, bundled_suites
 from harness.threat import ThreatModel
@@ -16,7 +17,7 @@ from harness.threat import ThreatModel
 def print_catalogue() -> None:
     load_installed()
     console = terminal()
-    for family in (ThreatModel, Method, Dataset, Step):
+    for family in (ThreatModel, Method, Network, Training, Dataset, Step):
         table = plain_table(Column(family.family.capitalize(), no_wrap=True), "", "Keys")
         for kind, member in sorted(family.kinds.items()):
             table.add_row(kind, _about(member), _keys(member))

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.leaderboard.standings import Cell, figure_names, standings
+from harness.leaderboard.standings import Cell, figure_names, quoted, standings
 from harness.store import Results
 
 
@@ -29,23 +29,30 @@ def print_board(results: Results) -> None:
     figures = _table([name.replace(" ", "\n") for name in names])
     budgets = _table(["", *(f"{budget:,}" for budget in threat.budgets)])
     for row in rows:
-        rank, style = str(row.rank or "–"), None if row.status == "ok" else "red"
+        rank, style = str(row.rank or "–"), None if row.stands else "red"
         method = Text.assemble(row.first.method, (f" {row.settings}", "dim"))
         cells = (str(row.figures.get(name, Cell(None))) for name in names)
         figures.add_row(rank, method, *cells, style=style)
         # Attacks run on fewer examples, so beside a certificate they could seem to cross it.
         end = "certified" if row.first.role == "certifies" else "attacked"
         cells = (str(getattr(point, end)) for point in row.points)
-        budgets.add_row(rank, row.first.method, row.status if style else end, *cells, style=style)
+        kind = end if row.status == "ok" else row.status
+        budgets.add_row(rank, row.first.method, kind, *cells, style=style)
+    for reference, values in quoted(board):
+        budgets.add_row("", reference.name, "published", *values, style="dim")
 
     console.print(f"\n{board.name}: {threat.title} on {board.dataset}", style="bold")
     console.print(figures)
     console.print(f"\n{threat.metric.capitalize()} by {threat.budget_label}", style="bold")
     console.print(budgets)
     console.print(f"\nCertified on {board.n:,} test examples; attacked on those audited.")
+    if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
+        console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)
     for row in rows:
+        twins = sum(other.first.method == row.first.method for other in rows) > 1
+        name = f"{row.first.method} {row.settings}" if twins else row.first.method
         for message in row.messages:
-            console.print(f"{row.first.method} ({row.status}): {message}", soft_wrap=True)
+            console.print(f"{name} ({row.status}): {message}", soft_wrap=True)
 
 
 def _table(headers: list[str]) -> Table:

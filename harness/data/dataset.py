@@ -4,13 +4,13 @@ import os
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Annotated, ClassVar, Self
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo
 from torch import Tensor
 
-from harness.declared import Kind
+from harness.declared import Kind, beside_suite
 from harness.errors import InputError, suggest
 
 
@@ -18,6 +18,19 @@ def data_dir() -> Path | None:
     """The user's own copies of data sets: searched first, and never written to."""
     chosen = os.environ.get("HARNESS_DATA_DIR")
     return Path(chosen).expanduser() if chosen else None
+
+
+def in_data_dir(path: Path) -> Path:
+    return (data_dir() or Path()) / path
+
+
+def _find(path: Path, info: ValidationInfo) -> Path:
+    beside, shared = beside_suite(path, info), in_data_dir(path)
+    return shared if data_dir() and shared.exists() and not beside.exists() else beside
+
+
+# Beside the suite or else in HARNESS_DATA_DIR, so that a bundled suite can name a large file.
+DataPath = Annotated[Path, AfterValidator(_find)]
 
 
 def as_float(x: Tensor) -> Tensor:
@@ -39,6 +52,10 @@ class Split:
     def __len__(self) -> int:
         return len(self.y)
 
+    def labels(self) -> dict[int, int]:
+        """By official index."""
+        return dict(zip(self.index.tolist(), self.y.tolist(), strict=True))
+
     def __getitem__(self, rows: Tensor | slice) -> "Split":
         group = None if self.group is None else self.group[rows]
         return Split(self.x[rows], self.y[rows], self.index[rows], group)
@@ -53,6 +70,8 @@ class Splits:
 
 
 class Dataset(Kind, family="data set"):
+    test_only: ClassVar[bool] = False
+
     classes: list[int | str] | None = Field(None, min_length=2)
     holdout: PositiveInt | None = None
     outside_data: bool = False  # the inputs are features from a network trained on other data
@@ -61,13 +80,17 @@ class Dataset(Kind, family="data set"):
     def read(self) -> Splits:
         """The whole data set, in its official order."""
 
+    def decoded(self, test: Split) -> Split:
+        """The chosen test examples, with their inputs if `read` left those out."""
+        return test
+
     def load(self) -> Splits:
         data = self.read()
         if self.classes is not None:
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout)
-        if not (len(data.train) and len(data.test)):
+        if not (len(data.test) and (len(data.train) or self.test_only)):
             raise InputError("no training or no test examples are left. Choose other classes.")
         if len(data.class_names) < 2:
             raise InputError("the data has one class only. Classification needs two or more.")

@@ -1,29 +1,15 @@
 """Any image classification set that the `datasets` library can load."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import AfterValidator, PositiveInt, ValidationInfo
+from pydantic import PositiveInt
 
 from harness.cache import cache_dir
 from harness.data.dataset import Dataset, Split, Splits
 from harness.data.images import decode
-from harness.declared import beside_suite
 from harness.errors import InputError, first_line, suggest
-
-
-def _folder_or_name(name: str, info: ValidationInfo) -> str:
-    folder = beside_suite(Path(name), info)
-    return str(folder.resolve()) if folder.is_dir() else name
-
-
-HubName = Annotated[str, AfterValidator(_folder_or_name)]
-
-
-def hub_title(name: str) -> str:
-    """A name fit to publish: the hub's, or the last part of a local path."""
-    return Path(name).name if Path(name).is_absolute() else name
+from harness.hub import HubName, hub_title
 
 
 class HuggingFace(Dataset, kind="huggingface"):
@@ -43,7 +29,7 @@ class HuggingFace(Dataset, kind="huggingface"):
 
         try:
             train, test = datasets.load_dataset(
-                self.name,
+                str(self.name),
                 self.subset,
                 split=[self.train_split, self.test_split],
                 revision=self.revision,

@@ -8,16 +8,15 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness.cache import cache_dir, cached, digest, digest_files
+from harness.cache import cached, digest, digest_files
 from harness.data import as_float
-from harness.data.hub import HubName, hub_title
-from harness.errors import InputError, first_line
+from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
 from harness.features.step import Step
+from harness.hub import MODEL_FILES, HubName, fetch_model, hub_title
 from harness.progress import console, track
 
 CHUNK = 500
-FILES = ["config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json"]
 
 
 class Pretrained(Step, kind="pretrained"):
@@ -31,31 +30,13 @@ class Pretrained(Step, kind="pretrained"):
 
     @cached_property
     def folder(self) -> Path:
-        if Path(self.model).is_absolute():
-            return Path(self.model)
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.utils.tqdm import disable_progress_bars
-
-        disable_progress_bars()  # they garble ours, and show even when there is nothing to fetch
-        console.print(f"Fetching {self.model}, unless it is cached")
-        try:
-            return Path(
-                snapshot_download(
-                    self.model,
-                    revision=self.revision,
-                    allow_patterns=FILES,
-                    cache_dir=cache_dir() / "hub",
-                )
-            )
-        except Exception as error:  # the library passes on those of its HTTP client
-            raise InputError(
-                f"'{self.model}' could not be fetched ({first_line(error)}). "
-                "Check the name and the network, or give a local folder.",
-                "model",
-            ) from error
+        if isinstance(self.model, str):
+            console.print(f"Fetching {self.model}, unless it is cached")
+        with located("model"):
+            return fetch_model(self.model, self.revision)
 
     def identity(self) -> str:
-        files = [file for pattern in FILES for file in self.folder.glob(pattern)]
+        files = [file for pattern in MODEL_FILES for file in self.folder.glob(pattern)]
         return digest(self.size, digest_files([*files, Path(inspect.getfile(Backbone))]))
 
     def describe(self) -> str:

@@ -1,20 +1,21 @@
 """The audit of certified radii: it believes neither the certificate nor the attack.
 
 A witness counts once it has been admitted to the threat set and replayed through `fit` and
-`predict`. A certificate is refuted by a witness that costs no more than its radius.
+`predict`. A certificate is refuted by a witness that lies within its radius.
 """
 
 import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from harness.cache import digest
-from harness.method import ABSTAIN
+from harness.cache import digest, seed_from
+from harness.method import ABSTAIN, Model
 from harness.progress import track
 from harness.trial import ContractError, Trial
 
@@ -57,6 +58,10 @@ class Adversary(ABC, Generic[Witness]):
     def replay(self, position: int, witness: Witness, **changes: Any) -> int:
         """The prediction under the witness, fitted with these other changes to the data."""
 
+    def beats(self, position: int, cost: float, radius: float) -> bool:
+        """Whether a witness of this cost contradicts this radius."""
+        return cost <= radius
+
 
 class OutOfRefitsError(Exception):
     pass
@@ -64,30 +69,36 @@ class OutOfRefitsError(Exception):
 
 class Audit(Generic[Witness]):
     def __init__(
-        self, trial: Trial, adversary: Adversary[Witness], cap: int, probabilistic: bool
+        self,
+        trial: Trial,
+        model: Model,
+        adversary: Adversary[Witness],
+        cap: int,
+        probabilistic: bool,
     ) -> None:
-        self.trial, self.adversary, self.cap = trial, adversary, cap
+        self.trial, self.model, self.adversary, self.cap = trial, model, adversary, cap
         self.probabilistic = probabilistic
         self.refits = 0
         self.powerless = False
 
     @property
     def strict_alpha(self) -> float:
-        """One example's share of the risk of a false accusation, or one replay's.
+        """One replay's share of the risk of a false accusation. The retrial has half of it."""
+        return FALSE_ACCUSATION / 2 / self.cap
 
-        Half of the risk is split over the certificates and half over the replays. A union bound
-        holds even where the certificates share their random draws, as a binomial tail would not.
-        """
-        return FALSE_ACCUSATION / 2 / max(self.cap, len(self.trial.test))
+    @cached_property
+    def strict_model(self) -> Model:
+        """For attacks to rehearse on: at the level of a replay, but on other draws."""
+        return self.trial.fit(alpha=self.strict_alpha) if self.probabilistic else self.model
 
     def run(self, findings: list[Finding]) -> None:
         if not findings:
             return
         self._replay_nothing(findings)
         if self.probabilistic:
-            x = self.trial.test[[finding.position for finding in findings]]
-            strict = self.trial.predict(self.trial.fit(alpha=self.strict_alpha), x)
-            self.powerless = bool((strict == ABSTAIN).all())
+            points = (self.trial.test[finding.position][None] for finding in findings)
+            strict = (int(self.trial.predict(self.strict_model, x)) for x in points)
+            self.powerless = all(prediction == ABSTAIN for prediction in strict)
             if self.powerless:  # every replay would abstain, and look like a failed attack
                 return
         with suppress(OutOfRefitsError):
@@ -107,7 +118,7 @@ class Audit(Generic[Witness]):
         if not self.probabilistic:
             return self.adversary.replay(position, witness)
         # Draws that no attack has seen, so a witness cannot have been fitted to its own test.
-        fresh = int(digest(self.trial.train.noise_seed, self.refits)[:15], 16)
+        fresh = seed_from(self.trial.train.noise_seed, self.refits)
         return self.adversary.replay(position, witness, noise_seed=fresh, alpha=self.strict_alpha)
 
     def _replay_nothing(self, findings: list[Finding]) -> None:

@@ -1,19 +1,23 @@
-"""Certified and attacked accuracy, the median radius and tightness, from a row per example."""
+"""Certified and attacked accuracy and tightness, from a row per example."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.intervals import clopper_pearson, median_ranks
+from harness.intervals import clopper_pearson
 from harness.records import Figure, Point, Summary
 
-MEDIAN = "Median radius"
 CURVE_POINTS = 121
 
 
-def summarise(table: pd.DataFrame, budgets: Sequence[float], whole: bool) -> Summary:
+def summarise(
+    table: pd.DataFrame,
+    budgets: Sequence[float],
+    whole: bool,
+    radius_figures: Callable[[NDArray[np.float64], bool], list[Figure]],
+) -> Summary:
     correct = (table["prediction"] == table["label"]).to_numpy()
     searched = table["searched"].to_numpy()
     certifies = bool(table["certified_radius"].notna().any() or (table["prediction"] < 0).all())
@@ -23,10 +27,13 @@ def summarise(table: pd.DataFrame, budgets: Sequence[float], whole: bool) -> Sum
 
     audited = correct & searched
     found = np.isfinite(cost[audited])
+    # A radius that stopped at a budget says nothing of how far the bound could have gone.
+    stopped_early = "full_radius" in table
+    reach = (table["full_radius"].to_numpy() if stopped_early else radius)[audited]
     tightness = None
-    if certifies and found.any():
+    if certifies and found.any() and not np.isnan(reach).any():
         # With no witness the ratio is 0: nothing shows that the certificate is tight.
-        tightness = float(np.median((radius[audited] + whole) / cost[audited]))
+        tightness = float(np.median((reach + whole) / cost[audited]))
 
     def point(budget: float, intervals: bool) -> Point:
         point = Point(budget=budget, tightness=tightness)
@@ -40,9 +47,11 @@ def summarise(table: pd.DataFrame, budgets: Sequence[float], whole: bool) -> Sum
             point.attacked_interval = _interval(unbeaten) if intervals else None
         return point
 
-    dense = np.union1d(np.linspace(0, max(budgets), CURVE_POINTS), budgets)
+    dense = np.union1d(np.linspace(0, max(budgets), CURVE_POINTS).round(9), budgets)
     witnesses = f"witnesses for {found.sum()} of {len(found)}" if searched.any() else "not audited"
+    figures = radius_figures(radius if certifies else np.zeros(len(table)), stopped_early)
     return Summary(
+        stopped_early=stopped_early,
         n_audited=int(searched.sum()),
         figures=[
             Figure(
@@ -51,7 +60,7 @@ def summarise(table: pd.DataFrame, budgets: Sequence[float], whole: bool) -> Sum
                 value=float(correct.mean()),
                 interval=_interval(correct),
             ),
-            _median(radius if certifies else np.full(len(table), -np.inf)),
+            *(f if certifies else Figure(name=f.name, unit=f.unit, value=None) for f in figures),
             Figure(name="Tightness", unit="ratio", value=tightness, note=witnesses),
         ],
         points=[point(budget, True) for budget in budgets],
@@ -61,15 +70,3 @@ def summarise(table: pd.DataFrame, budgets: Sequence[float], whole: bool) -> Sum
 
 def _interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
     return clopper_pearson(int(hits.sum()), len(hits))
-
-
-def _median(radius: NDArray[np.float64]) -> Figure:
-    """The largest budget at which half of all examples are right and certified, if any is."""
-    falling = np.sort(radius)[::-1]
-    median = float(falling[(len(falling) - 1) // 2])
-    if median < 0:
-        return Figure(name=MEDIAN, unit="budget", value=None)
-    interval = None
-    if ranks := median_ranks(len(falling)):
-        interval = (max(float(falling[ranks[1]]), 0), float(falling[ranks[0]]))
-    return Figure(name=MEDIAN, unit="budget", value=median, interval=interval)

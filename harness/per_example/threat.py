@@ -3,18 +3,25 @@
 import json
 import math
 from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.cache import seed_from
 from harness.data import Split
 from harness.method import ABSTAIN, Certificate, Model
 from harness.per_example.audit import Adversary, Audit, Finding
-from harness.per_example.summary import MEDIAN, summarise
-from harness.records import Summary, Verdict
+from harness.per_example.caveats import at_chance, audit_caveats
+from harness.per_example.retrial import beyond_chance
+from harness.per_example.summary import summarise
+from harness.progress import track
+from harness.records import Figure, Summary, Verdict
 from harness.threat import AuditLimits, Measurement, ThreatModel
 from harness.trial import Trial
 
@@ -24,11 +31,14 @@ AUDIT_SEED = 1  # fixed, so that every method and seed is audited on the same ex
 class PerExampleThreat(ThreatModel):
     metric = "accuracy"
     higher_is_better = True
-    ranked_by = MEDIAN
     whole_budgets: ClassVar[bool]
 
     @abstractmethod
-    def adversary(self, trial: Trial, model: Model) -> Adversary[Any]: ...
+    def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Adversary[Any]: ...
+
+    @abstractmethod
+    def radius_figures(self, radius: NDArray[np.float64], stopped_early: bool) -> list[Figure]:
+        """What sums up the radii, of which those of wrong answers are minus infinity."""
 
     def largest_radius(self, trial: Trial) -> float:
         return math.inf
@@ -41,23 +51,46 @@ class PerExampleThreat(ThreatModel):
             Finding(i, int(claim.prediction[i]), float(claim.radius[i])) for i in order.tolist()
         ]
         probabilistic = claim.basis == "probabilistic"
-        audit = Audit(trial, self.adversary(trial, model), limits.refits, probabilistic)
+        adversary = self.adversary(trial, model, limits)
+        audit = Audit(trial, model, adversary, limits.refits, probabilistic)
         audit.run(findings)
 
-        crossed = [finding for finding in findings if finding.cost <= finding.radius]
-        refuting = self._beyond_chance(trial, crossed, audit) if probabilistic else crossed
+        crossed = [f for f in findings if adversary.beats(f.position, f.cost, f.radius)]
+        refuted = bool(crossed) and (
+            not probabilistic
+            or beyond_chance(crossed, trial.train.alpha, partial(self._beaten_again, audit))
+        )
+        messages = (
+            self._refutation(test, crossed, len(findings))
+            if refuted
+            else audit_caveats(audit, findings, crossed),
+            at_chance(claim.prediction, test.y, trial.train.n_classes),
+        )
         verdict = Verdict(
-            status="refuted" if refuting else "ok",
-            message=self._refutation(test, refuting, len(findings))
-            if refuting
-            else _caveats(audit, findings, crossed),
+            status="refuted" if refuted else "ok",
+            message=" ".join(filter(None, messages)),
             basis=claim.basis if trial.certifies else None,
             refits=audit.refits,
         )
-        return Measurement(verdict, _table(test, claim, findings))
+        table = _table(test, claim, findings)
+        if claim.stopped_early:
+            right = [f for f in findings if f.searched and f.prediction == test.y[f.position]]
+            table["full_radius"] = self._full_radii(trial, model, right)
+        return Measurement(verdict, table)
 
     def summarise(self, table: pd.DataFrame) -> Summary:
-        return summarise(table, self.budgets, self.whole_budgets)
+        return summarise(table, self.budgets, self.whole_budgets, self.radius_figures)
+
+    def _full_radii(
+        self, trial: Trial, model: Model, findings: list[Finding]
+    ) -> NDArray[np.float64]:
+        """For tightness alone: to report the larger of two bounds would spend alpha twice."""
+        radii = np.full(len(trial.test), math.nan)
+        for finding in track(findings, "certify fully"):
+            if full := trial.certify_fully(model, trial.test[finding.position][None], self):
+                same = int(full.prediction) == finding.prediction
+                radii[finding.position] = float(full.radius) if same else 0
+        return radii
 
     def _claim(self, trial: Trial, model: Model, x: Tensor) -> Certificate:
         """The method's certificate as it is reported, with a NaN radius where none is claimed."""
@@ -67,55 +100,23 @@ class PerExampleThreat(ThreatModel):
         radius = claim.radius.floor() if self.whole_budgets else claim.radius
         radius = radius.clamp(max=self.largest_radius(trial))
         radius[claim.prediction == ABSTAIN] = math.nan
-        return Certificate(claim.prediction, radius, claim.basis, claim.details)
+        return replace(claim, radius=radius)
 
-    def _beyond_chance(
-        self, trial: Trial, crossed: list[Finding], audit: Audit[Any]
-    ) -> list[Finding]:
-        """A bound at the suite's alpha may be wrong now and then. One at the strict may not."""
-        if not crossed:
-            return []
-        x = trial.test[[finding.position for finding in crossed]]
-        strict = self._claim(trial, trial.fit(alpha=audit.strict_alpha), x)
-        return [
-            finding
-            for finding, prediction, radius in zip(
-                crossed, strict.prediction.tolist(), strict.radius.tolist(), strict=True
-            )
-            if finding.cost <= radius and finding.outcome != prediction
-        ]
+    def _beaten_again(self, audit: Audit[Any], finding: Finding, number: int) -> bool:
+        trial = audit.trial
+        model = trial.fit(noise_seed=seed_from("retrial", trial.train.noise_seed, number))
+        claim = self._claim(trial, model, trial.test[finding.position][None])
+        inside = audit.adversary.beats(finding.position, finding.cost, float(claim.radius))
+        return inside and finding.outcome != int(claim.prediction)
 
     def _refutation(self, test: Split, refuting: list[Finding], audited: int) -> str:
         worst = max(refuting, key=lambda finding: finding.radius - finding.cost)
         return (
             f"{len(refuting)} of {audited} audited certificates are wrong. Test example "
             f"{int(test.index[worst.position])} is certified as class {worst.prediction} up to "
-            f"{worst.radius:g} {self.budget_label}, but {worst.cost:g} make it class "
-            f"{worst.outcome}."
+            f"{worst.radius:g} ({self.budget_label}), but a witness at {worst.cost:g} makes it "
+            f"class {worst.outcome}."
         )
-
-
-def _caveats(audit: Audit[Any], findings: list[Finding], crossed: list[Finding]) -> str:
-    if not findings:
-        return "Not audited: the suite asks for no audit examples."
-    if audit.powerless:
-        return (
-            f"Not audited: at the level that a refutation needs, {audit.strict_alpha:.0e}, the "
-            "method always abstains. Give it more samples."
-        )
-    notes = []
-    if crossed:
-        notes.append(
-            f"Witnesses beat {len(crossed)} of {len(findings)} audited bounds, but none once "
-            "they were recomputed at a far smaller alpha: too little to refute."
-        )
-    if (searched := sum(finding.searched for finding in findings)) < len(findings):
-        probed = sum(finding.probed for finding in findings)
-        notes.append(
-            f"The cap on refits was reached: of {len(findings)} examples, {searched} were "
-            f"searched and {probed} had a bound probed."
-        )
-    return " ".join(notes)
 
 
 def _table(test: Split, claim: Certificate, findings: list[Finding]) -> pd.DataFrame:

@@ -43,7 +43,7 @@ class RidgeModel(Model):
         zeros = self.map.new_zeros(self.n_classes, self.map.shape[1])
         self.coefficients = zeros.index_add_(0, self.y, self.map)
 
-    def scores(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def fitted_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's score, and each row's tolerance as a column."""
         x = x.flatten(1).double()
         scores, tolerance = x @ self.coefficients.T, x.abs() @ self.tolerance
@@ -60,7 +60,7 @@ class RidgeModel(Model):
             yield block, torch.mm(block, self.map.T, out=buffer[: len(block)])
 
     def predict(self, x: Tensor) -> Tensor:
-        return _winner(*self.scores(x))
+        return _winner(*self.fitted_values(x))
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
         radii = [self._safe_flips(*block).amin(1) for block in self.blocks(x)]
@@ -78,13 +78,13 @@ class RidgeModel(Model):
         weights = self.weights(x[None])[0]
         flips = Flips.ranked(weights, self.y, winner, target)
         moved = one_hot(flips.label, self.n_classes) - one_hot(self.y[flips.index], self.n_classes)
-        scores, tolerance = self.scores(x[None])
+        scores, tolerance = self.fitted_values(x[None])
         path = _winner(scores + (moved * weights[flips.index, None]).cumsum(0), tolerance)
         reached = (path == target).nonzero()
         return flips.first(int(reached[0]) + 1 if len(reached) else 0)
 
     def _safe_flips(self, x: Tensor, weights: Tensor) -> Tensor:
-        scores, tolerance = self.scores(x)
+        scores, tolerance = self.fitted_values(x)
         winner = _winner(scores, tolerance).unsqueeze(1)
         classes = torch.arange(self.n_classes, device=x.device)
         # A lower class wins once the margin is down to the tolerance, and a higher one once it is

@@ -41,7 +41,7 @@ class SampledModel(Model):
         self.method, self.train = method, train
         generator = torch.Generator().manual_seed(train.noise_seed)
         # The audit varies alpha and noise_seed. Neither may change the function that is smoothed.
-        fixed = replace(train, alpha=Data.alpha, noise_seed=train.seed)
+        fixed = replace(train, alpha=Data.alpha, noise_seed=train.seed, keeps=False)
         labellings = (
             noisy_labels(train.y, method.q, train.n_classes, generator)
             for _ in range(method.samples)

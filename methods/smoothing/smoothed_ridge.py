@@ -42,7 +42,7 @@ class SmoothedRidgeModel(Model):
         ridge, q = self.ridge, self.smoothing.q
         winners, bounds = [], []
         for block, weights in ridge.blocks(x):
-            winner, tie = ridge.predict(block), 2 * ridge.scores(block)[1][:, 0]
+            winner, tie = ridge.predict(block), 2 * ridge.fitted_values(block)[1][:, 0]
             winners.append(winner)
             bounds.append(log_error(weights, ridge.y, winner, tie, q, ridge.n_classes))
         return torch.cat(winners), torch.cat(bounds)

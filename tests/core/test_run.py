@@ -91,7 +91,7 @@ def test_a_moved_folder_is_still_cached(project, tmp_path_factory):
 def test_the_key_covers_the_code_of_the_harness():
     import harness.methods
 
-    names = {path.name for path in plugins._sources(harness) + plugins._sources(harness.methods)}
+    names = {path.name for path in plugins.sources(harness) + plugins.sources(harness.methods)}
     assert names >= {"audit.py", "summary.py", "selection.py"} and "catalogue.py" not in names
 
 

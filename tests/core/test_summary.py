@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from harness.intervals import clopper_pearson, median_ranks
-from harness.per_example.summary import summarise
+from harness.threat_models import LabelFlips
 
 NAN = math.nan
 
@@ -16,7 +16,7 @@ def table(*rows):
 
 
 def test_a_table_worked_by_hand():
-    summary = summarise(
+    summary = LabelFlips(budgets=[0, 9, 10]).summarise(
         table(
             (0, 0, 9, 10, True),
             (0, 0, 4, 10, True),
@@ -24,9 +24,7 @@ def test_a_table_worked_by_hand():
             (0, 0, 20, NAN, False),
             (0, 1, 50, 51, True),  # wrong, however stable
             (0, -1, NAN, NAN, False),
-        ),
-        budgets=[0, 9, 10],
-        whole=True,
+        )
     )
     assert [p.certified for p in summary.points] == [4 / 6, 2 / 6, 1 / 6]
     assert [p.certified_audited for p in summary.points] == [3 / 4, 1 / 4, 0]
@@ -37,8 +35,8 @@ def test_a_table_worked_by_hand():
 
 def test_no_median_below_half_accuracy():
     rows = [(0, 0, 9, NAN, False), (0, 1, 9, NAN, False), (0, 1, 9, NAN, False)]
-    assert summarise(table(*rows), [0], True).figures[1].value is None
-    assert summarise(table(*rows[:2]), [0], True).figures[1].value == 9
+    assert LabelFlips(budgets=[0]).summarise(table(*rows)).figures[1].value is None
+    assert LabelFlips(budgets=[0]).summarise(table(*rows[:2])).figures[1].value == 9
 
 
 def test_intervals_have_their_closed_forms():

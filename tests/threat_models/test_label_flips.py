@@ -107,10 +107,13 @@ def test_a_miss_that_alpha_allows_is_reported_but_not_refuted(project):
                 claim = self.inner.certify(x, threat)
                 return replace(claim, radius=claim.radius + self.excess, basis="probabilistic")
 
+        SEEDS = []
+
         @register("mine", certifies=[LabelFlips])
         class Mine(ExactRidge):
-            def fit(self, train):
-                return Unlucky(super().fit(train), 30 * (train.alpha > 0.1))
+            def fit(self, train):  # every example is unlucky at once, on the first draws
+                SEEDS.append(train.noise_seed)
+                return Unlucky(super().fit(train), 30 * (train.noise_seed == SEEDS[0]))
     """)
     assert project.run("{kind: mine}", plugins=plugins, alpha=0.4).exit_code == 0
     assert "too little to refute" in project.rows()[0]["message"]

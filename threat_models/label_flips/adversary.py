@@ -45,7 +45,7 @@ class LabelFlipper(Adversary[Flips]):
         return int(changed.sum()), content
 
     def replay(self, position: int, witness: Flips, **changes: Any) -> int:
-        model = self.trial.fit(y=witness.applied_to(self.trial.train.y), **changes)
+        model = self.trial.fit(y=witness.applied_to(self.trial.train.y), keeps=False, **changes)
         return int(self.trial.predict(model, self.trial.test[position : position + 1]))
 
     @cached_property
@@ -54,12 +54,10 @@ class LabelFlipper(Adversary[Flips]):
 
     def _rankings(self, position: int, prediction: int) -> list[Flips]:
         x = self.trial.test[position]
-        own = [self._well_formed(flips) for flips in self.model.attack(x.clone(), self.threat)]
+        own = map(self._well_formed, self.trial.attack(self.model, x, self.threat))
         return [*own, *self._surrogate.rankings(x, prediction)]
 
-    def _well_formed(self, flips: object) -> Flips:
-        if not isinstance(flips, Flips):
-            raise ContractError(f"attack() must give Flips, not {type(flips).__name__}")
+    def _well_formed(self, flips: Flips) -> Flips:
         train = self.trial.train
         index, label = (
             torch.as_tensor(v, device=train.y.device) for v in (flips.index, flips.label)

@@ -1,0 +1,68 @@
+"""ImageNet's validation images, of which only those that a suite keeps are decoded."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from harness.data.dataset import DataPath, Dataset, Split, Splits, in_data_dir
+from harness.errors import InputError, first_line
+from harness.progress import track
+
+CLASSES, PER_CLASS = 1000, 50
+RESIZED, CROPPED = 256, 224
+MOST_EXAMPLES = 10_000  # 6 GB as floats
+
+
+class ImageNet(Dataset, kind="imagenet"):
+    """ILSVRC 2012's 50,000 validation images, class by class; there is no training split."""
+
+    test_only = True
+
+    path: DataPath | None = None
+
+    def read(self) -> Splits:
+        from torchvision.models import ResNet50_Weights
+
+        labels = torch.arange(CLASSES).repeat_interleave(PER_CLASS)
+        train = Split.of(torch.empty(0, 3, CROPPED, CROPPED, dtype=torch.uint8), labels[:0])
+        test = Split.of(torch.empty(len(labels), 0), labels)
+        return Splits("ImageNet", ResNet50_Weights.DEFAULT.meta["categories"], train, test)
+
+    def decoded(self, test: Split) -> Split:
+        from torchvision.transforms.functional import center_crop, pil_to_tensor, resize
+
+        if len(test) > MOST_EXAMPLES:
+            raise InputError(
+                f"{len(test):,} images are past the limit of {MOST_EXAMPLES:,}. "
+                "Choose some, as in examples: {every: 100}."
+            )
+        pixels = torch.empty(len(test), 3, CROPPED, CROPPED, dtype=torch.uint8)
+        for row, file in enumerate(track(self._files(test.index.tolist()), "images")):
+            try:
+                with Image.open(file) as image:
+                    rgb = image.convert("RGB")
+            except OSError as error:
+                raise InputError(f"{file} cannot be read ({first_line(error)}).") from error
+            pixels[row] = pil_to_tensor(center_crop(resize(rgb, RESIZED), CROPPED))
+        return replace(test, x=pixels)
+
+    def _files(self, indices: list[int]) -> list[Path]:
+        """In the order of torchvision's ImageFolder, which the published logs follow."""
+        root = (self.path or in_data_dir(Path("imagenet"))) / "val"
+        folders = sorted(folder for folder in root.glob("n*") if folder.is_dir())
+        if len(folders) != CLASSES:
+            raise InputError(
+                f"{root} has {len(folders)} class folders, not {CLASSES:,}. ImageNet cannot be "
+                "downloaded for you: put its val/n01440764/*.JPEG and so on in "
+                "HARNESS_DATA_DIR/imagenet, or in the folder that 'path' names."
+            )
+        files = []
+        for index in indices:
+            folder = folders[index // PER_CLASS]
+            images = sorted(folder.glob("[!.]*.JPEG"))
+            if len(images) != PER_CLASS:
+                raise InputError(f"{folder} has {len(images)} .JPEG files, not {PER_CLASS}.")
+            files.append(images[index % PER_CLASS])
+        return files

@@ -1,0 +1,101 @@
+"""The field's certification logs: tab-separated `idx label predict radius correct time`."""
+
+import csv
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from harness.errors import InputError, first_line, require_file
+
+NEEDED = ("idx", "label", "predict", "radius", "correct")
+FLAG = "stopped_early"  # our own further column, on logs whose radii stop at declared ones
+ABSTAINED = -1
+
+
+def is_log(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"idx\tlabel\t" in file.readline(200).lower()
+
+
+def read_log(path: Path) -> pd.DataFrame:
+    """The columns index, label, prediction, certified_radius, seconds and stopped_early."""
+    require_file(path, "")
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = [[cell.strip() for cell in line] for line in csv.reader(file, delimiter="\t")]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text ({first_line(error)}).") from error
+    filled = [(number, line) for number, line in enumerate(lines, start=1) if any(line)]
+    header = [name.lower() for name in filled[0][1]] if filled else []
+    if missing := [name for name in NEEDED if name not in header]:
+        kind = "a log of predictions" if missing == ["radius"] else "no certification log"
+        raise InputError(
+            f"{path} is {kind}: it has no column '{missing[0]}'. "
+            f"The first line must name {', '.join(NEEDED)}, separated by tabs."
+        )
+    if not filled[1:]:
+        raise InputError(f"{path} has a header and no rows: its run wrote nothing.")
+    rows = {}
+    for number, line in filled[1:]:
+        try:
+            if len(line) != len(header):
+                raise ValueError(f"{len(line)} cells for {len(header)} columns; is it cut off?")
+            row = _row(dict(zip(header, line, strict=True)))
+            if row["index"] in rows:
+                raise ValueError(f"idx {row['index']} is there twice; are these two runs?")
+        except (OverflowError, ValueError) as error:
+            raise InputError(f"{path}:{number}: {first_line(error)}") from error
+        rows[row["index"]] = row
+    return pd.DataFrame([rows[index] for index in sorted(rows)])
+
+
+def _row(cells: dict[str, str]) -> dict[str, float]:
+    index, label, prediction, correct = (int(cells[n]) for n in NEEDED if n != "radius")
+    radius = float(cells["radius"])
+    if not (0 <= index < 2**62 and 0 <= label < 2**62 and ABSTAINED <= prediction < 2**62):
+        raise ValueError("idx, label and predict count from 0, and an abstention is -1.")
+    if not 0 <= radius < math.inf:
+        raise ValueError(f"{radius} is no radius.")
+    if correct != (prediction == label):
+        raise ValueError(f"correct is {correct}, but label is {label} and predict {prediction}.")
+    time = cells.get("time") or "0"
+    return {
+        "index": index,
+        "label": label,
+        "prediction": prediction,
+        "certified_radius": math.nan if prediction == ABSTAINED else radius,
+        "seconds": pd.Timedelta(time).total_seconds() if ":" in time else float(time),
+        FLAG: bool(int(cells.get(FLAG, 0))),
+    }
+
+
+def check_labels(log: pd.DataFrame, path: Path, labels: dict[int, int], dataset: str) -> None:
+    """That the log is about these test examples, given as official index to label."""
+    for index, label in zip(log["index"], log["label"], strict=True):
+        if index not in labels:
+            raise InputError(
+                f"{path} has idx {index}, which is no test example of {dataset}. "
+                "Is it of another split or data set?"
+            )
+        if labels[index] != label:
+            raise InputError(
+                f"{path} gives idx {index} the label {label}, but in {dataset} it has "
+                f"{labels[index]}. The log is of another split, data set or order."
+            )
+
+
+def log_text(table: pd.DataFrame, seconds: float, stopped_early: bool) -> str:
+    """Radii keep all their digits: rounded, some would claim more than was certified."""
+    log = pd.DataFrame(
+        {
+            "idx": table["index"],
+            "label": table["label"],
+            "predict": table["prediction"],
+            "radius": table["certified_radius"].fillna(0),
+            "correct": (table["label"] == table["prediction"]).astype(int),
+            "time": table["seconds"] if "seconds" in table else round(seconds / len(table), 6),
+        }
+        | ({FLAG: 1} if stopped_early else {})
+    )
+    return log.to_csv(sep="\t", index=False, lineterminator="\n")

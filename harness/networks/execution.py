@@ -1,0 +1,47 @@
+"""Running a finished network fast."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+
+def agree(one: Tensor, other: Tensor) -> bool:
+    """Whether scores differ by no more than rounding could explain."""
+    return bool((one - other).abs().max() <= 1e-3 * other.abs().max())
+
+
+class Executable(nn.Module):
+    def __init__(self, network: nn.Module, sample: Tensor, bfloat16: bool, compiled: bool) -> None:
+        super().__init__()
+        self.autocast = bfloat16
+        with torch.no_grad():
+            expected = network(sample.clone())
+            for speed_up in (_fold_batch_norm, _channels_last):
+                # Users' code may branch on its input, or call view(): it then runs as it is.
+                with suppress(Exception):
+                    faster = speed_up(deepcopy(network))
+                    if agree(faster(sample.clone()), expected):
+                        network = faster
+        self.run: Callable[[Tensor], Tensor] = (
+            torch.compile(network, dynamic=True) if compiled else network
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
+            return self.run(x.float()).float()
+
+
+def _fold_batch_norm(network: nn.Module) -> nn.Module:
+    if not any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+        return network
+    from torch.fx.experimental.optimization import fuse
+
+    return fuse(network, inplace=True).requires_grad_(False)
+
+
+def _channels_last(network: nn.Module) -> nn.Module:
+    reordered: nn.Module = network.to(memory_format=torch.channels_last)
+    return reordered

@@ -1,0 +1,112 @@
+"""Classifiers by name, with the library's published weights unless a checkpoint is given."""
+
+import json
+
+import torch
+from torch import Tensor, nn
+
+from harness.cache import cache_dir
+from harness.errors import InputError, first_line, suggest
+from harness.hub import HubName, fetch_model
+from harness.networks.network import Network, Statistics
+
+IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+class Published(Network):
+    has_weights = True
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return super().uses if self.checkpoint else super().uses | {"outside_data"}
+
+
+class Torchvision(Published, kind="torchvision"):
+    """A classifier of torchvision.models."""
+
+    name: str
+    weights: str = "DEFAULT"
+
+    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+        from torchvision import models
+
+        if self.name not in (names := models.list_models(models)):
+            raise InputError(f"torchvision has no '{self.name}'. {suggest(self.name, names)}")
+        if self.checkpoint:
+            return models.get_model(self.name, num_classes=n_classes), IMAGENET_STATISTICS
+        versions = models.get_model_weights(self.name).__members__
+        if self.weights not in versions:
+            raise InputError(f"there are no weights '{self.weights}'. {suggest('', versions)}")
+        weights = versions[self.weights]
+        try:
+            # First by hand, as the builder would unpickle the file without restriction.
+            weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"{weights.url} could not be fetched ({first_line(error)}). "
+                "Download it, and give it as 'checkpoint'."
+            ) from error
+        preset = weights.transforms()
+        return models.get_model(self.name, weights=weights), (list(preset.mean), list(preset.std))
+
+
+class Timm(Published, kind="timm"):
+    """A classifier of the timm library, such as resnet50.a1_in1k."""
+
+    name: str
+
+    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+        import timm
+
+        # Asked for other classes, timm swaps in a random head: only if it is then given weights.
+        head = n_classes if self.checkpoint or self.train else None
+        try:
+            body = timm.create_model(
+                self.name, not self.checkpoint, cache_dir=cache_dir() / "hub", num_classes=head
+            )
+        except Exception as error:  # the library passes on those of its HTTP client
+            raise InputError(
+                f"timm could not give '{self.name}' ({first_line(error)}). "
+                "Check the name and the network."
+            ) from error
+        settings = timm.data.resolve_model_data_config(body)
+        return body, (list(settings["mean"]), list(settings["std"]))
+
+
+class HuggingFace(Published, kind="huggingface"):
+    """A Transformers image classifier with safetensors weights, from the hub or a local folder."""
+
+    name: HubName
+    revision: str | None = None
+
+    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+        from transformers import AutoModelForImageClassification
+        from transformers.utils.logging import disable_progress_bar
+
+        if self.checkpoint:
+            raise InputError("a Transformers model brings its weights: give its folder as 'name'.")
+        disable_progress_bar()
+        folder = fetch_model(self.name, self.revision)
+        body, loading = AutoModelForImageClassification.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        for fault, keys in (("lacks", "missing_keys"), ("has the unknown", "unexpected_keys")):
+            if loading[keys]:
+                raise InputError(f"as a classifier, the model {fault} '{min(loading[keys])}'.")
+        settings = json.loads((folder / "preprocessor_config.json").read_bytes())
+        normalises = settings.get("do_normalize", True)
+        return Logits(body), (settings["image_mean"], settings["image_std"]) if normalises else None
+
+
+class Logits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.model(pixel_values=x).logits
+        return logits

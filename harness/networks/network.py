@@ -1,0 +1,156 @@
+"""What every network shares: where its weights come from, and the layers in front of it."""
+
+import inspect
+from abc import abstractmethod
+from collections import OrderedDict
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from harness.cache import digest, digest_files
+from harness.data.dataset import DataPath
+from harness.declared import Kind
+from harness.errors import InputError, first_line
+from harness.method import Data, Task
+from harness.networks.execution import Executable, agree
+from harness.networks.training import Training
+from harness.networks.weights import load_weights
+
+Statistics = tuple[list[float], list[float]]  # a mean and a deviation per channel
+
+
+class Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: list[float], std: list[float], axes: int) -> None:
+        super().__init__()
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values).reshape(-1, *[1] * (axes - 1)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class Network(Kind, family="network"):
+    """A function of inputs in the data's own units: denoiser, resizing, normalisation, body.
+
+    Noise and perturbations come before all of these, so a radius is in those units too.
+    """
+
+    has_weights: ClassVar[bool] = False  # even without a checkpoint or training
+
+    checkpoint: DataPath | None = None
+    train: Training | None = None
+    mean: list[float] | None = Field(None, min_length=1)
+    std: list[PositiveFloat] | None = Field(None, min_length=1)
+    size: PositiveInt | None = None
+    denoiser: "Network | None" = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+    compile: bool = False
+    outside_data: bool = False
+
+    @abstractmethod
+    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+        """The architecture, and the normalisation that it customarily expects."""
+
+    def sources(self) -> list[Path]:
+        return [Path(inspect.getfile(type(self)))]
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return frozenset({"raw_inputs", *(["outside_data"] if self.outside_data else [])})
+
+    @model_validator(mode="after")
+    def _has_a_source_of_weights(self) -> Self:
+        if not (self.has_weights or self.checkpoint or self.train):
+            raise InputError(
+                f"this {self.kind} would keep its random weights. Give it a 'checkpoint', "
+                "or say how to 'train' it, as in train: {kind: gaussian}."
+            )
+        if self.denoiser and self.denoiser.train:
+            raise InputError("only classifiers are trained. Give a checkpoint.", "denoiser")
+        return self
+
+    def build(self, task: Task, seed: int = 0) -> nn.Sequential:
+        """On the CPU and in evaluation mode, as it is before any training."""
+        shape, layers = task.raw_shape, OrderedDict[str, nn.Module]()
+        if self.denoiser:
+            layers["denoiser"] = self.denoiser.build(task, seed).requires_grad_(False)
+        if self.size:
+            shape = (shape[0], self.size, self.size)
+            layers["resize"] = nn.Upsample(shape[1:], mode="bilinear")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            body, customary = self.body(shape, task.n_classes)
+        if customary or self.mean or self.std:
+            mean, std = customary or ([0.0], [1.0])
+            layers["normalise"] = Normalise(self.mean or mean, self.std or std, len(shape))
+        if self.checkpoint:
+            load_weights(body, self.checkpoint, behind_normalisation="normalise" in layers)
+        return _evaluating(nn.Sequential(layers | {"body": body}).float().cpu())
+
+    def load(self, train: Data) -> nn.Sequential:
+        """With its final weights, trained if the suite says so, on the data's device."""
+        task = Task(n_train=len(train.x), n_classes=train.n_classes, raw_shape=train.x.shape[1:])
+        network = self.build(task, train.seed).to(train.x.device)
+        if self.train:
+            self.train.run(network, train, self.fingerprint(network))
+        return _evaluating(network).requires_grad_(False)
+
+    def executable(self, network: nn.Module, train: Data) -> nn.Module:
+        """What `load` gave, tuned for speed and run at the declared precision."""
+        sample = _sample(train.x.shape[1:]).to(train.x.device)
+        return Executable(network, sample, self.precision == "bfloat16", self.compile)
+
+    def fingerprint(self, network: nn.Module) -> str:
+        """A hash of the function that a built network computes, in real arithmetic."""
+        executed = ("precision", "compile", "outside_data")
+        config = {key: value for key, value in self.config().items() if key not in executed}
+        code = [Path(__file__), *self.sources(), *(self.denoiser or self).sources()]
+        return digest(config, digest_files(code), *network.parameters(), *network.buffers())
+
+    def examine(self, task: Task) -> str:
+        """Raises ValueError unless it is a classifier for this task. Gives its fingerprint."""
+        if self.train:
+            self.train.check(task)
+        network, sample = self.build(task), _sample(task.raw_shape)
+        try:
+            with torch.no_grad():
+                together, alone = network(sample.clone()), network(sample[:1].clone())
+        except Exception as error:  # any architecture's own complaint
+            raise ValueError(
+                f"the network fails on inputs of shape {task.raw_shape} ({first_line(error)}). "
+                "Check its 'size', 'mean' and 'std', and that it was made for this data."
+            ) from error
+        wanted = (len(sample), task.n_classes)
+        if not isinstance(together, Tensor) or together.shape != wanted:
+            given = tuple(together.shape) if isinstance(together, Tensor) else type(together)
+            raise ValueError(
+                f"the network gives {given} for {len(sample)} inputs of {task.n_classes} classes. "
+                f"It must give a tensor of scores of shape {wanted}."
+            )
+        if not together.isfinite().all():
+            raise ValueError("the network gives NaN or infinite scores. Check its weights.")
+        if not agree(alone, together[:1]):
+            raise ValueError(
+                "even in evaluation mode, the network's scores are random or depend on the rest "
+                "of the batch, so no certificate would hold. Look for dropout that is always on, "
+                "or BatchNorm without running statistics."
+            )
+        return self.fingerprint(network)
+
+
+def _evaluating(network: nn.Sequential) -> nn.Sequential:
+    for layer in network.eval().modules():  # a layer's own train() may have declined
+        layer.training = False
+    return network
+
+
+def _sample(shape: tuple[int, ...]) -> Tensor:
+    """Inputs that differ widely, even in their means."""
+    noise = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return torch.stack([noise[0], noise[1] / 4, 1 - noise[2] / 2])

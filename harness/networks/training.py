@@ -1,0 +1,134 @@
+"""The training loop. It keeps every epoch's end, so a run resumes and a network is trained once."""
+
+import inspect
+import math
+from abc import abstractmethod
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from harness.cache import digest_files, seed_from
+from harness.declared import Kind
+from harness.method import Data, Task
+from harness.progress import console, track
+
+MOMENTUM = 0.9
+PADDING = 4  # pixels, for random crops
+
+
+class Training(Kind, family="training"):
+    """A loss, and how to descend it."""
+
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 128
+    optimiser: Literal["adam", "sgd"] = "adam"
+    lr: PositiveFloat = 0.002
+    schedule: Literal["cosine", "thirds"] = "cosine"
+    weight_decay: NonNegativeFloat = 0.0
+    augment: bool = False
+    examples: PositiveInt | None = None
+
+    @abstractmethod
+    def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
+        """Of one batch. `progress` goes from 0 to 1 over the training."""
+
+    def check(self, task: Task) -> None:
+        if not task.n_train:
+            raise ValueError("the data set gives no training examples. Bring a checkpoint.")
+        if self.augment and len(task.raw_shape) != 3:
+            raise ValueError("'augment' crops and mirrors images, and these inputs are none.")
+
+    def run(self, network: nn.Sequential, train: Data, start: str) -> None:
+        """Trains the network's last part in place. `start` identifies it as it is now."""
+        classes = (cls for cls in type(self).__mro__ if issubclass(cls, Training))
+        code = digest_files(Path(inspect.getfile(cls)) for cls in classes)
+        checkpoint = train.checkpoint(start, self.config(), code, train.seed, train.x, train.y)
+        body = network[-1]
+        optimiser = self._optimiser(body)
+        order = torch.randperm(len(train.y), generator=torch.Generator().manual_seed(train.seed))
+        rows = order[: self.examples].to(train.x.device)
+        with checkpoint.lock():
+            done = _restore(body, optimiser, checkpoint.load())
+            if done < self.epochs and train.keeps:
+                console.print(f"Training ({self.kind}) from epoch {done + 1} of {self.epochs}")
+            for epoch in track(range(done, self.epochs), "epochs"):
+                torch.manual_seed(seed_from(train.seed, epoch))  # so resuming changes nothing
+                body.train()
+                self._epoch(network, optimiser, train, rows, epoch)
+                checkpoint.save(_state(body, optimiser, epoch + 1))
+
+    def _optimiser(self, body: nn.Module) -> torch.optim.Optimizer:
+        if self.optimiser == "sgd":
+            return torch.optim.SGD(
+                body.parameters(), self.lr, MOMENTUM, weight_decay=self.weight_decay
+            )
+        return torch.optim.AdamW(body.parameters(), self.lr, weight_decay=self.weight_decay)
+
+    def _epoch(
+        self,
+        network: nn.Module,
+        optimiser: torch.optim.Optimizer,
+        train: Data,
+        rows: Tensor,
+        epoch: int,
+    ) -> None:
+        shuffled = rows[torch.randperm(len(rows), device=rows.device)]
+        # Of even sizes: a last batch of one would break BatchNorm.
+        batches = shuffled.tensor_split(math.ceil(len(rows) / self.batch_size))
+        for step, batch in enumerate(track(batches, "batches")):
+            progress = (epoch + step / len(batches)) / self.epochs
+            cosine = (1 + math.cos(math.pi * progress)) / 2
+            decay = cosine if self.schedule == "cosine" else 0.1 ** int(3 * progress)
+            optimiser.param_groups[0]["lr"] = self.lr * decay
+            x = train.x[batch].float()
+            x = _crop_and_mirror(x) if self.augment else x
+            loss = self.loss(network, x, train.y[batch], progress)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        if not loss.isfinite():
+            raise ValueError(f"the loss is {loss.item()} in epoch {epoch + 1}. Lower 'lr'.")
+
+
+class Standard(Training, kind="standard"):
+    """Cross-entropy on the inputs as they are."""
+
+    def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
+        return nn.functional.cross_entropy(network(x), y)
+
+
+def _crop_and_mirror(x: Tensor) -> Tensor:
+    count, _, height, width = x.shape
+    top, left = torch.randint(2 * PADDING + 1, (2, count, 1), device=x.device)
+    rows, columns = top + torch.arange(height).to(top), left + torch.arange(width).to(top)
+    columns = torch.where(torch.rand(count, 1, device=x.device) < 0.5, columns, columns.flip(1))
+    padded = nn.functional.pad(x, [PADDING] * 4)
+    cropped = padded.take_along_dim(rows[:, None, :, None], 2)
+    return cropped.take_along_dim(columns[:, None, None, :], 3)
+
+
+def _state(body: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) -> dict[str, Tensor]:
+    state = {f"weights/{name}": tensor for name, tensor in body.state_dict().items()}
+    for number, moments in optimiser.state_dict()["state"].items():
+        state |= {f"{number}/{name}": tensor for name, tensor in moments.items()}
+    return state | {"epochs": torch.tensor(epochs)}
+
+
+def _restore(
+    body: nn.Module, optimiser: torch.optim.Optimizer, state: dict[str, Tensor] | None
+) -> int:
+    """Gives the number of epochs that are done."""
+    if state is None:
+        return 0
+    epochs = int(state.pop("epochs"))
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in state.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = tensor
+    body.load_state_dict(parts.pop("weights"))
+    moments = {int(number): tensors for number, tensors in parts.items()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    return epochs
