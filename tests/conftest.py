@@ -6,7 +6,7 @@ import pytest
 
 from harness.method import Method
 from harness.plugins import load_installed
-from support import Project
+from support import Halfspace, Project
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 
@@ -44,3 +44,8 @@ def real_data(monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def halfspace(tmp_path):
+    return Halfspace(tmp_path)

@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 
 from harness import ABSTAIN, Data, Inputs
 from harness.cli import app
+from harness.leaderboard.standings import standings
+from harness.store import open_results
 from harness.threat_models import LabelFlips
 
 THREAT = LabelFlips(budgets=[0])
@@ -124,3 +126,44 @@ class Project:
 
 def harness(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+class Halfspace(Project):
+    """Points in [0, 1]^d, and a checkpoint of the linear network whose boundary labels them."""
+
+    NETWORK = "{kind: mlp, hidden: [], checkpoint: linear.pt}"
+
+    def __post_init__(self, d=16):
+        super().__post_init__()
+        generator = torch.Generator().manual_seed(0)
+        self.normal = torch.nn.functional.normalize(torch.randn(d, generator=generator), dim=0)
+        self.offset = -self.normal.sum() / 2
+        x = torch.rand(400, d, generator=generator)
+        x = x[self.signed(x).abs() > 0.1]
+        self.x, self.distance = x[:12], self.signed(x[:12]).abs().double().numpy()
+        y = (self.signed(x) > 0).long()
+        self.arrays = {"x_train": x[12:], "y_train": y[12:], "x_test": x[:12], "y_test": y[:12]}
+        self.save()
+        self.save_weights(self.normal, self.offset)
+
+    def signed(self, x):
+        return x @ self.normal + self.offset
+
+    def save_weights(self, weight, bias, name="linear.pt"):
+        weights = {"1.weight": torch.stack([-weight, weight]), "1.bias": torch.stack([-bias, bias])}
+        torch.save(weights, self.folder / name)
+
+    def smoothing(self, more="n: 2000", kind="gaussian_smoothing", network=NETWORK):
+        return f"{{kind: {kind}, sigma: 0.25, network: {network}, {more}}}"
+
+    def write(self, *methods, **keys):
+        threat = "{kind: l2_ball, budgets: [0.1, 0.3, 0.5]}"
+        keys = {"threat_model": threat, "audit": "{examples: 4, queries: 300}"} | keys
+        super().write(*methods or [self.smoothing()], **keys)
+
+    def column(self, name, **wanted):
+        return np.array([row[name] for row in self.rows("--examples", **wanted)], dtype=float)
+
+    def figures(self):
+        [results] = open_results(self.out)
+        return [{name: c.value for name, c in row.figures.items()} for row in standings(results)]

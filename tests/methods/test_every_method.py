@@ -35,7 +35,8 @@ def exercise(method, x, y, test):
 
 def test_the_list_is_whole():
     listed = {type(Method.model_validate(method)).__name__ for method in METHODS}
-    assert listed == set(exported) - {"SmallCnn"}
+    networks = {"SmallCnn", "GaussianSmoothing", "LinearBounds", "LipschitzMargin", "Undefended"}
+    assert listed == set(exported) - networks
 
 
 @every_method

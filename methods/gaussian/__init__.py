@@ -1,0 +1,1 @@
+"""Randomized smoothing with Gaussian noise on the inputs."""

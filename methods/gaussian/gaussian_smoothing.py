@@ -1,0 +1,121 @@
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator
+from torch import Tensor
+
+from harness import ABSTAIN, Certificate, Data, Method, Model, Network, register
+from harness.methods.gaussian.bounds import Bound, BoundName
+from harness.methods.gaussian.recipes import Noisy
+from harness.methods.gaussian.sampler import Sampler, default_batch_size
+from harness.methods.gaussian.stopping import Draw, Look, elect, gather, looks
+from harness.threat_models import L2Ball, ThreatModel
+
+Draws = Annotated[int, Field(ge=1, le=10**9)]
+
+COUNTING_CODE = [
+    Path(__file__).with_name(f"{name}.py")
+    for name in ("bounds", "gaussian_smoothing", "sampler", "stopping")
+]
+
+
+@register("gaussian_smoothing", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
+class GaussianSmoothing(Method):
+    """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
+
+    sigma: PositiveFloat
+    network: Network
+    n: Draws = 100_000
+    n0: Draws = 100
+    sequential: bool = False
+    bound: BoundName = "cohen"
+    two_sided: bool = False
+    predict_n: Draws = 10_000
+    predict_sequential: bool = True
+    attack_n: PositiveInt = 32
+    batch_size: PositiveInt | None = None
+
+    @field_validator("network")
+    @classmethod
+    def _train_at_this_sigma(cls, network: Network, info: ValidationInfo) -> Network:
+        if isinstance(network.train, Noisy) and network.train.sigma is None:
+            training = network.train.model_copy(update={"sigma": info.data.get("sigma")})
+            return network.model_copy(update={"train": training})
+        return network
+
+    def fit(self, train: Data) -> "SmoothedModel":
+        return SmoothedModel(self, train)
+
+
+class SmoothedModel(Model):
+    examples_per_call = 25
+
+    def __init__(self, method: GaussianSmoothing, train: Data) -> None:
+        self.method, self.train = method, train
+        network = method.network.load(train)
+        self.fingerprint = method.network.fingerprint(network)
+        batch_size = method.batch_size or default_batch_size(train.x.new_empty(train.x.shape[1:]))
+        executable = method.network.executable(network, train)
+        self.sampler = Sampler(executable, method.sigma, train.n_classes, batch_size)
+        self.bound = Bound(method.bound, method.two_sided, train.n_classes)
+
+    def predict(self, x: Tensor) -> Tensor:
+        method = self.method
+        schedule = looks(
+            min(method.predict_n, method.n), self.train.alpha, method.predict_sequential
+        )
+        winners = elect(self._draws(x, "predict"), len(x), self.train.n_classes, schedule)
+        return torch.from_numpy(winners).to(x.device)
+
+    def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        return self._certify(x, threat, self.method.sequential)
+
+    def certify_fully(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        return self._certify(x, threat, sequential=False)
+
+    def scores(self, x: Tensor) -> Tensor:
+        return self.sampler.soft_votes(x, self.method.attack_n)
+
+    def _certify(self, x: Tensor, threat: ThreatModel, sequential: bool) -> Certificate:
+        sigma = self.method.sigma
+        schedule = looks(self.method.n, self.train.alpha, sequential)
+        counts = self._counts(x, schedule, [budget / sigma for budget in threat.budgets])
+        draws, alpha = np.array([(look.draws, look.alpha) for look in schedule])[counts["look"]].T
+        radius = sigma * self.bound.radius(counts["hits"], counts["rival_hits"], draws, alpha)
+        details = {name: counts[name] for name in ("hits", "rival_hits", "spent")}
+        details |= {"draws": draws.astype(np.int64), "alpha": alpha}
+        return Certificate(
+            torch.from_numpy(np.where(radius > 0, counts["chosen"], ABSTAIN)),
+            torch.from_numpy(radius),
+            "probabilistic",
+            {name: torch.from_numpy(values) for name, values in details.items()},
+            stopped_early=len(schedule) > 1,
+        )
+
+    def _counts(
+        self, x: Tensor, schedule: Sequence[Look], targets: Sequence[float]
+    ) -> dict[str, np.ndarray]:
+        """Stored per example. A fixed sample's serve every bound, alpha and list of radii."""
+        method = self.method
+        rule = [[*map(asdict, schedule)], asdict(self.bound), targets] if schedule[1:] else method.n
+        noise = [method.sigma, method.n0, self.train.noise_seed, x.device.type]
+        key = [self.fingerprint, method.network.precision, noise, rule, *COUNTING_CODE]
+        checkpoints = [self.train.checkpoint(*key, example) for example in x]
+        rows = [checkpoint.load() or {} for checkpoint in checkpoints]
+        if new := [row for row, stored in enumerate(rows) if not stored]:
+            draw = self._draws(x[new], "certify")
+            chosen = draw(np.arange(len(new)), method.n0).argmax(1)  # and these are not counted
+            counts = gather(draw, chosen, schedule, self.bound, targets) | {"chosen": chosen}
+            for slot, row in enumerate(new):
+                own = {name: torch.from_numpy(values)[slot] for name, values in counts.items()}
+                rows[row] = checkpoints[row].save(own)
+        return {name: np.array([int(row[name]) for row in rows]) for name in rows[0]}
+
+    def _draws(self, x: Tensor, purpose: str) -> Draw:
+        streams = [self.train.noise(example, purpose) for example in x]
+        return partial(self.sampler.votes, x, streams)

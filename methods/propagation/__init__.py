@@ -1,0 +1,1 @@
+"""Deterministic ℓ2 certificates for small ReLU networks."""

@@ -1,0 +1,1 @@
+"""Bounded changes to one input."""

@@ -1,0 +1,78 @@
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from ruamel.yaml import YAML
+
+from harness.data import Splits, as_float
+from harness.errors import InputError
+from harness.method import Model
+from harness.per_example import PerExampleThreat
+from harness.per_example.figures import MEAN_CERTIFIED, average_radius, mean_certified
+from harness.records import Figure, Reference
+from harness.threat import Ascending, AuditLimits
+from harness.threat_models.l2_ball.adversary import Perturber
+from harness.trial import Trial
+
+LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
+
+Radius = Annotated[float, Field(ge=0, le=LARGEST_RADIUS, strict=True)]
+
+
+class L2Ball(PerExampleThreat, kind="l2_ball"):
+    """An adversary adds to one input any change of Euclidean length under r, in the data's own
+    units: for images, pixels in [0, 1]. The result is not clipped.
+    """
+
+    title = "ℓ2 ball"
+    budget_label = "radius"
+    ranked_by = MEAN_CERTIFIED
+    witness = torch.Tensor
+    whole_budgets = False
+    only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
+
+    budgets: Annotated[list[Radius], Field(min_length=1), Ascending]
+    range: tuple[float, float] | None = (0.0, 1.0)
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if has_features:
+            raise InputError(
+                "a radius is measured on the inputs, so l2_ball takes no 'features'. Put those "
+                "steps inside the network, or bring the features as `arrays`."
+            )
+        for name, split in (("test", data.test), ("training", data.train)):
+            if self.range and len(split):
+                low, high = as_float(torch.stack(split.x.aminmax())).tolist()
+                slack = 1e-6 * abs(self.range[1] - self.range[0])
+                if low < self.range[0] - slack or high > self.range[1] + slack:
+                    raise InputError(
+                        f"the {name} inputs run from {low:g} to {high:g}, outside the declared "
+                        f"range {list(self.range)}, so radii would be in other units. Bring them "
+                        "unnormalised and set the network's 'mean' and 'std', or declare their "
+                        "'range' (null for none).",
+                        "range",
+                    )
+
+    def references(self, dataset: str) -> list[Reference]:
+        tables = YAML(typ="safe").load(Path(__file__).with_name("published.yaml"))
+        return [
+            Reference(
+                name=name,
+                citation=table["citation"],
+                values=dict(zip(table["radii"], values, strict=True)),
+            )
+            for table in tables.get(dataset, [])
+            for name, values in table["rows"].items()
+        ]
+
+    def radius_figures(self, radius: NDArray[np.float64], stopped_early: bool) -> list[Figure]:
+        return [mean_certified(radius, self.budgets), average_radius(radius, stopped_early)]
+
+    def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Perturber:
+        return Perturber(trial, model, self, limits.queries)
+
+    def largest_radius(self, trial: Trial) -> float:
+        return LARGEST_RADIUS
