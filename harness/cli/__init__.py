@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 
 Format = StrEnum("Format", "table json csv markdown latex")
+Out = Annotated[Path, typer.Option(help="The folder for records and the site.")]
 
 
 @contextmanager
@@ -33,14 +34,20 @@ def bad_input_exits() -> Iterator[None]:
 @app.command()
 def run(
     suite: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled suite.")],
-    out: Annotated[Path, typer.Option(help="The folder for records and the site.")] = Path(
-        "results"
-    ),
+    out: Out = Path("results"),
     limit: Annotated[int | None, typer.Option(min=1, help="Keep this many test examples.")] = None,
     device: Annotated[
         str, typer.Option(help="auto (CUDA, else CPU), cpu, cuda or cuda:N.")
     ] = "auto",
     workers: Annotated[int, typer.Option(min=1, help="Jobs to run at once.")] = 1,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="PATH=VALUE",
+            help="Change the suite, as in audit.examples=10 or 'methods.*.n=1000'. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
     """Run what is new in a suite, print its table and write the leaderboard.
 
@@ -55,7 +62,7 @@ def run(
     out = out.expanduser()
     with bad_input_exits():
         with bars:
-            results = run(Request(suite, out, limit, device, workers))
+            results = run(Request(suite, out, limit, device, workers, tuple(overrides or ())))
         print_board(results)
         index = build_site(open_results(out), out / "site")
     typer.echo(f"Leaderboard: {index}")
@@ -84,9 +91,67 @@ def results(
             sys.stdout.write(FORMATS.get(form, as_markdown)(table))
 
 
+@app.command("import")
+def import_logs(
+    logs: Annotated[list[Path], typer.Argument(help="Certification logs, or folders of them.")],
+    n: Annotated[int, typer.Option(help="The draws behind each certificate.")],
+    alpha: Annotated[float, typer.Option(help="How often one may be wrong.")],
+    dataset: Annotated[
+        str | None, typer.Option(help="A kind or a {kind: ...}; else a folder's name in the path.")
+    ] = None,
+    sigma: Annotated[
+        float | None, typer.Option(help="The noise; else as in a file name like sigma_0.25.")
+    ] = None,
+    method: Annotated[str, typer.Option(help="What to call the rows.")] = "gaussian_smoothing",
+    board: Annotated[
+        str | None, typer.Option(help="The board to join, such as a suite's name.")
+    ] = None,
+    budgets: Annotated[str | None, typer.Option(help="The radii to show, as in 0.5,1.")] = None,
+    out: Out = Path("results"),
+) -> None:
+    """Add ℓ2 certification logs (idx, label, predict, radius, correct, time) as imported rows."""
+    from harness.cli.tables import print_board
+    from harness.leaderboard.site import build_site
+    from harness.overrides import read_value
+    from harness.store import open_results
+    from harness.threat_models.l2_ball.importing import import_logs
+
+    out = out.expanduser()
+    with bad_input_exits():
+        data = read_value(dataset or "")
+        for results in import_logs(
+            [log.expanduser() for log in logs],
+            out,
+            dataset={"kind": data} if isinstance(data, str) else data,
+            threat={"budgets": read_value(f"[{budgets}]")} if budgets else None,
+            n=n,
+            alpha=alpha,
+            sigma=sigma,
+            method=method,
+            board=board,
+        ):
+            print_board(results)
+        index = build_site(open_results(out), out / "site")
+    typer.echo(f"Leaderboard: {index}")
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(help="What `run` wrote to.")] = Path("results"),
+    out: Annotated[Path, typer.Option(help="The folder for the logs.")] = Path("logs"),
+) -> None:
+    """Write each job's certified radii as a log, in the format that `import` reads."""
+    from harness.leaderboard.export import write_logs
+    from harness.store import open_results
+
+    with bad_input_exits():
+        for line in write_logs(open_results(folder.expanduser()), out.expanduser()):
+            typer.echo(line)
+
+
 @app.command("list")
 def list_kinds() -> None:
-    """List the threat models, methods, data sets, feature steps and bundled suites."""
+    """List the threat models, methods, networks, data sets, feature steps and suites."""
     from harness.cli.catalogue import print_catalogue
 
     print_catalogue()

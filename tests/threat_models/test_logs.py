@@ -1,0 +1,169 @@
+"""Importing and exporting certification logs."""
+
+import re
+
+import pytest
+
+from harness.leaderboard.standings import standings
+from harness.logs import read_log
+from harness.store import open_results
+from harness.threat_models import L2Ball
+from support import harness
+
+HEADER = "idx\tlabel\tpredict\tradius\tcorrect\ttime\n"
+ROWS = "0\t0\t0\t0.5\t1\t0:02:31.5\n100\t2\t-1\t0.0\t0\t15.4\n200\t4\t7\t0.9\t0\t1 day, 0:00:01\n"
+TERMS = ("--n", 100_000, "--alpha", 0.001)
+
+
+def import_text(project, text, *flags, name="log"):
+    (project.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    flags = flags or ("--dataset", "imagenet", "--sigma", 0.5)
+    return harness("import", project.folder / name, "--out", project.out, *TERMS, *flags)
+
+
+def ranks(project):
+    return [(row.rank, row.status) for row in standings(open_results(project.out)[0])]
+
+
+def test_the_authors_logs_give_every_cell_of_their_tables(project, real_data):
+    folder = real_data("published_logs/smoothing")
+    real_data("cifar10")
+    result = harness("import", folder, "--out", project.out, *TERMS)
+    assert result.exit_code == 0 and result.stderr.count("skipped") == 5
+    rows, cells = project.rows(), 0
+    for dataset, title in (("cifar10", "CIFAR-10"), ("imagenet", "ImageNet")):
+        head, _, *lines = (folder / f"reported/vary_noise_{dataset}.md").read_text().splitlines()
+        radii = list(map(float, re.findall(r"r = ([\d.]+)", head)))
+        quoted = {ref.name: ref.values for ref in L2Ball(budgets=[0]).references(title)}
+        for line in lines:
+            sigma, *printed = re.findall(r"\d\.\d\d", line)
+            log = f"certify/{dataset}/.*/noise_{sigma}/test/sigma_{sigma}"
+            ours = {r["budget"]: r["certified"] for r in rows if re.match(log, r["params"]["log"])}
+            assert [f"{ours[radius]:.2f}" for radius in radii] == printed
+            assert list(quoted[f"Gaussian, σ = {float(sigma):g}"].values()) == [
+                *map(float, printed)
+            ]
+            cells += len(printed)
+    assert cells == 42
+    [truncated] = [
+        row for results in open_results(project.out) for row in standings(results) if not row.rank
+    ]
+    assert "other test examples (427)" in truncated.messages[-1]
+
+
+def test_the_quoted_envelopes_are_the_authors(real_data):
+    folder = real_data("published_logs/smoothing-adversarial/reported")
+    for dataset, title in (("cifar10", "CIFAR-10"), ("imagenet", "ImageNet")):
+        text = (folder / f"our_{dataset}_certified_outer_envelop.tex").read_text()
+        radii, values = re.findall(r"& \$([\d.]+)\$", text), re.findall(r"}\$([\d.]+)", text)
+        printed = dict(zip(map(float, radii), map(float, values), strict=True))
+        assert L2Ball(budgets=[0]).references(title)[-1].values == printed
+
+
+def test_a_log_becomes_an_imported_row_beside_the_published_ones(project):
+    result = import_text(project, HEADER + ROWS)
+    assert result.exit_code == 0 and "Salman et al." in result.stdout
+    row = project.rows(budget=0.5)[0]
+    assert (row["status"], row["n"], row["certified"], row["attacked"]) == (
+        "imported",
+        3,
+        1 / 3,
+        None,
+    )
+    assert read_log(project.folder / "log")["seconds"].tolist() == [151.5, 15.4, 86401]
+    page = (project.out / "site/boards/imagenet-imported.html").read_text(encoding="utf-8")
+    assert "SmoothAdv, envelope" in page and str(project.folder) not in page
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + (HEADER + ROWS).replace("\n", "\r\n"),
+        "\n" + HEADER.upper().replace("\t", " \t") + ROWS + "\t\t\n\n",
+        HEADER + "".join(reversed(ROWS.splitlines(keepends=True))).rstrip(),
+    ],
+)
+def test_logs_as_people_save_them(tmp_path, text):
+    (tmp_path / "clean").write_text(HEADER + ROWS)
+    (tmp_path / "saved").write_bytes(text.encode())
+    assert read_log(tmp_path / "saved").equals(read_log(tmp_path / "clean"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEADER, "a header and no rows"),
+        ("", "no certification log"),
+        (HEADER.replace("\t", ",") + ROWS, "separated by tabs"),
+        ("idx\tlabel\tpredict\tcorrect\ttime\n0\t0\t0\t1\t1\n", "a log of predictions"),
+        (HEADER + ROWS + "300\t6\t6\t0.", "log:5: 4 cells for 6 columns; is it cut off?"),
+        (HEADER + ROWS + ROWS, "log:5: idx 0 is there twice"),
+        (HEADER + "0\t0\t0\tnan\t1\t1\n", "log:2: nan is no radius"),
+        (HEADER + "0\t0\t0\t0,5\t1\t1\n", "log:2"),
+        (HEADER + "0\t0\t3\t0.5\t1\t1\n", "correct is 1, but"),
+        (HEADER + "0\t1\t1\t0.5\t1\t1\n", "gives idx 0 the label 1, but in ImageNet it has 0"),
+        (HEADER + "50000\t1\t1\t0.5\t1\t1\n", "no test example of ImageNet"),
+        ((HEADER + ROWS).encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_bad_logs(project, text, message):
+    result = import_text(project, text)
+    assert result.exit_code == 2 and message in result.stderr and not project.out.exists()
+
+
+def test_what_the_user_says_of_a_log_is_needed_and_checked(project):
+    log = HEADER + ROWS
+    assert "Give --dataset" in import_text(project, log, "--sigma", 1).stderr
+    assert "Give --sigma" in import_text(project, log, "--dataset", "imagenet").stderr
+    assert "another sigma" in import_text(project, log, name="sigma_0.25").stderr
+    doubted = import_text(project, log, "--dataset", "imagenet", "--sigma", 0.2)
+    assert "1 of its radii exceed 0.762" in doubted.stdout
+    assert "exceed" not in import_text(project, log).stdout and len(ranks(project)) == 1
+
+
+def export(project):
+    result = harness("export", project.out, "--out", project.folder / "logs")
+    return result.stdout, sorted((project.folder / "logs").rglob("*.tsv"))
+
+
+def import_beside(halfspace, log, *flags):
+    dataset = f"{{kind: arrays, path: '{halfspace.folder / 'data.npz'}'}}"
+    terms = ("--dataset", dataset, "--sigma", 0.25, "--board", "demo", *TERMS, *flags)
+    return harness("import", log, "--out", halfspace.out, *terms)
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+def test_an_exported_log_comes_back_as_the_same_row(halfspace, sequential):
+    halfspace.run(halfspace.smoothing(f"n: 2000, sequential: {sequential}"), "{kind: exact_ridge}")
+    said, [log] = export(halfspace)
+    assert "left out (no certificate): exact_ridge" in said
+    assert ("stopped-early" in log.name) == ("take no average" in said) == sequential
+    assert import_beside(halfspace, log).exit_code == 0
+    assert halfspace.rerun().exit_code == 0  # and a run keeps it
+    assert ranks(halfspace) == [(1, "ok"), (1, "imported"), (None, "ok")]
+    ours, theirs, _ = halfspace.figures()
+    assert theirs == ours | {"Tightness": None} and (ours["Average radius"] is None) == sequential
+
+
+def test_rows_on_other_terms_are_not_ranked_until_the_suite_takes_the_logs_examples(halfspace):
+    halfspace.run(examples="{every: 3}")
+    _, [log] = export(halfspace)
+    halfspace.run(examples="{first: 4}")
+    assert "other test examples (4)" in import_beside(halfspace, log).stdout
+    assert ranks(halfspace) == [(1, "ok"), (None, "imported")]
+    halfspace.run(examples=f"{{log: '{log}'}}")
+    assert halfspace.column("index", status="ok").tolist() == [0, 3, 6, 9]
+    assert ranks(halfspace) == [(1, "ok"), (1, "imported")]
+    assert "measured at alpha 0.1" in import_beside(halfspace, log, "--alpha", 0.1).stdout
+
+    halfspace.save(y_test=1 - halfspace.arrays["y_test"])
+    result = halfspace.rerun()
+    assert result.exit_code == 2 and "gives idx 0 the label" in result.stderr
+
+
+def test_a_log_cannot_join_a_board_about_something_else(project):
+    project.run()
+    flags = ("--dataset", "imagenet", "--sigma", 0.5, "--board", "demo")
+    before = project.snapshot()
+    assert "Choose another --board" in import_text(project, HEADER + ROWS, *flags).stderr
+    assert project.snapshot() == before

@@ -1,0 +1,190 @@
+"""`harness import`: other people's certification logs, as self-reported rows."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from scipy.special import ndtri
+
+from harness.cache import digest
+from harness.data import Dataset, Splits
+from harness.declared import Declared
+from harness.errors import InputError
+from harness.files import check_writable
+from harness.logs import FLAG, check_labels, is_log, read_log
+from harness.progress import console
+from harness.records import Board, Record, Summary, Tested, Verdict
+from harness.store import Results, Shelf, open_shelf, shelf_for
+from harness.suite_file import input_error
+from harness.threat_models.l2_ball.threat import L2Ball
+
+USUAL_BUDGETS = [0.25, 0.5, 0.75, 1.0, 1.25, 1.5]
+ROUNDING = 1.005  # logs keep three digits
+SIGMA = re.compile(r"sigma_(\d+(?:\.\d+)?)")
+
+
+class Import(Declared):
+    """What the user says of the logs. Cohen et al.'s paths give the data set and sigma."""
+
+    dataset: Dataset | None = None
+    sigma: PositiveFloat | None = None
+    n: PositiveInt
+    alpha: float = Field(gt=0, lt=0.5)
+    method: str = Field(min_length=1)
+    board: str | None = Field(None, min_length=1)
+    threat: L2Ball | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    data: Splits
+    record: Record
+    table: pd.DataFrame
+
+
+def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
+    """A file that cannot be imported is an error; within a folder, it is skipped with a word."""
+    try:
+        request = Import.model_validate({k: v for k, v in options.items() if v is not None})
+    except ValidationError as error:
+        raise input_error(error) from error
+    check_writable(out, "--out")
+    reader, entries = Reader(request), []
+    for path in paths:
+        if not path.is_dir():
+            entries.append(reader.read(path, _short_name(path)))
+        for file in sorted(file for file in path.rglob("*") if file.is_file() and is_log(file)):
+            try:
+                entries.append(reader.read(file, file.relative_to(path).as_posix()))
+            except InputError as error:
+                console.print(f"skipped: {error}")
+    if not entries:
+        raise InputError(f"found no log to import in {', '.join(map(str, paths))}.")
+
+    boards: dict[str, tuple[Board, list[Entry]]] = {}
+    for entry in entries:  # all are checked before any is written
+        name = request.board or f"{entry.data.title} imported".lower().replace(" ", "-")
+        own = _new_board(name, entry, request.threat)
+        board, listed = boards.setdefault(name, (shelf_for(out, name).board() or own, []))
+        if not board.same_contest(own):
+            raise InputError(
+                f"the board '{name}' is about {board.threat.title} on {board.dataset}, and a log "
+                f"about {own.threat.title} on {own.dataset}. Choose another --board."
+            )
+        if board.jobs and request.threat:
+            raise InputError(f"the radii of '{name}' are its suite's. Leave out --budgets.")
+        listed.append(entry)
+    return [
+        _shelve(shelf_for(out, name), board, listed, request.threat)
+        for name, (board, listed) in boards.items()
+    ]
+
+
+class Reader:
+    def __init__(self, request: Import) -> None:
+        self.request = request
+        self.loaded: dict[str, Splits] = {}
+
+    def read(self, path: Path, name: str) -> Entry:
+        request, log = self.request, read_log(path)
+        data, sigma = self._data(path), self._sigma(path)
+        check_labels(log, path, data.test.labels(), data.title)
+        table = log.drop(columns=FLAG).assign(
+            attacked_radius=math.nan, probed=False, searched=False
+        )
+        record = Record(
+            key=digest("imported", path),  # so a log that is imported again replaces its row
+            method=request.method,
+            params={"log": name, "sigma": sigma, "n": request.n, "alpha": request.alpha},
+            seed=None,
+            about="Read from a certification log. Nothing was recomputed or attacked.",
+            citation="",
+            role="certifies",
+            uses=[],
+            verdict=Verdict(
+                status="imported", basis="probabilistic", message=self._doubts(log, sigma)
+            ),
+            summary=Summary(),
+            seconds=float(log["seconds"].sum()),
+            provenance={"log": digest(path)},
+            tested=Tested.on(log["index"].tolist(), request.alpha),
+        )
+        return Entry(data, record, table.assign(full_radius=math.nan) if log[FLAG].any() else table)
+
+    def _data(self, path: Path) -> Splits:
+        dataset = self.request.dataset
+        if dataset is None:
+            named = [part for part in path.parts[:-1] if part in ("cifar10", "imagenet", "mnist")]
+            if len(set(named)) != 1:
+                raise InputError(f"{path} does not say which data set it is of. Give --dataset.")
+            dataset = Dataset.model_validate({"kind": named[0]})
+        if dataset.kind not in self.loaded:
+            self.loaded[dataset.kind] = dataset.load()
+        return self.loaded[dataset.kind]
+
+    def _sigma(self, path: Path) -> float:
+        given, named = self.request.sigma, SIGMA.search(path.name)
+        if named and given and not math.isclose(given, float(named[1]), abs_tol=0.0051):
+            raise InputError(f"{path} names another sigma than --sigma {given:g}. Mend one.")
+        if sigma := given or (named and float(named[1])):
+            return sigma
+        raise InputError(f"{path} does not say at which noise it was certified. Give --sigma.")
+
+    def _doubts(self, log: pd.DataFrame, sigma: float) -> str:
+        n, alpha = self.request.n, self.request.alpha
+        most = sigma * max(float(ndtri(alpha ** (1 / n))), 0)  # when every draw agrees
+        if beyond := int((log["certified_radius"] > most * ROUNDING).sum()):
+            return (
+                f"{beyond} of its radii exceed {most:.3g}, the most that n = {n:,} draws certify "
+                f"at this sigma and alpha (up to {log['certified_radius'].max():.3g})."
+            )
+        return ""
+
+
+def _short_name(path: Path) -> str:
+    """Without the folders of this machine, but with the one that names the training noise."""
+    trained = [part for part in path.parts[:-1] if part.startswith("noise_")]
+    return "/".join([*trained[-1:], path.name])
+
+
+def _new_board(name: str, entry: Entry, threat: L2Ball | None) -> Board:
+    data, usual = entry.data, L2Ball(budgets=USUAL_BUDGETS)
+    references = usual.references(data.title)
+    if threat is None:
+        threat = L2Ball(budgets=list(references[0].values)) if references else usual
+    return Board(
+        name=name,
+        description="Certification logs, as their authors reported them.",
+        notes=[],
+        dataset=data.title,
+        features=[],
+        class_names=data.class_names,
+        n_train=len(data.train),
+        n_available=len(data.test),
+        threat=threat.describe(),
+        references=references,
+        seeds=[],
+        jobs=[],
+        n=0,  # with alpha, taken from the rows once they are on it
+        alpha=0,
+    )
+
+
+def _shelve(shelf: Shelf, board: Board, entries: list[Entry], threat: L2Ball | None) -> Results:
+    threat = threat or L2Ball(budgets=board.threat.budgets)
+    rows = {r.key: (r, shelf.examples(r.key)) for r in map(shelf.record, board.imported) if r}
+    rows |= {entry.record.key: (entry.record, entry.table) for entry in entries}
+    for record, table in rows.values():
+        shelf.save(record.model_copy(update={"summary": threat.summarise(table)}), table)
+    changes: dict[str, Any] = {"imported": list(rows)}
+    if not board.jobs:  # no suite has set its terms, so they are those of most of its rows
+        terms = Counter(record.tested for record, _ in rows.values() if record.tested)
+        commonest = max(terms, key=lambda tested: (terms[tested], tested.n))
+        changes |= commonest.model_dump() | {"threat": threat.describe()}
+    shelf.save_board(board.model_copy(update=changes))
+    return open_shelf(shelf)
