@@ -60,12 +60,15 @@ def _row(cells: dict[str, str]) -> dict[str, float]:
     if correct != (prediction == label):
         raise ValueError(f"correct is {correct}, but label is {label} and predict {prediction}.")
     time = cells.get("time") or "0"
+    seconds = pd.Timedelta(time).total_seconds() if ":" in time else float(time)
+    if not 0 <= seconds < 1e12:
+        raise ValueError(f"{time} is no time.")
     return {
         "index": index,
         "label": label,
         "prediction": prediction,
         "certified_radius": math.nan if prediction == ABSTAINED else radius,
-        "seconds": pd.Timedelta(time).total_seconds() if ":" in time else float(time),
+        "seconds": seconds,
         FLAG: bool(int(cells.get(FLAG, 0))),
     }
 

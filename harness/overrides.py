@@ -1,6 +1,7 @@
 """`--set PATH=VALUE`: changing a suite from the command line."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,8 +45,11 @@ def _from_here(value: Any) -> Any:
         return {key: _from_here(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_from_here, value))
-    is_path = isinstance(value, str) and set(value) & {".", "/"} and os.path.exists(value)  # noqa: PTH110
-    return str(Path(value).resolve()) if is_path else value
+    if not (isinstance(value, str) and set(value) & {".", "/"}):
+        return value
+    file = re.sub(r"(?<=\.py):\w+$", "", value)  # a factory is FILE.py:FUNCTION
+    # Not resolved: a link's name may be all that tells the file's format.
+    return str(Path(value).absolute()) if os.path.exists(file) else value  # noqa: PTH110
 
 
 def _put(node: Any, steps: list[str], value: Any, at: Place, places: list[Place]) -> Any:

@@ -146,13 +146,16 @@ def _check(entry: Entry, data: Splits) -> list[str]:
         n_classes=len(data.class_names),
         raw_shape=tuple(data.train.x.shape[1:]),
     )
+    fingerprints, key = [], ""
     try:
-        networks = nested(Network, method)
-        denoisers = [network.denoiser for network in networks]
-        fingerprints = [network.examine(task) for network in networks if network not in denoisers]
+        for key, value in method:  # noqa: B007
+            networks = nested(Network, value)
+            denoisers = [id(network.denoiser) for network in networks]
+            fingerprints += [n.examine(task) for n in networks if id(n) not in denoisers]
+        key = ""
         method.check(task)
     except Exception as error:  # a plugin's code
         # A complaint that starts with a parameter's name is shown at that parameter's line.
-        at = where(entry.chosen, str(error).partition(" ")[0])
+        at = where(entry.chosen, key or str(error).partition(" ")[0])
         raise InputError(f"{method.kind} cannot run on {data.title}: {error}", *at) from error
     return fingerprints

@@ -93,7 +93,9 @@ class SuiteFile:
 
     def _origin(self, at: Sequence[str | int]) -> str:
         for override in reversed(self.overrides):
-            if any(tuple(map(str, at[: len(place)])) == place for place in override.places):
+            # Within what it set, or a parameter of a method of which it set a part.
+            depths = ((place, min(len(place), max(len(at), 3))) for place in override.places)
+            if any(tuple(map(str, at[:depth])) == place[:depth] for place, depth in depths):
                 return f"--set {override.text}"
         return f"{self.path}:{self._line(at)}"
 

@@ -23,7 +23,7 @@ class Executable(nn.Module):
                 # Users' code may branch on its input, or call view(): it then runs as it is.
                 with suppress(Exception):
                     faster = speed_up(deepcopy(network))
-                    if agree(faster(sample.clone()), expected):
+                    if all(map(agree, faster(sample.clone()), expected)):
                         network = faster
         self.run: Callable[[Tensor], Tensor] = (
             torch.compile(network, dynamic=True) if compiled else network

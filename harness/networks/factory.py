@@ -1,19 +1,25 @@
 """A network that the user's own code builds."""
 
+import os
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
-from torch import nn
+from torch import Tensor, nn
 
+from harness.cache import digest_files
 from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Network, Statistics
 from harness.plugins import load_file, sources
+
+_users_modules: set[str] = set()  # what the last factory imported, other than libraries
 
 
 class Factory(Network, kind="factory"):
@@ -21,18 +27,24 @@ class Factory(Network, kind="factory"):
 
     has_weights = True  # the function may load them
 
-    function: str = Field(pattern=r"^[^:]+:\w+$")
+    function: str = Field(pattern=r"^.+:\w+$")
     args: dict[str, Any] = Field({})
     _folder: Path = PrivateAttr(default_factory=Path)
+    _read: list[Path] = PrivateAttr(default_factory=list)  # by the last call of the function
 
     @model_validator(mode="after")
     def _remember_folder(self, info: ValidationInfo) -> "Factory":
         self._folder = Path(info.context or self._folder).resolve()
         return self
 
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        path = Path(self.function)
+        shown = "/".join(path.parts[-2:]) if path.is_absolute() else self.function
+        return super().params(defaults) | {"function": shown}
+
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
-        name = self.function.partition(":")[2]
-        with self._module() as module:
+        module_name, _, name = self.function.rpartition(":")
+        with _imported(module_name, self._folder) as (module, code):
             if not callable(function := getattr(module, name, None)):
                 names = (key for key, value in vars(module).items() if callable(value))
                 raise InputError(f"there is no function {self.function}. {suggest(name, names)}")
@@ -43,34 +55,51 @@ class Factory(Network, kind="factory"):
                 raise InputError(f"{self.function} failed ({cause}).") from error
         if not isinstance(body, nn.Module):
             raise InputError(f"{self.function} must return a torch.nn.Module, not {type(body)}.")
+        named = filter(os.path.isfile, map(str, self.args.values()))
+        self._read = [*code, *map(Path, named)]
         return body, None
 
-    def sources(self) -> list[Path]:
-        """The function's file or package, and what has been imported from beside it."""
-        with self._module() as module:
-            own = sources(sys.modules[module.__name__.partition(".")[0]])
-        homes = {self._folder, Path(module.__file__ or "").parent}
-        neighbours = [
-            Path(file)
-            for name, loaded in list(sys.modules.items())
-            if isinstance(file := getattr(loaded, "__dict__", {}).get("__file__"), str)
-            and (top := name.partition(".")[0]) != "harness"
-            and any(file.startswith(str(home / top)) for home in homes)
-        ]
-        return [*own, *filter(Path.is_file, neighbours)]
-
-    @contextmanager
-    def _module(self) -> Iterator[ModuleType]:
-        """The module, which may import its neighbours as a script would."""
-        name = self.function.partition(":")[0]
-        file = self._folder / Path(f"{name.removesuffix('.py')}.py").expanduser()
-        sys.path.insert(0, str(file.parent))
+    def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
+        """Its scores too: TorchScript and plain attributes hold weights that are no parameters."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # rounding varies with their number
         try:
-            yield load_file(file) if file.exists() or name.endswith(".py") else import_module(name)
-        except ImportError as error:
-            raise InputError(
-                f"'{name}' cannot be imported ({first_line(error)}). "
-                "Put it beside the suite, or install it."
-            ) from error
+            with torch.no_grad():
+                return [digest_files(self._read), network(sample.clone()).double()]
         finally:
-            sys.path.remove(str(file.parent))
+            torch.set_num_threads(threads)
+
+
+@contextmanager
+def _imported(name: str, folder: Path) -> Iterator[tuple[ModuleType, list[Path]]]:
+    """The module, which may import its neighbours as a script would; at the end, its files too."""
+    # Two projects may each have a model.py, and the second must not get the first one's.
+    while _users_modules:
+        sys.modules.pop(_users_modules.pop(), None)
+    invalidate_caches()
+    file = folder / Path(f"{name.removesuffix('.py')}.py").expanduser()
+    before, code = set(sys.modules), list[Path]()
+    sys.path.insert(0, home := str(file.parent if "/" in name else folder))
+    try:
+        is_file = name.endswith(".py") or ("." not in name and file.exists())
+        module = load_file(file) if is_file else import_module(name)
+        yield module, code
+    except ImportError as error:
+        raise InputError(
+            f"'{name}' cannot be imported ({first_line(error)}). "
+            "Put it beside the suite, or install it."
+        ) from error
+    finally:
+        sys.path.remove(home)
+        new = {key for key in sys.modules if key.partition(".")[0] not in before}
+        files = {key: path for key in new if (path := _users_file(sys.modules[key]))}
+        tops = {key.partition(".")[0] for key in files}  # a folder may have no __init__.py
+        _users_modules.update(key for key in new if key.partition(".")[0] in tops)
+    code += sorted({*files.values(), *sources(sys.modules[module.__name__.partition(".")[0]])})
+
+
+def _users_file(module: ModuleType) -> Path | None:
+    file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+    library = {"site-packages", "dist-packages"} & set(file.parts)
+    standard = file.is_relative_to(sysconfig.get_path("stdlib"))
+    return file if file.suffix == ".py" and file.is_file() and not (library or standard) else None

@@ -10,9 +10,9 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.cache import digest, digest_files
+from harness.cache import digest
 from harness.data.dataset import DataPath
-from harness.declared import Kind
+from harness.declared import Kind, nested
 from harness.errors import InputError, first_line
 from harness.method import Data, Task
 from harness.networks.execution import Executable, agree
@@ -57,7 +57,8 @@ class Network(Kind, family="network"):
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         """The architecture, and the normalisation that it customarily expects."""
 
-    def sources(self) -> list[Path]:
+    def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
+        """What decides the built network's function, beside its settings and weights."""
         return [Path(inspect.getfile(type(self)))]
 
     @property
@@ -98,7 +99,7 @@ class Network(Kind, family="network"):
         task = Task(n_train=len(train.x), n_classes=train.n_classes, raw_shape=train.x.shape[1:])
         network = self.build(task, train.seed).to(train.x.device)
         if self.train:
-            self.train.run(network, train, self.fingerprint(network))
+            self.train.run(network, train, self.fingerprint(network, train.x))
         return _evaluating(network).requires_grad_(False)
 
     def executable(self, network: nn.Module, train: Data) -> nn.Module:
@@ -106,12 +107,14 @@ class Network(Kind, family="network"):
         sample = _sample(train.x.shape[1:]).to(train.x.device)
         return Executable(network, sample, self.precision == "bfloat16", self.compile)
 
-    def fingerprint(self, network: nn.Module) -> str:
-        """A hash of the function that a built network computes, in real arithmetic."""
+    def fingerprint(self, network: nn.Module, x: Tensor) -> str:
+        """A hash of the function that a built network computes on inputs such as x."""
         executed = ("precision", "compile", "outside_data")
         config = {key: value for key, value in self.config().items() if key not in executed}
-        code = [Path(__file__), *self.sources(), *(self.denoiser or self).sources()]
-        return digest(config, digest_files(code), *network.parameters(), *network.buffers())
+        sample = _sample(x.shape[1:]).to(x.device)
+        parts = nested(Network, self)
+        evidence = [item for part in parts for item in part.evidence(network, sample)]
+        return digest(config, Path(__file__), *evidence, *network.parameters(), *network.buffers())
 
     def examine(self, task: Task) -> str:
         """Raises ValueError unless it is a classifier for this task. Gives its fingerprint."""
@@ -120,7 +123,8 @@ class Network(Kind, family="network"):
         network, sample = self.build(task), _sample(task.raw_shape)
         try:
             with torch.no_grad():
-                together, alone = network(sample.clone()), network(sample[:1].clone())
+                together = network(sample.clone())
+                alone = [network(row[None].clone())[0] for row in sample]
         except Exception as error:  # any architecture's own complaint
             raise ValueError(
                 f"the network fails on inputs of shape {task.raw_shape} ({first_line(error)}). "
@@ -135,13 +139,13 @@ class Network(Kind, family="network"):
             )
         if not together.isfinite().all():
             raise ValueError("the network gives NaN or infinite scores. Check its weights.")
-        if not agree(alone, together[:1]):
+        if not all(map(agree, alone, together)):
             raise ValueError(
                 "even in evaluation mode, the network's scores are random or depend on the rest "
                 "of the batch, so no certificate would hold. Look for dropout that is always on, "
-                "or BatchNorm without running statistics."
+                "BatchNorm without running statistics, or a maximum over the whole batch."
             )
-        return self.fingerprint(network)
+        return self.fingerprint(network, sample)
 
 
 def _evaluating(network: nn.Sequential) -> nn.Sequential:
@@ -151,6 +155,6 @@ def _evaluating(network: nn.Sequential) -> nn.Sequential:
 
 
 def _sample(shape: tuple[int, ...]) -> Tensor:
-    """Inputs that differ widely, even in their means."""
-    noise = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return torch.stack([noise[0], noise[1] / 4, 1 - noise[2] / 2])
+    """Inputs that differ widely in mean and range. Noise takes them far outside [0, 1] too."""
+    noise = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return torch.stack([noise[0], noise[1] / 4, 1 - noise[2] / 2, 15 * noise[3] - 7])

@@ -64,6 +64,7 @@ class PerExampleThreat(ThreatModel):
             self._refutation(test, crossed, len(findings))
             if refuted
             else audit_caveats(audit, findings, crossed),
+            "Or else predict() guesses where it should abstain." * (refuted and probabilistic),
             at_chance(claim.prediction, test.y, trial.train.n_classes),
         )
         verdict = Verdict(

@@ -58,7 +58,7 @@ class SmoothedModel(Model):
     def __init__(self, method: GaussianSmoothing, train: Data) -> None:
         self.method, self.train = method, train
         network = method.network.load(train)
-        self.fingerprint = method.network.fingerprint(network)
+        self.fingerprint = method.network.fingerprint(network, train.x)
         batch_size = method.batch_size or default_batch_size(train.x.new_empty(train.x.shape[1:]))
         executable = method.network.executable(network, train)
         self.sampler = Sampler(executable, method.sigma, train.n_classes, batch_size)

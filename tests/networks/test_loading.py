@@ -1,7 +1,6 @@
 """Networks that users bring."""
 
 import os
-import sys
 from collections import OrderedDict
 
 import pytest
@@ -44,6 +43,19 @@ def mirror():
         def forward(self, x):
             return 1 - x
     return Mirror()
+
+def rescales():
+    class Guess(nn.Module):
+        def forward(self, x):
+            return x / 255 if x.max() > 2 else x
+    return nn.Sequential(Guess(), nn.Linear(16, 2))
+
+def hidden(folder):
+    class Hidden(nn.Module):
+        weights = torch.load(f"{folder}/linear.pt")
+        def forward(self, x):
+            return x @ self.weights["1.weight"].T + self.weights["1.bias"]
+    return Hidden()
 
 def three(): return nn.Linear(16, 3)
 def narrow(): return nn.Linear(5, 2)
@@ -173,10 +185,9 @@ def own(halfspace):
     """Runs an undefended network, in a folder with the user's own code."""
     (halfspace.folder / "nets.py").write_text(FACTORIES)
     (halfspace.folder / "layers.py").write_text(LAYERS)
-    yield lambda keys: halfspace.run(
+    return lambda keys: halfspace.run(
         f"{{kind: undefended, network: {keys}}}", audit="{examples: 1}"
     )
-    sys.modules.pop("layers", None)
 
 
 def test_a_factory_and_all_that_makes_its_result_stale(halfspace, own):
@@ -190,6 +201,36 @@ def test_a_factory_and_all_that_makes_its_result_stale(halfspace, own):
         assert "1 to run" in own(keys).stderr
     halfspace.save_weights(-halfspace.normal, -halfspace.offset)
     assert "1 to run" in own(keys).stderr and halfspace.figures()[0]["Clean accuracy"] == 0
+
+
+def test_weights_that_are_no_parameters_make_records_and_counts_stale(halfspace, own):
+    keys = f"{{kind: factory, function: 'nets:hidden', args: {{folder: '{halfspace.folder}'}}}}"
+    for sign, accuracy in ((1, 1), (-1, 0)):
+        halfspace.save_weights(sign * halfspace.normal, sign * halfspace.offset)
+        halfspace.run(halfspace.smoothing(network=keys), audit="{examples: 0}")
+        assert halfspace.figures()[0]["Clean accuracy"] == accuracy
+
+
+def test_projects_keep_their_own_modules_of_one_name(halfspace, monkeypatch):
+    monkeypatch.chdir(halfspace.folder)
+    for name, layers in (("a", LAYERS), ("b", LAYERS.replace("* x", "* -x"))):
+        (halfspace.folder / name).mkdir()
+        (halfspace.folder / name / "nets.py").write_text(FACTORIES)
+        (halfspace.folder / name / "layers.py").write_text(layers)
+    keys = "{kind: factory, function: 'a/nets.py:plain', checkpoint: linear.pt}"
+    row = f"{{kind: undefended, network: {keys}}}"
+    halfspace.run(row, row, flags=["--set", "methods.1.network.function=b/nets.py:plain"])
+    assert [row["Clean accuracy"] for row in halfspace.figures()] == [1, 0]
+    assert halfspace.rows()[-1]["params"]["network"]["function"] == "b/nets.py:plain"
+
+
+def test_a_linked_checkpoint_on_the_command_line(halfspace):
+    save_file(torch.load(halfspace.folder / "linear.pt"), halfspace.folder / "blob")
+    (link := halfspace.folder / "model.safetensors").symlink_to("blob")
+    halfspace.write(audit="{examples: 0}")
+    assert halfspace.rerun("--set", f"methods.0.network.checkpoint={link}").exit_code == 0
+    missing = halfspace.rerun("--set", "methods.0.network.checkpoint=lost.pt")
+    assert missing.stderr.startswith("error: --set methods.0.network.checkpoint=lost.pt: ")
 
 
 def test_an_installed_factory(own):
@@ -226,7 +267,8 @@ def test_two_checkpoints_of_one_name_are_two_rows(halfspace):
         ("{kind: cifar_resnet, depth: 100, checkpoint: linear.pt}", "6 k + 2"),
         ("{kind: torchvision, name: resnet_50}", "Did you mean 'resnet50'?"),
         ("{kind: factory, function: 'nets:batchwise'}", "depend on the rest of the batch"),
-        ("{kind: factory, function: 'nets:three'}", "gives (3, 3)"),
+        ("{kind: factory, function: 'nets:three'}", "gives (4, 3)"),
+        ("{kind: factory, function: 'nets:rescales'}", "depend on the rest of the batch"),
         ("{kind: factory, function: 'nets:narrow'}", "fails on inputs of shape (16,)"),
         ("{kind: factory, function: 'nets:nothing'}", "must return a torch.nn.Module"),
         ("{kind: factory, function: 'nets:raises'}", "KeyError: 'lost'"),

@@ -29,6 +29,8 @@ class Altered(Model):
     def scores(self, x):
         if self.method.scores == "honest":
             return self.inner.scores(x)
+        if self.method.scores == "askew":
+            return self.inner.scores(x + 3 * (x.roll(1, 1) - 0.5)).softmax(1)
         if self.method.scores == "masked":
             return self.inner.scores(x).detach() + 0 * x.sum()
         return torch.zeros(len(x), 2) if self.method.scores == "false" else None
@@ -77,7 +79,7 @@ def test_an_exact_certificate_stands_and_its_witnesses_are_real(halfspace):
     assert (after * before.sign() < 1e-6).all()
 
 
-@pytest.mark.parametrize("scores", ["honest", "masked", "false", "none"])
+@pytest.mark.parametrize("scores", ["honest", "askew", "masked", "false", "none"])
 @pytest.mark.parametrize("base", ["n: 1000", "n: 1000, sequential: true", None])
 def test_doubled_radii_are_refuted(halfspace, base, scores):
     base = halfspace.smoothing(base) if base else LINEAR

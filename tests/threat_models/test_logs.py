@@ -99,6 +99,7 @@ def test_logs_as_people_save_them(tmp_path, text):
         (HEADER + ROWS + "300\t6\t6\t0.", "log:5: 4 cells for 6 columns; is it cut off?"),
         (HEADER + ROWS + ROWS, "log:5: idx 0 is there twice"),
         (HEADER + "0\t0\t0\tnan\t1\t1\n", "log:2: nan is no radius"),
+        (HEADER + "0\t0\t0\t0.5\t1\tinf\n", "log:2: inf is no time"),
         (HEADER + "0\t0\t0\t0,5\t1\t1\n", "log:2"),
         (HEADER + "0\t0\t3\t0.5\t1\t1\n", "correct is 1, but"),
         (HEADER + "0\t1\t1\t0.5\t1\t1\n", "gives idx 0 the label 1, but in ImageNet it has 0"),
@@ -119,6 +120,18 @@ def test_what_the_user_says_of_a_log_is_needed_and_checked(project):
     doubted = import_text(project, log, "--dataset", "imagenet", "--sigma", 0.2)
     assert "1 of its radii exceed 0.762" in doubted.stdout
     assert "exceed" not in import_text(project, log).stdout and len(ranks(project)) == 1
+
+
+def test_a_log_that_grew_replaces_its_row_and_its_namesake_does_not(project):
+    for folder, text in (
+        ("a", HEADER + ROWS[:22]),
+        ("a", HEADER + ROWS),
+        ("b", HEADER + ROWS[22:]),
+    ):
+        (project.folder / folder).mkdir(exist_ok=True)
+        assert import_text(project, text, name=f"{folder}/sigma_0.50").exit_code == 0
+    rows = [(row["params"]["log"], row["n"]) for row in project.rows(budget=0.5)]
+    assert rows == [("a/sigma_0.50", 3), ("b/sigma_0.50", 2)]
 
 
 def export(project):

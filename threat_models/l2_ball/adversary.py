@@ -1,6 +1,5 @@
 """Searching for perturbations: attacks find rays, and the model's predictions say how far to go."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from harness.trial import ContractError, Trial
 
 ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
 MARGINS = (0, 0.001, 0.01, 0.03, 0.1, 0.3)  # past the rehearsed reach, until a replay confirms
+LEEWAY = 1.3  # between where scores and predictions change
 POOL = 2000  # inputs among which the labels-only attack picks its starts
 STARTS = 10
 
@@ -30,20 +30,20 @@ class Perturber(Adversary[Tensor]):
         self.trial, self.model, self.threat, self.queries = trial, model, threat, queries
         self.judge: Model | None = None
         self.rays: dict[int, list[Ray]] = {}
+        self.misled: list[bool] = []  # per example whose labels were read from scores
 
     def probe(self, position: int, radius: float, attempt: Attempts[Tensor]) -> None:
         # Just inside the claim, where a false one is plainest and a prediction abstains least.
         inside = radius - 2 * self._slack(position, radius)
         if inside > 0:
-            any(attempt(inside * ray.direction) for ray in self._rays(position, attempt.prediction))
+            any(attempt(inside * ray.direction) for ray in self._rays(position, attempt))
 
     def search(self, position: int, attempt: Attempts[Tensor]) -> None:
-        self._settle(position, self._rays(position, attempt.prediction), attempt)
+        rays = self._rays(position, attempt)
         del self.rays[position]
-        if attempt.cheapest == math.inf and self._guided(position, attempt.prediction):
-            # The scores led nowhere, and they are only the method's word.
-            blind = self._labels_only(position, attempt.prediction, self._predict)
-            self._settle(position, [blind] if blind else [], attempt)
+        if 3 * sum(self.misled) > len(self.misled):  # the scores are only the method's word
+            rays += filter(None, [self._labels_only(position, attempt.prediction, self._predict)])
+        self._settle(position, rays, attempt)
 
     def admit(self, witness: Tensor) -> tuple[float, dict[str, Tensor]]:
         return length(witness), {"perturbation": witness.flatten()}
@@ -78,27 +78,32 @@ class Perturber(Adversary[Tensor]):
                 return
             attempt(reach * best.direction)
 
-    def _rays(self, position: int, prediction: int) -> list[Ray]:
+    def _rays(self, position: int, attempt: Attempts[Tensor]) -> list[Ray]:
         """The most promising first. No attack is told the claim."""
-        if position not in self.rays:
-            x = self.trial.test[position]
-            torch.manual_seed(seed_from(self.trial.train.seed, x))
-            own = self.trial.attack(self.model, x, self.threat)
-            rays = [self._well_formed(change, x) for change in own]
-            labels = self._predict
-            if self._guided(position, prediction):
-                labels = self._top_score  # far cheaper, where a prediction takes many draws
-                scores = partial(self._scores_at, x)
-                rays.append(gradient_attack(scores, torch.zeros_like(x), prediction))
-            rays.append(self._labels_only(position, prediction, labels))
-            self.rays[position] = sorted(filter(None, rays), key=lambda ray: ray.reach)
-        return self.rays[position]
-
-    def _guided(self, position: int, prediction: int) -> bool:
-        """Whether the model has scores that put its prediction at or near the top."""
+        if position in self.rays:
+            return self.rays[position]
+        x, prediction = self.trial.test[position], attempt.prediction
+        torch.manual_seed(seed_from(self.trial.train.seed, x))
         with torch.no_grad():
-            scores = self.trial.scores(self.model, self.trial.test[position][None])
-        return scores is not None and bool(scores[0, prediction] >= scores.max() - 1)
+            scored = self.trial.scores(self.model, x[None]) is not None
+        # A prediction takes many draws at the boundary, where this attack makes all its queries.
+        by_proxy = scored and attempt.audit.probabilistic
+        labels = self._top_score if by_proxy else self._predict
+        rays = [self._labels_only(position, prediction, labels)]
+        if scored:
+            rays.append(gradient_attack(partial(self._scores_at, x), x * 0, prediction))
+        if by_proxy:
+            self.misled.append(not self._borne_out(x, prediction, _in_order(rays)))
+        rays += (self._well_formed(own, x) for own in self.trial.attack(self.model, x, self.threat))
+        return self.rays.setdefault(position, _in_order(rays))
+
+    def _borne_out(self, x: Tensor, prediction: int, rays: list[Ray]) -> bool:
+        """Whether predictions change about where the scores do."""
+        if not rays:
+            return False
+        change = rays[0].reach * rays[0].direction
+        before, after = self._predict(torch.stack([x + change / LEEWAY, x + change * LEEWAY]))
+        return int(before) in (prediction, ABSTAIN) and int(after) != prediction
 
     def _labels_only(
         self, position: int, prediction: int, labels: Callable[[Tensor], Tensor]
@@ -140,3 +145,7 @@ class Perturber(Adversary[Tensor]):
         if change.shape != x.shape or not change.isfinite().all():
             raise ContractError(f"attack() must give finite tensors of shape {tuple(x.shape)}")
         return Ray.along(change.detach().to(x)) if length(change) else None
+
+
+def _in_order(rays: list[Ray | None]) -> list[Ray]:
+    return sorted(filter(None, rays), key=lambda ray: ray.reach)

@@ -98,7 +98,7 @@ class Reader:
             attacked_radius=math.nan, probed=False, searched=False
         )
         record = Record(
-            key=digest("imported", path),  # so a log that is imported again replaces its row
+            key=digest(str(path.resolve()), request.method),  # so a log that grew replaces its row
             method=request.method,
             params={"log": name, "sigma": sigma, "n": request.n, "alpha": request.alpha},
             seed=None,
@@ -147,9 +147,10 @@ class Reader:
 
 
 def _short_name(path: Path) -> str:
-    """Without the folders of this machine, but with the one that names the training noise."""
-    trained = [part for part in path.parts[:-1] if part.startswith("noise_")]
-    return "/".join([*trained[-1:], path.name])
+    """Without the folders of this machine, but with one where the file's name tells only sigma."""
+    folders = path.absolute().parts[1:-1] if SIGMA.fullmatch(path.name) else ()
+    trained = [part for part in folders if part.startswith("noise_")]
+    return "/".join([*(trained or folders)[-1:], path.name])
 
 
 def _new_board(name: str, entry: Entry, threat: L2Ball | None) -> Board:
@@ -177,7 +178,9 @@ def _new_board(name: str, entry: Entry, threat: L2Ball | None) -> Board:
 
 def _shelve(shelf: Shelf, board: Board, entries: list[Entry], threat: L2Ball | None) -> Results:
     threat = threat or L2Ball(budgets=board.threat.budgets)
-    rows = {r.key: (r, shelf.examples(r.key)) for r in map(shelf.record, board.imported) if r}
+    new = [entry.record.provenance for entry in entries]
+    kept = (r for r in map(shelf.record, board.imported) if r and r.provenance not in new)
+    rows = {record.key: (record, shelf.examples(record.key)) for record in kept}
     rows |= {entry.record.key: (entry.record, entry.table) for entry in entries}
     for record, table in rows.values():
         shelf.save(record.model_copy(update={"summary": threat.summarise(table)}), table)
