@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from harness.networks.architectures import CifarResnet
 from harness.suite import read_suite
 from harness.suite_file import SuiteFile, bundled_suites
 from support import harness
@@ -43,6 +45,28 @@ def test_the_suite_in_the_manual(project):
     project.suite.write_text(blocks("docs/suites.md", "yaml")[0])
     assert project.rerun().exit_code == 0
     assert len(project.rows(budget=0)) == 4
+
+
+def test_the_l2_suite_in_the_manual_with_a_stand_in_checkpoint(project, real_data):
+    real_data("cifar10")
+    body, _ = CifarResnet(checkpoint="none").body((3, 32, 32), 10)
+    weights = {f"1.{key}": value for key, value in body.state_dict().items()}
+    torch.save({"state_dict": weights}, project.folder / "checkpoint.pth.tar")
+    project.suite.write_text(blocks("docs/l2_ball.md", "yaml")[0])
+    changes = ["methods.0.n=15", "methods.0.n0=2", "audit.examples=0"]
+    result = project.rerun("--limit", 20, *(w for change in changes for w in ("--set", change)))
+    assert result.exit_code == 0 and "at chance" in result.stdout and "Cohen" in result.stdout
+
+
+def test_the_bounds_are_ordered_on_real_mnist(project, real_data):
+    real_data("MNIST")
+    network = "{kind: mlp, train: {kind: gaussian, epochs: 1}}"
+    changes = [f"methods=[{{kind: gaussian_smoothing, sigma: 0.5, network: {network}, n: 2000}}]"]
+    changes += ["methods.0.grid.bound=[lecuyer, li, cohen]", "audit={examples: 5, queries: 0}"]
+    flags = [word for change in changes for word in ("--set", change)]
+    assert harness("run", "mnist_l2", "--out", project.out, "--limit", 10, *flags).exit_code == 0
+    lecuyer, li, cohen = (row["tightness"] for row in project.rows(budget=0.5))
+    assert 0 < lecuyer < li < cohen < 1
 
 
 def test_dogfish_on_two_cifar_classes(project, real_data, monkeypatch):
