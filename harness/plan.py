@@ -1,5 +1,7 @@
 """From a suite to its jobs. Whatever can be found wrong without doing the work is found here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -71,11 +73,11 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
                         message = "this row is listed twice, with different audits. Keep one."
                         raise InputError(message)
 
-    tested = Tested.on(data.test.index.tolist(), suite.alpha)
+    tested = Tested.on(data.test.labels(), suite.alpha)
     board = Board(
         name=suite.name,
         description=suite.description,
-        notes=suite.notes,
+        notes=[*suite.notes, *file.changes()],
         dataset=data.title,
         features=[step.describe() for step in suite.features],
         class_names=data.class_names,
@@ -146,16 +148,22 @@ def _check(entry: Entry, data: Splits) -> list[str]:
         n_classes=len(data.class_names),
         raw_shape=tuple(data.train.x.shape[1:]),
     )
-    fingerprints, key = [], ""
-    try:
-        for key, value in method:  # noqa: B007
-            networks = nested(Network, value)
-            denoisers = [id(network.denoiser) for network in networks]
+
+    @contextmanager
+    def refusal(key: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a plugin's code
+            # A complaint that starts with a parameter's name is shown at that parameter's line.
+            at = where(entry.chosen, key or str(error).partition(" ")[0])
+            raise InputError(f"{method.kind} cannot run on {data.title}: {error}", *at) from error
+
+    fingerprints = []
+    for key, value in method:
+        networks = nested(Network, value)
+        denoisers = [id(network.denoiser) for network in networks]
+        with refusal(key):
             fingerprints += [n.examine(task) for n in networks if id(n) not in denoisers]
-        key = ""
+    with refusal():
         method.check(task)
-    except Exception as error:  # a plugin's code
-        # A complaint that starts with a parameter's name is shown at that parameter's line.
-        at = where(entry.chosen, key or str(error).partition(" ")[0])
-        raise InputError(f"{method.kind} cannot run on {data.title}: {error}", *at) from error
     return fingerprints

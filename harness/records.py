@@ -1,7 +1,6 @@
 """What a run stores, and all that the site and the exports read. A released format stays open."""
 
 import hashlib
-from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
@@ -64,13 +63,13 @@ class Tested(BaseModel, frozen=True):
     """The terms on which a result was measured. Rows are ranked together only if these agree."""
 
     n: int
-    examples: str  # a hash of the test examples' official indices
+    examples: str  # a hash of the test examples' official indices and labels
     alpha: float
 
     @classmethod
-    def on(cls, indices: Sequence[int], alpha: float) -> Self:
-        examples = hashlib.sha256(str(sorted(indices)).encode()).hexdigest()[:32]
-        return cls(n=len(indices), examples=examples, alpha=alpha)
+    def on(cls, labels: dict[int, int], alpha: float) -> Self:
+        examples = hashlib.sha256(str(sorted(labels.items())).encode()).hexdigest()[:32]
+        return cls(n=len(labels), examples=examples, alpha=alpha)
 
 
 class Record(BaseModel):

@@ -82,6 +82,11 @@ class SuiteFile:
             overrides.append(override)
         return replace(self, content=content, overrides=tuple(overrides))
 
+    def changes(self) -> list[str]:
+        """A note for the board, whose description may no longer hold. Values may be local paths."""
+        keys = ", ".join(override.text.partition("=")[0] for override in self.overrides)
+        return [f"Changed on the command line: {keys}."] if keys else []
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Puts this file's name and line in front of the input errors raised inside."""

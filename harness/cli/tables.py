@@ -1,11 +1,13 @@
 """A board, in the terminal."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.leaderboard.standings import Cell, figure_names, quoted, standings
+from harness.leaderboard.standings import Cell, Row, figure_names, quoted, standings
 from harness.store import Results
 
 
@@ -48,11 +50,17 @@ def print_board(results: Results) -> None:
     console.print(f"\nCertified on {board.n:,} test examples; attacked on those audited.")
     if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
         console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)
+    for line in _messages(rows):
+        console.print(line, soft_wrap=True)
+
+
+def _messages(rows: list[Row]) -> Iterator[str]:
+    shared = [m for m in rows[0].messages if all(m in r.messages for r in rows)] if rows[1:] else []
+    yield from (f"Every row: {message}" for message in shared)
     for row in rows:
         twins = sum(other.first.method == row.first.method for other in rows) > 1
         name = f"{row.first.method} {row.settings}" if twins else row.first.method
-        for message in row.messages:
-            console.print(f"{name} ({row.status}): {message}", soft_wrap=True)
+        yield from (f"{name} ({row.status}): {m}" for m in row.messages if m not in shared)
 
 
 def _table(headers: list[str]) -> Table:

@@ -1,10 +1,13 @@
 """ImageNet's validation images, of which only those that a suite keeps are decoded."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from harness.data.dataset import DataPath, Dataset, Split, Splits, in_data_dir
 from harness.errors import InputError, first_line
@@ -16,16 +19,18 @@ MOST_EXAMPLES = 10_000  # 6 GB as floats
 
 
 class ImageNet(Dataset, kind="imagenet"):
-    """ILSVRC 2012's 50,000 validation images, class by class; there is no training split."""
+    """ILSVRC 2012's 50,000 validation images; there is no training split."""
 
     test_only = True
 
     path: DataPath | None = None
+    # Cohen et al.'s logs count class by class, as ImageFolder does; Salman et al.'s by file name.
+    order: Literal["class", "file"] = "class"
 
     def read(self) -> Splits:
         from torchvision.models import ResNet50_Weights
 
-        labels = torch.arange(CLASSES).repeat_interleave(PER_CLASS)
+        labels = self._places // PER_CLASS
         train = Split.of(torch.empty(0, 3, CROPPED, CROPPED, dtype=torch.uint8), labels[:0])
         test = Split.of(torch.empty(len(labels), 0), labels)
         return Splits("ImageNet", ResNet50_Weights.DEFAULT.meta["categories"], train, test)
@@ -39,7 +44,7 @@ class ImageNet(Dataset, kind="imagenet"):
                 "Choose some, as in examples: {every: 100}."
             )
         pixels = torch.empty(len(test), 3, CROPPED, CROPPED, dtype=torch.uint8)
-        for row, file in enumerate(track(self._files(test.index.tolist()), "images")):
+        for row, file in enumerate(track(self._files(self._places[test.index].tolist()), "images")):
             try:
                 with Image.open(file) as image:
                     rgb = image.convert("RGB")
@@ -48,8 +53,16 @@ class ImageNet(Dataset, kind="imagenet"):
             pixels[row] = pil_to_tensor(center_crop(resize(rgb, RESIZED), CROPPED))
         return replace(test, x=pixels)
 
-    def _files(self, indices: list[int]) -> list[Path]:
-        """In the order of torchvision's ImageFolder, which the published logs follow."""
+    @cached_property
+    def _places(self) -> Tensor:
+        """Per index, the position when counted class by class. That order needs no files."""
+        places = list(range(CLASSES * PER_CLASS))
+        if self.order == "file":
+            files = self._files(places)
+            places.sort(key=lambda place: files[place].name)
+        return torch.tensor(places)
+
+    def _files(self, places: list[int]) -> list[Path]:
         root = (self.path or in_data_dir(Path("imagenet"))) / "val"
         folders = sorted(folder for folder in root.glob("n*") if folder.is_dir())
         if len(folders) != CLASSES:
@@ -58,11 +71,9 @@ class ImageNet(Dataset, kind="imagenet"):
                 "downloaded for you: put its val/n01440764/*.JPEG and so on in "
                 "HARNESS_DATA_DIR/imagenet, or in the folder that 'path' names."
             )
-        files = []
-        for index in indices:
-            folder = folders[index // PER_CLASS]
-            images = sorted(folder.glob("[!.]*.JPEG"))
-            if len(images) != PER_CLASS:
-                raise InputError(f"{folder} has {len(images)} .JPEG files, not {PER_CLASS}.")
-            files.append(images[index % PER_CLASS])
-        return files
+        images = {}
+        for label in sorted({place // PER_CLASS for place in places}):
+            images[label] = sorted(folders[label].glob("[!.]*.JPEG"))
+            if (count := len(images[label])) != PER_CLASS:
+                raise InputError(f"{folders[label]} has {count} .JPEG files, not {PER_CLASS}.")
+        return [images[place // PER_CLASS][place % PER_CLASS] for place in places]

@@ -16,6 +16,8 @@ def test_keys_positions_kinds_and_grids(project):
     overrides = ["methods.exact_ridge.l2=1e-3", "methods.1.k=5", "examples.every=4", "name=other"]
     assert run(project, *overrides, "threat_model.budgets=[0, 7]").exit_code == 0
     assert params(project) == [{"l2": 0.001}, {"k": 5}]
+    page = (project.out / "site/boards/other.html").read_text(encoding="utf-8")
+    assert "Changed on the command line: methods.exact_ridge.l2, methods.1.k," in page
     assert {(row["suite"], row["n"], row["budget"]) for row in project.rows()} == {
         ("other", 3, 0),
         ("other", 3, 7),

@@ -7,6 +7,7 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.models import resnet50
 
+from harness.data import imagenet
 from harness.data.imagenet import ImageNet
 from harness.errors import InputError
 from support import harness
@@ -33,6 +34,18 @@ def test_only_chosen_images_are_decoded_as_the_papers_do(root):
     for x, file in zip(test.x, ["n00000000/val_003.JPEG", "n00000002/val_052.JPEG"], strict=True):
         assert torch.equal(x, transforms.Compose(usual)(Image.open(root / file).convert("RGB")))
     assert test.y.tolist() == [0, 2]
+
+
+def test_the_order_of_file_names(root, monkeypatch):
+    monkeypatch.setattr(imagenet, "CLASSES", 3)
+    for folder in sorted(root.iterdir())[3:]:
+        folder.rmdir()
+    for number in range(50):
+        (root / "n00000001" / f"a_{number:02}.JPEG").symlink_to(root / "n00000002/val_099.JPEG")
+    by_file, by_class = ImageNet(order="file"), ImageNet()
+    test = by_file.decoded(by_file.load().test[torch.tensor([0, 53])])
+    assert test.y.tolist() == [1, 0]
+    assert torch.equal(test.x, by_class.decoded(by_class.load().test[torch.tensor([50, 3])]).x)
 
 
 def test_what_is_wrong_with_the_folder_is_named(root, tmp_path):

@@ -102,7 +102,6 @@ def test_logs_as_people_save_them(tmp_path, text):
         (HEADER + "0\t0\t0\t0.5\t1\tinf\n", "log:2: inf is no time"),
         (HEADER + "0\t0\t0\t0,5\t1\t1\n", "log:2"),
         (HEADER + "0\t0\t3\t0.5\t1\t1\n", "correct is 1, but"),
-        (HEADER + "0\t1\t1\t0.5\t1\t1\n", "gives idx 0 the label 1, but in ImageNet it has 0"),
         (HEADER + "50000\t1\t1\t0.5\t1\t1\n", "no test example of ImageNet"),
         ((HEADER + ROWS).encode("utf-16"), "UTF-8"),
     ],
@@ -120,6 +119,24 @@ def test_what_the_user_says_of_a_log_is_needed_and_checked(project):
     doubted = import_text(project, log, "--dataset", "imagenet", "--sigma", 0.2)
     assert "1 of its radii exceed 0.762" in doubted.stdout
     assert "exceed" not in import_text(project, log).stdout and len(ranks(project)) == 1
+
+
+def test_imagenet_in_another_order_is_other_examples(project):
+    import_text(project, HEADER + ROWS)
+    reordered = HEADER + ROWS.replace("0\t0\t0", "0\t65\t65", 1)
+    assert "labels were not checked" in import_text(project, reordered, name="other").stdout
+    assert ranks(project) == [(1, "imported"), (None, "imported")]
+    for dataset in ("{kind: imagenet, order: class}", "digits"):
+        result = import_text(project, reordered, "--dataset", dataset, "--sigma", 1)
+        assert result.exit_code == 2 and "gives idx 0 the label 65, but in" in result.stderr
+
+
+def test_the_second_papers_logs(project, real_data):
+    folder = real_data("published_logs/smoothing-adversarial/certify/best_models/imagenet")
+    result = harness("import", folder, "--out", project.out, *TERMS)
+    assert result.stderr.count("skipped") == 1 and "a header and no rows" in result.stderr
+    best = [max(row["certified"] for row in project.rows(budget=r)) for r in (0.5, 1, 2, 3)]
+    assert best == [0.548, 0.446, 0.282, 0.204]
 
 
 def test_a_log_that_grew_replaces_its_row_and_its_namesake_does_not(project):

@@ -93,7 +93,8 @@ class Reader:
     def read(self, path: Path, name: str) -> Entry:
         request, log = self.request, read_log(path)
         data, sigma = self._data(path), self._sigma(path)
-        check_labels(log, path, data.test.labels(), data.title)
+        labels = dict(zip(log["index"].tolist(), log["label"].tolist(), strict=True))
+        doubts = [self._check_labels(log, path, data, labels), self._check_radii(log, sigma)]
         table = log.drop(columns=FLAG).assign(
             attacked_radius=math.nan, probed=False, searched=False
         )
@@ -107,12 +108,12 @@ class Reader:
             role="certifies",
             uses=[],
             verdict=Verdict(
-                status="imported", basis="probabilistic", message=self._doubts(log, sigma)
+                status="imported", basis="probabilistic", message=" ".join(doubts).strip()
             ),
             summary=Summary(),
             seconds=float(log["seconds"].sum()),
             provenance={"log": digest(path)},
-            tested=Tested.on(log["index"].tolist(), request.alpha),
+            tested=Tested.on(labels, request.alpha),
         )
         return Entry(data, record, table.assign(full_radius=math.nan) if log[FLAG].any() else table)
 
@@ -135,7 +136,19 @@ class Reader:
             return sigma
         raise InputError(f"{path} does not say at which noise it was certified. Give --sigma.")
 
-    def _doubts(self, log: pd.DataFrame, sigma: float) -> str:
+    def _check_labels(
+        self, log: pd.DataFrame, path: Path, data: Splits, labels: dict[int, int]
+    ) -> str:
+        known, dataset = data.test.labels(), self.request.dataset
+        # ImageNet has two customary orders, and the second cannot be known without its files.
+        order_unsaid = dataset is None or "order" not in dataset.model_fields_set
+        if data.title == "ImageNet" and order_unsaid and not labels.items() <= known.items():
+            check_labels(log, path, {index: labels.get(index, 0) for index in known}, data.title)
+            return "Its examples are not counted class by class, so its labels were not checked."
+        check_labels(log, path, known, data.title)
+        return ""
+
+    def _check_radii(self, log: pd.DataFrame, sigma: float) -> str:
         n, alpha = self.request.n, self.request.alpha
         most = sigma * max(float(ndtri(alpha ** (1 / n))), 0)  # when every draw agrees
         if beyond := int((log["certified_radius"] > most * ROUNDING).sum()):
