@@ -73,9 +73,14 @@ def _row(cells: dict[str, str]) -> dict[str, float]:
     }
 
 
-def check_labels(log: pd.DataFrame, path: Path, labels: dict[int, int], dataset: str) -> None:
-    """That the log is about these test examples, given as official index to label."""
-    for index, label in zip(log["index"], log["label"], strict=True):
+def labels_of(log: pd.DataFrame) -> dict[int, int]:
+    """By official index."""
+    return dict(zip(log["index"].tolist(), log["label"].tolist(), strict=True))
+
+
+def check_labels(logged: dict[int, int], path: Path, labels: dict[int, int], dataset: str) -> None:
+    """That the log at `path` is about some of these test examples."""
+    for index, label in logged.items():
         if index not in labels:
             raise InputError(
                 f"{path} has idx {index}, which is no test example of {dataset}. "

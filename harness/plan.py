@@ -13,7 +13,7 @@ from harness.data import Split, Splits
 from harness.declared import nested
 from harness.errors import InputError, located
 from harness.features import Step
-from harness.logs import check_labels, read_log
+from harness.logs import check_labels, labels_of, read_log
 from harness.method import Method, Task
 from harness.networks import Network, Training
 from harness.plugins import source_digest
@@ -114,9 +114,9 @@ def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:
     test = data.test
     if examples.log:
         with located("log"):
-            log = read_log(examples.log)
-            check_labels(log, examples.log, test.labels(), data.title)
-        test = test[torch.isin(test.index, torch.tensor(log["index"].tolist()))]
+            logged = labels_of(read_log(examples.log))
+            check_labels(logged, examples.log, test.labels(), data.title)
+        test = test[torch.isin(test.index, torch.tensor(list(logged)))]
     test = test[test.index % examples.every == 0][: examples.first]
     if not len(test):
         raise InputError("no test example is left. Make 'every' smaller.", "every")

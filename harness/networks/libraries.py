@@ -1,6 +1,7 @@
 """Classifiers by name, with the library's published weights unless a checkpoint is given."""
 
 import json
+from pickle import UnpicklingError
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,7 @@ class Torchvision(Published, kind="torchvision"):
         try:
             # First by hand, as the builder would unpickle the file without restriction.
             weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, UnpicklingError) as error:
             raise InputError(
                 f"{weights.url} could not be fetched ({first_line(error)}). "
                 "Download it, and give it as 'checkpoint'."

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
-from torchvision.models.resnet import BasicBlock, resnet18
+from torchvision.models.resnet import BasicBlock, ResNet18_Weights, resnet18
 
 from harness import Data, Network, Task
 from harness.errors import InputError
@@ -162,6 +162,21 @@ def test_libraries_by_name_with_a_checkpoint(tmp_path, kind):
     assert torch.allclose(declared.build(IMAGES)(X), model((resized - mean) / std), atol=1e-4)
     assert "outside_data" not in declared.uses
     assert "outside_data" in network(tmp_path, kind=kind, name="resnet18").uses
+
+
+def test_torchvisions_published_weights_from_a_stand_in_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    file = tmp_path / "hub" / "checkpoints" / ResNet18_Weights.DEFAULT.url.rpartition("/")[2]
+    file.parent.mkdir(parents=True)
+    declared, model = network(tmp_path, kind="torchvision", name="resnet18"), resnet18()
+    torch.save(model.state_dict(), file)
+    assert torch.equal(declared.build(IMAGES).body.fc.weight, model.fc.weight)
+    with pytest.raises(ValueError, match="of 10 classes"):
+        declared.examine(IMAGES)
+    torch.save(Payload(tmp_path / "ran"), file)
+    with pytest.raises(InputError, match="could not be fetched"):
+        declared.build(IMAGES)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_transformers_folder(tmp_path):

@@ -16,7 +16,7 @@ from harness.data import Dataset, Splits
 from harness.declared import Declared
 from harness.errors import InputError
 from harness.files import check_writable
-from harness.logs import FLAG, check_labels, is_log, read_log
+from harness.logs import FLAG, check_labels, is_log, labels_of, read_log
 from harness.progress import console
 from harness.records import Board, Record, Summary, Tested, Verdict
 from harness.store import Results, Shelf, open_shelf, shelf_for
@@ -93,8 +93,8 @@ class Reader:
     def read(self, path: Path, name: str) -> Entry:
         request, log = self.request, read_log(path)
         data, sigma = self._data(path), self._sigma(path)
-        labels = dict(zip(log["index"].tolist(), log["label"].tolist(), strict=True))
-        doubts = [self._check_labels(log, path, data, labels), self._check_radii(log, sigma)]
+        labels = labels_of(log)
+        doubts = [self._check_labels(labels, path, data), self._check_radii(log, sigma)]
         table = log.drop(columns=FLAG).assign(
             attacked_radius=math.nan, probed=False, searched=False
         )
@@ -130,22 +130,21 @@ class Reader:
 
     def _sigma(self, path: Path) -> float:
         given, named = self.request.sigma, SIGMA.search(path.name)
+        # A name has two decimals: sigma_0.12 may stand for 0.125.
         if named and given and not math.isclose(given, float(named[1]), abs_tol=0.0051):
             raise InputError(f"{path} names another sigma than --sigma {given:g}. Mend one.")
         if sigma := given or (named and float(named[1])):
             return sigma
         raise InputError(f"{path} does not say at which noise it was certified. Give --sigma.")
 
-    def _check_labels(
-        self, log: pd.DataFrame, path: Path, data: Splits, labels: dict[int, int]
-    ) -> str:
+    def _check_labels(self, logged: dict[int, int], path: Path, data: Splits) -> str:
         known, dataset = data.test.labels(), self.request.dataset
         # ImageNet has two customary orders, and the second cannot be known without its files.
         order_unsaid = dataset is None or "order" not in dataset.model_fields_set
-        if data.title == "ImageNet" and order_unsaid and not labels.items() <= known.items():
-            check_labels(log, path, {index: labels.get(index, 0) for index in known}, data.title)
+        reordered = logged.keys() <= known.keys() and not logged.items() <= known.items()
+        if data.title == "ImageNet" and order_unsaid and reordered:
             return "Its examples are not counted class by class, so its labels were not checked."
-        check_labels(log, path, known, data.title)
+        check_labels(logged, path, known, data.title)
         return ""
 
     def _check_radii(self, log: pd.DataFrame, sigma: float) -> str:
