@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from harness.cache import digest_files, seed_from
 from harness.declared import Kind
-from harness.method import Data, Task
+from harness.method import Data, Task, seed_globals
 from harness.progress import console, track
 
 MOMENTUM = 0.9
@@ -55,7 +55,7 @@ class Training(Kind, family="training"):
             if done < self.epochs and train.keeps:
                 console.print(f"Training ({self.kind}) from epoch {done + 1} of {self.epochs}")
             for epoch in track(range(done, self.epochs), "epochs"):
-                torch.manual_seed(seed_from(train.seed, epoch))  # so resuming changes nothing
+                seed_globals(seed_from(train.seed, epoch), train.x)  # so resuming changes nothing
                 body.train()
                 self._epoch(network, optimiser, train, rows, epoch)
                 checkpoint.save(_state(body, optimiser, epoch + 1))

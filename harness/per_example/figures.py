@@ -26,7 +26,7 @@ def median_radius(radius: NDArray[np.float64]) -> Figure:
 
 
 def mean_certified(radius: NDArray[np.float64], budgets: Sequence[float]) -> Figure:
-    """Certified accuracy, averaged over the budgets. Stopping early at them does not change it."""
+    """Certified accuracy, averaged over the budgets. Stopping early at them hardly changes it."""
     share = float((radius[:, None] >= np.array(budgets)).mean())
     # As wide as a proportion's, whose variance is the largest for that mean in [0, 1].
     interval = clopper_pearson(share * len(radius), len(radius))

@@ -61,10 +61,9 @@ class PerExampleThreat(ThreatModel):
             or beyond_chance(crossed, trial.train.alpha, partial(self._beaten_again, audit))
         )
         messages = (
-            self._refutation(test, crossed, len(findings))
+            self._refutation(test, crossed, len(findings), probabilistic)
             if refuted
             else audit_caveats(audit, findings, crossed),
-            "Or else predict() guesses where it should abstain." * (refuted and probabilistic),
             at_chance(claim.prediction, test.y, trial.train.n_classes),
         )
         verdict = Verdict(
@@ -110,13 +109,16 @@ class PerExampleThreat(ThreatModel):
         inside = audit.adversary.beats(finding.position, finding.cost, float(claim.radius))
         return inside and finding.outcome != int(claim.prediction)
 
-    def _refutation(self, test: Split, refuting: list[Finding], audited: int) -> str:
+    def _refutation(
+        self, test: Split, refuting: list[Finding], audited: int, probabilistic: bool
+    ) -> str:
         worst = max(refuting, key=lambda finding: finding.radius - finding.cost)
+        doubt = " Or else predict() guesses where it should abstain." if probabilistic else ""
         return (
             f"{len(refuting)} of {audited} audited certificates are wrong. Test example "
             f"{int(test.index[worst.position])} is certified as class {worst.prediction} up to "
             f"{worst.radius:g} ({self.budget_label}), but a witness at {worst.cost:g} makes it "
-            f"class {worst.outcome}."
+            f"class {worst.outcome}.{doubt}"
         )
 
 

@@ -5,22 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import betainccinv, betaincinv, ndtri
+from scipy.special import ndtri
 
-Floats = NDArray[np.float64]
+from harness.methods.proportions import Floats, lower_bound, upper_bound
+
 BoundName = Literal["cohen", "li", "lecuyer"]
 
 GRID = 1000  # every point of a grid gives a valid radius, so a coarse one only loosens
-
-
-def lower_bound(hits: Floats, draws: float | Floats, alpha: float | Floats) -> Floats:
-    """Clopper-Pearson, one-sided."""
-    return np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), draws - hits + 1, alpha), 0)
-
-
-def upper_bound(hits: Floats, draws: float | Floats, alpha: float | Floats) -> Floats:
-    return np.where(hits < draws, betainccinv(hits + 1, np.maximum(draws - hits, 1e-9), alpha), 1)
 
 
 def cohen(top: Floats, rival: Floats) -> Floats:

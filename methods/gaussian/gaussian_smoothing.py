@@ -19,8 +19,8 @@ from harness.threat_models import L2Ball, ThreatModel
 Draws = Annotated[int, Field(ge=1, le=10**9)]
 
 COUNTING_CODE = [
-    Path(__file__).with_name(f"{name}.py")
-    for name in ("bounds", "gaussian_smoothing", "sampler", "stopping")
+    Path(__file__).parent / f"{name}.py"
+    for name in ("bounds", "gaussian_smoothing", "sampler", "stopping", "../proportions")
 ]
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 from pydantic import PositiveInt
-from scipy.stats import beta
 from torch import Tensor
 
 from harness import Certificate, Data, Inputs, Method, Model, Task, register
+from harness.methods.proportions import upper_bound
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.noise import LabelSmoothing, decide, noisy_labels
 from harness.methods.votes.counting import ballots, fit_each, tally
@@ -63,7 +63,7 @@ class SampledModel(Model):
 
     def _bound(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         hits, winner = tally(ballots(self.models, x), self.train.n_classes).max(1)
-        # Clopper-Pearson. The same draws chose the winner, so alpha is split over the classes.
-        k, level = hits.numpy(force=True), self.train.alpha / self.train.n_classes
-        error = np.where(k > 0, beta.isf(level, len(self.models) - k + 1, np.maximum(k, 1)), 1)
+        # The same draws chose the winner, so alpha is split over the classes.
+        draws, level = len(self.models), self.train.alpha / self.train.n_classes
+        error = upper_bound(draws - hits.numpy(force=True), draws, level)
         return winner, hits, torch.from_numpy(np.log(error)).to(x.device)
