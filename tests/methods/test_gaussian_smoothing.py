@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.stats import beta, norm
 from torch import nn
 
 from harness import ABSTAIN, Data, Method
@@ -40,6 +41,15 @@ def test_overclaims_on_a_half_space_stay_within_alpha(halfspace, sequential):
     x = x + (0.3 - 1e-5 - halfspace.signed(x))[:, None] * halfspace.normal  # just short of a budget
     model = smoothed(halfspace, train={"alpha": 0.2}, n=1000, sequential=sequential)
     assert 0.03 < (radii(model, x) > 0.3).mean() < 0.2 + 0.04
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+def test_the_radius_follows_from_the_stored_counts(halfspace, sequential):
+    claim = smoothed(halfspace, n=3000, sequential=sequential).certify(halfspace.x, THREAT)
+    hits, draws, alpha = (claim.details[name].numpy() for name in ("hits", "draws", "alpha"))
+    expected = 0.25 * norm.ppf(beta.ppf(alpha, hits, draws - hits + 1))
+    assert claim.radius.numpy() == pytest.approx(expected, rel=1e-9)
+    assert (alpha <= (0.0005 if sequential else 0.001)).all()
 
 
 def test_the_class_is_chosen_on_draws_that_are_not_counted(halfspace):

@@ -46,6 +46,16 @@ def test_no_point_within_a_radius_has_another_class(kind):
     assert violations(kind) == 0
 
 
+def test_the_lines_enclose_the_relu_and_the_upper_one_touches_both_ends():
+    torch.manual_seed(0)
+    low, high = torch.randn(2, 200, dtype=torch.float64).sort(0).values
+    lines = linear_bounds.Relaxation(low, high)
+    z = torch.lerp(low, high, torch.linspace(0, 1, 50, dtype=torch.float64)[:, None])
+    room = lines.slope * z + lines.intercept - z.relu()
+    assert (lines.floor * z <= z.relu()).all() and room.min() > -1e-12
+    assert room[[0, -1]].max() < 1e-12
+
+
 def test_broken_bounds_are_caught(monkeypatch):
     class Flat(linear_bounds.Relaxation):
         def __init__(self, low, high):
