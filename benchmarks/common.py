@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from harness import Data, Inputs, Method, Model
+from harness.data import Splits
 from harness.job import Workbench
 from harness.plan import Plan, make_plan
 from harness.suite_file import SuiteFile, find_suite
@@ -20,14 +21,15 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Setting:
     plan: Plan
+    data: Splits
     train: Tensor
     test: Tensor
 
     def fit(self, method: Method, n: int | None = None) -> Model:
         """On the first n training examples, with nothing taken from a cache."""
-        x, n_classes = self.train[:n], len(self.plan.data.class_names)
+        x, n_classes = self.train[:n], len(self.data.class_names)
         prepared = method.seeded_prepare(Inputs(x=x, n_classes=n_classes, seed=0))
-        y = self.plan.data.train.y[:n].to(x.device)
+        y = self.data.train.y[:n].to(x.device)
         return method.seeded_fit(Data(x=x, y=y, n_classes=n_classes, seed=0, prepared=prepared))
 
 
@@ -37,10 +39,11 @@ def load(description: str) -> Setting:
     parser.add_argument("--device", default="cpu", type=torch.device)
     options = parser.parse_args()
     plan = make_plan(SuiteFile.read(find_suite(options.suite)))
-    train, test = (x.to(options.device) for x in Workbench(plan, options.device).features)
+    data = Workbench(plan, options.device).data(plan.jobs[0])
+    train, test = data.train.x.to(options.device), data.test.x.to(options.device)
     print(f"{len(train):,} x {train.shape[1]} training and {len(test):,} test features")
     print(f"{options.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    return Setting(plan, train, test)
+    return Setting(plan, data, train, test)
 
 
 def timed(work: Callable[..., T], *arguments: object) -> tuple[float, T]:

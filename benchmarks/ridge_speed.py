@@ -57,7 +57,7 @@ def scipy_bounds(
 
 
 def smoothed(setting: Setting) -> None:
-    y, k = setting.plan.data.train.y.numpy(), len(setting.plan.data.class_names)
+    y, k = setting.data.train.y.numpy(), len(setting.data.class_names)
     model, few = setting.fit(SmoothedRidge(l2=L2, q=Q)), setting.test[:BASELINE_EXAMPLES]
     ours, claim = timed(model.certify, setting.test, setting.plan.suite.threat_model)
     baseline, bounds = timed(scipy_bounds, ridge_map(setting.train, L2), few, y, k)

@@ -56,7 +56,7 @@ def toolbox(method: GaussianSmoothing, train: Data, x: Tensor) -> tuple[float, N
 
 
 def accuracy(plan: Plan, prediction: Tensor | NDArray, radius: Tensor | NDArray) -> NDArray:
-    right = np.asarray(prediction) == plan.data.test.y.numpy()
+    right = np.asarray(prediction) == plan.jobs[0].source.load(0).data.test.y.numpy()
     return np.array([(right & (np.asarray(radius) >= r)).mean() for r in plan.board.threat.budgets])
 
 
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--baseline", default=10, type=int, help="examples for the toolbox")
     options = parser.parse_args()
     plan = make_plan(SuiteFile.read(find_suite(options.suite)))
-    method, data = plan.jobs[0].method, plan.data
+    method, data = plan.jobs[0].entry.method, plan.jobs[0].source.load(0).data
     train = Data(
         x=as_float(data.train.x.to(options.device)),
         y=data.train.y.to(options.device),

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.data.population import Population
     from harness.method import (
         ABSTAIN,
         Certificate,
@@ -24,6 +25,7 @@ __all__ = [
     "Method",
     "Model",
     "Network",
+    "Population",
     "Task",
     "Training",
     "register",

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     ModelWrapValidatorHandler,
     ValidationInfo,
@@ -24,6 +25,12 @@ def beside_suite(path: Path, info: ValidationInfo) -> Path:
 
 
 SuitePath = Annotated[Path, AfterValidator(beside_suite)]
+# `select: oracle` for `select: {kind: oracle}`.
+ByName = BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
+# YAML reads the name of group 3 as a number.
+NamedKeys = BeforeValidator(
+    lambda value: {str(k): v for k, v in value.items()} if isinstance(value, dict) else value
+)
 
 
 class Declared(BaseModel):
@@ -38,10 +45,12 @@ class Declared(BaseModel):
     def _check_keys(cls, value: Any) -> Any:
         for key, item in value.items() if isinstance(value, dict) else ():
             if key not in cls.model_fields:
+                if cls.model_config["extra"] == "allow":
+                    continue
                 known = {*cls.model_fields, *cls.keys_beside}
                 hint = suggest(key, known) if known else "It takes none."
                 if key in cls.keys_beside:
-                    hint = "It belongs to the outermost method: move it there."
+                    hint = "It belongs to the outermost entry: move it there."
                 raise InputError(f"unknown key '{key}'. {hint}", key)
             if isinstance(item, bool) and cls.model_fields[key].annotation in (int, float):
                 raise InputError(f"{key}: {str(item).lower()} is not allowed: give a number.", key)
@@ -85,9 +94,8 @@ class Kind(Declared):
         if "kinds" not in vars(cls) or isinstance(value, cls):
             return handler(value)
         if not isinstance(value, dict) or "kind" not in value:
-            raise InputError(
-                f"a {cls.family} is written {{kind: NAME, ...}}. {suggest(value, cls.kinds)}"
-            )
+            hint = suggest(value, cls.kinds) if isinstance(value, str) else "See `harness list`."
+            raise InputError(f"a {cls.family} is written {{kind: NAME, ...}}. {hint}")
         options = dict(value)
         kind = str(options.pop("kind"))
         if kind not in cls.kinds:

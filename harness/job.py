@@ -3,8 +3,10 @@
 import platform
 import time
 import traceback
+from copy import deepcopy
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,12 +14,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from harness.admission import uses_of
 from harness.cache import cached, digest, seed_from
-from harness.data import as_float
+from harness.data import Split, Splits, as_float
 from harness.features import extract
-from harness.method import Data, Inputs
+from harness.method import Data, Inputs, Method
 from harness.plan import Job, Plan
-from harness.records import Record, Summary, Verdict
+from harness.records import Record, Selection, Summary, Verdict
+from harness.source import Loaded
 from harness.trial import ContractError, Trial
 
 
@@ -29,72 +33,93 @@ class Workbench:
         # A replay must repeat the fit, and TF32's ten bits must not reach a certificate.
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = False
+        self._with_features = lru_cache(maxsize=1)(self._extract)
 
-    @cached_property
-    def features(self) -> tuple[Tensor, Tensor]:
-        data = self.plan.data
+    def data(self, job: Job) -> Splits:
+        """With the inputs that the job's method gets: raw, or the suite's features."""
         with self.plan.file.blamed():
-            return extract(self.plan.steps, data.train.x, data.test.x, self.device)
+            loaded = job.source.load(job.seed)
+            return loaded.data if "raw_inputs" in job.uses else self._with_features(loaded)
 
-    def inputs(self, job: Job) -> tuple[Tensor, Tensor]:
-        data = self.plan.data
-        return (data.train.x, data.test.x) if "raw_inputs" in job.uses else self.features
+    def _extract(self, loaded: Loaded) -> Splits:
+        data = loaded.data
+        train, test = extract(self.plan.steps, data.train.x, data.test.x, self.device)
+        return replace(data, train=replace(data.train, x=train), test=replace(data.test, x=test))
 
     def execute(self, job: Job) -> tuple[Record, pd.DataFrame | None]:
-        threat = self.plan.suite.threat_model
-        inputs = self.inputs(job)
+        data, entry, selection = self.data(job), job.entry, None
         started = time.perf_counter()
         try:
-            measured = threat.measure(self._trial(job, *inputs), self.plan.data.test, job.audit)
-            verdict, table = measured.verdict, measured.table
-            summary = threat.summarise(table)
+            trial, selection = self._chosen(job, data)
+            measured = self.plan.suite.threat_model.measure(trial, data, entry.audit)
+            verdict, summary, table = measured.verdict, measured.summary, measured.table
         except (Exception, SystemExit) as error:  # the other jobs go on
             verdict = Verdict(status="failed", message=_explain(error))
             summary, table = Summary(), None
         record = Record(
             key=job.key,
-            method=job.method.kind,
-            params=job.method.params(),
-            written=job.method.params(defaults=False),
+            method=entry.method.kind,
+            params=entry.params(),
+            written=entry.params(defaults=False),
             seed=job.seed,
-            about=job.method.summary(),
-            citation=job.method.declaration.citation,
+            about=entry.method.summary(),
+            citation=entry.method.declaration.citation,
             role=job.role,
             uses=sorted(job.uses),
             verdict=verdict,
             summary=summary,
+            selection=selection,
             seconds=time.perf_counter() - started,
             provenance=self._provenance(job),
         )
         return record, table
 
-    def _trial(self, job: Job, train_x: Tensor, test_x: Tensor) -> Trial:
+    def _chosen(self, job: Job, data: Splits) -> tuple[Trial, Selection | None]:
+        """The job's method, or the winner of its search."""
+        candidates, rule = job.entry.candidates[job.seed], job.entry.select
+        peeks = "test_labels" in job.uses
+        # A bound on the examples that chose the winner must hold for every candidate at once.
+        alpha = self.plan.suite.alpha / (len(candidates) if peeks else 1)
+        trial = partial(self._trial, job, data, alpha)
+        method, train, selection = candidates[0].method, data.train, None
+        if rule:
+            folds = rule.folds(data.train, data.test if peeks else None, job.seed)
+            method, selection = rule.choose(candidates, folds, trial)
+            # With one fold, the very model that was validated: on more data it could differ widely.
+            train = folds[0][0] if len(folds) == 1 else train
+        return trial(method, train, data.test.x), selection
+
+    def _trial(
+        self, job: Job, data: Splits, alpha: float, method: Method, split: Split, test_x: Tensor
+    ) -> Trial:
         def own(tensor: Tensor) -> Tensor:  # a copy, so that no job can disturb the next
             return tensor.to(self.device, copy=True)
 
-        split, n_classes = self.plan.data.train, len(self.plan.data.class_names)
+        n_classes, uses = len(data.class_names), uses_of(method)
 
         def prepare() -> dict[str, Tensor]:
-            inputs = Inputs(x=as_float(own(train_x)), n_classes=n_classes, seed=job.seed)
-            prepared = dict(job.method.seeded_prepare(inputs))
+            inputs = Inputs(x=as_float(own(split.x)), n_classes=n_classes, seed=job.seed)
+            prepared = dict(method.seeded_prepare(inputs))
             if not all(isinstance(value, Tensor) for value in prepared.values()):
                 raise ContractError("prepare() must return a dict of tensors")
             return prepared
 
-        key = digest(train_x, n_classes, job.method.config(), job.source, job.seed)
-        groups = split.group if "group_labels" in job.uses else None
+        key = digest(split.x, n_classes, method.config(), job.code, job.seed)
+        groups = split.group if "group_labels" in uses else None
         train = Data(
             prepared={k: v.to(self.device) for k, v in cached("prepared", key, prepare).items()},
-            x=as_float(own(train_x)),
+            x=as_float(own(split.x)),
             y=own(split.y),
             group=None if groups is None else own(groups),
+            population=data.population and data.population.to(self.device),
+            generator=deepcopy(data.generator) if "generator" in uses else None,
             n_classes=n_classes,
             seed=job.seed,
             noise_seed=seed_from("noise", job.seed),
             keeps=True,
-            alpha=self.plan.suite.alpha,
+            alpha=alpha,
         )
-        return Trial(job.method, train, as_float(own(test_x)), job.role == "certifies")
+        return Trial(method, train, as_float(own(test_x)), job.role == "certifies")
 
     def _provenance(self, job: Job) -> dict[str, str]:
         cuda = self.device.type == "cuda"
@@ -104,8 +129,8 @@ class Workbench:
             "torch": str(torch.__version__),
             "python": platform.python_version(),
             "device": torch.cuda.get_device_name(self.device) if cuda else platform.machine(),
-            "data": self.plan.data_digest,
-            "source": job.source,
+            "data": job.data_digest,
+            "source": job.code,
         }
 
 

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from harness.cache import Checkpoint, digest, seed_from
+from harness.data.groups import hold_out
+from harness.data.population import Population
 from harness.declared import Kind
 from harness.errors import InputError, suggest
 from harness.records import USES, Basis
@@ -31,6 +33,8 @@ class Task:
     n_train: int
     n_classes: int
     raw_shape: tuple[int, ...]  # of one example, before any feature step
+    n_groups: int = 0  # that have training data
+    population: bool = False  # `fit` will get exact moments, and no examples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,19 @@ class Data(Inputs):
     alpha: float = 0.001  # how often a probabilistic certificate or prediction may be wrong
     noise_seed: int = 0  # for Monte Carlo estimates; `seed` is for what defines the classifier
     keeps: bool = False  # whether checkpoints reach the disk: not for each of many relabellings
+    population: Population | None = None  # in place of examples, of which there are then none
+    generator: Any = None  # of synthetic data, for a reference row that uses "generator"
+
+    def subset(self, rows: Tensor) -> Data:
+        """Some of the examples, without what was prepared from all of them."""
+        group = None if self.group is None else self.group[rows]
+        return replace(self, x=self.x[rows], y=self.y[rows], group=group, prepared={})
+
+    def split(self, share: float) -> tuple[Data, Data]:
+        """The examples to fit on, and a seeded share of each group to hold out."""
+        strata = torch.zeros_like(self.y) if self.group is None else self.group
+        kept, held = hold_out(strata, share, seed_from("split", self.seed))
+        return self.subset(kept), self.subset(held)
 
     def checkpoint(self, *key: object) -> Checkpoint:
         """A place for dear work, shared by every job and run that gives the same key.
@@ -99,6 +116,14 @@ class Model(ABC):
         """Differentiable logits per row and class, to guide attacks. They may be estimates."""
         return None
 
+    def affine(self) -> tuple[Tensor, Tensor] | None:
+        """(W, b), a row per class, if the prediction is the first largest of W x + b."""
+        return None
+
+    def diagnostics(self) -> Mapping[str, float]:
+        """Named numbers about the fit, to show as the method's own."""
+        return {}
+
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterable[Any]:
         """Candidate witnesses against one example, tried beside the threat model's own."""
         return ()
@@ -116,7 +141,8 @@ class Method(Kind, family="method"):
     """A learner. Its annotated fields are the parameters that a suite may set."""
 
     declaration: ClassVar[Declaration] = Declaration()
-    keys_beside = ("grid", "audit")
+    takes_population: ClassVar[bool] = False  # whether `fit` can work from `train.population`
+    keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:
         """Raise ValueError if the parameters cannot work on this task."""
@@ -148,6 +174,14 @@ class Method(Kind, family="method"):
         return model
 
 
+class Procedure(Method):
+    """A method that gives no classifier. Its threat model says what is asked of it instead."""
+
+    @final
+    def fit(self, train: Data) -> Model:
+        raise TypeError(f"{self.kind} gives no classifier")
+
+
 def seed_globals(seed: int, x: Tensor) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
@@ -171,9 +205,10 @@ def register(
 
     Under a threat model that it neither certifies nor defends, it runs as an undefended baseline.
     """
+    known = USES.keys() - {"test_labels"}  # those reach a selection rule at most
     for use in uses:
-        if use not in USES:
-            raise InputError(f"'{kind}' uses an unknown '{use}'. {suggest(use, USES)}")
+        if use not in known:
+            raise InputError(f"'{kind}' uses an unknown '{use}'. {suggest(use, known)}")
     if not all(isinstance(threat, type) for threat in (*certifies, *defends)):
         raise InputError("certifies and defends take classes, as in certifies=[LabelFlips].")
 

@@ -1,169 +1,175 @@
 """From a suite to its jobs. Whatever can be found wrong without doing the work is found here."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-import torch
-
+from harness.admission import check_data, check_method, method_uses
 from harness.cache import digest
-from harness.data import Split, Splits
 from harness.declared import nested
 from harness.errors import InputError, located
 from harness.features import Step
-from harness.logs import check_labels, labels_of, read_log
-from harness.method import Method, Task
-from harness.networks import Network, Training
+from harness.method import Method
+from harness.networks import Training
 from harness.plugins import source_digest
-from harness.records import Board, Role, Tested
-from harness.suite import Entry, Examples, Suite, read_suite, where
+from harness.records import Board, Role, Tested, Variant
+from harness.source import Source
+from harness.suite import Entry, Suite, read_suite
 from harness.suite_file import SuiteFile
-from harness.threat import AuditLimits, ThreatModel
+from harness.threat import ThreatModel
 
-LIMIT_SEED = 0  # fixed, so that a limit keeps the same examples in every run and for every seed
+MOST_JOBS = 100_000
 
 
 @dataclass(frozen=True)
 class Job:
     key: str  # a hash of all that decides the result
-    method: Method
-    source: str  # a hash of the method's code
+    entry: Entry
+    source: Source
+    data_digest: str
+    code: str  # a hash of the method's
     seed: int
-    audit: AuditLimits
     role: Role
-    uses: frozenset[str]
+    uses: frozenset[str]  # by the method, its features, its data or its selection
 
 
 @dataclass(frozen=True)
 class Plan:
     file: SuiteFile
     suite: Suite
-    data: Splits  # with the chosen test examples only
-    data_digest: str
     steps: list[tuple[Step, str]]  # each with its identity
-    jobs: list[Job]
+    jobs: list[Job]  # those on the same data follow each other
     board: Board
+    left_out: list[str]  # notes on the methods that suit only some of the data sets
 
 
 def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     with file.blamed():
-        suite, entries = read_suite(file)
-        with located("dataset"):
-            whole = suite.dataset.load()
-        with located("examples"):
-            test = _choose(whole, suite.examples, limit)
-        with located("dataset"):
-            data = replace(whole, test=suite.dataset.decoded(test))
-        with located("threat_model"):
-            suite.threat_model.check(data, bool(suite.features))
-        steps = []
-        for position, step in enumerate(suite.features):
-            with located("features", position):
-                steps.append((step, step.identity()))
+        suite, datasets, entries = read_suite(file)
+        if (count := len(datasets) * len(entries) * len(suite.all_seeds)) > MOST_JOBS:
+            raise InputError(f"this suite has {count:,} jobs. Keep to {MOST_JOBS:,}.", "dataset")
+        planner = Planner(suite, entries, [type(entry.dataset) for entry in datasets])
+        for entry in {digest(e.dataset.config()): e for e in datasets}.values():
+            planner.add(Source(entry, suite.examples, limit))
+        left_out = planner.left_out()
 
-        columns = [column for split in (data.train, data.test) for column in vars(split).values()]
-        data_digest = digest(len(data.class_names), *columns)
-        jobs: dict[str, Job] = {}  # by method and seed, so that a row listed twice runs once
-        for entry in entries:
-            with located("methods", entry.position):
-                for job in _jobs(entry, suite, steps, [data_digest, _check(entry, data)]):
-                    if jobs.setdefault(digest(job.method.config(), job.seed), job).key != job.key:
-                        message = "this row is listed twice, with different audits. Keep one."
-                        raise InputError(message)
-
-    tested = Tested.on(data.test.labels(), suite.alpha)
+    variants, threat = planner.variants, suite.threat_model
     board = Board(
         name=suite.name,
         description=suite.description,
-        notes=[*suite.notes, *file.changes()],
-        dataset=data.title,
+        notes=[*suite.notes, *left_out, *file.changes()],
         features=[step.describe() for step in suite.features],
-        class_names=data.class_names,
-        n_train=len(data.train),
-        n_available=len(whole.test),
-        threat=suite.threat_model.describe(),
-        references=suite.threat_model.references(data.title),
-        seeds=_seeds(suite),
-        jobs=[job.key for job in jobs.values()],
-        **tested.model_dump(),
+        threat=threat.describe(),
+        references=threat.references(variants[0].dataset) if len(variants) == 1 else [],
+        seeds=suite.all_seeds,
+        jobs=list(planner.jobs),
+        variants=_told_apart(variants) if len(variants) > 1 else [],
+        **variants[0].model_dump(exclude={"config", "swept", "jobs", "n"}),
+        **planner.tested[0].model_dump(),
     )
-    return Plan(file, suite, data, data_digest, steps, list(jobs.values()), board)
+    return Plan(file, suite, planner.steps, list(planner.jobs.values()), board, left_out)
 
 
-def _seeds(suite: Suite) -> list[int]:
-    return list(dict.fromkeys(suite.seeds or [suite.seed]))
+class Planner:
+    """Gathers the jobs, a data set at a time."""
+
+    def __init__(self, suite: Suite, entries: list[Entry], datasets: list[type]) -> None:
+        self.suite, self.entries = suite, entries
+        threat = suite.threat_model
+        self.terms = [threat.identity(), source_digest(type(threat), *datasets), suite.alpha]
+        self.codes = list(map(_code, entries))
+        self.jobs: dict[str, Job] = {}
+        self.variants: list[Variant] = []
+        self.tested: list[Tested] = []
+        self.refusals: list[list[InputError]] = [[] for _ in entries]
+
+    @cached_property
+    def steps(self) -> list[tuple[Step, str]]:
+        steps = []
+        for position, step in enumerate(self.suite.features):
+            with located("features", position):
+                steps.append((step, step.identity()))
+        return steps
+
+    def add(self, source: Source) -> None:
+        suite = self.suite
+        loaded = source.load(suite.all_seeds[0])
+        data = loaded.data
+        with located("threat_model"):
+            check_data(suite.threat_model, data, bool(suite.features))
+        admitted = []
+        for entry, code, refusals in zip(self.entries, self.codes, self.refusals, strict=True):
+            try:
+                with located("methods", entry.position):
+                    admitted.append((entry, code, check_method(entry, suite.threat_model, data)))
+            except InputError as error:
+                refusals.append(error)
+
+        jobs: dict[str, Job] = {}  # by row and seed, so that a row listed twice runs once
+        for seed in suite.all_seeds:
+            for entry, code, weights in admitted:
+                row = digest(entry.method.kind, entry.params(), seed)
+                job = self._job(row, entry, source, code, weights[seed], seed)
+                if jobs.setdefault(row, job).key != job.key:
+                    message = "this row is listed twice, with different audits. Keep one."
+                    raise InputError(message, "methods", entry.position)
+        self.jobs |= {job.key: job for job in jobs.values()}
+        self.tested.append(Tested.on(data.test.labels(), suite.alpha))
+        self.variants.append(
+            Variant(
+                config=source.entry.dataset.config(),
+                swept=[],
+                dataset=data.title,
+                class_names=data.class_names,
+                n_train=len(data.train),
+                n=len(data.test),
+                n_available=loaded.n_available,
+                jobs=[job.key for job in jobs.values()],
+            )
+        )
+
+    def left_out(self) -> list[str]:
+        """A method that suits no data set is an error."""
+        for refusals in self.refusals:
+            if len(refusals) == len(self.variants):
+                raise refusals[0]
+        causes = (f"Left out: {error}" for refusals in self.refusals for error in refusals)
+        return list(dict.fromkeys(causes))
+
+    def _job(
+        self, row: str, entry: Entry, source: Source, code: str, weights: list[str], seed: int
+    ) -> Job:
+        uses = method_uses(entry, seed)
+        applied = [] if "raw_inputs" in uses else self.steps
+        uses = uses.union(*(step.uses for step, _ in applied))
+        uses |= entry.select.uses if entry.select else set()
+        uses |= {"outside_data"} if source.entry.dataset.outside_data else set()
+        data = source.identity(seed)
+        given = [data, weights, sorted(uses), *(identity for _, identity in applied)]
+        key = digest(self.terms, entry.audit.model_dump(), given, row, code)
+        role = _role(entry.method, self.suite.threat_model)
+        return Job(key, entry, source, data, code, seed, role, uses)
 
 
-def _jobs(entry: Entry, suite: Suite, steps: list[tuple[Step, str]], inputs: object) -> list[Job]:
-    """`inputs` identifies the data and the weights."""
-    method, threat, uses = entry.method, suite.threat_model, _uses(entry.method)
-    applied = [] if "raw_inputs" in uses else steps
-    uses = uses.union(*(step.uses for step, _ in applied))
-    uses |= {"outside_data"} if suite.dataset.outside_data else set()
-    source = source_digest(*nested(Method, method), *nested(Training, method))
-    terms = [threat.identity(), source_digest(threat), suite.alpha, entry.audit.model_dump()]
-    given = [inputs, sorted(uses), *(identity for _, identity in applied)]
-    key = partial(digest, terms, given, method.config(), source)
-    role = _role(method, threat)
-    return [Job(key(seed), method, source, seed, entry.audit, role, uses) for seed in _seeds(suite)]
+def _told_apart(variants: list[Variant]) -> list[Variant]:
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for variant in variants:
+        for key, value in variant.config.items():
+            values[variant.config["kind"], key].add(json.dumps(value))
+    for variant in variants:
+        kind = variant.config["kind"]
+        variant.swept = [key for key in variant.config if len(values[kind, key]) > 1]
+    return variants
 
 
-def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:
-    test = data.test
-    if examples.log:
-        with located("log"):
-            logged = labels_of(read_log(examples.log))
-            check_labels(logged, examples.log, test.labels(), data.title)
-        test = test[torch.isin(test.index, torch.tensor(list(logged)))]
-    test = test[test.index % examples.every == 0][: examples.first]
-    if not len(test):
-        raise InputError("no test example is left. Make 'every' smaller.", "every")
-    kept = np.random.default_rng(LIMIT_SEED).permutation(len(test))[:limit]
-    return test[torch.from_numpy(np.sort(kept))]
-
-
-def _uses(method: Method) -> frozenset[str]:
-    declared = (part.declaration.uses for part in nested(Method, method))
-    return frozenset[str]().union(*declared, *(part.uses for part in nested(Network, method)))
+def _code(entry: Entry) -> str:
+    methods = [c.method for candidates in entry.candidates.values() for c in candidates]
+    parts = [*nested(Method, methods), *nested(Training, methods), entry.select or methods[0]]
+    return source_digest(*{type(part) for part in parts})
 
 
 def _role(method: Method, threat: ThreatModel) -> Role:
     if isinstance(threat, method.declaration.certifies):
         return "certifies"
     return "defends" if isinstance(threat, method.declaration.defends) else "baseline"
-
-
-def _check(entry: Entry, data: Splits) -> list[str]:
-    """Refuses a method that cannot run. Gives the fingerprints of its networks."""
-    method = entry.method
-    if "group_labels" in _uses(method) and data.train.group is None:
-        raise InputError(
-            f"{method.kind} uses group labels, and {data.title} has none. "
-            "Bring them as group_train and group_test in an `arrays` file."
-        )
-    task = Task(
-        n_train=len(data.train),
-        n_classes=len(data.class_names),
-        raw_shape=tuple(data.train.x.shape[1:]),
-    )
-
-    @contextmanager
-    def refusal(key: str = "") -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # a plugin's code
-            # A complaint that starts with a parameter's name is shown at that parameter's line.
-            at = where(entry.chosen, key or str(error).partition(" ")[0])
-            raise InputError(f"{method.kind} cannot run on {data.title}: {error}", *at) from error
-
-    fingerprints = []
-    for key, value in method:
-        networks = nested(Network, value)
-        denoisers = [id(network.denoiser) for network in networks]
-        with refusal(key):
-            fingerprints += [n.examine(task) for n in networks if id(n) not in denoisers]
-    with refusal():
-        method.check(task)
-    return fingerprints

@@ -46,9 +46,9 @@ def load_file(path: Path) -> ModuleType:
     return module
 
 
-def source_digest(*objects: object) -> str:
-    """A hash of the packages that define these objects, and of the harness that runs them."""
-    tops = {cls.__module__.partition(".")[0] for item in objects for cls in type(item).__mro__}
+def source_digest(*classes: type) -> str:
+    """A hash of the packages that define these classes, and of the harness that runs them."""
+    tops = {base.__module__.partition(".")[0] for cls in classes for base in cls.__mro__}
     packages = tops - sys.stdlib_module_names - {"pydantic"} | {"harness", *BUILT_IN}
     return digest_files(file for name in packages for file in sources(import_module(name)))
 

@@ -10,6 +10,7 @@ FORMAT_VERSION = 1
 Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
 Basis = Literal["deterministic", "probabilistic"]
 Role = Literal["certifies", "defends", "baseline"]
+Unit = Literal["share", "budget", "ratio", "number"]
 Interval = tuple[float, float]
 
 # What a method or a feature step may declare that it uses, and the badge that it earns.
@@ -17,7 +18,10 @@ USES = {
     "raw_inputs": "raw inputs",
     "group_labels": "group labels",
     "outside_data": "outside data",
+    "generator": "reference: knows the generator",
+    "test_labels": "oracle: chosen on test labels",
 }
+NEVER_RANKED = frozenset({"generator", "test_labels"})
 
 
 class Point(BaseModel):
@@ -30,16 +34,45 @@ class Point(BaseModel):
     attacked: float | None = None
     attacked_interval: Interval | None = None
     tightness: float | None = None
+    witness: dict[str, Any] | None = None  # if one shift stands behind `attacked`
 
 
 class Figure(BaseModel):
     """A number that sums up a row; the threat model says which there are."""
 
     name: str
-    unit: Literal["share", "budget", "ratio"]
+    unit: Unit
     value: float | None
     interval: Interval | None = None
     note: str = ""
+
+
+class Series(BaseModel):
+    """A line of a chart."""
+
+    name: str
+    x: list[float]
+    y: list[float]
+    censored: list[float] = []  # the x at which y is only known to be exceeded
+    guide: bool = False  # drawn for comparison, and not measured
+
+
+class Chart(BaseModel):
+    x_label: str
+    y_label: str
+    logarithmic: bool = False  # on both axes
+    series: list[Series]
+
+
+class Report(BaseModel):
+    """A table, and perhaps a chart, that the site shows without knowing their subject."""
+
+    title: str
+    caption: str = ""
+    columns: list[str]
+    units: dict[str, Unit] = {}  # of the columns that hold fractions
+    rows: list[list[str | int | float | None]]
+    chart: Chart | None = None
 
 
 class Summary(BaseModel):
@@ -48,6 +81,8 @@ class Summary(BaseModel):
     figures: list[Figure] = []
     points: list[Point] = []  # at the suite's budgets
     curve: list[Point] = []  # at many, for charts
+    reports: list[Report] = []
+    diagnostics: dict[str, float] = {}  # in the method's own words: nothing checks them
 
 
 class Verdict(BaseModel):
@@ -72,6 +107,13 @@ class Tested(BaseModel, frozen=True):
         return cls(n=len(labels), examples=examples, alpha=alpha)
 
 
+class Selection(BaseModel):
+    """How a search ended."""
+
+    chosen: dict[str, Any]
+    trials: Report
+
+
 class Record(BaseModel):
     """One job: a method with its parameters and seed. Its examples lie beside it, as Parquet."""
 
@@ -87,6 +129,7 @@ class Record(BaseModel):
     uses: list[str]
     verdict: Verdict
     summary: Summary
+    selection: Selection | None = None
     seconds: float
     provenance: dict[str, str]
     tested: Tested | None = None  # of an imported result; a job's are its board's
@@ -110,11 +153,35 @@ class Threat(BaseModel):
     higher_is_better: bool
     budget_label: str
     budgets: list[int | float]
-    ranked_by: str  # the name of a figure
+    ranked_by: str  # the name of a figure; empty where rows are reports, and none is ranked
+    unit: Unit = "share"  # of the metric
+    log_budget: bool = False
+    reading: str = ""  # how the ends of the bracket and its tightness were found
+
+
+class Variant(BaseModel):
+    """One of the data sets of a suite that has several."""
+
+    config: dict[str, Any]
+    swept: list[str]  # the keys in which it differs from others of its kind
+    dataset: str
+    class_names: list[str]
+    n_train: int
+    n: int
+    n_available: int
+    jobs: list[str]
+
+    @property
+    def label(self) -> str:
+        own = settings({key: self.config[key] for key in self.swept})
+        return f"{self.dataset}, {own}" if own else self.dataset
 
 
 class Board(BaseModel):
-    """A suite as last run: jobs on the same data and test examples, under one threat model."""
+    """A suite as last run: jobs under one threat model, on the same data and test examples.
+
+    If the suite has several data sets, these fields describe the first, and `variants` all.
+    """
 
     format_version: int = FORMAT_VERSION
     name: str
@@ -133,6 +200,8 @@ class Board(BaseModel):
     jobs: list[str]  # keys of records, in the suite's order
     imported: list[str] = []  # keys of records that were not computed here
     references: list[Reference] = []
+    variants: list[Variant] = []
+    reports: list[Report] = []  # drawn from all of its records
 
     @property
     def tested(self) -> Tested:
@@ -141,4 +210,17 @@ class Board(BaseModel):
     def same_contest(self, other: "Board") -> bool:
         """Whether a result that was imported to one board belongs on the other."""
         kinds = {board.threat.config["kind"] for board in (self, other)}
-        return self.dataset == other.dataset and len(kinds) == 1
+        swept = self.variants or other.variants
+        return self.dataset == other.dataset and len(kinds) == 1 and not swept
+
+
+def settings(params: dict[str, Any]) -> str:
+    """Parameters in one line."""
+
+    def show(value: object) -> str:
+        if isinstance(value, dict):
+            inner = settings({key: item for key, item in value.items() if key != "kind"})
+            return f"{value.get('kind', '')}({inner})" if inner else str(value.get("kind", "()"))
+        return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name}={show(value)}" for name, value in params.items() if value is not None)

@@ -1,9 +1,10 @@
 """Running a suite: only the jobs that have no record yet, here or in worker processes."""
 
+import math
 import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from harness.progress import console, track
 from harness.records import Record
 from harness.store import Results, Shelf, open_shelf, shelf_for
 from harness.suite_file import SuiteFile, find_suite
+
+MOST_LINES = 100  # about jobs that went well: a sweep has thousands
 
 Finished = tuple[Record, pd.DataFrame | None]
 
@@ -42,20 +45,27 @@ def run(request: Request) -> Results:
     kept = {job.key: _reusable(shelf, job.key) for job in plan.jobs}
     new = [job for job in plan.jobs if kept[job.key] is None]
     console.print(f"{plan.suite.name}: {len(new)} to run, {len(kept) - len(new)} cached")
-    for job in new:
-        bench.inputs(job)  # the last place where input can prove bad: nothing is written yet
+    for note in plan.left_out:
+        console.print(note)
+    for job in new if plan.steps else ():
+        bench.data(job)  # the last place where input can prove bad: nothing is written yet
 
     imported = {key: stored for key in _imported(plan, shelf) if (stored := _reusable(shelf, key))}
     for record, table in filter(None, (kept | imported).values()):
         _refresh(plan, shelf, record, table)
-    shelf.save_board(plan.board.model_copy(update={"imported": list(imported)}))
+    board = plan.board.model_copy(update={"imported": list(imported)})
+    shelf.save_board(board)
     finished = _in_workers(request, new) if request.workers > 1 else map(bench.execute, new)
     for number in track(range(1, len(new) + 1), "jobs"):
         record, examples = next(finished)
         shelf.save(record, examples)
-        status = f"{record.verdict.status} in {record.seconds:.1f} s"
-        console.print(f"[{number}/{len(new)}] {record.method}: {status}")
-    return open_shelf(shelf)
+        if record.verdict.status != "ok" or number % math.ceil(len(new) / MOST_LINES) == 0:
+            status = f"{record.verdict.status} in {record.seconds:.1f} s"
+            console.print(f"[{number}/{len(new)}] {record.method}: {status}")
+    results = open_shelf(shelf)
+    board.reports = plan.suite.threat_model.reports(results)
+    shelf.save_board(board)
+    return replace(results, board=board)
 
 
 def _workbench(request: Request) -> Workbench:
@@ -103,7 +113,7 @@ def _reusable(shelf: Shelf, key: str) -> tuple[Record, pd.DataFrame] | None:
 
 def _refresh(plan: Plan, shelf: Shelf, record: Record, table: pd.DataFrame) -> None:
     """The suite may now ask for other budgets."""
-    summary = plan.suite.threat_model.summarise(table)
+    summary = plan.suite.threat_model.refreshed(record.summary, table)
     if summary != record.summary:
         shelf.save(record.model_copy(update={"summary": summary}))
 

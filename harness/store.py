@@ -53,6 +53,20 @@ class Results:
     records: list[Record]  # of the jobs that have finished, then those imported
     shelf: Shelf
 
+    def contests(self) -> list["Results"]:
+        """These results by data set: only rows on the same data are ranked together."""
+        records = {record.key: record for record in self.records}
+        return [
+            Results(
+                self.board.model_copy(
+                    update=dict(variant) | {"dataset": variant.label, "variants": []}
+                ),
+                [records[key] for key in variant.jobs if key in records],
+                self.shelf,
+            )
+            for variant in self.board.variants
+        ] or [self]
+
 
 def shelf_for(out: Path, suite: str) -> Shelf:
     return Shelf(out / "records" / slug(suite))

@@ -1,24 +1,23 @@
-"""What a suite may say, and the methods that its grids stand for."""
+"""What a suite may say, and the data sets and methods that its entries stand for."""
 
-import itertools
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from harness import plugins
 from harness.data import Dataset
 from harness.data.dataset import DataPath
-from harness.declared import Declared, SuitePath
+from harness.declared import ByName, Declared, SuitePath
 from harness.errors import InputError, located
 from harness.features import Step
+from harness.grids import Gridded, GridPoint, expand
 from harness.method import Method
-from harness.suite_file import SuiteFile, input_error
+from harness.search import Search, with_draw
+from harness.selection import Candidate, Rule, TrainingDomain
+from harness.suite_file import SuiteFile
 from harness.threat import AuditLimits, ThreatModel
-
-LARGEST_GRID = 10_000
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -42,7 +41,7 @@ class Suite(Plugins):
     seed: Seed = 0
     seeds: list[Seed] | None = Field(None, min_length=1)
     alpha: float = Field(0.001, gt=0, lt=0.5)
-    dataset: Dataset
+    dataset: Any  # an entry, or a list of them
     examples: Examples = Examples()
     features: list[Step] = Field([])
     threat_model: ThreatModel
@@ -55,25 +54,65 @@ class Suite(Plugins):
             raise InputError("both 'seed' and 'seeds' are given. Keep one.", "seeds")
         return self
 
+    @property
+    def all_seeds(self) -> list[int]:
+        return list(dict.fromkeys(self.seeds or [self.seed]))
 
-class Options(Declared):
-    """The keys of a method's entry that are not its parameters."""
 
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
+class Options(Gridded):
     audit: AuditLimits = AuditLimits()
+    search: Search | None = None
+    select: Annotated[Rule, ByName] = TrainingDomain()
+
+    @model_validator(mode="after")
+    def _something_to_select(self) -> Self:
+        if "select" in self.model_fields_set and not self.search:
+            raise InputError("'select' picks among the trials of a 'search'. Add one.", "select")
+        return self
+
+
+@dataclass(frozen=True)
+class DataEntry:
+    """One point of a data set's grid."""
+
+    dataset: Dataset
+    at: tuple[str | int, ...]  # its entry's path in the suite
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One point of a grid."""
+    """One point of a method's grid: a row."""
 
-    method: Method
+    candidates: dict[int, list[Candidate]]  # by seed; without a search there is one
+    search: Search | None
+    select: Rule | None
     audit: AuditLimits
     position: int  # in the suite's list of methods
-    chosen: dict[str, int]  # for each parameter in the grid, the position of its value
+    point: GridPoint
+
+    @property
+    def method(self) -> Method:
+        """Any one of its candidates."""
+        return next(iter(self.candidates.values()))[0].method
+
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        """The same for every seed: what is searched stands as its distribution."""
+        params = self.method.params(defaults)
+        if not (self.search and self.select):
+            return params
+        for name in self.search.space:
+            *outer, last = name.split(".")
+            holder = params
+            for step in outer:
+                holder = holder[step]
+            del holder[last]
+        return params | {
+            "search": self.search.model_dump(mode="json", exclude_none=True),
+            "select": {"kind": self.select.kind, **self.select.params(defaults)},
+        }
 
 
-def read_suite(file: SuiteFile) -> tuple[Suite, list[Entry]]:
+def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
     folder = file.path.parent
     plugins.load_installed()
     # First, because the other keys may name kinds that the plugins define.
@@ -82,43 +121,62 @@ def read_suite(file: SuiteFile) -> tuple[Suite, list[Entry]]:
         with located("plugins", position):
             plugins.load_file(path)
     suite = Suite.model_validate(file.content, context=folder)
+    datasets = _datasets(suite.dataset, folder)
     entries: list[Entry] = []
     for position, written in enumerate(suite.methods):
         with located("methods", position):
-            entries += _expand(written, position, suite.audit, folder)
-    return suite, entries
+            entries += _methods(written, position, suite, folder)
+    return suite, datasets, entries
 
 
-def _expand(written: object, position: int, limits: AuditLimits, folder: Path) -> list[Entry]:
-    if not isinstance(written, dict):
-        raise InputError(f"a method is written {{kind: {written}}}, with any parameters after it.")
-    fixed = {key: value for key, value in written.items() if key not in Options.model_fields}
-    try:
-        options = Options.model_validate({k: v for k, v in written.items() if k not in fixed})
-    except ValidationError as error:
-        raise input_error(error) from error
-    grid = options.grid
-    if both := grid.keys() & fixed.keys():
-        raise InputError(f"'{min(both)}' is both set and in the grid. Keep one.", "grid", min(both))
-    if (size := math.prod(map(len, grid.values()))) > LARGEST_GRID:
-        raise InputError(f"this grid has {size:,} points. Keep to {LARGEST_GRID:,}.", "grid")
-
-    audit = limits.model_copy(update=options.audit.model_dump(exclude_unset=True))
+def _datasets(written: object, folder: Path) -> list[DataEntry]:
+    places: dict[tuple[str | int, ...], object] = {("dataset",): written}
+    if isinstance(written, list) and written:
+        places = {("dataset", position): entry for position, entry in enumerate(written)}
     entries = []
-    for indices in itertools.product(*(range(len(values)) for values in grid.values())):
-        chosen = dict(zip(grid, indices, strict=True))
-        point = {key: grid[key][index] for key, index in chosen.items()}
-        try:
-            method = Method.model_validate(fixed | point, context=folder)
-        except ValidationError as error:
-            cause = input_error(error)
-            raise InputError(str(cause), *where(chosen, *cause.at)) from error
-        entries.append(Entry(method, audit, position, chosen))
+    for at, entry in places.items():
+        with located(*at):
+            _, points = expand(entry, Dataset, Gridded, folder)
+            entries += [DataEntry(point.build(Dataset), at) for point in points]
     return entries
 
 
-def where(chosen: dict[str, int], *at: str | int) -> tuple[str | int, ...]:
-    """The path in a method's entry of a parameter, which may have come from the grid."""
-    if at and at[0] in chosen:
-        return ("grid", at[0], chosen[str(at[0])], *at[1:])
-    return at
+def _methods(written: object, position: int, suite: Suite, folder: Path) -> list[Entry]:
+    options, points = expand(written, Method, Options, folder)
+    audit = suite.audit.model_copy(update=options.audit.model_dump(exclude_unset=True))
+    search = options.search
+    if search and (suite.threat_model.changes_training_data or suite.threat_model.takes):
+        raise InputError(
+            f"under {suite.threat_model.kind}, settings cannot be chosen by a 'search': "
+            "the result would not allow for the choice. Use a 'grid'.",
+            "search",
+        )
+
+    def candidates(point: GridPoint, seed: int) -> list[Candidate]:
+        drawn = []
+        for draw in search.draws(seed) if search else [{}]:
+            method = point.build(Method, with_draw(point.keys, draw))
+            drawn.append(Candidate(method, {name: _param(method, name) for name in draw}))
+        return drawn
+
+    return [
+        Entry(
+            {seed: candidates(point, seed) for seed in suite.all_seeds},
+            search,
+            options.select if search else None,
+            audit,
+            position,
+            point,
+        )
+        for point in points
+    ]
+
+
+def _param(method: Method, name: str) -> object:
+    """As it may be published, which a path is not."""
+    value: Any = method.params()
+    for step in name.split("."):
+        if step not in value:
+            raise InputError(f"'{name}' cannot be searched. Put it in a 'grid'.", "search", name)
+        value = value[step]
+    return value

@@ -7,10 +7,12 @@ from typing import Annotated, Any, ClassVar
 import pandas as pd
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
-from harness.data import Split, Splits
+from harness.data import Splits
 from harness.declared import Declared, Kind
 from harness.errors import InputError
-from harness.records import Reference, Summary, Threat, Verdict
+from harness.method import Method, Procedure
+from harness.records import Reference, Report, Summary, Threat, Unit, Verdict
+from harness.store import Results
 from harness.trial import Trial
 
 
@@ -32,7 +34,8 @@ class AuditLimits(Declared):
 @dataclass(frozen=True)
 class Measurement:
     verdict: Verdict
-    table: pd.DataFrame  # the raw output, from which every number shown is derived
+    summary: Summary
+    table: pd.DataFrame  # the raw output; for a classifier, a row per test example
 
 
 class ThreatModel(Kind, family="threat model"):
@@ -40,11 +43,17 @@ class ThreatModel(Kind, family="threat model"):
 
     title: ClassVar[str]
     metric: ClassVar[str]
+    unit: ClassVar[Unit] = "share"
     higher_is_better: ClassVar[bool]
     budget_label: ClassVar[str]
-    ranked_by: ClassVar[str]  # the name of one of the summary's figures
-    witness: ClassVar[type]  # what a method's own attack gives
-    # Fields that only `summarise` reads: changing one reruns nothing.
+    log_budget: ClassVar[bool] = False
+    ranked_by: ClassVar[str]  # the name of one of the summary's figures; empty for a report
+    reading: ClassVar[str] = ""
+    witness: ClassVar[type]  # what a method's own attack gives, if it may have one
+    takes: ClassVar[type[Procedure] | None] = None  # its kind of method, if not classifiers
+    # Settings chosen on the training data would change with it, and no certificate allows for that.
+    changes_training_data: ClassVar[bool] = False
+    # Fields that only `refreshed` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 
     budgets: Annotated[list[Any], Field(min_length=1), Ascending]
@@ -57,24 +66,30 @@ class ThreatModel(Kind, family="threat model"):
         return []
 
     @abstractmethod
-    def measure(self, trial: Trial, test: Split, limits: AuditLimits) -> Measurement:
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
         """Fit, certify, attack and audit: all the dear work of a job."""
 
-    @abstractmethod
-    def summarise(self, table: pd.DataFrame) -> Summary:
-        """The numbers of a row, from what was measured."""
+    def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
+        """A stored summary, brought up to date with the fields that are only summarised."""
+        return summary
+
+    def reports(self, results: Results) -> list[Report]:
+        """What only the records of a whole suite can show."""
+        return []
+
+    def admits(self, method: type[Method]) -> bool:
+        return issubclass(method, self.takes) if self.takes else not issubclass(method, Procedure)
 
     def identity(self) -> dict[str, Any]:
         return {k: v for k, v in self.config().items() if k not in self.only_summarised}
 
     def describe(self) -> Threat:
-        return Threat(
-            config=self.config(),
-            title=self.title,
-            statement=self.summary(),
-            metric=self.metric,
-            higher_is_better=self.higher_is_better,
-            budget_label=self.budget_label,
-            budgets=self.budgets,
-            ranked_by=self.ranked_by,
+        return self.described()
+
+    def described(self, **wording: str) -> Threat:
+        """`wording` replaces what the class says, where that depends on the fields."""
+        shown = (
+            name for name in Threat.model_fields if name not in {"config", "statement", *wording}
         )
+        said = {name: getattr(self, name) for name in shown}
+        return Threat(**{"config": self.config(), "statement": self.summary()} | said | wording)

@@ -1,5 +1,6 @@
 """A method and its data, behind an interface that checks whatever the method returns."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -50,6 +51,22 @@ class Trial:
             raise ContractError(f"scores() must return a tensor of shape {shape}, or None")
         return scores
 
+    def affine(self, model: Model) -> tuple[Tensor, Tensor] | None:
+        """The weights that the model declares. It is for the caller to hold `predict` to them."""
+        if (declared := model.affine()) is None:
+            return None
+        weight, bias = (torch.as_tensor(t).detach().double().cpu().clone() for t in declared)
+        shape = (self.train.n_classes, math.prod(self.test.shape[1:]))
+        if weight.shape != shape or bias.shape != shape[:1]:
+            raise ContractError(f"affine() must give tensors of shapes {shape} and {shape[:1]}")
+        if not (weight.isfinite().all() and bias.isfinite().all()):
+            raise ContractError("affine() gave NaN or infinite weights")
+        return weight, bias
+
+    def diagnostics(self, model: Model) -> dict[str, float]:
+        numbers = {str(name): float(value) for name, value in model.diagnostics().items()}
+        return {name: value for name, value in numbers.items() if math.isfinite(value)}
+
     def certify(self, model: Model, x: Tensor, threat: "ThreatModel") -> Certificate:
         parts = [
             self._checked(model.certify(part.clone(), threat), len(part))
@@ -71,7 +88,7 @@ class Trial:
 
     def attack(self, model: Model, x: Tensor, threat: "ThreatModel") -> list[Any]:
         """The model's own witnesses. Those meant for another threat model are passed over."""
-        known = tuple(other.witness for other in threat.kinds.values())
+        known = tuple(other.witness for other in threat.kinds.values() if hasattr(other, "witness"))
         offered = list(model.attack(x.clone(), threat))
         if strange := [type(w).__name__ for w in offered if not isinstance(w, known)]:
             raise ContractError(f"attack() must give {threat.witness.__name__}, not {strange[0]}")

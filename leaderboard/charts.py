@@ -1,59 +1,125 @@
-"""Where things go in a chart of a metric over the budget. The templates draw it, as inline SVG,
-so that it needs no script and takes its colours from the stylesheet."""
+"""Where things go in a chart. The templates draw it, as inline SVG, so that it needs no script and
+takes its colours from the stylesheet."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from harness.leaderboard.standings import Bracket
+from harness.records import Chart, Threat
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    logarithmic: bool = False
+    percent: bool = False
+
+    @classmethod
+    def spanning(cls, values: Iterable[float], logarithmic: bool) -> Self:
+        shown = [value for value in values if value > 0 or not logarithmic] or [1]
+        return cls(min(shown) if logarithmic else min(*shown, 0), max(shown), logarithmic)
+
+    def padded(self) -> "Axis":
+        if self.logarithmic:
+            return Axis(self.low / 1.3, self.high * 1.3, True)
+        return Axis(self.low, float(self.high * 1.05))
+
+    def share(self, value: float) -> float:
+        """How far along the axis."""
+        scale = math.log if self.logarithmic else float
+        low, high, at = map(scale, (self.low, self.high, max(value, self.low)))
+        return (at - low) / (high - low or 1)
+
+    def ticks(self, most: int) -> list[float]:
+        if not self.logarithmic:
+            return _even_ticks(self.low, self.high, most)
+        base = 2 if self.high <= 2**most * self.low and self.high < 1000 and self.low > 0.5 else 10
+        ends = (round(math.log(end, base), 9) for end in (self.low, self.high))
+        powers = range(math.ceil(next(ends)), math.floor(next(ends)) + 1)
+        return [base**k for k in powers[:: math.ceil(len(powers) / most) or 1]] or [self.low]
+
+    def label(self, tick: float) -> str:
+        if self.percent:
+            return f"{100 * tick:g}%"
+        return f"{tick / 1000:,g}k" if abs(tick) >= 10_000 else f"{tick:,g}"
 
 
 @dataclass(frozen=True)
 class Frame:
     width: int
     height: int
-    most_budget: float
-    most_value: float
+    across: Axis
+    up: Axis
     left: int = 44
     right: int = 18
     top: int = 10
     bottom: int = 42
 
-    def x(self, budget: float) -> float:
-        span = self.width - self.left - self.right
-        return round(self.left + span * budget / (self.most_budget or 1), 1)
+    @classmethod
+    def of_brackets(
+        cls, width: int, height: int, threat: Threat, curves: Sequence[Sequence[Bracket]]
+    ) -> Self:
+        ends = (end for curve in curves for p in curve for end in (p.certified, p.attacked))
+        values = [end.value for end in ends if end.value is not None]
+        # Rows of a metric without a natural range may be orders of magnitude apart.
+        up = Axis.spanning(values, logarithmic=len(curves) > 1).padded()
+        across = Axis.spanning(threat.budgets, threat.log_budget)
+        return cls(
+            width, height, across, Axis(0, 1.0, percent=True) if threat.unit == "share" else up
+        )
+
+    @classmethod
+    def of_chart(cls, width: int, height: int, chart: Chart) -> Self:
+        across = Axis.spanning((x for line in chart.series for x in line.x), chart.logarithmic)
+        up = Axis.spanning((y for line in chart.series for y in line.y), chart.logarithmic)
+        return cls(width, height, across, up.padded(), top=30)
+
+    @property
+    def floor(self) -> int:
+        return self.height - self.bottom
+
+    def x(self, value: float) -> float:
+        return round(
+            self.left + (self.width - self.left - self.right) * self.across.share(value), 1
+        )
 
     def y(self, value: float) -> float:
-        span = self.height - self.top - self.bottom
-        return round(self.top + span * (1 - value / self.most_value), 1)
+        return round(self.floor - (self.floor - self.top) * self.up.share(value), 1)
 
     @property
     def x_ticks(self) -> list[float]:
-        return _ticks(self.most_budget, self.width // 60)
+        return self.across.ticks(self.width // 60)
 
     @property
     def y_ticks(self) -> list[float]:
-        return _ticks(self.most_value, self.height // 45)
+        return self.up.ticks(self.height // 45)
+
+    def points(self, xs: Sequence[float], ys: Sequence[float | None]) -> str:
+        """For SVG; empty if nothing was measured."""
+        pairs = zip(xs, ys, strict=True)
+        return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in pairs if y is not None)
 
     def line(self, curve: Sequence[Bracket], end: str) -> str:
-        """SVG points for one end of the bracket; empty if it was not measured."""
-        values = ((point.budget, getattr(point, end).value) for point in curve)
-        return " ".join(f"{self.x(b)},{self.y(v)}" for b, v in values if v is not None)
+        """One end of the bracket."""
+        return self.points([p.budget for p in curve], [getattr(p, end).value for p in curve])
 
     def marks(self, values: dict[float, float]) -> list[tuple[float, float]]:
         """Where quoted values go, if they are within the chart."""
-        return [(self.x(b), self.y(v)) for b, v in values.items() if b <= self.most_budget]
+        return [(self.x(b), self.y(v)) for b, v in values.items() if b <= self.across.high]
 
     def band(self, curve: Sequence[Bracket]) -> str:
         low, high = self.line(curve, "certified_audited"), self.line(curve[::-1], "attacked")
         return f"{low} {high}" if low and high else ""
 
 
-def _ticks(most: float, count: int) -> list[float]:
-    """At most `count` steps of 1, 2 or 5 times a power of ten; whole steps to a whole end."""
-    if most <= 0:
-        return [0]
-    least = max(most / count, 1 if isinstance(most, int) else 0)
+def _even_ticks(low: float, high: float, most: int) -> list[float]:
+    """At most so many steps of 1, 2 or 5 times a power of ten; whole steps to a whole end."""
+    if high <= low:
+        return [low]
+    least = max((high - low) / most, 1 if isinstance(high, int) else 0)
     power = 10 ** math.floor(math.log10(least))
     step = next(m * power for m in (1, 2, 5, 10) if m * power >= least)
-    return [round(i * step, 12) for i in range(int(most / step + 1e-9) + 1)]
+    return [round(i * step, 12) for i in range(math.ceil(low / step), int(high / step + 1e-9) + 1)]

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.files import check_writable, slug, write_text
-from harness.leaderboard.standings import settings, standings
+from harness.leaderboard.standings import standings
 from harness.logs import log_text
-from harness.records import Point, Record
+from harness.records import Point, Record, settings
 from harness.store import Results
 
 Table = list[dict[str, Any]]
@@ -20,6 +20,7 @@ EXAMPLE_COLUMNS = [
     *("index", "label", "prediction", "certified_radius", "attacked_radius"),
     *("probed", "searched"),
 ]
+NESTED = ("witness", "diagnostics", "uses", "reports")
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -27,34 +28,43 @@ LATEX = str.maketrans(
 )
 
 
-def budget_table(suites: Sequence[Results]) -> Table:
-    """A row per method, parameters, seed and budget."""
+def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
+    """A row per data set, method, parameters, seed and budget. A report has one, of no budget.
+
+    `nested` adds what does not fit in a cell.
+    """
     table = []
-    for results in suites:
+    for results in (contest for suite in suites for contest in suite.contests()):
         threat = results.board.threat
         for record in results.records:
-            for point in record.summary.points or [Point(budget=b) for b in threat.budgets]:
-                table.append(
+            summary = record.summary
+            points = summary.points or [Point(budget=budget) for budget in threat.budgets]
+            for point in [p.model_dump() for p in points] or [dict.fromkeys(Point.model_fields)]:
+                row = (
                     _job(results, record)
                     | {"basis": record.verdict.basis, "metric": threat.metric}
-                    | {"higher_is_better": threat.higher_is_better, "budget": point.budget}
-                    | {
-                        "n": (record.tested or results.board).n,
-                        "n_audited": record.summary.n_audited,
-                    }
-                    | point.model_dump()
+                    | {"higher_is_better": threat.higher_is_better, "budget": None}
+                    | {"n": (record.tested or results.board).n, "n_audited": summary.n_audited}
+                    | point
                     | {"message": record.verdict.message}
+                    | {"chosen": record.selection and record.selection.chosen}
+                    | {"diagnostics": summary.diagnostics, "uses": record.uses}
                 )
+                if not threat.budgets:
+                    row["reports"] = [report.model_dump() for report in summary.reports]
+                table.append({k: v for k, v in row.items() if nested or k not in NESTED})
     return table
 
 
 def example_table(suites: Sequence[Results]) -> Table:
-    """A row per method, parameters, seed and test example."""
+    """A row per method, parameters, seed and test example, for the methods that classify."""
     table = []
-    for results in suites:
+    for results in (contest for suite in suites for contest in suite.contests()):
         for record in results.records:
-            if record.verdict.status != "failed":
-                examples = results.shelf.examples(record.key)[EXAMPLE_COLUMNS].convert_dtypes()
+            if record.verdict.status == "failed":
+                continue
+            if "prediction" in (stored := results.shelf.examples(record.key)):
+                examples = stored.reindex(columns=EXAMPLE_COLUMNS).convert_dtypes()
                 job = _job(results, record)
                 table += [
                     job | {str(k): v for k, v in row.items()} for row in examples.to_dict("records")
@@ -65,12 +75,15 @@ def example_table(suites: Sequence[Results]) -> Table:
 def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
     """A log per job whose certificates stand. Gives a line on each."""
     check_writable(folder, "--out")
-    for results in suites:
+    for results in (contest for suite in suites for contest in suite.contests()):
         for row in standings(results):
             job = f"{row.first.method} {row.settings}"
             if row.first.role != "certifies" or not row.stands:
                 why = "no certificate" if row.stands else row.status
                 yield f"left out ({why}): {job}"
+                continue
+            if "certified_radius" not in results.shelf.examples(row.first.key):
+                yield f"left out (no radii): {job}"
                 continue
             for record in row.records:
                 early = record.summary.stopped_early
@@ -87,6 +100,7 @@ def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
 def _job(results: Results, record: Record) -> dict[str, Any]:
     return {
         "suite": results.board.name,
+        "dataset": results.board.dataset,
         "method": record.method,
         "params": record.params,
         "seed": record.seed,

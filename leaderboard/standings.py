@@ -1,6 +1,7 @@
 """Records to ranked rows: a row is a method with its parameters, averaged over its seeds."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +9,22 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
-from harness.records import USES, Board, Interval, Point, Record, Reference
+from harness.records import (
+    NEVER_RANKED,
+    USES,
+    Board,
+    Interval,
+    Point,
+    Record,
+    Reference,
+    Report,
+    settings,
+)
 from harness.store import Results
 
 GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
-ROOM_FOR_SETTINGS = 80  # characters
+MOST_OPEN = 6  # a suite with more data sets is a sweep, and its reports come before its rows
+ROOM_FOR_SETTINGS = 40  # characters
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,9 @@ class Cell:
 
     def show(self, number: float) -> str:
         if self.unit == "share":
-            return f"{100 * number:.1f}"
+            return f"{100 * number:z.1f}"
+        if self.unit == "number":
+            return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
         return f"{number:,.0f}" if self.unit == "budget" and number % 1 == 0 else f"{number:,.2f}"
 
     def __str__(self) -> str:
@@ -56,12 +70,12 @@ class Bracket:
     attacked: Cell
 
     @classmethod
-    def over(cls, seeds: Sequence[Point]) -> "Bracket":
+    def over(cls, seeds: Sequence[Point], unit: str) -> "Bracket":
         return cls(
             seeds[0].budget,
-            Cell.over([(point.certified, point.certified_interval) for point in seeds]),
-            Cell.over([(point.certified_audited, None) for point in seeds]),
-            Cell.over([(point.attacked, point.attacked_interval) for point in seeds]),
+            Cell.over([(point.certified, point.certified_interval) for point in seeds], unit),
+            Cell.over([(point.certified_audited, None) for point in seeds], unit),
+            Cell.over([(point.attacked, point.attacked_interval) for point in seeds], unit),
         )
 
 
@@ -78,8 +92,8 @@ class Row:
     @property
     def settings(self) -> str:
         """All of them if they are few, else those that the suite set."""
-        short = len(self.all_settings) <= ROOM_FOR_SETTINGS
-        return self.all_settings if short else settings(self.first.written or self.first.params)
+        short = len(self.all_settings) <= ROOM_FOR_SETTINGS or self.first.tested  # or imported
+        return self.all_settings if short else settings(self.first.written)
 
     @property
     def all_settings(self) -> str:
@@ -92,6 +106,38 @@ class Row:
     @property
     def comparable(self) -> bool:
         return self.first.tested in (None, self.board.tested)
+
+    @property
+    def competes(self) -> bool:
+        """Not a reference, an oracle or a report."""
+        return bool(self.board.threat.ranked_by) and not NEVER_RANKED.intersection(self.first.uses)
+
+    @property
+    def certified(self) -> bool:
+        """By its method or by the threat model."""
+        return any(point.certified.value is not None for point in self.points)
+
+    @property
+    def reports(self) -> list[Report]:
+        """Of the first seed."""
+        searched = [self.first.selection.trials] if self.first.selection else []
+        return [*self.first.summary.reports, *searched]
+
+    @property
+    def witness(self) -> str:
+        """Of the first seed, at the largest budget, to three digits."""
+        stored = [point.witness for point in self.first.summary.points[-1:] if point.witness]
+        short = json.loads(json.dumps(stored), parse_float=lambda text: float(f"{float(text):.3g}"))
+        return "".join(map(settings, short))
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the search chose, and what the method says of its own fit."""
+        chosen = dict.fromkeys(settings(r.selection.chosen) for r in self.records if r.selection)
+        said = [record.summary.diagnostics for record in self.records]
+        cells = {k: Cell.over([(seed.get(k), None) for seed in said], "number") for k in said[0]}
+        own = ", ".join(f"{name} {cell}" for name, cell in cells.items())
+        return [f"chose {'; '.join(chosen)}"] * bool(chosen) + [f"reports {own}"] * bool(own)
 
     @property
     def status(self) -> str:
@@ -113,7 +159,9 @@ class Row:
 
     @property
     def badges(self) -> list[str]:
-        role = {"defends": "no certificate", "baseline": "undefended"}.get(self.first.role)
+        role = "undefended" if self.first.role == "baseline" and self.competes else None
+        if self.first.role != "baseline" and self.points and not self.certified:
+            role = "no certificate"
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         uses = [USES.get(u, u) for u in self.first.uses if self.board.features or u != "raw_inputs"]
@@ -136,21 +184,22 @@ class Row:
 
     @cached_property
     def points(self) -> list[Bracket]:
-        return [Bracket.over(seeds) for seeds in self._by_seed("points")]
+        return [Bracket.over(seeds, self.board.threat.unit) for seeds in self._by_seed("points")]
 
     @cached_property
     def curve(self) -> list[Bracket]:
-        return [Bracket.over(seeds) for seeds in self._by_seed("curve")]
+        return [Bracket.over(seeds, self.board.threat.unit) for seeds in self._by_seed("curve")]
 
     @property
     def score(self) -> tuple[float, float] | None:
         """Lower is better: the threat model's own figure, then the mean certified value."""
         bounds = [p.certified.value for p in self.points if p.certified.value is not None]
-        if not (self.stands and self.comparable and bounds):
+        if not (self.stands and self.competes and self.comparable and bounds):
             return None
         sign = -1 if self.board.threat.higher_is_better else 1
         figure = self.figures[self.board.threat.ranked_by].value
-        return float("inf") if figure is None else sign * figure, sign * fmean(bounds)
+        first = math.inf if figure is None else sign * figure
+        return round(first, 9), round(sign * fmean(bounds), 9)  # so that rounding breaks no tie
 
     def _by_seed(self, field: str) -> list[tuple[Any, ...]]:
         # A failed seed has nothing to zip, so that the others are never shown as the whole row.
@@ -171,6 +220,19 @@ def standings(results: Results) -> list[Row]:
     return sorted(rows, key=lambda r: (r.rank or len(rows) + 1, -GRAVEST_FIRST.index(r.status)))
 
 
+def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
+    """A report's table as text: its header and its rows."""
+    units = [report.units.get(column) for column in report.columns]
+
+    def show(value: str | float | None, unit: str | None) -> str:
+        if isinstance(value, str):
+            return value
+        return f"{value:,}" if isinstance(value, int) else str(Cell(value, unit or "number"))
+
+    header = [f"{c} (%)" if u == "share" else c for c, u in zip(report.columns, units, strict=True)]
+    return header, [list(map(show, row, units)) for row in report.rows]
+
+
 def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
     """The published results that have a value at one of the board's budgets, with those values."""
     budgets = board.threat.budgets
@@ -187,13 +249,3 @@ def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
 
 def figure_names(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.figures))
-
-
-def settings(params: dict[str, Any]) -> str:
-    def show(value: object) -> str:
-        if isinstance(value, dict) and "kind" in value:
-            inner = settings({key: item for key, item in value.items() if key != "kind"})
-            return f"{value['kind']}({inner})" if inner else str(value["kind"])
-        return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-    return ", ".join(f"{name}={show(value)}" for name, value in params.items() if value is not None)

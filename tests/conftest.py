@@ -6,7 +6,7 @@ import pytest
 
 from harness.method import Method
 from harness.plugins import load_installed
-from support import Halfspace, Project
+from support import Grouped, Halfspace, Latent, Project
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 
@@ -49,3 +49,13 @@ def project(tmp_path):
 @pytest.fixture
 def halfspace(tmp_path):
     return Halfspace(tmp_path)
+
+
+@pytest.fixture
+def grouped(tmp_path):
+    return Grouped(tmp_path)
+
+
+@pytest.fixture
+def latent(tmp_path):
+    return Latent(tmp_path)

@@ -119,6 +119,17 @@ class Project:
         rows = json.loads(harness("results", self.out, "--format", "json", *flags).stdout)
         return [row for row in rows if wanted.items() <= row.items()]
 
+    def figures(self):
+        rows = standings(self.results())
+        return [{name: cell.value for name, cell in row.figures.items()} for row in rows]
+
+    def results(self):
+        [results] = open_results(self.out)
+        return results
+
+    def page(self, name="demo"):
+        return (self.out / "site" / "boards" / f"{name}.html").read_text(encoding="utf-8")
+
     def snapshot(self):
         files = (path for path in self.out.rglob("*") if path.is_file())
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
@@ -164,6 +175,39 @@ class Halfspace(Project):
     def column(self, name, **wanted):
         return np.array([row[name] for row in self.rows("--examples", **wanted)], dtype=float)
 
-    def figures(self):
-        [results] = open_results(self.out)
-        return [{name: c.value for name, c in row.figures.items()} for row in standings(results)]
+
+def spurious(sizes=(1900, 100, 100, 1900), seed=0):
+    """x = (y + N(0, 1), a + N(0, 0.25)), in four groups (y, a). The best linear rule has 0.841."""
+    generator = torch.Generator().manual_seed(seed)
+    group = torch.repeat_interleave(torch.tensor(sizes))
+    signs = 2 * torch.stack([group // 2, group % 2], 1) - 1
+    noise = torch.randn(len(group), 2, generator=generator, dtype=torch.float64)
+    return signs + noise * torch.tensor([1, 0.5]), group // 2, group
+
+
+class Grouped(Project):
+    """The spurious-correlation data under the subpopulation hull."""
+
+    def __post_init__(self):
+        super().__post_init__()
+        splits = {"train": spurious((380, 40, 40, 380)), "test": spurious((150,) * 4, seed=1)}
+        self.arrays = {
+            f"{name}_{split}": column.numpy()
+            for split, columns in splits.items()
+            for name, column in zip(("x", "y", "group"), columns, strict=True)
+        }
+        self.save()
+
+    def write(self, *methods, **keys):
+        keys = {"threat_model": "{kind: subpopulation_hull, budgets: [0, 1]}"} | keys
+        super().write(*methods or ["{kind: erm}"], **keys)
+
+
+class Latent(Project):
+    """A small latent Gaussian world under interventions."""
+
+    def write(self, *methods, world="mode: population", threat="budgets: [0, 3, 9]", **keys):
+        world = f"{{kind: latent_gaussian, d_e: 8, environments: 5, n_test: 500, {world}}}"
+        threat = f"{{kind: interventions, draws: 5000, {threat}}}"
+        keys = {"dataset": world, "threat_model": threat} | keys
+        super().write(*methods or ["{kind: erm}"], **keys)

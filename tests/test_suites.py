@@ -22,8 +22,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("name", bundled_suites())
 def test_bundled_suites_are_valid(name):
-    suite, entries = read_suite(SuiteFile.read(bundled_suites()[name]))
-    assert suite.description and entries
+    suite, datasets, entries = read_suite(SuiteFile.read(bundled_suites()[name]))
+    assert suite.description and datasets and entries
 
 
 def test_quickstart(project):

@@ -1,9 +1,18 @@
 """The threat models, and what a method needs in order to certify or attack under them."""
 
+from harness.proportions import lower_bound, upper_bound
 from harness.threat import ThreatModel
 from harness.threat_models.l2_ball.threat import L2Ball
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.surrogate import ridge_map
 from harness.threat_models.label_flips.threat import LabelFlips
 
-__all__ = ["Flips", "L2Ball", "LabelFlips", "ThreatModel", "ridge_map"]
+__all__ = [
+    "Flips",
+    "L2Ball",
+    "LabelFlips",
+    "ThreatModel",
+    "lower_bound",
+    "ridge_map",
+    "upper_bound",
+]

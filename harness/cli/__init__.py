@@ -87,7 +87,7 @@ def results(
             for suite in suites:
                 print_board(suite)
         else:
-            table = example_table(suites) if examples else budget_table(suites)
+            table = example_table(suites) if examples else budget_table(suites, form == Format.json)
             sys.stdout.write(FORMATS.get(form, as_markdown)(table))
 
 

@@ -7,7 +7,16 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.leaderboard.standings import Cell, Row, figure_names, quoted, standings
+from harness.leaderboard.standings import (
+    MOST_OPEN,
+    Cell,
+    Row,
+    figure_names,
+    quoted,
+    report_cells,
+    standings,
+)
+from harness.records import Board, Report
 from harness.store import Results
 
 
@@ -25,8 +34,44 @@ def plain_table(*columns: Column | str) -> Table:
 
 
 def print_board(results: Results) -> None:
+    contests, console = results.contests(), terminal()
+    for contest in contests:
+        board, rows = contest.board, standings(contest)
+        lines: Iterator[str]
+        if len(contests) > MOST_OPEN:
+            lines = (
+                f"{board.dataset}: {line}" for line in _messages([r for r in rows if not r.stands])
+            )
+        else:
+            console.print(f"\n{board.name}: {board.threat.title} on {board.dataset}", style="bold")
+            (_print_ranking if board.threat.ranked_by else _print_reports)(board, rows, console)
+            lines = _messages(rows)
+        for line in lines:
+            console.print(line, soft_wrap=True)
+    for report in results.board.reports:
+        _print_report(report, console)
+    if len(contests) > MOST_OPEN:
+        console.print(f"\nThe tables of the {len(contests)} data sets are on the board's page.")
+
+
+def _print_reports(board: Board, rows: list[Row], console: Console) -> None:
+    for row in rows:
+        for report in row.reports:
+            _print_report(report, console, f"{row.first.method}: ")
+
+
+def _print_report(report: Report, console: Console, owner: str = "") -> None:
+    header, cells = report_cells(report)
+    table = plain_table(*(Column(Text(name), overflow="fold") for name in header))
+    for row in cells:
+        table.add_row(*row)
+    console.print(f"\n{owner}{report.title}", style="bold")
+    console.print(table)
+    console.print(report.caption)
+
+
+def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     """Two tables, as one would not fit 80 columns."""
-    board, rows, console = results.board, standings(results), terminal()
     threat, names = board.threat, figure_names(rows)
     figures = _table([name.replace(" ", "\n") for name in names])
     budgets = _table(["", *(f"{budget:,}" for budget in threat.budgets)])
@@ -36,22 +81,19 @@ def print_board(results: Results) -> None:
         cells = (str(row.figures.get(name, Cell(None))) for name in names)
         figures.add_row(rank, method, *cells, style=style)
         # Attacks run on fewer examples, so beside a certificate they could seem to cross it.
-        end = "certified" if row.first.role == "certifies" else "attacked"
+        end = "certified" if row.certified else "attacked"
         cells = (str(getattr(point, end)) for point in row.points)
         kind = end if row.status == "ok" else row.status
         budgets.add_row(rank, row.first.method, kind, *cells, style=style)
     for reference, values in quoted(board):
         budgets.add_row("", reference.name, "published", *values, style="dim")
 
-    console.print(f"\n{board.name}: {threat.title} on {board.dataset}", style="bold")
     console.print(figures)
     console.print(f"\n{threat.metric.capitalize()} by {threat.budget_label}", style="bold")
     console.print(budgets)
-    console.print(f"\nCertified on {board.n:,} test examples; attacked on those audited.")
+    console.print(f"\n{threat.reading}")
     if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
         console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)
-    for line in _messages(rows):
-        console.print(line, soft_wrap=True)
 
 
 def _messages(rows: list[Row]) -> Iterator[str]:
@@ -61,6 +103,7 @@ def _messages(rows: list[Row]) -> Iterator[str]:
         twins = sum(other.first.method == row.first.method for other in rows) > 1
         name = f"{row.first.method} {row.settings}" if twins else row.first.method
         yield from (f"{name} ({row.status}): {m}" for m in row.messages if m not in shared)
+        yield from (f"{row.first.method} {remark}" for remark in row.remarks)
 
 
 def _table(headers: list[str]) -> Table:

@@ -1,6 +1,19 @@
 """Data sets. Importing this package makes their kinds known."""
 
-from harness.data import arrays, hub, imagenet, standard
-from harness.data.dataset import Dataset, Split, Splits, as_float
+from harness.data import adult, arrays, colored_mnist, hub, imagenet, standard, table
+from harness.data.dataset import Dataset, Generated, Split, Splits, as_float
 
-__all__ = ["Dataset", "Split", "Splits", "arrays", "as_float", "hub", "imagenet", "standard"]
+__all__ = [
+    "Dataset",
+    "Generated",
+    "Split",
+    "Splits",
+    "adult",
+    "arrays",
+    "as_float",
+    "colored_mnist",
+    "hub",
+    "imagenet",
+    "standard",
+    "table",
+]

@@ -72,7 +72,7 @@ class Arrays(Dataset, kind="arrays"):
 
     def read(self) -> Splits:
         file = Archive(self.path)
-        names = ["x", "y", "group"] if "group_train" in file else ["x", "y"]
+        names = ["x", "y", "group"] if "group_train" in file or "group_test" in file else ["x", "y"]
         train, test = ([file[f"{name}_{split}"] for name in names] for split in ("train", "test"))
         return _assemble(self.path.name, train, test, self.n_classes)
 
@@ -117,14 +117,22 @@ def _assemble(title: str, train: list[Array], test: list[Array], n_classes: int 
     if (x_train.dtype == torch.uint8) != (x_test.dtype == torch.uint8):
         raise test[0].wrong("and the training images must both be uint8, or neither. Convert one.")
     names, y_train, y_test = _categories(train[1], test[1], n_classes)
-    groups = _categories(train[2], test[2], None)[1:] if len(train) > 2 else (None, None)
+    group_names, *groups = _groups(train[2], test[2]) if len(train) > 2 else ([], None, None)
     wider = torch.promote_types(x_train.dtype, x_test.dtype)
     return Splits(
         title,
         names,
         Split.of(x_train.to(wider), y_train, groups[0]),
         Split.of(x_test.to(wider), y_test, groups[1]),
+        group_names,
     )
+
+
+def _groups(train: Array, test: Array) -> tuple[list[str], Tensor, Tensor]:
+    """Unlike classes, groups are only those that occur: years such as 2019 are names."""
+    names, *splits = _categories(train, test, None)
+    used, numbers = torch.cat(splits).unique(return_inverse=True)
+    return [names[i] for i in used.tolist()], numbers[: len(splits[0])], numbers[len(splits[0]) :]
 
 
 def _inputs(array: Array) -> Tensor:

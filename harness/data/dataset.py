@@ -2,14 +2,15 @@
 
 import os
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 from torch import Tensor
 
+from harness.data.population import Population
 from harness.declared import Kind, beside_suite
 from harness.errors import InputError, suggest
 
@@ -64,13 +65,24 @@ class Split:
 @dataclass(frozen=True)
 class Splits:
     title: str
-    class_names: list[str]
+    class_names: list[str]  # none if the data has no labels; it then has no test split either
     train: Split
     test: Split
+    group_names: list[str] = field(default_factory=list)
+    input_names: list[str] = field(default_factory=list)  # of a table's columns
+    population: Population | None = None  # what learners get in place of training examples
+    generator: Any = None  # of synthetic data: for threat models and reference rows
+
+    def group_sizes(self) -> Tensor:
+        """In the training data, by group. A population's groups are equally large."""
+        if self.population or self.train.group is None:
+            return torch.ones(len(self.group_names), dtype=torch.long)
+        return torch.bincount(self.train.group, minlength=len(self.group_names))
 
 
 class Dataset(Kind, family="data set"):
     test_only: ClassVar[bool] = False
+    keys_beside = ("grid",)
 
     classes: list[int | str] | None = Field(None, min_length=2)
     holdout: PositiveInt | None = None
@@ -86,15 +98,34 @@ class Dataset(Kind, family="data set"):
 
     def load(self) -> Splits:
         data = self.read()
+        if not data.class_names:
+            if self.classes or self.holdout:
+                raise InputError("without labels there are no 'classes' and no 'holdout'.")
+            return data
         if self.classes is not None:
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout)
-        if not (len(data.test) and (len(data.train) or self.test_only)):
+        if not (len(data.test) and (len(data.train) or data.population or self.test_only)):
             raise InputError("no training or no test examples are left. Choose other classes.")
         if len(data.class_names) < 2:
             raise InputError("the data has one class only. Classification needs two or more.")
         return data
+
+
+class Generated(Dataset):
+    """Synthetic data. Each of a suite's seeds draws its own, unless `seed` fixes one draw."""
+
+    seed: int | None = Field(None, ge=0, lt=2**32)
+
+    @model_validator(mode="after")
+    def _as_generated(self) -> Self:
+        if self.classes:
+            raise InputError("a generator's classes cannot be changed. Remove it.", "classes")
+        return self
+
+    def for_seed(self, seed: int) -> Self:
+        return self.model_copy(update={"seed": seed}) if self.seed is None else self
 
 
 def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
@@ -117,7 +148,8 @@ def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
 
     names = [names[number] for number in kept]
     title = f"{data.title}, classes {', '.join(names)}"
-    return Splits(title, names, subset(data.train), subset(data.test))
+    train, test = subset(data.train), subset(data.test)
+    return replace(data, title=title, class_names=names, train=train, test=test)
 
 
 def _hold_out(data: Splits, count: int) -> Splits:
@@ -126,4 +158,4 @@ def _hold_out(data: Splits, count: int) -> Splits:
             f"there are {len(data.train):,} training examples. Hold out fewer than that.", "holdout"
         )
     title = f"{data.title}, tested on held-out training examples"
-    return Splits(title, data.class_names, data.train[:-count], data.train[-count:])
+    return replace(data, title=title, train=data.train[:-count], test=data.train[-count:])

@@ -52,6 +52,7 @@ class Network(Kind, family="network"):
     precision: Literal["float32", "bfloat16"] = "float32"
     compile: bool = False
     outside_data: bool = False
+    headless: bool = False  # without its last linear layer, for a method that trains it
 
     @abstractmethod
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
@@ -67,7 +68,7 @@ class Network(Kind, family="network"):
 
     @model_validator(mode="after")
     def _has_a_source_of_weights(self) -> Self:
-        if not (self.has_weights or self.checkpoint or self.train):
+        if not (self.has_weights or self.checkpoint or self.train or self.headless):
             raise InputError(
                 f"this {self.kind} would keep its random weights. Give it a 'checkpoint', "
                 "or say how to 'train' it, as in train: {kind: gaussian}."
@@ -92,6 +93,8 @@ class Network(Kind, family="network"):
             layers["normalise"] = Normalise(self.mean or mean, self.std or std, len(shape))
         if self.checkpoint:
             load_weights(body, self.checkpoint, behind_normalisation="normalise" in layers)
+        if self.headless:
+            _behead(body)
         return _evaluating(nn.Sequential(layers | {"body": body}).float().cpu())
 
     def load(self, train: Data) -> nn.Sequential:
@@ -130,7 +133,8 @@ class Network(Kind, family="network"):
                 f"the network fails on inputs of shape {task.raw_shape} ({first_line(error)}). "
                 "Check its 'size', 'mean' and 'std', and that it was made for this data."
             ) from error
-        wanted = (len(sample), task.n_classes)
+        width = together.shape[-1] if self.headless else task.n_classes
+        wanted = (len(sample), width)
         if not isinstance(together, Tensor) or together.shape != wanted:
             given = tuple(together.shape) if isinstance(together, Tensor) else type(together)
             raise ValueError(
@@ -146,6 +150,14 @@ class Network(Kind, family="network"):
                 "BatchNorm without running statistics, or a maximum over the whole batch."
             )
         return self.fingerprint(network, sample)
+
+
+def _behead(body: nn.Module) -> None:
+    linear = [name for name, layer in body.named_modules() if name and isinstance(layer, nn.Linear)]
+    if not linear:
+        raise InputError("a backbone must end in a linear layer, which a new head then replaces.")
+    parent, _, name = linear[-1].rpartition(".")
+    setattr(body.get_submodule(parent), name, nn.Identity())
 
 
 def _evaluating(network: nn.Sequential) -> nn.Sequential:

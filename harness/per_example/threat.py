@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.cache import seed_from
-from harness.data import Split
+from harness.data import Split, Splits
 from harness.method import ABSTAIN, Certificate, Model
 from harness.per_example.audit import Adversary, Audit, Finding
 from harness.per_example.caveats import at_chance, audit_caveats
@@ -31,6 +31,10 @@ AUDIT_SEED = 1  # fixed, so that every method and seed is audited on the same ex
 class PerExampleThreat(ThreatModel):
     metric = "accuracy"
     higher_is_better = True
+    reading = (
+        "Certified on every test example, and attacked on those audited. Tightness compares the "
+        "certificate with the cheapest attack found, at the median audited example: 1 is exact."
+    )
     whole_budgets: ClassVar[bool]
 
     @abstractmethod
@@ -43,8 +47,8 @@ class PerExampleThreat(ThreatModel):
     def largest_radius(self, trial: Trial) -> float:
         return math.inf
 
-    def measure(self, trial: Trial, test: Split, limits: AuditLimits) -> Measurement:
-        model = trial.fit()
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+        model, test = trial.fit(), data.test
         claim = self._claim(trial, model, trial.test)
         order = np.random.default_rng(AUDIT_SEED).permutation(len(test))[: limits.examples]
         findings = [
@@ -76,7 +80,11 @@ class PerExampleThreat(ThreatModel):
         if claim.stopped_early:
             right = [f for f in findings if f.searched and f.prediction == test.y[f.position]]
             table["full_radius"] = self._full_radii(trial, model, right)
-        return Measurement(verdict, table)
+        summary = Summary(diagnostics=trial.diagnostics(model))
+        return Measurement(verdict, self.refreshed(summary, table), table)
+
+    def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
+        return self.summarise(table).model_copy(update={"diagnostics": summary.diagnostics})
 
     def summarise(self, table: pd.DataFrame) -> Summary:
         return summarise(table, self.budgets, self.whole_budgets, self.radius_figures)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from harness.methods.proportions import Floats, lower_bound, upper_bound
+from harness.threat_models import lower_bound, upper_bound
 
+Floats = NDArray[np.float64]
 BoundName = Literal["cohen", "li", "lecuyer"]
 
 GRID = 1000  # every point of a grid gives a valid radius, so a coarse one only loosens

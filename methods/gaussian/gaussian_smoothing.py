@@ -1,3 +1,4 @@
+import inspect
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -14,13 +15,16 @@ from harness.methods.gaussian.bounds import Bound, BoundName
 from harness.methods.gaussian.recipes import Noisy
 from harness.methods.gaussian.sampler import Sampler, default_batch_size
 from harness.methods.gaussian.stopping import Draw, Look, elect, gather, looks
-from harness.threat_models import L2Ball, ThreatModel
+from harness.threat_models import L2Ball, ThreatModel, lower_bound
 
 Draws = Annotated[int, Field(ge=1, le=10**9)]
 
 COUNTING_CODE = [
-    Path(__file__).parent / f"{name}.py"
-    for name in ("bounds", "gaussian_smoothing", "sampler", "stopping", "../proportions")
+    Path(inspect.getfile(lower_bound)),
+    *(
+        Path(__file__).parent / f"{name}.py"
+        for name in ("bounds", "gaussian_smoothing", "sampler", "stopping")
+    ),
 ]
 
 

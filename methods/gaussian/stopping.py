@@ -13,7 +13,7 @@ from scipy.special import bdtrc
 
 from harness import ABSTAIN
 from harness.methods.gaussian.bounds import Bound
-from harness.methods.proportions import lower_bound, upper_bound
+from harness.threat_models import lower_bound, upper_bound
 
 BLOCK = 100  # looks fall on multiples of this, as noise is drawn in such blocks
 GROWTH = 1.3

@@ -119,7 +119,7 @@ def test_an_interrupted_run_keeps_what_finished(project, monkeypatch):
     execute = Workbench.execute
 
     def interrupted(bench, job):
-        if job.method.kind == "knn_vote":
+        if job.entry.method.kind == "knn_vote":
             raise KeyboardInterrupt
         return execute(bench, job)
 

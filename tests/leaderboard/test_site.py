@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pytest
 
 from harness.files import slug
-from harness.leaderboard.charts import Frame
+from harness.leaderboard.charts import Axis, Frame
 from harness.leaderboard.standings import standings
 from harness.store import open_results
 from support import harness
@@ -93,7 +93,7 @@ def test_the_site_is_whole_offline_and_draws_the_records(project):
 
     tags = Page(project.out / "site" / "boards" / "demo.html").tags
     _, certified, attacked = (a["points"].split() for tag, a in tags if tag == "polyline")
-    frame = Frame(360, 230, most_budget=5, most_value=1)
+    frame = Frame(360, 230, Axis(0, 5), Axis(0, 1))
     for row in project.rows(suite="demo"):
         x = frame.x(row["budget"])
         assert f"{x},{frame.y(row['certified_audited'])}" in certified

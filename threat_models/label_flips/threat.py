@@ -26,6 +26,7 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
     ranked_by = MEDIAN
     witness = Flips
     whole_budgets = True
+    changes_training_data = True
     only_summarised = frozenset({"budgets"})
 
     budgets: Annotated[list[Annotated[int, Field(ge=0, le=10**9)]], Field(min_length=1), Ascending]

@@ -1,0 +1,96 @@
+"""Whether a threat model and a method can run on a data set, asked before any work starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness.cache import digest
+from harness.data import Splits
+from harness.declared import nested
+from harness.errors import InputError
+from harness.method import Method, Task
+from harness.networks import Network
+from harness.suite import Entry
+from harness.threat import ThreatModel
+
+NEEDS_GROUPS = (
+    "Bring them as group_train and group_test in an `arrays` file, or name a table's 'group'."
+)
+
+
+def check_data(threat: ThreatModel, data: Splits, has_features: bool) -> None:
+    if not (threat.takes or data.class_names):
+        raise InputError(f"{threat.kind} needs labels, and {data.title} has none. Name a 'label'.")
+    if data.population and has_features:
+        raise InputError("'features' are computed from examples, and a population has none.")
+    threat.check(data, has_features)
+
+
+def uses_of(method: Method) -> frozenset[str]:
+    declared = (part.declaration.uses for part in nested(Method, method))
+    return frozenset[str]().union(*declared, *(part.uses for part in nested(Network, method)))
+
+
+def method_uses(entry: Entry, seed: int) -> frozenset[str]:
+    return frozenset[str]().union(*(uses_of(c.method) for c in entry.candidates[seed]))
+
+
+def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, list[str]]:
+    """Refuses a row that cannot run. Gives the fingerprints of its networks, by seed."""
+    kind = entry.method.kind
+    if not threat.admits(type(entry.method)):
+        fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
+        raise InputError(
+            f"{kind} cannot run under {threat.kind}. Choose from: {', '.join(sorted(fitting))}."
+        )
+    task = Task(
+        n_train=len(data.train),
+        n_classes=len(data.class_names),
+        raw_shape=tuple(data.train.x.shape[1:]),
+        n_groups=int(data.group_sizes().count_nonzero()),
+        population=data.population is not None,
+    )
+
+    @contextmanager
+    def refusal(key: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a plugin's code
+            # A complaint that starts with a parameter's name is shown at that parameter's line.
+            at = entry.point.where(key or str(error).partition(" ")[0])
+            raise InputError(f"{kind} cannot run on {data.title}: {error}", *at) from error
+
+    examined: dict[str, str] = {}  # by settings: seeds and trials share most networks
+
+    def examine(network: Network) -> str:
+        if (settings := digest(network.config())) not in examined:
+            examined[settings] = network.examine(task)
+        return examined[settings]
+
+    def fingerprints(method: Method) -> Iterator[str]:
+        with refusal():
+            _check_needs(method, entry, data)
+        for key, value in method:
+            networks = nested(Network, value)
+            denoisers = [id(network.denoiser) for network in networks]
+            with refusal(key):
+                yield from [examine(n) for n in networks if id(n) not in denoisers]
+        with refusal():
+            method.check(task)
+
+    if entry.select:
+        with refusal("select"):
+            entry.select.check(task)
+    return {
+        seed: [found for candidate in candidates for found in fingerprints(candidate.method)]
+        for seed, candidates in entry.candidates.items()
+    }
+
+
+def _check_needs(method: Method, entry: Entry, data: Splits) -> None:
+    uses = uses_of(method) | (entry.select.uses if entry.select else set())
+    if "group_labels" in uses and not data.group_names:
+        raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
+    if "generator" in uses and data.generator is None:
+        raise ValueError("it is built from the generator of synthetic data, and this has none.")
+    if data.population and not method.takes_population:
+        raise ValueError("it needs examples, and a population has none. Use mode: sample.")

@@ -1,0 +1,48 @@
+"""UCI Adult, from the files as they are published."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+
+from harness.data.dataset import DataPath, Dataset, Splits, in_data_dir
+from harness.data.sheet import Sheet
+from harness.data.table import Names, Table
+from harness.errors import InputError
+
+
+class Adult(Dataset, kind="adult"):
+    """UCI Adult: does a person earn over $50,000? 48,842 census rows (Becker and Kohavi, 1996)."""
+
+    path: DataPath | None = None
+    group: Names = Field(["sex", "income"])
+    drop: Names = Field(["fnlwgt"])  # a survey weight, which says nothing of the person
+
+    def read(self) -> Splits:
+        folder = self.path or in_data_dir(Path("adult"))
+        return AdultFiles(path=folder, label="income", group=self.group, drop=self.drop).read()
+
+
+class AdultFiles(Table):
+    columns: ClassVar[list[str]] = [
+        *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status"),
+        *("occupation", "relationship", "race", "sex", "capital-gain", "capital-loss"),
+        *("hours-per-week", "native-country", "income"),
+    ]
+
+    def title(self) -> str:
+        return "Adult"
+
+    def sheets(self) -> list[Sheet]:
+        sheets = []
+        for path in (self.path / "adult.data", self.path / "adult.test"):
+            if not path.is_file():
+                raise InputError(
+                    f"there is no file {path}. Put adult.data and adult.test, from the UCI Machine "
+                    "Learning Repository, in HARNESS_DATA_DIR/adult, or set 'path' to their folder."
+                )
+            # The test file starts with a remark, and its labels end in a full stop.
+            sheet = Sheet.read(path, ",", self.columns, comment="|")
+            sheet.cells["income"] = sheet.cells["income"].str.removesuffix(".")
+            sheets.append(sheet)
+        return sheets

@@ -1,0 +1,23 @@
+"""A training distribution that is known exactly."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Population:
+    """Equally large groups, in each of which every class is Gaussian. In float64."""
+
+    mean: Tensor  # (groups, classes, inputs)
+    covariance: Tensor  # (groups, inputs, inputs), the same for every class
+    prior: Tensor  # (classes,), the same in every group
+
+    def to(self, device: torch.device) -> "Population":
+        """A copy."""
+        return Population(*(tensor.to(device, copy=True) for tensor in vars(self).values()))
+
+    def projected(self, basis: Tensor) -> "Population":
+        """That of x @ basis."""
+        return Population(self.mean @ basis, basis.T @ self.covariance @ basis, self.prior)

@@ -1,0 +1,116 @@
+"""A CSV or Parquet file as named columns of text, each cell knowing its place in the file."""
+
+import csv
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+import pyarrow.parquet as parquet
+
+from harness.errors import InputError, first_line, require_file
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+
+
+def plain(name: object) -> str:
+    """Names match whatever their case and padding."""
+    return " ".join(str(name).split()).casefold()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    cells: pd.DataFrame  # of stripped text, under plain names; the index is the line or row
+    categorical: frozenset[str] = frozenset()  # as the file itself declares
+
+    @classmethod
+    def read(cls, path: Path, separator: str, names: Sequence[str] = (), comment: str = "") -> Self:
+        """`names` are those of the columns of a file without a header."""
+        require_file(path, path.suffix)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return cls._from_parquet(path)
+        rows = _csv_rows(path, separator, comment)
+        header = names or rows.pop(next(iter(rows)))
+        if len(header) == 1 and (others := [s for s in SEPARATORS if s in header[0]]):
+            raise InputError(
+                f"{path} has one column, '{header[0]:.60}'. If {SEPARATORS[others[0]]} divide "
+                f"its columns, set separator: {json.dumps(others[0])}."
+            )
+        for line, row in rows.items():
+            if len(row) != len(header):
+                raise InputError(
+                    f"{path}:{line} has {len(row)} cells, and the table {len(header)} columns. "
+                    "Check the 'separator', and quote any cell that contains it."
+                )
+        return cls(path, _named(path, pd.DataFrame(rows.values(), list(rows), dtype=str), header))
+
+    @classmethod
+    def _from_parquet(cls, path: Path) -> Self:
+        try:
+            frame = pd.read_parquet(path).reset_index(drop=True)
+            # Categories that are numbers come back as numbers, but the file remembers them.
+            saved = (parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} is not a Parquet file ({first_line(error)}).") from error
+        # As Python objects, whose text keeps every digit.
+        text = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
+        text.index += 1
+        names = [column["name"] for column in saved if column["pandas_type"] == "categorical"]
+        categorical = frozenset(map(plain, [*names, *frame.select_dtypes("category").columns]))
+        return cls(path, _named(path, text, list(frame.columns)), categorical)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def column(self, name: str, *at: str | int) -> "pd.Series[str]":
+        if plain(name) not in self.cells:
+            raise InputError(
+                f"{self.path} has no column '{name}'. Its columns are: {', '.join(self.names)}.",
+                *at,
+            )
+        return self.cells[plain(name)]
+
+    def wrong(self, name: str, bad: "pd.Series[bool]", complaint: str) -> InputError:
+        """About the first of the bad cells in a column."""
+        line, cell = next(iter(self.column(name)[bad].items()))
+        shown = f"holds '{cell:.40}'" if cell else "is empty"
+        return InputError(f"{self.path}:{line}: column '{name}' {shown}{complaint}")
+
+
+def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
+    """By line, without the blank ones."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        # Strict, or a stray quote would swallow the lines after it.
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+        except csv.Error as error:
+            raise InputError(
+                f"{path}:{reader.line_num} is not CSV ({error}). Check its quotes and 'separator'."
+            ) from error
+    rows = {
+        line: row
+        for line, row in lines
+        if any(row) and not (comment and row[0].startswith(comment))
+    }
+    if not rows:
+        raise InputError(f"{path} is empty.")
+    return rows
+
+
+def _named(path: Path, cells: pd.DataFrame, header: Sequence[object]) -> pd.DataFrame:
+    if cells.empty:
+        raise InputError(f"{path} has a header and no rows.")
+    names = pd.Index(map(plain, header))
+    # A spreadsheet saves the empty columns that were once touched.
+    kept = (names != "") | (cells != "").any().to_numpy()
+    cells = cells.set_axis(names, axis=1).loc[:, kept]
+    if len(twice := cells.columns[cells.columns.duplicated()]):
+        raise InputError(f"{path} has two columns named '{twice[0]}'. Rename one.")
+    return cells

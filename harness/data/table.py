@@ -1,0 +1,130 @@
+"""Tables with named label and group columns."""
+
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import BeforeValidator, Field, model_validator
+from torch import Tensor
+
+from harness.data.dataset import DataPath, Dataset, Split, Splits
+from harness.data.encoding import categories, looks_numeric, numbers, one_hot, positions, spelt
+from harness.data.sheet import Sheet, plain
+from harness.errors import InputError, located
+
+SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
+MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
+
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class Table(Dataset, kind="table"):
+    """A CSV or Parquet file with a row per example. Columns of text become an input per value."""
+
+    path: DataPath
+    test: DataPath | None = None
+    test_share: float = Field(0.25, gt=0, lt=1)
+    label: str | None = None
+    group: Names = Field([])
+    inputs: Names | None = Field(None, min_length=1)
+    drop: Names = Field([])
+    categorical: Names = Field([])
+    standardise: bool = True
+    separator: str = Field(",", min_length=1, max_length=1)
+    decimal: Literal[".", ","] = "."
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.test and "test_share" in self.model_fields_set:
+            raise InputError("both 'test' and 'test_share' are given. Keep one.", "test_share")
+        if self.label and plain(self.label) in map(plain, self.inputs or ()):
+            raise InputError(f"the label '{self.label}' cannot also be an input.", "inputs")
+        return self
+
+    def title(self) -> str:
+        return self.path.name
+
+    def sheets(self) -> list[Sheet]:
+        """The training rows and, if there are labels, the test rows."""
+        with located("path"):
+            sheet = Sheet.read(self.path, self.separator)
+        if not self.label:
+            return [sheet]
+        if self.test:
+            with located("test"):
+                return [sheet, Sheet.read(self.test, self.separator)]
+        # By position alone: no label decides which rows are trained on.
+        count = len(sheet.cells)
+        tested = np.random.default_rng(SPLIT_SEED).permutation(count) < self.test_share * count
+        if tested.all():
+            raise InputError(f"{self.path} has too few rows to keep some for testing.", "path")
+        return [replace(sheet, cells=sheet.cells[rows]) for rows in (~tested, tested)]
+
+    def read(self) -> Splits:
+        sheets = self.sheets()
+        for key in ("group", "inputs", "drop", "categorical"):
+            for name in getattr(self, key) or ():
+                sheets[0].column(name, key)
+        class_names, labels = self._labels(sheets)
+        group_names, groups = self._groups(sheets)
+        input_names, inputs = self._inputs(sheets)
+        train, *test = map(Split.of, inputs, labels, groups)
+        tested = test[0] if test else train[:0]
+        return Splits(self.title(), class_names, train, tested, group_names, input_names)
+
+    def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
+        if not self.label:
+            return [], [torch.zeros(len(sheets[0].cells))]
+        train, test = columns = [_filled(sheet, self.label, "label") for sheet in sheets]
+        names = categories(self.label, columns)
+        if self.test and (unseen := ~test.isin(set(train))).any():
+            known = ", ".join(categories(self.label, [train])[:20])
+            raise sheets[1].wrong(self.label, unseen, f", but the training labels are {known}.")
+        return names, [positions(column, names) for column in columns]
+
+    def _groups(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor | None]]:
+        """Every combination of the group columns' values that some row has."""
+        if not self.group:
+            return [], [None] * len(sheets)
+        parts = {name: [_filled(sheet, name, "group") for sheet in sheets] for name in self.group}
+        values = [categories(name, columns) for name, columns in parts.items()]
+        codes = [positions(pd.concat(c), v) for c, v in zip(parts.values(), values, strict=True)]
+        found, groups = torch.stack(codes, 1).unique(dim=0, return_inverse=True)
+        names = [" / ".join(map(list.__getitem__, values, code)) for code in found.tolist()]
+        return names, list(groups.split([len(sheet.cells) for sheet in sheets]))
+
+    def _inputs(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
+        others = {*map(plain, [*self.group, *self.drop]), *([plain(self.label)] * bool(self.label))}
+        wanted = self.inputs or [name for name in sheets[0].names if name not in others]
+        if not wanted:
+            raise InputError(f"{self.title()} has no column left to serve as an input.")
+        if "" in wanted:
+            raise InputError(
+                f"{self.path} has a column with no name, perhaps of row numbers. "
+                'Name it, or set drop: [""].'
+            )
+        declared = {*map(plain, self.categorical), *sheets[0].categorical}
+        names: list[str] = []
+        blocks = []
+        for name in map(plain, wanted):
+            if name in declared or not looks_numeric(name, sheets, self.decimal):
+                added, block = one_hot(name, sheets)
+            else:
+                added, block = [name], [numbers(name, sheet, self.decimal) for sheet in sheets]
+                if self.standardise:
+                    mean, deviation = block[0].mean(), float(block[0].std(correction=0))
+                    block = [(column - mean) / (deviation or 1) for column in block]
+            names += added
+            blocks.append(block)
+            if len(names) * sum(map(len, block)) > MOST_CELLS:
+                raise InputError(f"with '{name}', the inputs exceed 8 GiB. 'drop' some columns.")
+        return names, [torch.cat(columns, 1) for columns in zip(*blocks, strict=True)]
+
+
+def _filled(sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
+    column = sheet.column(name, key)
+    if (empty := column == "").any():
+        raise sheet.wrong(name, empty, f". Every row needs a {key}: fill it, or remove the row.")
+    return spelt(column)
