@@ -6,11 +6,13 @@ from harness.threat_models.l2_ball.threat import L2Ball
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.surrogate import ridge_map
 from harness.threat_models.label_flips.threat import LabelFlips
+from harness.threat_models.subpopulation_hull.threat import SubpopulationHull
 
 __all__ = [
     "Flips",
     "L2Ball",
     "LabelFlips",
+    "SubpopulationHull",
     "ThreatModel",
     "lower_bound",
     "ridge_map",

@@ -1,0 +1,1 @@
+"""Any mixture, within a declared set, of groups whose own distributions stay fixed."""

@@ -1,0 +1,91 @@
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from harness.admission import NEEDS_GROUPS
+from harness.data import Splits
+from harness.declared import ByName, NamedKeys
+from harness.errors import InputError
+from harness.per_distribution import Assessment, Bound, DistributionThreat, GroupCounts, Subject
+from harness.proportions import Floats
+from harness.records import Threat
+from harness.threat import Ascending
+from harness.threat_models.subpopulation_hull.mixtures import Mixtures, Region, Simplex, by_group
+
+Budget = Annotated[float, Field(ge=0, strict=True)]
+
+
+class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
+    """The groups' weights change, and each group's own distribution stays as in the test set,
+    whose examples are taken to be independent draws.
+    """
+
+    title = "Subpopulation hull"
+    reading = (
+        "A certificate is a lower bound on accuracy under every mixture in the set, from each "
+        "group's count of test errors; it needs no interval. The witness is the mixture that is "
+        "worst on those same examples, with a 95% interval that allows for that choice. "
+        "The worst case is at the largest budget, and tightness is its ratio to the witness."
+    )
+
+    budgets: Annotated[list[Budget], Field(min_length=1), Ascending] = Field([0, 0.25, 0.5, 1])
+    set: Annotated[Mixtures, ByName] = Simplex()
+    base: Annotated[Literal["train", "uniform"] | dict[str, NonNegativeFloat], NamedKeys] = "train"
+
+    @model_validator(mode="after")
+    def _within_reach(self) -> Self:
+        if max(self.budgets) > self.set.largest_budget:
+            message = f"a budget is the {self.set.budget_label}, from 0 to 1."
+            raise InputError(message, "budgets")
+        return self
+
+    def describe(self) -> Threat:
+        base = {"train": "that of the training set", "uniform": "uniform"}.get(str(self.base))
+        statement = f"{self.summary()} {self.set.summary()} The base is {base or 'declared'}."
+        return self.described(statement=statement, budget_label=self.set.budget_label)
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if not data.group_names:
+            raise InputError(f"a hull is made of groups, and {data.title} has none. {NEEDS_GROUPS}")
+        self.set.around(self._base(data), 0, data.group_names)
+
+    def assess(self, subject: Subject) -> Assessment:
+        data, alpha = subject.data, subject.trial.train.alpha
+        assert data.test.group is not None
+        counts = GroupCounts.of(data.group_names, data.test.group, subject.correct)
+        base = self._base(data)
+        regions = [self.set.around(base, budget, counts.names) for budget in self.budgets]
+        caveats = counts.caveats(alpha)
+        for g in np.flatnonzero(base == 0).tolist():
+            if regions[-1].worst(np.eye(1, len(base), g)[0])[g] == 0:
+                caveats.append(
+                    f"'{counts.names[g]}' has no weight in the base, and is not covered."
+                )
+        return Assessment(
+            basis="probabilistic",
+            bounds=[bracket(region, counts, alpha) for region in regions],
+            n_audited=len(data.test),
+            reports=[counts.report(alpha, base=base, witness=regions[-1].worst(counts.observed))],
+            caveats=caveats,
+        )
+
+    def _base(self, data: Splits) -> Floats:
+        if isinstance(self.base, dict):
+            weights = by_group(self.base, data.group_names, 0, "base")
+        else:
+            sizes = data.group_sizes().double().numpy()
+            weights = sizes if self.base == "train" else np.ones_like(sizes)
+        if not weights.any():
+            raise InputError("the base mixture gives no group any weight.", "base")
+        return weights / float(weights.sum())
+
+
+def bracket(region: Region, counts: GroupCounts, alpha: float) -> Bound:
+    """Each group's bound exceeds its observed rate, so chance cannot make the ends cross."""
+    mixture = region.worst(counts.observed)
+    if mixture not in region:
+        raise ArithmeticError("the worst mixture lies outside the declared set")
+    certified = float(np.clip(1 - region.bound(counts.upper(alpha)), 0, 1))
+    witness = {"mixture": dict(zip(counts.names, mixture.tolist(), strict=True))}
+    return Bound(certified, *counts.accuracy(mixture), witness)
