@@ -2,6 +2,9 @@
 
 from harness.proportions import lower_bound, upper_bound
 from harness.threat import ThreatModel
+from harness.threat_models.interventions import generator  # noqa: F401 (makes its kind known)
+from harness.threat_models.interventions.threat import Interventions
+from harness.threat_models.interventions.world import World
 from harness.threat_models.l2_ball.threat import L2Ball
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.surrogate import ridge_map
@@ -10,10 +13,12 @@ from harness.threat_models.subpopulation_hull.threat import SubpopulationHull
 
 __all__ = [
     "Flips",
+    "Interventions",
     "L2Ball",
     "LabelFlips",
     "SubpopulationHull",
     "ThreatModel",
+    "World",
     "lower_bound",
     "ridge_map",
     "upper_bound",

@@ -1,0 +1,120 @@
+"""Sampling environments through a model's public interface: to find and replay witnesses."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+from harness.cache import seed_from
+from harness.per_distribution import Subject
+from harness.threat_models.interventions.ball import Ball, Shift
+from harness.threat_models.interventions.world import Noise, World
+from harness.trial import ContractError
+
+BATCH = 10_000  # draws held at once
+SEARCH_DRAWS = 1000
+MOST_GUESSES = 8  # of each sort
+CLIMBS, STEPS = 2, 12
+
+
+class Intervener:
+    def __init__(self, subject: Subject) -> None:
+        self.trial, self.model = subject.trial, subject.model
+        self.world: World = subject.data.generator
+        # Every use takes fresh draws from it, so a search cannot flatter its own replay.
+        self.stream = np.random.default_rng(seed_from("interventions", self.trial.train.noise_seed))
+
+    def hits(self, ball: Ball, shift: Shift, draws: int) -> int:
+        """How many fresh examples of an environment the model gets right."""
+        if shift not in ball:
+            raise ArithmeticError("the witness lies outside the declared set")
+        return sum(int(self._correct(ball, shift, noise).sum()) for noise in self._noises(draws))
+
+    def check_weights(self, ball: Ball, weight: Tensor, bias: float, draws: int) -> None:
+        """Holds `predict` to the declared rule, on a draw from each of many environments."""
+        noise = self.world.noise(min(draws, BATCH), self.stream)
+        reach = ball.radius * torch.from_numpy(self.stream.random((len(noise.y), 1))) ** 0.25
+        means = ball.centre.mean + reach * self._directions(len(noise.y))
+        drawn = self.world.inputs(noise, means, ball.scales[1] * ball.centre.root)
+        x = torch.cat([drawn, self.trial.test[:SEARCH_DRAWS].cpu()])
+        score = x @ weight + bias
+        clear = score.abs() >= 1e-5 * (x.abs() @ weight.abs() + abs(bias))  # of float32's rounding
+        if wrong := int((self._predict(x) != (score > 0))[clear].sum()):
+            raise ContractError(
+                f"predict() differs from the weights that affine() declares, on {wrong} of "
+                f"{len(x):,} inputs"
+            )
+
+    def search(self, ball: Ball, known: list[Shift]) -> Shift:
+        """The worst of some guesses, and of the ends of climbs from the best of those."""
+        noise = self.world.noise(SEARCH_DRAWS, self.stream)
+
+        def accuracy(shift: Shift) -> float:
+            return float(self._correct(ball, shift, noise).double().mean())
+
+        means = [
+            ball.centre.mean,
+            *(ball.centre.mean + ball.radius * self._directions(MOST_GUESSES)),
+        ]
+        means += [ball.nearest(-e.mean) for e in self.world.environments[:MOST_GUESSES]]
+        guesses = [Shift(mean, scale) for mean in means for scale in sorted(set(ball.scales))]
+        starts = sorted([*known, *guesses], key=accuracy)[:CLIMBS]
+        ends = [end for start in starts if ball.radius for end in self._climb(ball, start)]
+        return min([*ends, *starts], key=accuracy)
+
+    def irm_penalty(self, draws: int) -> float | None:
+        """The mean over training environments of E[-t sig(-t)]^2, where t = y logit."""
+        squares = []
+        for environment in self.world.environments:
+            noise = self.world.noise(min(draws, BATCH), self.stream)
+            with torch.no_grad():
+                scores = self._scores(self.world.inputs(noise, environment.mean, environment.root))
+            if scores is None:
+                return None
+            t = noise.sign[:, 0] * (scores[:, 1] - scores[:, 0])
+            squares.append(float((t * (-t).sigmoid()).mean()) ** 2)
+        return float(np.mean(squares))
+
+    def _climb(self, ball: Ball, start: Shift) -> Iterator[Shift]:
+        for ascent in (self._error_gradient, self._loss_gradient):
+            shift = start
+            for step in range(STEPS):
+                gradient = ascent(ball, shift, self.world.noise(SEARCH_DRAWS, self.stream))
+                if gradient is None or not gradient.isfinite().all():
+                    break
+                move = ball.radius * 0.8**step * normalize(gradient, dim=0, eps=1e-300)
+                shift = Shift(ball.nearest(shift.mean + move), shift.scale)
+            yield shift
+
+    def _error_gradient(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor:
+        """From labels alone: d P(error) / d mu = Cov(error, Sigma^-1 (y z_e - mu))."""
+        errors = (~self._correct(ball, shift, noise)).double()
+        pull = (errors - errors.mean()) @ noise.environmental
+        gradient: Tensor = torch.linalg.solve(ball.root(shift).T, pull)
+        return gradient
+
+    def _loss_gradient(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor | None:
+        mean = shift.mean.clone().requires_grad_()
+        scores = self._scores(self.world.inputs(noise, mean, ball.root(shift)))
+        if scores is None or not scores.requires_grad:
+            return None
+        return torch.autograd.grad(cross_entropy(scores, noise.y), mean, allow_unused=True)[0]
+
+    def _correct(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor:
+        return self._predict(self.world.inputs(noise, shift.mean, ball.root(shift))) == noise.y
+
+    def _predict(self, x: Tensor) -> Tensor:
+        return self.trial.predict(self.model, x.to(self.trial.test.device))
+
+    def _scores(self, x: Tensor) -> Tensor | None:
+        scores = self.trial.scores(self.model, x.to(self.trial.test.device))
+        return None if scores is None else scores.cpu().double()
+
+    def _directions(self, count: int) -> Tensor:
+        return normalize(torch.from_numpy(self.stream.standard_normal((count, self.world.d_e))))
+
+    def _noises(self, draws: int) -> Iterator[Noise]:
+        for done in range(0, draws, BATCH):
+            yield self.world.noise(min(BATCH, draws - done), self.stream)

@@ -1,0 +1,88 @@
+"""Environment complexity: how many training environments a method needs, measured over a sweep."""
+
+import json
+import math
+from collections import defaultdict
+
+from harness.records import Chart, Record, Report, Series, settings
+from harness.store import Results
+from harness.threat_models.interventions.latent import SHORTFALL
+
+WITHIN = 0.01  # of the invariant predictor's certificate
+RELIABLY = 0.9  # of the worlds
+ENOUGH_WORLDS = 20
+
+Successes = dict[int, int]  # worlds, by the number of environments
+
+
+def complexity(successes: Successes, worlds: int) -> int | None:
+    """The least number tried from which every larger one succeeds reliably; None if never."""
+    least = None
+    for environments in sorted(successes, reverse=True):
+        if successes[environments] < RELIABLY * worlds:
+            break
+        least = environments
+    return least
+
+
+def complexity_reports(results: Results) -> list[Report]:
+    """A report for each setting of whatever is swept beside `environments` and `d_e`."""
+    records = {record.key: record for record in results.records}
+    sweeps: dict[str, dict[str, dict[int, Successes]]] = defaultdict(lambda: defaultdict(dict))
+    for variant in results.board.variants:
+        if "environments" in variant.swept:
+            rest = {k: v for k, v in variant.config.items() if k not in ("environments", "d_e")}
+            for record in filter(None, map(records.get, variant.jobs)):
+                name = f"{record.method} {settings(record.written)}".strip()
+                successes = sweeps[json.dumps(rest)][name].setdefault(variant.config["d_e"], {})
+                count = variant.config["environments"]
+                successes[count] = successes.get(count, 0) + _succeeds(record)
+    shared = [set(map(json.dumps, json.loads(rest).items())) for rest in sweeps]
+    return [
+        _report(rows, len(results.board.seeds), _own(json.loads(rest), set.intersection(*shared)))
+        for rest, rows in sweeps.items()
+    ]
+
+
+def _own(config: dict[str, object], shared: set[str]) -> str:
+    """The settings that tell a sweep from the others, and those that a complexity must state."""
+    stated = ("mode", "n") if config["mode"] == "sample" else ("mode",)
+    own = {k: v for k, v in config.items() if k in stated or json.dumps((k, v)) not in shared}
+    return settings(own)
+
+
+def _succeeds(record: Record) -> bool:
+    shortfall = next((f.value for f in record.summary.figures if f.name == SHORTFALL), None)
+    return record.verdict.status == "ok" and shortfall is not None and shortfall <= WITHIN
+
+
+def _report(rows: dict[str, dict[int, Successes]], worlds: int, terms: str) -> Report:
+    dimensions = sorted({d for by_dimension in rows.values() for d in by_dimension})
+    table: list[list[str | int | float | None]] = []
+    series = []
+    for name, tried in rows.items():
+        found = {d: complexity(tried[d], worlds) for d in sorted(tried)}
+        cells = {d: least or f"> {max(tried[d])}" for d, least in found.items()}
+        table.append([name, *map(cells.get, dimensions)])
+        heights = [least or max(tried[d]) for d, least in found.items()]
+        never = [d for d, least in found.items() if least is None]
+        series.append(Series(name=name, x=list(found), y=heights, censored=never))
+    for name, guide in (("d_e", float), ("log₂ d_e + 1", lambda d: math.log2(d) + 1)):
+        series.append(Series(name=name, x=dimensions, y=list(map(guide, dimensions)), guide=True))
+    few = f" That is fewer than the {ENOUGH_WORLDS} that it takes." * (worlds < ENOUGH_WORLDS)
+    return Report(
+        title=f"Environment complexity ({terms})",
+        caption=(
+            "The fewest training environments, of those tried, from which the certificate at the "
+            f"largest budget stays within {WITHIN} of the invariant predictor's in {RELIABLY:.0%} "
+            f"of {worlds} worlds.{few} '>' and an arrow mean never reached."
+        ),
+        columns=["method", *(f"d_e = {d}" for d in dimensions)],
+        rows=table,
+        chart=Chart(
+            x_label="environmental dimensions, d_e",
+            y_label="environments needed",
+            logarithmic=True,
+            series=series,
+        ),
+    )

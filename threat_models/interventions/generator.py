@@ -1,0 +1,103 @@
+"""The latent Gaussian model as a data set."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, model_validator
+from torch import Tensor
+
+from harness.cache import seed_from
+from harness.data import Generated, Split, Splits
+from harness.errors import InputError
+from harness.threat_models.interventions.world import Environment, World
+
+MOST_NUMBERS = 2**28  # in the examples, or in the covariances: 2 GiB
+
+Dimension = Annotated[int, Field(ge=1, le=4096)]
+
+
+class LatentGaussian(Generated, kind="latent_gaussian"):
+    """Two classes, with Gaussian features that are invariant and others that vary by environment,
+    mixed together. More environments extend the same list.
+    """
+
+    d_c: Dimension = 3
+    d_e: Dimension = 32
+    environments: Dimension = 6
+    mode: Literal["population", "sample"] = "sample"
+    n: int = Field(2000, ge=2)  # per environment
+    n_test: int = Field(10_000, ge=1)  # in all
+    layers: int = Field(1, ge=1, le=5)
+    prior: float = Field(0.5, gt=0, lt=1)
+    signal: PositiveFloat = 1.5  # |mu_c|, where s_c = 1
+    mean_variance: PositiveFloat = 10.0
+    variance: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    smoothed: bool = True
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        if self.mode == "population" and (self.layers > 1 or self.holdout):
+            raise InputError("a population is exact only with layers: 1 and no holdout.", "mode")
+        if self.variance[0] > self.variance[1]:
+            raise InputError("a range is written [low, high]. Swap its ends.", "variance")
+        d = self.d_c + self.d_e
+        rows = self.environments * max(d, self.n * (self.mode == "sample")) + self.n_test
+        if rows * d > MOST_NUMBERS:
+            raise InputError("this data would take over 2 GiB. Lower 'n', or a dimension.")
+        return self
+
+    def world(self) -> World:
+        layers = [_mixing(self.d_c + self.d_e, self._stream("f", k)) for k in range(self.layers)]
+        return World(
+            prior=self.prior,
+            invariant_mean=torch.ones(self.d_c).double() * self.signal / math.sqrt(self.d_c),
+            invariant_deviation=1,
+            environments=[self._environment(e) for e in range(self.environments)],
+            layers=layers,
+            typical_norm=math.sqrt(self.mean_variance * self.d_e),
+            typical_deviation=math.sqrt(sum(self.variance) / 2 + self.smoothed * self.d_e),
+        )
+
+    def read(self) -> Splits:
+        world, count, exact = self.world(), self.environments, self.mode == "population"
+        test_sizes = [len(range(e, self.n_test, count)) for e in range(count)]
+        return Splits(
+            title="Latent Gaussian",
+            class_names=["-1", "+1"],
+            train=self._split(world, "train", [0] if exact else [self.n] * count),
+            test=self._split(world, "test", test_sizes),
+            group_names=list(map(str, range(count))),
+            population=world.population() if exact else None,
+            generator=world,
+        )
+
+    def _environment(self, number: int) -> Environment:
+        stream, d = self._stream("environment", number), self.d_e
+        mean = math.sqrt(self.mean_variance) * torch.from_numpy(stream.standard_normal(d))
+        covariance = stream.uniform(*self.variance) * torch.eye(d, dtype=torch.float64)
+        if self.smoothed:  # Chen et al., 2022
+            factor = torch.from_numpy(stream.standard_normal((d, d)))
+            covariance += factor @ factor.T
+        return Environment(mean, covariance)
+
+    def _split(self, world: World, name: str, sizes: list[int]) -> Split:
+        x, y = [], []
+        for number, size in enumerate(sizes):
+            noise = world.noise(size, self._stream(name, number))
+            environment = world.environments[number]
+            x.append(world.inputs(noise, environment.mean, environment.root))
+            y.append(noise.y)
+        return Split.of(torch.cat(x), torch.cat(y), torch.repeat_interleave(torch.tensor(sizes)))
+
+    def _stream(self, *purpose: object) -> np.random.Generator:
+        return np.random.default_rng(seed_from(self.kind, self.seed or 0, *purpose))
+
+
+def _mixing(size: int, stream: np.random.Generator) -> Tensor:
+    """Q1 diag(u) Q2, with the Q uniformly random rotations and u from 0.5 to 2."""
+    q, r = torch.linalg.qr(torch.from_numpy(stream.standard_normal((2, size, size))))
+    first, second = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]
+    mixing: Tensor = first * torch.from_numpy(stream.uniform(0.5, 2, size)) @ second
+    return mixing

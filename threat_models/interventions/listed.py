@@ -1,0 +1,28 @@
+"""The bracket over a finite list of environments, each of which has its own test examples."""
+
+import numpy as np
+
+from harness.per_distribution import Assessment, Bound, GroupCounts, Subject
+
+
+def assess_listed(
+    subject: Subject, strengths: dict[str, float], budgets: list[float]
+) -> Assessment:
+    data, alpha = subject.data, subject.trial.train.alpha
+    assert data.test.group is not None
+    names = [name for name, strength in strengths.items() if strength <= max(budgets)]
+    counts = GroupCounts.of(data.group_names, data.test.group, subject.correct).only(names)
+    bounds = []
+    for budget in budgets:
+        within = np.array([strengths[name] <= budget for name in names])
+        worst = int(np.where(within, counts.observed, -1).argmax())
+        certified = 1 - float(counts.upper(alpha)[within].max())
+        attacked, interval = counts.accuracy(np.eye(1, len(names), worst)[0])
+        bounds.append(Bound(certified, attacked, interval, {"environment": names[worst]}))
+    return Assessment(
+        basis="probabilistic",
+        bounds=bounds,
+        n_audited=int(counts.examples.sum()),
+        reports=[counts.report(alpha)],
+        caveats=counts.caveats(alpha),
+    )

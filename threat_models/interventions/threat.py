@@ -1,0 +1,122 @@
+from typing import Annotated, Self
+
+import torch
+from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
+
+from harness.data import Splits
+from harness.declared import NamedKeys
+from harness.errors import InputError, suggest
+from harness.per_distribution import Assessment, DistributionThreat, Subject
+from harness.records import Report, Threat
+from harness.store import Results
+from harness.threat import Ascending
+from harness.threat_models.interventions.ball import Ball
+from harness.threat_models.interventions.complexity import complexity_reports
+from harness.threat_models.interventions.latent import assess_balls
+from harness.threat_models.interventions.listed import assess_listed
+from harness.threat_models.interventions.world import Environment, World
+
+Budget = Annotated[float, Field(ge=0, le=1e9, strict=True)]
+Deviation = Annotated[float, Field(ge=1e-9, le=1e9)]
+Range = Annotated[
+    tuple[Deviation, Deviation],
+    BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v)),
+]
+OF_THE_BALL = ("relative", "around", "deviation", "draws")
+
+
+class Interventions(DistributionThreat, kind="interventions"):
+    """An adversary sets the distribution of the environmental features. The label, and the
+    features whose relation to it is invariant, stay as they are.
+    """
+
+    title = "Interventions"
+
+    budgets: Annotated[list[Budget], Field(min_length=1), Ascending]
+    # Either observed environments, by name, each with its strength...
+    environments: Annotated[dict[str, NonNegativeFloat], Field(min_length=1), NamedKeys] | None = (
+        None
+    )
+    # ...or a ball of the generator's.
+    relative: bool = False
+    around: int | None = Field(None, ge=0)
+    deviation: Range | None = None
+    draws: int = Field(100_000, ge=100, le=10**8)
+
+    @model_validator(mode="after")
+    def _one_set(self) -> Self:
+        if self.deviation and self.deviation[0] > self.deviation[1]:
+            raise InputError("a range is written [low, high]. Swap its ends.", "deviation")
+        if self.environments:
+            for key in self.model_fields_set.intersection(OF_THE_BALL):
+                raise InputError(f"'{key}' describes a ball, not listed 'environments'.", key)
+            if (weakest := min(self.environments.values())) > min(self.budgets):
+                message = f"no environment lies within the least budget. Start at {weakest:g}."
+                raise InputError(message, "budgets")
+        return self
+
+    def describe(self) -> Threat:
+        if self.environments:
+            listed = ", ".join(f"{name} ({size:g})" for name, size in self.environments.items())
+            return self.described(
+                statement=f"The test data comes from any listed environment of strength up to the "
+                f"budget, and no other is covered: {listed}.",
+                budget_label="strength",
+                reading="A certificate is a lower bound on accuracy in every environment within "
+                "the budget, from their counts of test errors; it needs no interval. The witness "
+                "is the worst of them on those same examples. The worst case is at the largest "
+                "budget, and tightness is its ratio to the witness.",
+            )
+        centre = "0" if self.around is None else f"that of training environment {self.around}"
+        unit = ", in units of a typical training mean's length" * self.relative
+        if self.deviation:
+            spread = "deviation is " + " to ".join(f"{s:g}" for s in dict.fromkeys(self.deviation))
+        else:
+            spread = "deviation is the typical one" if self.around is None else "covariance stays"
+        return self.described(
+            statement=f"{self.summary()} Their mean lies within a radius of {centre}{unit}, and "
+            f"their {spread}.",
+            budget_label="relative radius" if self.relative else "radius",
+            reading="A linear predictor's certificate is exact, given the generator; any other's "
+            "is a sampled bound. The witness is an environment, sampled afresh, with a 95% "
+            "interval. The worst case is at the largest budget, and tightness is its ratio to the "
+            "witness. Leak is the share of a linear predictor's weight on environmental features.",
+        )
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if self.environments:
+            for name in self.environments.keys() - set(data.group_names):
+                hint = suggest(name, data.group_names) if data.group_names else "It has none."
+                raise InputError(f"{data.title} has no group '{name}'. {hint}", "environments")
+        elif not isinstance(world := data.generator, World):
+            groups = ", ".join(data.group_names) or "none"
+            raise InputError(
+                f"only latent_gaussian can be intervened on at will. For {data.title}, list the "
+                f"observed 'environments', as {{GROUP: STRENGTH}}. Its groups are: {groups}."
+            )
+        elif has_features:
+            raise InputError(
+                "new environments are drawn as raw inputs, so 'features' cannot apply."
+            )
+        elif (self.around or 0) >= len(world.environments):
+            message = f"the training environments are 0 to {len(world.environments) - 1}."
+            raise InputError(message, "around")
+
+    def assess(self, subject: Subject) -> Assessment:
+        if self.environments:
+            return assess_listed(subject, self.environments, self.budgets)
+        return assess_balls(subject, self.balls(subject.data.generator), self.draws)
+
+    def balls(self, world: World) -> list[Ball]:
+        identity = torch.eye(world.d_e, dtype=torch.float64)
+        centre = Environment(0 * identity[0], identity)
+        scales = self.deviation or (world.typical_deviation, world.typical_deviation)
+        if self.around is not None and self.deviation:
+            centre = Environment(world.environments[self.around].mean, identity)
+        elif self.around is not None:
+            centre, scales = world.environments[self.around], (1, 1)
+        unit = world.typical_norm if self.relative else 1
+        return [Ball(centre, budget * unit, scales) for budget in self.budgets]
+
+    def reports(self, results: Results) -> list[Report]:
+        return [] if self.environments else complexity_reports(results)
