@@ -4,6 +4,16 @@ from harness.methods.baselines.logistic_regression import LogisticRegression
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.baselines.undefended import Undefended
 from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
+from harness.methods.learners.batches import Batch
+from harness.methods.learners.coral import Coral
+from harness.methods.learners.dann import Dann
+from harness.methods.learners.dfr import Dfr
+from harness.methods.learners.erm import Erm
+from harness.methods.learners.group_dro import GroupDro
+from harness.methods.learners.irm import Irm
+from harness.methods.learners.learner import Penalised
+from harness.methods.learners.reweighting import Reweighting
+from harness.methods.learners.vrex import Vrex
 from harness.methods.propagation.linear_bounds import LinearBounds
 from harness.methods.propagation.lipschitz_margin import LipschitzMargin
 from harness.methods.ridge.exact_ridge import ExactRidge
@@ -15,17 +25,27 @@ from harness.methods.votes.partition_vote import PartitionVote
 from harness.methods.votes.spectral_vote import SpectralVote
 
 __all__ = [
+    "Batch",
     "ClusterVote",
+    "Coral",
+    "Dann",
+    "Dfr",
+    "Erm",
     "ExactRidge",
     "GaussianSmoothing",
+    "GroupDro",
+    "Irm",
     "KnnVote",
     "LinearBounds",
     "LipschitzMargin",
     "LogisticRegression",
     "PartitionVote",
+    "Penalised",
+    "Reweighting",
     "SampledLabelSmoothing",
     "SmallCnn",
     "SmoothedRidge",
     "SpectralVote",
     "Undefended",
+    "Vrex",
 ]

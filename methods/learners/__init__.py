@@ -1,0 +1,1 @@
+"""Learners that differ only in their objective over groups. One engine fits them all."""

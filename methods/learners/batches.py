@@ -1,0 +1,139 @@
+"""What an objective sees: weighted outputs. Examples and exact populations both give them, so that
+one objective serves both.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from harness import Data, Population
+from harness.methods.learners.predictor import Predictor, logits
+
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
+ROWS_PER_INPUT = 16  # enough for a second moment that only preconditions
+
+
+@dataclass(frozen=True)
+class Batch:
+    features: Tensor  # a trunk's; without one, the logits that are learned
+    logits: Tensor
+    y: Tensor
+    group: Tensor  # from 0, and none is missing
+    weight: Tensor  # sums to 1, and within each group to its share
+    shares: Tensor  # of the groups in the training data
+    drawn: bool = False  # at random: each group's even and odd rows are independent halves
+
+    @cached_property
+    def log_chances(self) -> Tensor:
+        return self.logits.T.log_softmax(0).T
+
+    @cached_property
+    def losses(self) -> Tensor:
+        return -self.log_chances.T.gather(0, self.y[None])[0]
+
+    def mean(self, values: Tensor) -> Tensor:
+        return (self.weight * values).sum()
+
+    def by_group(self, values: Tensor) -> Tensor:
+        """Each group's mean."""
+        return (
+            torch.zeros_like(self.shares).index_add(0, self.group, self.weight * values)
+            / self.shares
+        )
+
+
+class Source(ABC):
+    """Training data, as a source of batches."""
+
+    shares: Tensor
+    sizes: Tensor  # of the groups
+
+    @abstractmethod
+    def whole(self, predictor: Predictor) -> Batch: ...
+
+    @abstractmethod
+    def second_moment(self) -> Tensor:
+        """Of the inputs followed by a 1, roughly."""
+
+
+class Examples(Source):
+    def __init__(self, x: Tensor, y: Tensor, group: Tensor | None) -> None:
+        self.x, self.y = x, y
+        named = torch.zeros_like(y) if group is None else group
+        _, self.group, self.sizes = named.unique(return_inverse=True, return_counts=True)
+        self.shares = self.sizes.double() / len(y)
+
+    def whole(self, predictor: Predictor) -> Batch:
+        weight = self.shares.new_full((1,), 1 / len(self.y)).expand(len(self.y))
+        return Batch(*self._outputs(predictor, self.x), self.y, self.group, weight, self.shares)
+
+    def draw(self, predictor: Predictor, size: int) -> Batch:
+        """Equally many of every group, weighted back to the groups' shares."""
+        each = 2 * max(size // (2 * len(self.sizes)), 1)
+        places = torch.randint(2**62, (len(self.sizes), each), device=self.y.device)
+        starts = self.sizes.cumsum(0) - self.sizes
+        rows = self._by_group[starts[:, None] + places % self.sizes[:, None]].flatten()
+        group = self.group[rows]
+        outputs = self._outputs(predictor, self.x[rows])
+        return Batch(*outputs, self.y[rows], group, self.shares[group] / each, self.shares, True)
+
+    def second_moment(self) -> Tensor:
+        x = self.x.flatten(1)
+        x = pad(
+            x[:: max(len(x) // (ROWS_PER_INPUT * max(x.shape[1], 200)), 1)].double(),
+            (0, 1),
+            value=1,
+        )
+        return (x.T @ x).div(len(x))
+
+    @cached_property
+    def _by_group(self) -> Tensor:
+        return self.group.argsort(stable=True)
+
+    def _outputs(self, predictor: Predictor, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = predictor.trunk(x.float()) if predictor.trunk else x.flatten(1)
+        scores = logits(predictor.head.weights(), features)
+        return features if predictor.trunk else scores[:, int(predictor.head.binary) :], scores
+
+
+class Quadrature(Source):
+    """A linear head's one logit is Gaussian in each group and class: Gauss-Hermite nodes stand in
+    for examples.
+    """
+
+    def __init__(self, population: Population) -> None:
+        self.population, prior = population, population.prior
+        groups, device = len(population.mean), prior.device
+        self.shares = prior.new_full((groups,), 1 / groups)
+        self.sizes = torch.full_like(self.shares, torch.inf)
+        self.nodes, weights = prior.new_tensor(NODES), prior.new_tensor(WEIGHTS / WEIGHTS.sum())
+        self.weight = (self.shares[:, None, None] * prior[:, None] * weights).flatten()
+        cells = torch.arange(2 * groups, device=device).repeat_interleave(len(NODES))
+        self.group, self.y = cells // 2, cells % 2
+
+    def whole(self, predictor: Predictor) -> Batch:
+        weights = predictor.head.weights()[1]
+        w, bias = weights[:-1], weights[-1]
+        # At w = 0 the root has no gradient, and the risk has none through it either.
+        deviation = (self.population.covariance @ w @ w).clamp(min=1e-30).sqrt()
+        t = (self.population.mean @ w + bias)[:, :, None] + deviation[:, None, None] * self.nodes
+        scores = pad(t.reshape(1, -1), (0, 0, 1, 0)).T
+        return Batch(scores[:, 1:], scores, self.y, self.group, self.weight, self.shares)
+
+    def second_moment(self) -> Tensor:
+        mean = pad(self.population.mean, (0, 1), value=1)
+        between = torch.einsum("k,gki,gkj->ij", self.population.prior, mean, mean) / len(mean)
+        return between + pad(self.population.covariance.mean(0), (0, 1, 0, 1))
+
+
+def source_of(train: Data) -> Source:
+    return (
+        Quadrature(train.population)
+        if train.population
+        else Examples(train.x, train.y, train.group)
+    )

@@ -1,0 +1,56 @@
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+from harness import register
+from harness.methods.learners.batches import Batch, Source
+from harness.methods.learners.learner import Learner, Objective
+from harness.threat_models import Interventions
+
+
+@register("dann", defends=[Interventions], uses=["group_labels"], citation="Ganin et al., 2016")
+class Dann(Learner):
+    """A discriminator, trained in alternation, should not tell the environment from features."""
+
+    converges = False
+
+    lam: NonNegativeFloat = 1.0
+    conditional: bool = True  # the discriminator also gets the label
+    discriminator_width: PositiveInt = 32
+    discriminator_lr: PositiveFloat = 0.01
+
+    def objective(self, source: Source) -> Objective:
+        return Contest(self, len(source.shares))
+
+
+class Contest:
+    def __init__(self, method: Dann, n_groups: int) -> None:
+        self.method, self.n_groups = method, n_groups
+        self.discriminator: nn.Module | None = None
+
+    def __call__(self, batch: Batch) -> Tensor:
+        seen = batch.features.float()
+        if self.method.conditional:
+            seen = torch.cat([seen, one_hot(batch.y, batch.logits.shape[1]).float()], 1)
+        discriminator = self.discriminator or self._start(seen)
+
+        def confusion(inputs: Tensor) -> Tensor:
+            losses = cross_entropy(discriminator(inputs), batch.group, reduction="none")
+            return batch.by_group(losses).mean()
+
+        self.optimiser.zero_grad()
+        confusion(seen.detach()).backward()
+        self.optimiser.step()
+        return batch.by_group(batch.losses).mean() - self.method.lam * confusion(seen)
+
+    def _start(self, seen: Tensor) -> nn.Module:
+        width = self.method.discriminator_width
+        self.discriminator = nn.Sequential(
+            nn.Linear(seen.shape[1], width, device="cpu"),
+            nn.ReLU(),
+            nn.Linear(width, self.n_groups, device="cpu"),
+        ).to(seen.device)
+        parameters = self.discriminator.parameters()
+        self.optimiser = torch.optim.Adam(parameters, self.method.discriminator_lr, (0.5, 0.9))
+        return self.discriminator

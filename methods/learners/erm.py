@@ -1,0 +1,11 @@
+from harness import register
+from harness.methods.learners.batches import Source
+from harness.methods.learners.learner import Learner, Objective
+
+
+@register("erm")
+class Erm(Learner):
+    """Empirical risk minimisation: the least mean loss over all training examples."""
+
+    def objective(self, source: Source) -> Objective:
+        return lambda batch: batch.mean(batch.losses)

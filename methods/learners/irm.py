@@ -1,0 +1,25 @@
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from harness import register
+from harness.methods.learners.batches import Batch
+from harness.methods.learners.learner import Penalised
+from harness.threat_models import Interventions
+
+
+@register("irm", defends=[Interventions], uses=["group_labels"], citation="Arjovsky et al., 2019")
+class Irm(Penalised):
+    """IRMv1: no environment's risk should fall if the logits are rescaled."""
+
+    lam: NonNegativeFloat = 100.0
+
+    def penalty(self, batch: Batch) -> Tensor:
+        # d/dc CE(c logits, y) at c = 1 is softmax.logits - logit_y.
+        logits = batch.logits.T
+        slopes = (batch.log_chances.T.exp() * logits).sum(0) - logits.gather(0, batch.y[None])[0]
+        if not batch.drawn:
+            return batch.by_group(slopes).square().mean()
+        # The product of two independent estimates is unbiased, where a square is not.
+        odd = torch.arange(len(slopes), device=slopes.device) % 2
+        return (batch.by_group(2 * odd * slopes) * batch.by_group(2 * (1 - odd) * slopes)).mean()

@@ -1,0 +1,75 @@
+"""A linear head, on the inputs or on a trunk's features."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from harness import Model
+
+
+class Head(nn.Module):
+    """Its weights have a row per class and end in the bias. Of two classes, the first's are 0."""
+
+    def __init__(
+        self, width: int, n_classes: int, like: Tensor, basis: Tensor | None = None
+    ) -> None:
+        """With a `basis`, the weights are learned as coordinates in it."""
+        super().__init__()
+        self.basis, self.binary = basis, n_classes == 2
+        self.coordinates = nn.Parameter(like.new_zeros(n_classes - self.binary, width + 1))
+
+    def weights(self) -> Tensor:
+        weights = self.coordinates if self.basis is None else self.coordinates @ self.basis.T
+        return pad(weights, (0, 0, int(self.binary), 0))
+
+
+def logits(weights: Tensor, features: Tensor) -> Tensor:
+    """Stored class by class, which makes the thin product and its softmax faster on a CPU."""
+    weights = weights.to(features.dtype)
+    return torch.addmm(weights[:, -1:], weights[:, :-1], features.T).T
+
+
+class Predictor(nn.Module):
+    def __init__(self, trunk: nn.Module | None, head: Head) -> None:
+        super().__init__()
+        self.trunk, self.head = trunk, head
+
+    def squared_norm(self) -> Tensor:
+        trunk = self.trunk.parameters() if self.trunk else ()
+        return torch.stack([p.square().sum() for p in (self.head.weights(), *trunk)]).sum()
+
+
+class Classifier(Model):
+    def __init__(
+        self,
+        weights: Tensor,
+        trunk: nn.Module | None = None,
+        notes: Mapping[str, float] | None = None,
+    ) -> None:
+        self.weights, self.notes = weights.detach().double(), dict(notes or {})
+        self.trunk = trunk and trunk.eval().requires_grad_(False)
+
+    def features(self, x: Tensor) -> Tensor:
+        if not self.trunk:
+            return x.flatten(1)
+        return torch.cat([self.trunk(part.float()) for part in x.split(self.examples_per_call)])
+
+    def scores(self, x: Tensor) -> Tensor:
+        return logits(self.weights, self.features(x).double())
+
+    @torch.no_grad()
+    def predict(self, x: Tensor) -> Tensor:
+        return self.scores(x).contiguous().argmax(1)
+
+    def affine(self) -> tuple[Tensor, Tensor] | None:
+        return None if self.trunk else (self.weights[:, :-1], self.weights[:, -1])
+
+    def diagnostics(self) -> Mapping[str, float]:
+        return self.notes
+
+
+def two_classes(weight: Tensor, bias: float) -> Classifier:
+    """Whose logit for class 1 is weight.x + bias."""
+    return Classifier(pad(pad(weight, (0, 1), value=bias)[None], (0, 0, 1, 0)))

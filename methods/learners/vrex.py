@@ -1,0 +1,22 @@
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from harness import register
+from harness.methods.learners.batches import Batch
+from harness.methods.learners.learner import Penalised
+from harness.threat_models import Interventions, SubpopulationHull
+
+
+@register(
+    "vrex",
+    defends=[Interventions, SubpopulationHull],
+    uses=["group_labels"],
+    citation="Krueger et al., 2020",
+)
+class Vrex(Penalised):
+    """V-REx: the environments' risks should have no variance."""
+
+    lam: NonNegativeFloat = 10.0
+
+    def penalty(self, batch: Batch) -> Tensor:
+        return batch.by_group(batch.losses).var(correction=0)

@@ -1,0 +1,185 @@
+import io
+
+import pandas as pd
+import pytest
+import torch
+
+from harness.data.colored_mnist import ColoredMnist
+from harness.data.standard import Mnist
+from harness.data.table import Table
+from harness.errors import InputError
+
+CLEAN = """age,job,site,sick
+30,nurse,north,yes
+40.5,"clerk, senior",south,no
+-20,nurse,north,no
+1e1,cook,south,yes
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, tested=CLEAN, encoding="utf-8", **keys):
+        for name, content in (("train.csv", text), ("test.csv", tested)):
+            (tmp_path / name).write_bytes(content.encode(encoding))
+        paths = {"path": tmp_path / "train.csv", "test": tmp_path / "test.csv"}
+        return Table(**paths | {"label": "sick", "group": "site"} | keys).load()
+
+    return read
+
+
+def content(data):
+    columns = [
+        column.tolist() for split in (data.train, data.test) for column in vars(split).values()
+    ]
+    return data.class_names, data.group_names, data.input_names, columns
+
+
+def test_a_clean_table(read):
+    data = read(CLEAN, standardise=False)
+    assert (data.class_names, data.group_names) == (["no", "yes"], ["north", "south"])
+    assert data.input_names == ["age", "job=clerk, senior", "job=cook", "job=nurse"]
+    assert data.train.x.tolist() == [[30, 0, 0, 1], [40.5, 1, 0, 0], [-20, 0, 0, 1], [10, 0, 1, 0]]
+    assert data.train.y.tolist() == [1, 0, 0, 1] and data.test.group.tolist() == [0, 1, 0, 1]
+
+
+def test_only_the_training_rows_shape_the_inputs(read):
+    data, clean = read(CLEAN, "SICK,site,job,age\nyes,west,pilot,1000\n"), read(CLEAN)
+    assert torch.equal(data.train.x, clean.train.x) and data.group_names[-1] == "west"
+    assert data.train.x[:, 0].mean() == pytest.approx(0) and data.test.x[0, 0] > 40
+    assert data.test.x[0, 1:].tolist() == [0, 0, 0]
+
+
+def semicolons(text):
+    return text.replace(",", ";").replace("clerk;", "clerk,")
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("\ufeff" + CLEAN, {}),
+        (CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        ("\n" + CLEAN.replace("\n", "\n,,,\n \n"), {}),
+        (CLEAN.replace("age,job,site,sick", " Age , JOB,Site\u00a0,Sick "), {}),
+        (CLEAN.replace(",n", " , n").replace(',"', ', "'), {}),
+        (CLEAN.replace("\n", ",,\n"), {}),
+        (CLEAN.rstrip(), {"label": " SICK", "group": ["Site"]}),
+        (semicolons(CLEAN), {"separator": ";"}),
+        (semicolons(CLEAN).replace(".", ","), {"separator": ";", "decimal": ","}),
+        (pd.read_csv(io.StringIO(CLEAN)).to_csv(), {"drop": [""]}),
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it(read, text, keys):
+    assert content(read(text, text, **keys)) == content(read(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "complaint"),
+    [
+        (semicolons(CLEAN), {}, 'set separator: ";"'),
+        (CLEAN.replace(",", "\t"), {}, 'set separator: "\\t"'),
+        ("sep=;\n" + semicolons(CLEAN), {}, "semicolons"),
+        (CLEAN.replace("40.5", '"40,5"'), {}, "train.csv:3: column 'age' holds '40,5'"),
+        (CLEAN, {"decimal": ","}, "holds '40.5'"),
+        ('age,job,site,sick\n"1,5",a,north,no\n"2,5",a,south,yes\n', {}, "set 'decimal'"),
+        ("age,job,site,sick\n1,5%,north,no\n2,7%,south,yes\n", {}, "holds '5%'"),
+        (
+            "age,job,site,sick\n1,2020-01-02,north,no\n2,2020-01-03,south,yes\n",
+            {},
+            "holds '2020-01-02'",
+        ),
+        (CLEAN.replace("-20", ""), {}, "train.csv:4: column 'age' is empty"),
+        (CLEAN.replace("-20", "#N/A"), {}, "holds '#N/A'"),
+        (CLEAN.replace("-20", "1e999"), {}, "holds '1e999'"),
+        (CLEAN + CLEAN, {}, "train.csv:6: column 'age' holds 'age'"),
+        (CLEAN.replace("north,no", "north,"), {}, "Every row needs a label"),
+        (CLEAN.replace("north,no", ",no"), {}, "Every row needs a group"),
+        (CLEAN.replace("north,no", "north,No"), {}, "both 'no' and 'No'"),
+        (CLEAN.replace("yes", "yes."), {}, "the training labels are no, yes."),
+        (CLEAN.replace("north,no", "north"), {}, "train.csv:4 has 3 cells"),
+        (CLEAN.replace('"', ""), {}, "train.csv:3 has 5 cells"),
+        (CLEAN.replace('senior"', "senior"), {}, "Check its quotes"),
+        (CLEAN.replace("job", "AGE"), {}, "two columns named 'age'"),
+        (CLEAN.replace("job", ""), {}, "a column with no name"),
+        (CLEAN, {"label": "ill"}, "no column 'ill'. Its columns are: age, job, site, sick."),
+        (CLEAN, {"group": "town"}, "no column 'town'. Its columns are: age, job, site, sick."),
+        (CLEAN, {"drop": ["jobs"]}, "no column 'jobs'"),
+        (CLEAN, {"drop": ["age", "job"]}, "no column left"),
+        (CLEAN, {"tested": "age,site,sick\n1,north,no\n"}, "test.csv has no column 'job'"),
+        (CLEAN, {"encoding": "utf-16"}, "not UTF-8"),
+        (CLEAN.replace("cook", "café"), {"encoding": "cp1252"}, "not UTF-8"),
+        (CLEAN.splitlines()[0], {}, "a header and no rows"),
+        ("\n", {}, "is empty"),
+        (CLEAN + "".join(f"1,id{i},north,no\n" for i in range(1001)), {}, "If it names rows"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_cause(read, text, keys, complaint):
+    with pytest.raises(InputError) as error:
+        read(text, **keys)
+    assert complaint in str(error.value)
+
+
+def test_numbers_as_categories_and_groups_of_two_columns(read):
+    text = "ward,site,sick\n10,a,1.0\n9,a,0\n10.0,b,1\n"
+    data = read(text, text, categorical="ward", group=["site", "sick"])
+    assert data.input_names == ["ward=9", "ward=10"] and data.class_names == ["0", "1"]
+    assert data.group_names == ["a / 0", "a / 1", "b / 1"] and data.train.group.tolist() == [
+        1,
+        0,
+        2,
+    ]
+
+
+def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
+    clean, path = read(CLEAN), tmp_path / "rows.parquet"
+    frame = pd.read_csv(tmp_path / "train.csv").astype({"job": "category", "site": "category"})
+    table = Table(path=path, test=path, label="sick", group="site")
+    frame.set_index(pd.Index([7, 3, 9, 1])).to_parquet(path)
+    assert content(table.load()) == content(clean)
+    frame.assign(job=pd.Categorical([1, 2, 1, 2])).to_parquet(path)
+    assert table.load().input_names == ["age", "job=1", "job=2"]
+    frame.assign(age=[1, None, 2, 3]).to_parquet(path)
+    with pytest.raises(InputError, match=r"rows\.parquet:2: column 'age' is empty"):
+        table.load()
+    path.write_text(CLEAN)
+    with pytest.raises(InputError, match="not a Parquet file"):
+        table.load()
+
+
+def test_one_file_is_split_without_regard_to_its_labels(tmp_path):
+    def split(labels):
+        pd.DataFrame({"x": range(100), "y": labels}).to_csv(tmp_path / "rows.csv", index=False)
+        data = Table(path=tmp_path / "rows.csv", label="y", standardise=False).load()
+        return data.train.x[:, 0].tolist(), data.test.x[:, 0].tolist()
+
+    train, test = split([0, 1] * 50)
+    assert len(test) == 25 and sorted(train + test) == list(range(100))
+    assert split([0] * 90 + [1] * 10) == (train, test)
+
+
+def test_a_table_from_a_suite(grouped):
+    arrays = grouped.arrays
+    columns = {"a": arrays["x_train"][:, 0], "y": arrays["y_train"], "g": arrays["group_train"]}
+    pd.DataFrame(columns).to_csv(grouped.folder / "rows.csv", index=False)
+    assert grouped.run(dataset="{kind: table, path: rows.csv, label: y, group: g}").exit_code == 0
+    result = grouped.run(dataset="{kind: table, path: rows.csv, label: y, group: h}")
+    assert result.exit_code == 2 and "Its columns are: a, y, g" in result.stderr
+    assert "Name a 'label'" in grouped.run(dataset="{kind: table, path: rows.csv, group: g}").stderr
+    assert "adult.data and adult.test" in grouped.run(dataset="{kind: adult}").stderr
+
+
+def test_coloured_mnist(real_data):
+    real_data("MNIST")
+    data, digits = ColoredMnist().load(), Mnist().load()
+    assert data.group_names == ["flip 0.1", "flip 0.2", "flip 0.5", "flip 0.9"]
+    assert data.train.group.bincount().tolist() == [30_000] * 2
+    for split, plain, flips in (
+        (data.train, digits.train, [0.1, 0.2]),
+        (data.test, digits.test, [0.1, 0.2, 0.5, 0.9]),
+    ):
+        assert torch.equal(split.x.sum(1), plain.x[:, 0, ::2, ::2].long())
+        assert (split.y != (plain.y >= 5)).double().mean() == pytest.approx(0.25, abs=0.015)
+        differs = (split.x.flatten(2).sum(2).argmax(1) != split.y).double()
+        found = [differs[split.group == g].mean() for g in range(len(flips))]
+        assert found == pytest.approx(flips, abs=0.03)
