@@ -16,9 +16,14 @@ from harness.methods.learners.reweighting import Reweighting
 from harness.methods.learners.vrex import Vrex
 from harness.methods.propagation.linear_bounds import LinearBounds
 from harness.methods.propagation.lipschitz_margin import LipschitzMargin
+from harness.methods.references.decoy import Decoy
+from harness.methods.references.feasible_irm import FeasibleIrm
+from harness.methods.references.invariant import OptimalInvariant
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmoothing
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.subspaces.ifm import Ifm
+from harness.methods.subspaces.isr import Isr
 from harness.methods.votes.cluster_vote import ClusterVote
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.partition_vote import PartitionVote
@@ -29,16 +34,21 @@ __all__ = [
     "ClusterVote",
     "Coral",
     "Dann",
+    "Decoy",
     "Dfr",
     "Erm",
     "ExactRidge",
+    "FeasibleIrm",
     "GaussianSmoothing",
     "GroupDro",
+    "Ifm",
     "Irm",
+    "Isr",
     "KnnVote",
     "LinearBounds",
     "LipschitzMargin",
     "LogisticRegression",
+    "OptimalInvariant",
     "PartitionVote",
     "Penalised",
     "Reweighting",

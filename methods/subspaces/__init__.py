@@ -1,0 +1,1 @@
+"""Methods that find the invariant subspace from each environment's moments."""
