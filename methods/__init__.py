@@ -14,6 +14,9 @@ from harness.methods.learners.irm import Irm
 from harness.methods.learners.learner import Penalised
 from harness.methods.learners.reweighting import Reweighting
 from harness.methods.learners.vrex import Vrex
+from harness.methods.players.fixed_step import FixedStep
+from harness.methods.players.follow_the_leader import FollowTheLeader
+from harness.methods.players.minimax import MinimaxPlayer
 from harness.methods.propagation.linear_bounds import LinearBounds
 from harness.methods.propagation.lipschitz_margin import LipschitzMargin
 from harness.methods.references.decoy import Decoy
@@ -39,6 +42,8 @@ __all__ = [
     "Erm",
     "ExactRidge",
     "FeasibleIrm",
+    "FixedStep",
+    "FollowTheLeader",
     "GaussianSmoothing",
     "GroupDro",
     "Ifm",
@@ -48,6 +53,7 @@ __all__ = [
     "LinearBounds",
     "LipschitzMargin",
     "LogisticRegression",
+    "MinimaxPlayer",
     "OptimalInvariant",
     "PartitionVote",
     "Penalised",

@@ -9,17 +9,25 @@ from harness.threat_models.l2_ball.threat import L2Ball
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.surrogate import ridge_map
 from harness.threat_models.label_flips.threat import LabelFlips
+from harness.threat_models.online_hull import two_points  # noqa: F401 (makes its kind known)
+from harness.threat_models.online_hull.game import Game, Player, Strategy, shrinkage
+from harness.threat_models.online_hull.threat import OnlineHull
 from harness.threat_models.subpopulation_hull.threat import SubpopulationHull
 
 __all__ = [
     "Flips",
+    "Game",
     "Interventions",
     "L2Ball",
     "LabelFlips",
+    "OnlineHull",
+    "Player",
+    "Strategy",
     "SubpopulationHull",
     "ThreatModel",
     "World",
     "lower_bound",
     "ridge_map",
+    "shrinkage",
     "upper_bound",
 ]

@@ -1,0 +1,1 @@
+"""The online game over mixtures of groups (Rosenfeld, Ravikumar and Risteski, 2022)."""

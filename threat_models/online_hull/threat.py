@@ -1,0 +1,141 @@
+import math
+from copy import deepcopy
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from harness.admission import NEEDS_GROUPS
+from harness.data import Splits, as_float
+from harness.errors import InputError
+from harness.method import seed_globals
+from harness.progress import track
+from harness.records import Figure, Point, Summary, Verdict
+from harness.threat import Ascending, AuditLimits, Measurement, ThreatModel
+from harness.threat_models.online_hull.adversaries import ADVERSARIES, Adversary
+from harness.threat_models.online_hull.game import Game, Player
+from harness.trial import ContractError, Trial
+
+BOUND = "Regret bound"
+MOST_INPUTS = 1000  # a round solves a system of this size for every group
+ROUNDING = 1e-11  # per round
+
+Horizon = Annotated[int, Field(ge=1, le=10**6)]
+
+
+class OnlineHull(ThreatModel, kind="online_hull"):
+    """In each round the player fits a linear predictor, and then an adversary who has seen it picks
+    a mixture of the training groups. The player pays that mixture's ridge-regression risk.
+    Regret is the total paid, less that of the best single predictor in hindsight.
+    """
+
+    title = "Online hull"
+    metric = "regret"
+    unit = "number"
+    higher_is_better = False
+    budget_label = "rounds"
+    log_budget = True
+    ranked_by = BOUND
+    reading = (
+        "A certificate is the player's bound on regret against every adversary. The witness is "
+        "the worst sequence of groups found, replayed. Each number of rounds is its own game, and "
+        "the figures are of the longest. Tightness is regret / bound: 1 is exact. Regret that "
+        "grows like log T adds the same amount for each unit of ln T."
+    )
+    takes = Player
+
+    budgets: Annotated[list[Horizon], Field(min_length=1), Ascending]
+    l2: float = Field(1.0, ge=1e-6, le=1e6)
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if len(data.class_names) != 2 or not len(data.train):
+            raise InputError(
+                f"the game needs training examples of two classes, unlike {data.title}."
+            )
+        if not data.group_names:
+            raise InputError(f"the game is over groups, and {data.title} has none. {NEEDS_GROUPS}")
+        if not has_features and data.train.x[0].numel() > MOST_INPUTS:
+            raise InputError(f"the game takes at most {MOST_INPUTS:,} inputs. Add a `pca` step.")
+
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+        assert data.train.group is not None
+        game = Game.least_squares(as_float(data.train.x), data.train.y, data.train.group, self.l2)
+        names = np.array(data.group_names)[data.train.group.unique().numpy()]
+        points, tables = [], []
+        for horizon in track(self.budgets, "games"):
+            point, groups = _bracket(trial, game, horizon)
+            points.append(point)
+            rounds = np.arange(1, horizon + 1)
+            tables.append(
+                pd.DataFrame({"rounds": horizon, "round": rounds, "group": names[groups]})
+            )
+        refutations = [
+            f"Over {p.budget:,} rounds the bound is {p.certified:.6g}, but a sequence of groups "
+            f"forces a regret of {p.attacked:.6g}."
+            for p in points
+            if p.certified is not None and (p.attacked or 0) > p.certified + ROUNDING * p.budget
+        ]
+        verdict = Verdict(
+            status="refuted" if refutations else "ok",
+            message="".join(refutations[-1:]),
+            basis=None if points[-1].certified is None else "deterministic",
+            refits=len(points),
+        )
+        summary = Summary(
+            n_audited=sum(self.budgets), figures=_figures(points), points=points, curve=points
+        )
+        return Measurement(verdict, summary, pd.concat(tables))
+
+
+def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[float, list[int]]:
+    """The regret of a fresh copy of the player, and the groups that it met."""
+    seed_globals(trial.train.seed, trial.train.x)
+    player = trial.method.model_copy(deep=True)
+    assert isinstance(player, Player)
+    strategy = player.play(deepcopy(game), horizon)
+    counts, alone = np.zeros(game.n_groups), np.eye(game.n_groups)
+    losses: list[float] = []
+    groups: list[int] = []
+    for done in range(horizon):
+        theta = np.array(strategy.send(alone[groups[-1]].copy()) if done else next(strategy), float)
+        if theta.shape != (game.size,) or not np.abs(theta).max() < 1e100:
+            raise ContractError(f"in round {done + 1}, play() gave no {game.size} finite numbers")
+        groups.append(adversary(done, theta, counts))
+        counts[groups[-1]] += 1
+        losses.append(game.risks(theta)[groups[-1]])
+    return math.fsum(losses) - game.least(counts), groups
+
+
+def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, list[int]]:
+    games = {name: play(trial, game, horizon, a(game, horizon)) for name, a in ADVERSARIES.items()}
+    name = max(games, key=lambda name: games[name][0])
+    regret, groups = games[name]
+    if play(trial, game, horizon, lambda done, theta, counts: groups[done])[0] != regret:
+        raise ContractError("not reproducible: the same sequence of groups gave another regret")
+    assert isinstance(trial.method, Player)
+    bound = trial.method.regret_bound(deepcopy(game), horizon) if trial.certifies else None
+    if bound is not None and not math.isfinite(bound):
+        raise ContractError("regret_bound() gave NaN or infinity: to claim nothing, give None")
+    point = Point(
+        budget=horizon,
+        certified=bound,
+        certified_audited=bound,
+        attacked=regret,
+        tightness=regret / bound if bound else None,
+        witness={"adversary": name},
+    )
+    return point, groups
+
+
+def _figures(points: list[Point]) -> list[Figure]:
+    last, growth = points[-1], None
+    if len(points) > 1:
+        added = (last.attacked or 0) - (points[-2].attacked or 0)
+        growth = added / math.log(last.budget / points[-2].budget)
+    return [
+        Figure(name=BOUND, unit="number", value=last.certified),
+        Figure(name="Regret", unit="number", value=last.attacked),
+        Figure(name="Added per ln T", unit="number", value=growth),
+        Figure(name="Tightness", unit="ratio", value=last.tightness),
+    ]
