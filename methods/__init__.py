@@ -3,6 +3,7 @@
 from harness.methods.baselines.logistic_regression import LogisticRegression
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.baselines.undefended import Undefended
+from harness.methods.causal.icp import Icp
 from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
 from harness.methods.learners.batches import Batch
 from harness.methods.learners.coral import Coral
@@ -46,6 +47,7 @@ __all__ = [
     "FollowTheLeader",
     "GaussianSmoothing",
     "GroupDro",
+    "Icp",
     "Ifm",
     "Irm",
     "Isr",

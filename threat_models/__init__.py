@@ -2,6 +2,7 @@
 
 from harness.proportions import lower_bound, upper_bound
 from harness.threat import ThreatModel
+from harness.threat_models.causal_parents.threat import CausalParents, ParentFinder, Parents
 from harness.threat_models.interventions import generator  # noqa: F401 (makes its kind known)
 from harness.threat_models.interventions.threat import Interventions
 from harness.threat_models.interventions.world import World
@@ -15,12 +16,15 @@ from harness.threat_models.online_hull.threat import OnlineHull
 from harness.threat_models.subpopulation_hull.threat import SubpopulationHull
 
 __all__ = [
+    "CausalParents",
     "Flips",
     "Game",
     "Interventions",
     "L2Ball",
     "LabelFlips",
     "OnlineHull",
+    "ParentFinder",
+    "Parents",
     "Player",
     "Strategy",
     "SubpopulationHull",

@@ -36,7 +36,12 @@ def exercise(method, x, y, test):
 def test_the_list_is_whole():
     listed = {type(Method.model_validate(method)).__name__ for method in METHODS}
     networks = {"SmallCnn", "GaussianSmoothing", "LinearBounds", "LipschitzMargin", "Undefended"}
-    assert listed == set(exported) - networks
+    grouped = {  # in test_learners.py and the threat models' own tests
+        *("Batch", "Coral", "Dann", "Decoy", "Dfr", "Erm", "FeasibleIrm", "FixedStep"),
+        *("FollowTheLeader", "GroupDro", "Icp", "Ifm", "Irm", "Isr", "MinimaxPlayer"),
+        *("OptimalInvariant", "Penalised", "Reweighting", "Vrex"),
+    }
+    assert listed == set(exported) - networks - grouped
 
 
 @every_method

@@ -1,0 +1,1 @@
+"""Causal discovery on observed variables."""

@@ -1,0 +1,1 @@
+"""Finding a variable's causal parents from environments in which others were intervened on."""

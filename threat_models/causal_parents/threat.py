@@ -1,0 +1,139 @@
+from abc import abstractmethod
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from torch import Tensor
+
+from harness.admission import NEEDS_GROUPS
+from harness.data import Split, Splits
+from harness.errors import InputError, suggest
+from harness.method import Procedure, seed_globals
+from harness.progress import track
+from harness.proportions import lower_bound
+from harness.records import Report, Summary, Verdict
+from harness.threat import AuditLimits, Measurement, ThreatModel
+from harness.threat_models.causal_parents.linear_sem import LinearSem
+from harness.trial import ContractError, Trial
+
+STRICT = 1e-6  # the chance of refuting a sound method, per target
+
+
+@dataclass(frozen=True)
+class Parents:
+    found: frozenset[int] | None  # columns; None rejects the model
+    p_value: float | None = None  # of the model: the largest over the sets of parents tried
+
+
+class ParentFinder(Procedure):
+    """A method of `causal_parents`."""
+
+    @abstractmethod
+    def parents(self, x: Tensor, group: Tensor, target: int, alpha: float) -> Parents:
+        """Columns of x that, but for a chance of alpha, are all parents of the target column."""
+
+
+class CausalParents(ThreatModel, kind="causal_parents"):
+    """Environments intervene on any variables but the target, which is a linear function of its
+    parents plus Gaussian noise that is the same everywhere. A method may then name a variable
+    that is no parent with a chance of at most alpha.
+    """
+
+    title = "Causal parents"
+    metric = "false inclusion rate"
+    higher_is_better = False
+    budget_label = ""
+    ranked_by = ""
+    reading = (
+        "A report, with no ranking. 'Model rejected' means that no set of parents fits the "
+        "assumptions above; 'none' means only that no variable is surely a parent."
+    )
+    takes = ParentFinder
+
+    budgets: list[Any] = Field([], max_length=0)
+    targets: list[str] | None = Field(None, min_length=1)
+    simulations: int = Field(300, ge=1, le=10**6)
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if has_features or not data.input_names:
+            raise InputError("parents are a table's named columns, with no 'features'.")
+        if not data.group_names:
+            raise InputError(f"{data.title} has no environments. {NEEDS_GROUPS}")
+        sizes = data.group_sizes()
+        if len(sizes) < 2 or sizes.min() < 2:
+            raise InputError("it takes two or more environments, each of two or more rows.")
+        for name in self.targets or ():
+            if name not in data.input_names:
+                hint = suggest(name, data.input_names)
+                raise InputError(f"{data.title} has no column '{name}'. {hint}", "targets")
+
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+        names, alpha = data.input_names, trial.train.alpha
+        sem = data.generator if isinstance(data.generator, LinearSem) else None
+        rows: list[dict[str, Any]] = []
+        refutations = []
+        for target in track(self.targets or names, "targets"):
+            named, p_value = _ask(trial, data.train, names, target)
+            rows.append({"target": target, "parents found": _listed(named), "p-value": p_value})
+            if not sem:
+                continue
+            truth, covered = sem.true_parents(target), not sem.intervened_on(target)
+            answers = [
+                _ask(trial, sem.draw("simulation", run), names, target)[0]
+                for run in range(self.simulations)
+            ]
+            wrong = sum(not (answer or set()) <= truth for answer in answers)
+            recall = (
+                fmean(len((a or set()) & truth) / len(truth) for a in answers) if truth else None
+            )
+            rows[-1] |= {
+                "true parents": _listed(truth),
+                "assumption": "holds" if covered else "target intervened on",
+                "false inclusions": wrong / len(answers),
+                "recall": recall,
+                "rejected": answers.count(None) / len(answers),
+            }
+            if covered and lower_bound(np.array(wrong), len(answers), STRICT) > alpha:
+                refutations.append(
+                    f"For {target} it named a variable that is no parent in {wrong} of "
+                    f"{len(answers)} simulations, where alpha is {alpha:g}."
+                )
+        rejected = sum(row["parents found"] == _listed(None) for row in rows)
+        caveat = (
+            "The model is rejected for every target: the data contradicts the assumptions, so "
+            "nothing is claimed about any parent."
+        )
+        verdict = Verdict(
+            status="refuted" if refutations else "ok",
+            message=" ".join(refutations) or caveat * (rejected == len(rows)),
+        )
+        simulated = f" The shares are over {self.simulations:,} fresh simulations." * bool(sem)
+        report = Report(
+            title="Parents of each target",
+            caption=f"At alpha = {alpha:g} for each target.{simulated}",
+            columns=list(rows[0]),
+            units={"p-value": "number"}
+            | dict.fromkeys(("false inclusions", "recall", "rejected"), "share"),
+            rows=[list(row.values()) for row in rows],
+        )
+        return Measurement(verdict, Summary(reports=[report]), pd.DataFrame(rows))
+
+
+def _ask(
+    trial: Trial, split: Split, names: list[str], target: str
+) -> tuple[set[str] | None, float | None]:
+    assert isinstance(trial.method, ParentFinder) and split.group is not None
+    column = names.index(target)
+    seed_globals(trial.train.seed, split.x)
+    answer = trial.method.parents(split.x.clone(), split.group.clone(), column, trial.train.alpha)
+    others = set(range(len(names))) - {column}
+    if not (isinstance(answer, Parents) and set(answer.found or ()) <= others):
+        raise ContractError("parents() must give Parents, of columns other than the target")
+    return None if answer.found is None else {names[i] for i in answer.found}, answer.p_value
+
+
+def _listed(names: set[str] | None) -> str:
+    return "model rejected" if names is None else ", ".join(sorted(names)) or "none"
