@@ -9,7 +9,7 @@ from harness.declared import nested
 from harness.errors import InputError
 from harness.method import Method, Task
 from harness.networks import Network
-from harness.suite import Entry
+from harness.suite import Entry, Suite
 from harness.threat import ThreatModel
 
 NEEDS_GROUPS = (
@@ -17,11 +17,20 @@ NEEDS_GROUPS = (
 )
 
 
-def check_data(threat: ThreatModel, data: Splits, has_features: bool) -> None:
+def check_data(suite: Suite, data: Splits) -> None:
+    threat, has_features = suite.threat_model, bool(suite.features)
     if not (threat.takes or data.class_names):
         raise InputError(f"{threat.kind} needs labels, and {data.title} has none. Name a 'label'.")
     if data.population and has_features:
         raise InputError("'features' are computed from examples, and a population has none.")
+    if threat.needs_a_fair_test_set:
+        if suite.examples.first or suite.examples.log:
+            raise InputError(
+                f"{threat.kind} needs a random sample of the test set, which 'first' and 'log' "
+                "may not give. Use --limit."
+            )
+        if data.test.x.shape == data.train.x.shape and data.test.x.equal(data.train.x):
+            raise InputError("the test examples are the training examples, so no bound would hold.")
     threat.check(data, has_features)
 
 

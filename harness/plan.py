@@ -97,7 +97,7 @@ class Planner:
         loaded = source.load(suite.all_seeds[0])
         data = loaded.data
         with located("threat_model"):
-            check_data(suite.threat_model, data, bool(suite.features))
+            check_data(suite, data)
         admitted = []
         for entry, code, refusals in zip(self.entries, self.codes, self.refusals, strict=True):
             try:

@@ -38,6 +38,8 @@ def input_error(error: ValidationError) -> InputError:
     at = detail["loc"]
     if isinstance(own := detail.get("ctx", {}).get("error"), InputError):
         return InputError(str(own), *at, *own.at)
+    if detail["type"] == "missing" and isinstance(at[-1], int):
+        return InputError(f"{at[-2]}: {detail['input']!r:.60} is too short.", *at[:-1])
     if detail["type"] == "missing":
         return InputError(f"the key '{at[-1]}' is missing. Add it.", *at[:-1])
     key = next((f"{key}: " for key in reversed(at) if isinstance(key, str)), "")

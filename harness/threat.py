@@ -53,6 +53,9 @@ class ThreatModel(Kind, family="threat model"):
     takes: ClassVar[type[Procedure] | None] = None  # its kind of method, if not classifiers
     # Settings chosen on the training data would change with it, and no certificate allows for that.
     changes_training_data: ClassVar[bool] = False
+    needs_a_fair_test_set: ClassVar[bool] = (
+        False  # its bounds are about where the examples came from
+    )
     # Fields that only `refreshed` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 

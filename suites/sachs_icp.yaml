@@ -12,5 +12,6 @@ dataset:
 threat_model: {kind: causal_parents, simulations: 300}
 notes:
   - In the simulation every variable but y is intervened on, so y alone meets the assumptions.
+  - The test of coefficients is exact under those assumptions, and that of residuals only in large samples.
 methods:
-  - {kind: icp}
+  - {kind: icp, grid: {test: [coefficients, residuals]}}

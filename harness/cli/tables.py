@@ -57,7 +57,7 @@ def print_board(results: Results) -> None:
 def _print_reports(board: Board, rows: list[Row], console: Console) -> None:
     for row in rows:
         for report in row.reports:
-            _print_report(report, console, f"{row.first.method}: ")
+            _print_report(report, console, f"{row.first.method} {row.settings}".strip() + ": ")
 
 
 def _print_report(report: Report, console: Console, owner: str = "") -> None:

@@ -20,7 +20,9 @@ class Adult(Dataset, kind="adult"):
 
     def read(self) -> Splits:
         folder = self.path or in_data_dir(Path("adult"))
-        return AdultFiles(path=folder, label="income", group=self.group, drop=self.drop).read()
+        unknowns = ["workclass", "occupation", "native-country"]  # where ? is a value
+        keys = {"group": self.group, "drop": self.drop, "categorical": unknowns}
+        return AdultFiles(path=folder, label="income", **keys).read()
 
 
 class AdultFiles(Table):

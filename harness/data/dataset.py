@@ -14,6 +14,8 @@ from harness.data.population import Population
 from harness.declared import Kind, beside_suite
 from harness.errors import InputError, suggest
 
+HOLDOUT_SEED = 0  # fixed, so that every method and seed is tested on the same examples
+
 
 def data_dir() -> Path | None:
     """The user's own copies of data sets: searched first, and never written to."""
@@ -82,6 +84,7 @@ class Splits:
 
 class Dataset(Kind, family="data set"):
     test_only: ClassVar[bool] = False
+    shuffled: ClassVar[bool] = False  # as published; a user's rows may be sorted by label
     keys_beside = ("grid",)
 
     classes: list[int | str] | None = Field(None, min_length=2)
@@ -105,7 +108,7 @@ class Dataset(Kind, family="data set"):
         if self.classes is not None:
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
-            data = _hold_out(data, self.holdout)
+            data = _hold_out(data, self.holdout, self.shuffled)
         if not (len(data.test) and (len(data.train) or data.population or self.test_only)):
             raise InputError("no training or no test examples are left. Choose other classes.")
         if len(data.class_names) < 2:
@@ -149,13 +152,30 @@ def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
     names = [names[number] for number in kept]
     title = f"{data.title}, classes {', '.join(names)}"
     train, test = subset(data.train), subset(data.test)
-    return replace(data, title=title, class_names=names, train=train, test=test)
+    data = replace(data, title=title, class_names=names, train=train, test=test)
+    return _without_emptied_groups(data)
 
 
-def _hold_out(data: Splits, count: int) -> Splits:
+def _without_emptied_groups(data: Splits) -> Splits:
+    if data.train.group is None or data.test.group is None:
+        return data
+    left, numbers = torch.cat([data.train.group, data.test.group]).unique(return_inverse=True)
+    return replace(
+        data,
+        group_names=[data.group_names[g] for g in left.tolist()],
+        train=replace(data.train, group=numbers[: len(data.train)]),
+        test=replace(data.test, group=numbers[len(data.train) :]),
+    )
+
+
+def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
     if count >= len(data.train):
         raise InputError(
             f"there are {len(data.train):,} training examples. Hold out fewer than that.", "holdout"
         )
     title = f"{data.title}, tested on held-out training examples"
-    return replace(data, title=title, train=data.train[:-count], test=data.train[-count:])
+    places = torch.arange(len(data.train))
+    if not shuffled:
+        places = torch.randperm(len(places), generator=torch.Generator().manual_seed(HOLDOUT_SEED))
+    held = places >= len(places) - count
+    return replace(data, title=title, train=data.train[~held], test=data.train[held])

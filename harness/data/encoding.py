@@ -12,14 +12,13 @@ from harness.errors import InputError
 
 MOST_CATEGORIES = 1000
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
-# A number in a spreadsheet's dress, such as 1,5 or 1 200 or 12% or ($5); or a date.
+# A number in a spreadsheet's dress, such as 1,5 or 1 200 or 12% or ($5).
 DRESSED = r"[-+−(]?[$€£¥]? ?[-−]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0-9]+)?[%$€£]?\)?"
-DATE = r"[0-9]{1,4}[-/][0-9]{1,2}[-/][0-9]{1,4}.*"
 
 
-def spelt(column: "pd.Series[str]") -> "pd.Series[str]":
-    """Categories, where 1 and 1.0 are one."""
-    return column.str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)
+def spelt(column: "pd.Series[str]", decimal: str) -> "pd.Series[str]":
+    """Categories, where 1, +1 and 1.0 are one."""
+    return column.str.replace(rf"^\+?(-?[0-9]+)([{decimal}]0+)?$", r"\1", regex=True)
 
 
 def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
@@ -42,19 +41,27 @@ def positions(column: "pd.Series[str]", names: list[str]) -> Tensor:
     return torch.tensor(pd.Index(names).get_indexer(pd.Index(column)))
 
 
-def one_hot(name: str, sheets: Sequence[Sheet]) -> tuple[list[str], list[Tensor]]:
+def one_hot(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str], list[Tensor]]:
     """An input per category of the training sheet, which is first. Another gives all zeros."""
-    columns = [spelt(sheet.column(name)) for sheet in sheets]
+    columns = [spelt(sheet.column(name), decimal) for sheet in sheets]
     seen = set(columns[0])
     names = [value for value in categories(name, columns) if value in seen]
+    if not columns[-1].isin(names).any():
+        complaint = ", and no test row has a value that a training row has. Mend it, or 'drop' it."
+        raise sheets[-1].wrong(name, columns[-1].notna(), complaint)
     blocks = [positions(column, names)[:, None] == torch.arange(len(names)) for column in columns]
     return [f"{name}={value}" for value in names], [block.double() for block in blocks]
 
 
 def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
-    """One number is enough: a column of numbers with a typo must not pass as categories."""
-    columns = (sheet.column(name).drop_duplicates().str.replace(decimal, ".") for sheet in sheets)
-    return any(column.str.fullmatch(f"{NUMBER}|{DRESSED}|{DATE}").any() for column in columns)
+    """One number is enough: a column of numbers with a typo must not pass as categories.
+
+    So is a digit in every cell, as in 44 kg, 12:30 or a date.
+    """
+    values = pd.concat(sheet.column(name) for sheet in sheets).drop_duplicates()
+    digits = values[values != ""].str.contains("[0-9]")
+    number = values.str.replace(decimal, ".").str.fullmatch(f"{NUMBER}|{DRESSED}")
+    return bool(number.any() or (digits.any() and digits.all()))
 
 
 def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as parquet
 
@@ -34,27 +35,35 @@ class Sheet:
             return cls._from_parquet(path)
         rows = _csv_rows(path, separator, comment)
         header = names or rows.pop(next(iter(rows)))
+        if header[0].lower().startswith("sep="):
+            raise InputError(f"{path} starts with '{header[0]}'. Remove it, and set 'separator'.")
         if len(header) == 1 and (others := [s for s in SEPARATORS if s in header[0]]):
             raise InputError(
                 f"{path} has one column, '{header[0]:.60}'. If {SEPARATORS[others[0]]} divide "
                 f"its columns, set separator: {json.dumps(others[0])}."
             )
         for line, row in rows.items():
+            if row == header:
+                raise InputError(f"{path}:{line} repeats the header. Remove that line.")
             if len(row) != len(header):
                 raise InputError(
                     f"{path}:{line} has {len(row)} cells, and the table {len(header)} columns. "
-                    "Check the 'separator', and quote any cell that contains it."
+                    "Check the 'separator', quote any cell that contains it, and remove any title."
                 )
         return cls(path, _named(path, pd.DataFrame(rows.values(), list(rows), dtype=str), header))
 
     @classmethod
     def _from_parquet(cls, path: Path) -> Self:
         try:
-            frame = pd.read_parquet(path).reset_index(drop=True)
+            frame = pd.read_parquet(path)
             # Categories that are numbers come back as numbers, but the file remembers them.
             saved = (parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is not a Parquet file ({first_line(error)}).") from error
+        frame = frame.reset_index(drop=not any(frame.index.names))  # a named index is a column
+        for name, column in frame.loc[:, frame.dtypes == np.dtype(object)].items():
+            if column.map(lambda cell: isinstance(cell, bytes | dict | np.ndarray)).any():
+                raise InputError(f"{path}: column '{name}' is nested or binary. Save it flat.")
         # As Python objects, whose text keeps every digit.
         text = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
         text.index += 1

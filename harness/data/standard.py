@@ -22,6 +22,7 @@ DIGITS = [str(digit) for digit in range(10)]
 class Downloadable(Dataset):
     """Found in HARNESS_DATA_DIR as hub Parquet or in torchvision's layout, else downloaded."""
 
+    shuffled = True
     title: ClassVar[str]
     class_names: ClassVar[list[str]]
     sizes: ClassVar[dict[str, int]]

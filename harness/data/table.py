@@ -1,5 +1,6 @@
 """Tables with named label and group columns."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -16,6 +17,8 @@ from harness.errors import InputError, located
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
 MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
+MISSING = ("?", "#n/a", "n/a", "na", "nan", "null")
+NAMELESS = re.compile(r"(unnamed: \d+)?")  # the second as pandas saves the first
 
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
@@ -41,6 +44,8 @@ class Table(Dataset, kind="table"):
             raise InputError("both 'test' and 'test_share' are given. Keep one.", "test_share")
         if self.label and plain(self.label) in map(plain, self.inputs or ()):
             raise InputError(f"the label '{self.label}' cannot also be an input.", "inputs")
+        if self.inputs and self.drop:
+            raise InputError("both 'inputs' and 'drop' are given. Keep one.", "drop")
         return self
 
     def title(self) -> str:
@@ -77,7 +82,7 @@ class Table(Dataset, kind="table"):
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
         if not self.label:
             return [], [torch.zeros(len(sheets[0].cells))]
-        train, test = columns = [_filled(sheet, self.label, "label") for sheet in sheets]
+        train, test = columns = [self._filled(sheet, self.label, "label") for sheet in sheets]
         names = categories(self.label, columns)
         if self.test and (unseen := ~test.isin(set(train))).any():
             known = ", ".join(categories(self.label, [train])[:20])
@@ -88,7 +93,9 @@ class Table(Dataset, kind="table"):
         """Every combination of the group columns' values that some row has."""
         if not self.group:
             return [], [None] * len(sheets)
-        parts = {name: [_filled(sheet, name, "group") for sheet in sheets] for name in self.group}
+        parts = {
+            name: [self._filled(sheet, name, "group") for sheet in sheets] for name in self.group
+        }
         values = [categories(name, columns) for name, columns in parts.items()]
         codes = [positions(pd.concat(c), v) for c, v in zip(parts.values(), values, strict=True)]
         found, groups = torch.stack(codes, 1).unique(dim=0, return_inverse=True)
@@ -100,17 +107,18 @@ class Table(Dataset, kind="table"):
         wanted = self.inputs or [name for name in sheets[0].names if name not in others]
         if not wanted:
             raise InputError(f"{self.title()} has no column left to serve as an input.")
-        if "" in wanted:
+        # Row numbers give away the labels of a sorted file.
+        for name in filter(NAMELESS.fullmatch, wanted):
             raise InputError(
                 f"{self.path} has a column with no name, perhaps of row numbers. "
-                'Name it, or set drop: [""].'
+                f'Name it, or set drop: ["{name}"].'
             )
         declared = {*map(plain, self.categorical), *sheets[0].categorical}
         names: list[str] = []
         blocks = []
         for name in map(plain, wanted):
             if name in declared or not looks_numeric(name, sheets, self.decimal):
-                added, block = one_hot(name, sheets)
+                added, block = one_hot(name, sheets, self.decimal)
             else:
                 added, block = [name], [numbers(name, sheet, self.decimal) for sheet in sheets]
                 if self.standardise:
@@ -122,9 +130,14 @@ class Table(Dataset, kind="table"):
                 raise InputError(f"with '{name}', the inputs exceed 8 GiB. 'drop' some columns.")
         return names, [torch.cat(columns, 1) for columns in zip(*blocks, strict=True)]
 
-
-def _filled(sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
-    column = sheet.column(name, key)
-    if (empty := column == "").any():
-        raise sheet.wrong(name, empty, f". Every row needs a {key}: fill it, or remove the row.")
-    return spelt(column)
+    def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
+        column = sheet.column(name, key)
+        if (empty := column == "").any():
+            raise sheet.wrong(
+                name, empty, f". Every row needs a {key}: fill it, or remove the row."
+            )
+        missing = column.str.lower().isin(MISSING)
+        if missing.any() and plain(name) not in map(plain, self.categorical):
+            advice = "Remove the row or, if that is a value, list the column under 'categorical'."
+            raise sheet.wrong(name, missing, f", which looks like a missing {key}. {advice}")
+        return spelt(column, self.decimal)

@@ -69,6 +69,7 @@ class DistributionThreat(ThreatModel):
     metric = "accuracy"
     higher_is_better = True
     ranked_by = WORST_CASE
+    needs_a_fair_test_set = True
 
     @abstractmethod
     def assess(self, subject: Subject) -> Assessment: ...

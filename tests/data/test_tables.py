@@ -44,7 +44,7 @@ def test_a_clean_table(read):
 
 
 def test_only_the_training_rows_shape_the_inputs(read):
-    data, clean = read(CLEAN, "SICK,site,job,age\nyes,west,pilot,1000\n"), read(CLEAN)
+    data, clean = read(CLEAN, "SICK,site,job,age\nyes,west,pilot,1000\nno,west,cook,1"), read(CLEAN)
     assert torch.equal(data.train.x, clean.train.x) and data.group_names[-1] == "west"
     assert data.train.x[:, 0].mean() == pytest.approx(0) and data.test.x[0, 0] > 40
     assert data.test.x[0, 1:].tolist() == [0, 0, 0]
@@ -79,7 +79,7 @@ def test_a_table_as_a_spreadsheet_saves_it(read, text, keys):
     [
         (semicolons(CLEAN), {}, 'set separator: ";"'),
         (CLEAN.replace(",", "\t"), {}, 'set separator: "\\t"'),
-        ("sep=;\n" + semicolons(CLEAN), {}, "semicolons"),
+        ("sep=;\n" + semicolons(CLEAN), {"separator": ";"}, "starts with 'sep='"),
         (CLEAN.replace("40.5", '"40,5"'), {}, "train.csv:3: column 'age' holds '40,5'"),
         (CLEAN, {"decimal": ","}, "holds '40.5'"),
         ('age,job,site,sick\n"1,5",a,north,no\n"2,5",a,south,yes\n', {}, "set 'decimal'"),
@@ -87,12 +87,21 @@ def test_a_table_as_a_spreadsheet_saves_it(read, text, keys):
         (
             "age,job,site,sick\n1,2020-01-02,north,no\n2,2020-01-03,south,yes\n",
             {},
-            "holds '2020-01-02'",
+            "no test row has a value",
         ),
         (CLEAN.replace("-20", ""), {}, "train.csv:4: column 'age' is empty"),
         (CLEAN.replace("-20", "#N/A"), {}, "holds '#N/A'"),
         (CLEAN.replace("-20", "1e999"), {}, "holds '1e999'"),
-        (CLEAN + CLEAN, {}, "train.csv:6: column 'age' holds 'age'"),
+        (CLEAN + CLEAN, {}, "train.csv:6 repeats the header"),
+        (CLEAN.replace("north,no", "north,NA"), {}, "looks like a missing label"),
+        (CLEAN.replace("north,no", "?,no"), {}, "looks like a missing group"),
+        (CLEAN.replace("job", "Unnamed: 0"), {}, 'drop: ["unnamed: 0"]'),
+        (CLEAN, {"tested": "age,job,site,sick\n1,pilot,north,no\n"}, "no test row has a value"),
+        (
+            "age,site,sick\n4 kg,a,no\n5 kg,a,yes\n",
+            {"tested": "age,site,sick\n5 kg,a,no"},
+            "'4 kg'",
+        ),
         (CLEAN.replace("north,no", "north,"), {}, "Every row needs a label"),
         (CLEAN.replace("north,no", ",no"), {}, "Every row needs a group"),
         (CLEAN.replace("north,no", "north,No"), {}, "both 'no' and 'No'"),
@@ -121,7 +130,7 @@ def test_what_is_ambiguous_is_refused_with_its_cause(read, text, keys, complaint
 
 
 def test_numbers_as_categories_and_groups_of_two_columns(read):
-    text = "ward,site,sick\n10,a,1.0\n9,a,0\n10.0,b,1\n"
+    text = "ward,site,sick\n10,a,1.0\n9,a,0\n10.0,b,+1\n"
     data = read(text, text, categorical="ward", group=["site", "sick"])
     assert data.input_names == ["ward=9", "ward=10"] and data.class_names == ["0", "1"]
     assert data.group_names == ["a / 0", "a / 1", "b / 1"] and data.train.group.tolist() == [
@@ -139,6 +148,11 @@ def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
     assert content(table.load()) == content(clean)
     frame.assign(job=pd.Categorical([1, 2, 1, 2])).to_parquet(path)
     assert table.load().input_names == ["age", "job=1", "job=2"]
+    frame.set_index("age").to_parquet(path)
+    assert content(table.load()) == content(clean)
+    frame.assign(age=[[1], [2], [3], [4]]).to_parquet(path)
+    with pytest.raises(InputError, match="nested or binary"):
+        table.load()
     frame.assign(age=[1, None, 2, 3]).to_parquet(path)
     with pytest.raises(InputError, match=r"rows\.parquet:2: column 'age' is empty"):
         table.load()

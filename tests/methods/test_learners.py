@@ -231,7 +231,9 @@ def test_on_cuda(kind, architecture):
 def test_a_library_backbone_gets_a_new_head(grouped):
     x, y, group = images()
     x = x.expand(-1, 3, -1, -1)
-    grouped.save(x_train=x, y_train=y, group_train=group, x_test=x, y_test=y, group_test=group)
+    grouped.save(
+        x_train=x, y_train=y, group_train=group, x_test=x + 0.01, y_test=y, group_test=group
+    )
     backbone = "{kind: cifar_resnet, depth: 8, mean: [0], std: [1]}"
     method = f"{{kind: group_dro, backbone: {backbone}, steps: 40, lr: 0.01, batch_size: 32}}"
     assert grouped.run(method, features="[{kind: pca, components: 1}]").exit_code == 0

@@ -254,3 +254,26 @@ def test_real_adult(grouped, real_data):
     reweighting, erm = grouped.figures()
     assert erm["Clean accuracy"] > 0.845 and erm["Certified worst case"] < 0.55
     assert reweighting["Certified worst case"] > 0.7
+
+
+def test_a_test_set_that_is_no_fair_sample_is_refused(grouped):
+    assert "Use --limit" in grouped.run(examples="{first: 100}").stderr
+    grouped.save(
+        **{f"{name}_test": grouped.arrays[f"{name}_train"] for name in ("x", "y", "group")}
+    )
+    assert "are the training examples" in grouped.run().stderr
+
+
+def test_a_holdout_from_sorted_rows_is_random(grouped):
+    grouped.run(dataset="{kind: arrays, path: data.npz, holdout: 200}")
+    assert 80 < sum(row["label"] for row in grouped.rows("--examples")) < 120
+
+
+def test_a_class_that_is_left_out_takes_its_groups_along(grouped):
+    three = {
+        f"y_{split}": grouped.arrays[f"group_{split}"].clip(0, 2) for split in ("train", "test")
+    }
+    grouped.save(**three)
+    grouped.run(dataset="{kind: arrays, path: data.npz, classes: [0, 2]}")
+    row = grouped.rows()[1]
+    assert list(row["witness"]["mixture"]) == ["0", "2", "3"] and row["certified"] > 0.1

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import ndtr, ndtri
 from scipy.stats import beta
 
@@ -10,6 +11,7 @@ from harness.threat_models.interventions.adversary import Intervener
 from harness.threat_models.interventions.ball import Ball
 from harness.threat_models.interventions.complexity import complexity
 from harness.threat_models.interventions.exact import LinearRule
+from harness.threat_models.interventions.generator import LatentGaussian
 from support import harness
 
 WRAPPER = """
@@ -184,3 +186,13 @@ def test_environment_complexity_is_measured_and_censored(project):
     assert (ifm, by_mean, by_covariance, irm[1]) == ([5, 5], [5, 17], [2, 2], "> 17")
     assert 16 in report.chart.series[3].censored and not report.chart.series[0].censored
     assert 'class="censored"' in project.page("environment-complexity")
+
+
+def test_weights_that_hold_only_for_inputs_of_ordinary_size_fail(latent):
+    more = """def affine(self): return self.inner.affine()
+        def predict(self, x): return self.inner.predict(x).masked_fill(x.norm(dim=1) > LIMIT, -1)"""
+    stretch = torch.linalg.matrix_norm(LatentGaussian().world().layers[0][:, 3:], 2)
+    plugins = latent.plugin(WRAPPER.format(more=more.replace("LIMIT", str(950 * float(stretch)))))
+    keys = {"dataset": "{kind: latent_gaussian, mode: population}", "threat": "budgets: [1000]"}
+    assert latent.run("{kind: wrapped}", plugins=plugins, **keys).exit_code == 1
+    assert "differs from the weights" in latent.rows()[0]["message"]

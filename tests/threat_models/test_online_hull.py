@@ -125,7 +125,7 @@ def test_the_board(project):
     assert (row["metric"], row["higher_is_better"]) == ("regret", False)
     assert project.rows("--examples") == []
     sequence = project.results().shelf.examples(project.results().records[0].key)
-    assert len(sequence) == 110 and set(sequence["group"]) == {"+1", "-1"}
+    assert len(sequence) == 110 and set(sequence["weight of +1"]) == {0, 1}
 
 
 def test_the_game_over_a_data_sets_groups(grouped):
@@ -164,3 +164,17 @@ def test_broken_players(project, body, status):
 def test_a_classifier_is_no_player_and_the_reverse(project):
     assert "Choose from: fixed_step," in project.run(f"{{kind: {Erm.kind}}}", **TWO_POINTS).stderr
     assert "cannot run under label_flips" in project.run("{kind: fixed_step}").stderr
+
+
+def test_a_player_that_takes_a_mixture_for_one_group_is_refuted(project):
+    plugins = project.plugin("""
+        @register("mine", certifies=[OnlineHull])
+        class Mine(FollowTheLeader):
+            def play(self, game, horizon):
+                counts, theta = 0 * game.pull[:, 0], 0 * game.pull[0]
+                while True:
+                    counts[(yield theta).argmax()] += 1
+                    theta = game.leader(counts)
+    """)
+    project.run("{kind: mine}", plugins=plugins, **TWO_POINTS)
+    assert project.rows(status="refuted")[1]["witness"] == {"adversary": "blended"}

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from harness.admission import NEEDS_GROUPS
 from harness.data import Split, Splits
-from harness.errors import InputError, suggest
+from harness.data.sheet import plain
+from harness.errors import InputError
 from harness.method import Procedure, seed_globals
 from harness.progress import track
 from harness.proportions import lower_bound
@@ -58,24 +59,29 @@ class CausalParents(ThreatModel, kind="causal_parents"):
     simulations: int = Field(300, ge=1, le=10**6)
 
     def check(self, data: Splits, has_features: bool) -> None:
-        if has_features or not data.input_names:
-            raise InputError("parents are a table's named columns, with no 'features'.")
+        if has_features or len(data.input_names) < 2:
+            raise InputError("parents are among a table's two or more columns, with no 'features'.")
         if not data.group_names:
             raise InputError(f"{data.title} has no environments. {NEEDS_GROUPS}")
         sizes = data.group_sizes()
         if len(sizes) < 2 or sizes.min() < 2:
             raise InputError("it takes two or more environments, each of two or more rows.")
+        self._targets(data)
+
+    def _targets(self, data: Splits) -> list[str]:
+        names = {plain(name): name for name in data.input_names}
         for name in self.targets or ():
-            if name not in data.input_names:
-                hint = suggest(name, data.input_names)
-                raise InputError(f"{data.title} has no column '{name}'. {hint}", "targets")
+            if plain(name) not in names:
+                message = f"{data.title} has no column '{name}'. It has: {', '.join(names)}."
+                raise InputError(message, "targets")
+        return [names[plain(name)] for name in self.targets] if self.targets else data.input_names
 
     def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
         names, alpha = data.input_names, trial.train.alpha
         sem = data.generator if isinstance(data.generator, LinearSem) else None
         rows: list[dict[str, Any]] = []
         refutations = []
-        for target in track(self.targets or names, "targets"):
+        for target in track(self._targets(data), "targets"):
             named, p_value = _ask(trial, data.train, names, target)
             rows.append({"target": target, "parents found": _listed(named), "p-value": p_value})
             if not sem:
@@ -132,7 +138,8 @@ def _ask(
     others = set(range(len(names))) - {column}
     if not (isinstance(answer, Parents) and set(answer.found or ()) <= others):
         raise ContractError("parents() must give Parents, of columns other than the target")
-    return None if answer.found is None else {names[i] for i in answer.found}, answer.p_value
+    named = None if answer.found is None else {names[i] for i in answer.found}
+    return named, None if answer.p_value is None else float(answer.p_value)
 
 
 def _listed(names: set[str] | None) -> str:

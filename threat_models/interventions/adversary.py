@@ -33,10 +33,19 @@ class Intervener:
         return sum(int(self._correct(ball, shift, noise).sum()) for noise in self._noises(draws))
 
     def check_weights(self, ball: Ball, weight: Tensor, bias: float, draws: int) -> None:
-        """Holds `predict` to the declared rule, on a draw from each of many environments."""
-        noise = self.world.noise(min(draws, BATCH), self.stream)
-        reach = ball.radius * torch.from_numpy(self.stream.random((len(noise.y), 1))) ** 0.25
-        means = ball.centre.mean + reach * self._directions(len(noise.y))
+        """Holds `predict` to the declared rule, on a draw from each of many environments.
+
+        Half lie anywhere in the ball, and half on its rim where the inputs stray furthest.
+        """
+        count = min(draws, BATCH) // 2
+        noise = self.world.noise(2 * count, self.stream)
+        stretched = torch.linalg.svd(self.world.layers[0][:, self.world.d_c :]).Vh[:MOST_GUESSES]
+        extremes = torch.cat([stretched, -stretched, normalize(ball.centre.mean[None])])
+        anywhere = (
+            self._directions(count) * torch.from_numpy(self.stream.random((count, 1))) ** 0.25
+        )
+        offsets = torch.cat([anywhere, extremes[torch.arange(count) % len(extremes)]])
+        means = ball.centre.mean + ball.radius * offsets
         drawn = self.world.inputs(noise, means, ball.scales[1] * ball.centre.root)
         x = torch.cat([drawn, self.trial.test[:SEARCH_DRAWS].cpu()])
         score = x @ weight + bias

@@ -30,7 +30,8 @@ def complexity_reports(results: Results) -> list[Report]:
     records = {record.key: record for record in results.records}
     sweeps: dict[str, dict[str, dict[int, Successes]]] = defaultdict(lambda: defaultdict(dict))
     for variant in results.board.variants:
-        if "environments" in variant.swept:
+        # With a seed of its own, a data set is one world however many seeds the suite has.
+        if "environments" in variant.swept and variant.config["seed"] is None:
             rest = {k: v for k, v in variant.config.items() if k not in ("environments", "d_e")}
             for record in filter(None, map(records.get, variant.jobs)):
                 name = f"{record.method} {settings(record.written)}".strip()

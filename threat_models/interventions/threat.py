@@ -17,7 +17,7 @@ from harness.threat_models.interventions.listed import assess_listed
 from harness.threat_models.interventions.world import Environment, World
 
 Budget = Annotated[float, Field(ge=0, le=1e9, strict=True)]
-Deviation = Annotated[float, Field(ge=1e-9, le=1e9)]
+Deviation = Annotated[float, Field(ge=1e-9, le=1e9, strict=True)]
 Range = Annotated[
     tuple[Deviation, Deviation],
     BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v)),
@@ -39,7 +39,7 @@ class Interventions(DistributionThreat, kind="interventions"):
     )
     # ...or a ball of the generator's.
     relative: bool = False
-    around: int | None = Field(None, ge=0)
+    around: int | None = Field(None, ge=0, strict=True)
     deviation: Range | None = None
     draws: int = Field(100_000, ge=100, le=10**8)
 
@@ -77,8 +77,9 @@ class Interventions(DistributionThreat, kind="interventions"):
             statement=f"{self.summary()} Their mean lies within a radius of {centre}{unit}, and "
             f"their {spread}.",
             budget_label="relative radius" if self.relative else "radius",
-            reading="A linear predictor's certificate is exact, given the generator; any other's "
-            "is a sampled bound. The witness is an environment, sampled afresh, with a 95% "
+            reading="A linear predictor's certificate is exact, given the generator and the "
+            "weights that it declares, which are spot-checked; any other's is a sampled bound. "
+            "The witness is an environment, sampled afresh, with a 95% "
             "interval. The worst case is at the largest budget, and tightness is its ratio to the "
             "witness. Leak is the share of a linear predictor's weight on environmental features.",
         )

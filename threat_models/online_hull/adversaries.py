@@ -1,4 +1,4 @@
-"""Adversaries, who see the player's move and then pick one group."""
+"""Adversaries, who see the player's move and then pick a mixture of the groups."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,8 @@ import numpy as np
 from harness.proportions import Floats
 from harness.threat_models.online_hull.game import Game, shrinkage
 
-# From the round, the player's parameters and how often each group was played, to a group.
-Adversary = Callable[[int, Floats, Floats], int]
+# From the round, the player's parameters and the sum of the past mixtures, to a mixture.
+Adversary = Callable[[int, Floats, Floats], Floats]
 
 
 def forcing(game: Game, horizon: int) -> Adversary:
@@ -19,18 +19,26 @@ def forcing(game: Game, horizon: int) -> Adversary:
     """
     c, alone = shrinkage(horizon), np.eye(game.n_groups)
 
-    def choose(done: int, theta: Floats, counts: Floats) -> int:
+    def choose(done: int, theta: Floats, counts: Floats) -> Floats:
         t = done + 1
         gains = np.array([t - game.least(weights) for weights in counts + alone])
-        return int((game.risks(theta) + c[done] * t * gains).argmax())
+        mixture: Floats = alone[(game.risks(theta) + c[done] * t * gains).argmax()]
+        return mixture
 
     return choose
 
 
 def highest_excess(game: Game, horizon: int) -> Adversary:
     """The group that the parameters serve worst, beyond its own least risk."""
-    floors = np.array([game.least(alone) for alone in np.eye(game.n_groups)])
-    return lambda done, theta, counts: int((game.risks(theta) - floors).argmax())
+    alone = np.eye(game.n_groups)
+    floors = np.array(list(map(game.least, alone)))
+    return lambda done, theta, counts: alone[(game.risks(theta) - floors).argmax()]
 
 
-ADVERSARIES = {"forcing": forcing, "highest excess risk": highest_excess}
+def blended(game: Game, horizon: int) -> Adversary:
+    """Nearly steady mixtures, for a player that is sound only against single groups."""
+    mixtures = np.random.default_rng(0).dirichlet(np.linspace(300, 200, game.n_groups), horizon)
+    return lambda done, theta, counts: mixtures[done]
+
+
+ADVERSARIES = {"forcing": forcing, "highest excess risk": highest_excess, "blended": blended}

@@ -11,6 +11,7 @@ from harness.data import Splits, as_float
 from harness.errors import InputError
 from harness.method import seed_globals
 from harness.progress import track
+from harness.proportions import Floats
 from harness.records import Figure, Point, Summary, Verdict
 from harness.threat import Ascending, AuditLimits, Measurement, ThreatModel
 from harness.threat_models.online_hull.adversaries import ADVERSARIES, Adversary
@@ -21,7 +22,7 @@ BOUND = "Regret bound"
 MOST_INPUTS = 1000  # a round solves a system of this size for every group
 ROUNDING = 1e-11  # per round
 
-Horizon = Annotated[int, Field(ge=1, le=10**6)]
+Horizon = Annotated[int, Field(ge=1, le=10**6, strict=True)]
 
 
 class OnlineHull(ThreatModel, kind="online_hull"):
@@ -39,8 +40,8 @@ class OnlineHull(ThreatModel, kind="online_hull"):
     ranked_by = BOUND
     reading = (
         "A certificate is the player's bound on regret against every adversary. The witness is "
-        "the worst sequence of groups found, replayed. Each number of rounds is its own game, and "
-        "the figures are of the longest. Tightness is regret / bound: 1 is exact. Regret that "
+        "the worst sequence of mixtures found, replayed. Each number of rounds is its own game, "
+        "and the figures are of the longest. Tightness is regret / bound: 1 is exact. Regret that "
         "grows like log T adds the same amount for each unit of ln T."
     )
     takes = Player
@@ -64,14 +65,12 @@ class OnlineHull(ThreatModel, kind="online_hull"):
         names = np.array(data.group_names)[data.train.group.unique().numpy()]
         points, tables = [], []
         for horizon in track(self.budgets, "games"):
-            point, groups = _bracket(trial, game, horizon)
+            point, mixtures = _bracket(trial, game, horizon)
             points.append(point)
-            rounds = np.arange(1, horizon + 1)
-            tables.append(
-                pd.DataFrame({"rounds": horizon, "round": rounds, "group": names[groups]})
-            )
+            sequence = pd.DataFrame(mixtures, columns=[f"weight of {name}" for name in names])
+            tables.append(sequence.assign(rounds=horizon, round=np.arange(1, horizon + 1)))
         refutations = [
-            f"Over {p.budget:,} rounds the bound is {p.certified:.6g}, but a sequence of groups "
+            f"Over {p.budget:,} rounds the bound is {p.certified:.6g}, but a sequence of mixtures "
             f"forces a regret of {p.attacked:.6g}."
             for p in points
             if p.certified is not None and (p.attacked or 0) > p.certified + ROUNDING * p.budget
@@ -88,31 +87,34 @@ class OnlineHull(ThreatModel, kind="online_hull"):
         return Measurement(verdict, summary, pd.concat(tables))
 
 
-def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[float, list[int]]:
-    """The regret of a fresh copy of the player, and the groups that it met."""
+def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[float, Floats]:
+    """The regret of a fresh copy of the player, and the mixtures that it met."""
     seed_globals(trial.train.seed, trial.train.x)
     player = trial.method.model_copy(deep=True)
     assert isinstance(player, Player)
     strategy = player.play(deepcopy(game), horizon)
-    counts, alone = np.zeros(game.n_groups), np.eye(game.n_groups)
+    total, mixtures = np.zeros(game.n_groups), np.zeros((horizon, game.n_groups))
     losses: list[float] = []
-    groups: list[int] = []
     for done in range(horizon):
-        theta = np.array(strategy.send(alone[groups[-1]].copy()) if done else next(strategy), float)
+        try:
+            move = strategy.send(mixtures[done - 1].copy()) if done else next(strategy)
+        except StopIteration:
+            raise ContractError(f"play() ended after {done} of {horizon} rounds") from None
+        theta = np.array(move, float)
         if theta.shape != (game.size,) or not np.abs(theta).max() < 1e100:
             raise ContractError(f"in round {done + 1}, play() gave no {game.size} finite numbers")
-        groups.append(adversary(done, theta, counts))
-        counts[groups[-1]] += 1
-        losses.append(game.risks(theta)[groups[-1]])
-    return math.fsum(losses) - game.least(counts), groups
+        mixtures[done] = adversary(done, theta, total)
+        total += mixtures[done]
+        losses.append(mixtures[done] @ game.risks(theta))
+    return math.fsum(losses) - game.least(total), mixtures
 
 
-def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, list[int]]:
+def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, Floats]:
     games = {name: play(trial, game, horizon, a(game, horizon)) for name, a in ADVERSARIES.items()}
     name = max(games, key=lambda name: games[name][0])
-    regret, groups = games[name]
-    if play(trial, game, horizon, lambda done, theta, counts: groups[done])[0] != regret:
-        raise ContractError("not reproducible: the same sequence of groups gave another regret")
+    regret, mixtures = games[name]
+    if play(trial, game, horizon, lambda done, theta, counts: mixtures[done])[0] != regret:
+        raise ContractError("not reproducible: the same sequence of mixtures gave another regret")
     assert isinstance(trial.method, Player)
     bound = trial.method.regret_bound(deepcopy(game), horizon) if trial.certifies else None
     if bound is not None and not math.isfinite(bound):
@@ -125,7 +127,7 @@ def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, list[int]]:
         tightness=regret / bound if bound else None,
         witness={"adversary": name},
     )
-    return point, groups
+    return point, mixtures
 
 
 def _figures(points: list[Point]) -> list[Figure]:
