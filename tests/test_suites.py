@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -45,6 +46,19 @@ def test_the_suite_in_the_manual(project):
     project.suite.write_text(blocks("docs/suites.md", "yaml")[0])
     assert project.rerun().exit_code == 0
     assert len(project.rows(budget=0)) == 4
+
+
+def test_the_grouped_suites_in_the_manual(grouped):
+    arrays = grouped.arrays
+    columns = {"x": arrays["x_train"][:, 0], "site": arrays["group_train"] % 2}
+    pd.DataFrame(columns | {"outcome": arrays["y_train"]}).to_csv(
+        grouped.folder / "people.csv", index=False
+    )
+    for page in ("subpopulation_hull", "interventions"):
+        grouped.suite.write_text(blocks(f"docs/{page}.md", "yaml")[0])
+        assert grouped.rerun().exit_code == 0
+    assert grouped.rows(method="ifm", budget=1)[0]["certified"] > 0.93
+    assert grouped.rows(method="group_dro", budget=0)[0]["certified"] > 0.6
 
 
 def test_the_l2_suite_in_the_manual_with_a_stand_in_checkpoint(project, real_data):

@@ -178,7 +178,8 @@ def test_class_subsets_keep_official_indices():
 def test_holdout_leaves_the_test_set_alone():
     whole, held = load("digits"), load("digits", holdout=100)
     assert len(held.test) == 100
-    assert torch.equal(torch.cat([held.train.x, held.test.x]), whole.train.x)
+    order = torch.cat([held.train.index, held.test.index]).argsort()
+    assert torch.equal(torch.cat([held.train.x, held.test.x])[order], whole.train.x)
 
 
 @pytest.mark.parametrize(
