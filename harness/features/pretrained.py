@@ -1,14 +1,17 @@
-"""Features from a pretrained network, cached a chunk at a time so that a run can resume."""
+"""Features from a pretrained network. They are cached by image, a chunk at a time, so that a run
+can resume and so that every way of splitting the same images shares them.
+"""
 
 import inspect
-from functools import cache, cached_property, partial
+from collections.abc import Callable
+from functools import cache, cached_property
 from pathlib import Path
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness.cache import cached, digest, digest_files
+from harness.cache import Checkpoint, cache_dir, digest, digest_files
 from harness.data import as_float
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
@@ -54,12 +57,15 @@ class Pretrained(Step, kind="pretrained"):
 
         @cache
         def backbone() -> Backbone:  # loaded only if some chunk is not cached
+            from transformers.utils import logging
+
+            logging.set_verbosity_error()  # it would report a classifier's unused head
             console.print(f"Extracting features with {self.describe()}; this can be resumed")
             return Backbone(self.folder, self.size, device)
 
-        def embed(images: Tensor) -> dict[str, Tensor]:
+        def embed(images: Tensor) -> Tensor:
             try:
-                return {"features": backbone()(as_float(images))}
+                return backbone()(as_float(images))
             except Exception as error:  # any architecture's own complaint
                 raise InputError(
                     f"{self.describe()} could not be run ({first_line(error)}). It must be a "
@@ -67,10 +73,25 @@ class Pretrained(Step, kind="pretrained"):
                     "model",
                 ) from error
 
-        identity = self.identity()
-        chunks = [
-            cached("chunks", digest(identity, images), partial(embed, images))["features"]
-            for images in track([*train.split(CHUNK), *test.split(CHUNK)], "features")
-        ]
-        features = torch.cat(chunks)
+        features = _by_image([*train, *test], embed, cache_dir() / "embedded" / self.identity())
         return features[: len(train)], features[len(train) :]
+
+
+def _by_image(images: list[Tensor], embed: Callable[[Tensor], Tensor], folder: Path) -> Tensor:
+    keys = [bytes.fromhex(digest(image)) for image in images]
+    missing, found = dict(zip(keys, images, strict=True)), dict[bytes, Tensor]()
+
+    def take(chunk: dict[str, Tensor] | None) -> None:
+        for row, key in enumerate(map(bytes, chunk["keys"].numpy()) if chunk else ()):
+            if chunk and missing.pop(key, None) is not None:
+                found[key] = chunk["features"][row]
+
+    for path in sorted(folder.glob("*.safetensors")):
+        take(Checkpoint(path).load())
+    rest = list(missing)
+    for start in track(range(0, len(rest), CHUNK), "features"):
+        batch = rest[start : start + CHUNK]
+        names = torch.tensor(list(map(list, batch)), dtype=torch.uint8)
+        chunk = {"keys": names, "features": embed(torch.stack([missing[key] for key in batch]))}
+        take(Checkpoint(folder / f"{digest(names)}.safetensors").save(chunk))
+    return torch.stack([found[key] for key in keys])

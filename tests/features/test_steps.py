@@ -89,8 +89,9 @@ def test_extraction_resumes_where_it_stopped(tmp_path, images, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         apply(*images, **declared)
     train, _ = apply(*images, **declared)
-    apply(*images, **declared)
-    assert calls == [4, 4, 2, 2, 4]
+    again, _ = apply(images[0].flip(0)[:7], torch.cat(images), **declared)  # split otherwise
+    assert torch.equal(again, train.flip(0)[:7])
+    assert calls == [4, 4, 4, 4, 2]
     assert torch.allclose(
         train, embed(Backbone(tmp_path / "net", 8, CPU), images[0] / 255), atol=1e-5
     )
