@@ -29,19 +29,24 @@ class Cnn(Network, kind="cnn"):
 
     width: PositiveInt = 16
     hidden: PositiveInt = 100
+    batch_norm: bool = False  # before each ReLU
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         if len(shape) != 3 or min(shape[1:]) < 4:
             raise ValueError(f"a cnn needs images of 4x4 pixels or more, not shape {shape}.")
         channels, height, width = shape
+
+        def activation(norm: nn.Module) -> list[nn.Module]:
+            return [*[norm] * self.batch_norm, nn.ReLU(inplace=True)]
+
         body = nn.Sequential(
             nn.Conv2d(channels, self.width, 4, stride=2, padding=1),
-            nn.ReLU(inplace=True),
+            *activation(nn.BatchNorm2d(self.width)),
             nn.Conv2d(self.width, 2 * self.width, 4, stride=2, padding=1),
-            nn.ReLU(inplace=True),
+            *activation(nn.BatchNorm2d(2 * self.width)),
             nn.Flatten(),
             nn.Linear(2 * self.width * (height // 4) * (width // 4), self.hidden),
-            nn.ReLU(inplace=True),
+            *activation(nn.BatchNorm1d(self.hidden)),
             nn.Linear(self.hidden, n_classes),
         )
         return body, None

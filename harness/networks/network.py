@@ -10,11 +10,11 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.cache import digest
+from harness.cache import digest, seed_from
 from harness.data.dataset import DataPath
 from harness.declared import Kind, nested
 from harness.errors import InputError, first_line
-from harness.method import Data, Task
+from harness.method import Data, Task, seed_globals
 from harness.networks.execution import Executable, agree
 from harness.networks.training import Training
 from harness.networks.weights import load_weights
@@ -94,7 +94,7 @@ class Network(Kind, family="network"):
         if self.checkpoint:
             load_weights(body, self.checkpoint, behind_normalisation="normalise" in layers)
         if self.headless:
-            _behead(body)
+            self.behead(body)
         return _evaluating(nn.Sequential(layers | {"body": body}).float().cpu())
 
     def load(self, train: Data) -> nn.Sequential:
@@ -103,7 +103,20 @@ class Network(Kind, family="network"):
         network = self.build(task, train.seed).to(train.x.device)
         if self.train:
             self.train.run(network, train, self.fingerprint(network, train.x))
+            # What is drawn next must not depend on how much of the training was cached.
+            seed_globals(seed_from("trained", train.seed), train.x)
         return _evaluating(network).requires_grad_(False)
+
+    @staticmethod
+    def behead(network: nn.Module) -> nn.Linear:
+        """Takes out its last linear layer, in place, and gives that."""
+        linear = [(n, m) for n, m in network.named_modules() if n and isinstance(m, nn.Linear)]
+        if not linear:
+            raise InputError("the network must end in a linear layer, which is its head.")
+        path, head = linear[-1]
+        parent, _, name = path.rpartition(".")
+        setattr(network.get_submodule(parent), name, nn.Identity())
+        return head
 
     def executable(self, network: nn.Module, train: Data) -> nn.Module:
         """What `load` gave, tuned for speed and run at the declared precision."""
@@ -150,14 +163,6 @@ class Network(Kind, family="network"):
                 "BatchNorm without running statistics, or a maximum over the whole batch."
             )
         return self.fingerprint(network, sample)
-
-
-def _behead(body: nn.Module) -> None:
-    linear = [name for name, layer in body.named_modules() if name and isinstance(layer, nn.Linear)]
-    if not linear:
-        raise InputError("a backbone must end in a linear layer, which a new head then replaces.")
-    parent, _, name = linear[-1].rpartition(".")
-    setattr(body.get_submodule(parent), name, nn.Identity())
 
 
 def _evaluating(network: nn.Sequential) -> nn.Sequential:
