@@ -9,6 +9,7 @@ from harness.declared import nested
 from harness.errors import InputError
 from harness.method import Method, Task
 from harness.networks import Network
+from harness.records import TARGET_USES
 from harness.suite import Entry, Suite
 from harness.threat import ThreatModel
 
@@ -21,6 +22,10 @@ def check_data(suite: Suite, data: Splits) -> None:
     threat, has_features = suite.threat_model, bool(suite.features)
     if not (threat.takes or data.class_names):
         raise InputError(f"{threat.kind} needs labels, and {data.title} has none. Name a 'label'.")
+    if threat.needs_test_labels and not data.labelled:
+        raise InputError(f"{threat.kind} needs test labels. Without them, use unlabeled_target.")
+    if data.regression and not threat.takes_regression:
+        raise InputError(f"{threat.kind} is for classification, and {data.title} is a regression.")
     if data.population and has_features:
         raise InputError("'features' are computed from examples, and a population has none.")
     if threat.needs_a_fair_test_set:
@@ -57,6 +62,7 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
         raw_shape=tuple(data.train.x.shape[1:]),
         n_groups=int(data.group_sizes().count_nonzero()),
         population=data.population is not None,
+        validation=bool(data.validation),
     )
 
     @contextmanager
@@ -77,7 +83,7 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
 
     def fingerprints(method: Method) -> Iterator[str]:
         with refusal():
-            _check_needs(method, entry, data)
+            _check_needs(method, entry, threat, data)
         for key, value in method:
             networks = nested(Network, value)
             denoisers = [id(network.denoiser) for network in networks]
@@ -95,11 +101,17 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
     }
 
 
-def _check_needs(method: Method, entry: Entry, data: Splits) -> None:
+def _check_needs(method: Method, entry: Entry, threat: ThreatModel, data: Splits) -> None:
     uses = uses_of(method) | (entry.select.uses if entry.select else set())
     if "group_labels" in uses and not data.group_names:
         raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
     if "generator" in uses and data.generator is None:
         raise ValueError("it is built from the generator of synthetic data, and this has none.")
+    if uses & TARGET_USES and not threat.gives_target_data:
+        raise ValueError(f"it uses target data, which {threat.kind} does not allow for.")
+    if uses & TARGET_USES and not data.target:
+        raise ValueError("it uses target data. Set some aside with the data set's 'target_share'.")
+    if data.regression and (entry.select or not method.takes_regression):
+        raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
     if data.population and not method.takes_population:
         raise ValueError("it needs examples, and a population has none. Use mode: sample.")

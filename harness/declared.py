@@ -27,6 +27,7 @@ def beside_suite(path: Path, info: ValidationInfo) -> Path:
 SuitePath = Annotated[Path, AfterValidator(beside_suite)]
 # `select: oracle` for `select: {kind: oracle}`.
 ByName = BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 # YAML reads the name of group 3 as a number.
 NamedKeys = BeforeValidator(
     lambda value: {str(k): v for k, v in value.items()} if isinstance(value, dict) else value

@@ -20,7 +20,7 @@ from harness.data import Split, Splits, as_float
 from harness.features import extract
 from harness.method import Data, Inputs, Method
 from harness.plan import Job, Plan
-from harness.records import Record, Selection, Summary, Verdict
+from harness.records import TARGET_USES, Record, Selection, Summary, Verdict
 from harness.source import Loaded
 from harness.trial import ContractError, Trial
 
@@ -42,9 +42,13 @@ class Workbench:
             return loaded.data if "raw_inputs" in job.uses else self._with_features(loaded)
 
     def _extract(self, loaded: Loaded) -> Splits:
-        data = loaded.data
-        train, test = extract(self.plan.steps, data.train.x, data.test.x, self.device)
-        return replace(data, train=replace(data.train, x=train), test=replace(data.test, x=test))
+        if not self.plan.steps:
+            return loaded.data
+        splits = loaded.data.splits
+        train, *others = (split.x for split in splits.values())
+        train, rest = extract(self.plan.steps, train, torch.cat(others), self.device)
+        inputs = zip(splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
+        return loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
 
     def execute(self, job: Job) -> tuple[Record, pd.DataFrame | None]:
         data, entry, selection = self.data(job), job.entry, None
@@ -78,19 +82,28 @@ class Workbench:
         """The job's method, or the winner of its search."""
         candidates, rule = job.entry.candidates[job.seed], job.entry.select
         peeks = "test_labels" in job.uses
+        held = (data.target or data.test) if peeks else data.validation
         # A bound on the examples that chose the winner must hold for every candidate at once.
-        alpha = self.plan.suite.alpha / (len(candidates) if peeks else 1)
+        alpha = self.plan.suite.alpha / (len(candidates) if held is data.test else 1)
         trial = partial(self._trial, job, data, alpha)
         method, train, selection = candidates[0].method, data.train, None
         if rule:
-            folds = rule.folds(data.train, data.test if peeks else None, job.seed)
-            method, selection = rule.choose(candidates, folds, trial)
+            folds = rule.folds(data.train, held, job.seed)
+            # A candidate that adapts does so to the inputs that it is scored on.
+            method, selection = rule.choose(candidates, folds, lambda m, t, x: trial(m, t, x, x))
             # With one fold, the very model that was validated: on more data it could differ widely.
             train = folds[0][0] if len(folds) == 1 else train
         return trial(method, train, data.test.x), selection
 
     def _trial(
-        self, job: Job, data: Splits, alpha: float, method: Method, split: Split, test_x: Tensor
+        self,
+        job: Job,
+        data: Splits,
+        alpha: float,
+        method: Method,
+        split: Split,
+        test_x: Tensor,
+        target_x: Tensor | None = None,
     ) -> Trial:
         def own(tensor: Tensor) -> Tensor:  # a copy, so that no job can disturb the next
             return tensor.to(self.device, copy=True)
@@ -106,7 +119,13 @@ class Workbench:
 
         key = digest(split.x, n_classes, method.config(), job.code, job.seed)
         groups = split.group if "group_labels" in uses else None
+        target = data.target if uses & TARGET_USES else None
+        labelled = target if "target_labels" in uses else None
+        if target and (labelled or target_x is None):
+            target_x = target.x
         train = Data(
+            target_x=as_float(own(target_x)) if target and target_x is not None else None,
+            target_y=own(labelled.y) if labelled else None,
             prepared={k: v.to(self.device) for k, v in cached("prepared", key, prepare).items()},
             x=as_float(own(split.x)),
             y=own(split.y),

@@ -6,7 +6,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, final
 
 import numpy as np
 import torch
@@ -17,13 +17,15 @@ from harness.data.groups import hold_out
 from harness.data.population import Population
 from harness.declared import Kind
 from harness.errors import InputError, suggest
-from harness.records import USES, Basis
+from harness.records import USES
 
 if TYPE_CHECKING:
     from harness.threat import ThreatModel
 
 ABSTAIN = -1
 RESERVED = frozenset({"kind", "grid", "audit", "search", "select"})  # a suite's own keys
+
+OwnBasis = Literal["deterministic", "probabilistic"]  # an assumption is the threat model's to make
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class Task:
     raw_shape: tuple[int, ...]  # of one example, before any feature step
     n_groups: int = 0  # that have training data
     population: bool = False  # `fit` will get exact moments, and no examples
+    validation: bool = False  # the data set has its own split for model selection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +53,7 @@ class Inputs:
 class Data(Inputs):
     """What `fit` sees."""
 
-    y: Tensor
+    y: Tensor  # classes; floats only for a method that takes regression
     prepared: Mapping[str, Tensor] = field(default_factory=dict)
     group: Tensor | None = None  # for a method that uses "group_labels"
     alpha: float = 0.001  # how often a probabilistic certificate or prediction may be wrong
@@ -58,6 +61,8 @@ class Data(Inputs):
     keeps: bool = False  # whether checkpoints reach the disk: not for each of many relabellings
     population: Population | None = None  # in place of examples, of which there are then none
     generator: Any = None  # of synthetic data, for a reference row that uses "generator"
+    target_x: Tensor | None = None  # of the test domain, if it uses target data; no test example
+    target_y: Tensor | None = None  # for an oracle that uses "target_labels"
 
     def subset(self, rows: Tensor) -> Data:
         """Some of the examples, without what was prepared from all of them."""
@@ -88,7 +93,7 @@ class Certificate:
 
     prediction: Tensor  # ABSTAIN claims nothing
     radius: Tensor
-    basis: Basis = "deterministic"
+    basis: OwnBasis = "deterministic"
     details: Mapping[str, Tensor] = field(default_factory=dict)  # raw counts and bounds, to keep
     stopped_early: bool = False  # once the threat's budgets were decided: valid, but not the most
 
@@ -114,6 +119,10 @@ class Model(ABC):
 
     def scores(self, x: Tensor) -> Tensor | None:
         """Differentiable logits per row and class, to guide attacks. They may be estimates."""
+        return None
+
+    def features(self, x: Tensor) -> Tensor | None:
+        """What the last linear layer reads, a row per example."""
         return None
 
     def affine(self) -> tuple[Tensor, Tensor] | None:
@@ -142,6 +151,7 @@ class Method(Kind, family="method"):
 
     declaration: ClassVar[Declaration] = Declaration()
     takes_population: ClassVar[bool] = False  # whether `fit` can work from `train.population`
+    takes_regression: ClassVar[bool] = False  # whether the second class's logit can fit a number
     keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:

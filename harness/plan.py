@@ -7,6 +7,7 @@ from functools import cached_property
 
 from harness.admission import check_data, check_method, method_uses
 from harness.cache import digest
+from harness.data import Dataset
 from harness.declared import nested
 from harness.errors import InputError, located
 from harness.features import Step
@@ -46,12 +47,13 @@ class Plan:
 
 def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     with file.blamed():
-        suite, datasets, entries = read_suite(file)
+        suite, written, entries = read_suite(file)
+        datasets = [variant for entry in written for variant in entry.variants()]
         if (count := len(datasets) * len(entries) * len(suite.all_seeds)) > MOST_JOBS:
             raise InputError(f"this suite has {count:,} jobs. Keep to {MOST_JOBS:,}.", "dataset")
         planner = Planner(suite, entries, [type(entry.dataset) for entry in datasets])
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
-            planner.add(Source(entry, suite.examples, limit))
+            planner.add(Source(entry, suite.examples, limit, suite.threat_model))
         left_out = planner.left_out()
 
     variants, threat = planner.variants, suite.threat_model
@@ -144,7 +146,8 @@ class Planner:
         applied = [] if "raw_inputs" in uses else self.steps
         uses = uses.union(*(step.uses for step, _ in applied))
         uses |= entry.select.uses if entry.select else set()
-        uses |= {"outside_data"} if source.entry.dataset.outside_data else set()
+        outside = any(part.outside_data for part in nested(Dataset, source.entry.dataset))
+        uses |= {"outside_data"} if outside else set()
         data = source.identity(seed)
         given = [data, weights, sorted(uses), *(identity for _, identity in applied)]
         key = digest(self.terms, entry.audit.model_dump(), given, row, code)
@@ -156,10 +159,9 @@ def _told_apart(variants: list[Variant]) -> list[Variant]:
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for variant in variants:
         for key, value in variant.config.items():
-            values[variant.config["kind"], key].add(json.dumps(value))
+            values[variant.dataset, key].add(json.dumps(value))
     for variant in variants:
-        kind = variant.config["kind"]
-        variant.swept = [key for key in variant.config if len(values[kind, key]) > 1]
+        variant.swept = [key for key in variant.config if len(values[variant.dataset, key]) > 1]
     return variants
 
 

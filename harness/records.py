@@ -8,26 +8,31 @@ from pydantic import BaseModel
 FORMAT_VERSION = 1
 
 Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
-Basis = Literal["deterministic", "probabilistic"]
+Basis = Literal["deterministic", "probabilistic", "conditional"]
 Role = Literal["certifies", "defends", "baseline"]
 Unit = Literal["share", "budget", "ratio", "number"]
 Interval = tuple[float, float]
+Entry = str | int | float | None  # of a report's table
 
 # What a method or a feature step may declare that it uses, and the badge that it earns.
 USES = {
     "raw_inputs": "raw inputs",
     "group_labels": "group labels",
     "outside_data": "outside data",
+    "target_inputs": "unlabelled target data",
+    "target_training": "features trained on the target",
+    "target_labels": "oracle: trained on target labels",
     "generator": "reference: knows the generator",
     "test_labels": "oracle: chosen on test labels",
 }
-NEVER_RANKED = frozenset({"generator", "test_labels"})
+NEVER_RANKED = frozenset({"generator", "target_labels", "test_labels"})
+TARGET_USES = frozenset({"target_inputs", "target_training", "target_labels"})
 
 
 class Point(BaseModel):
     """The bracket at one budget. An end that was not measured is None."""
 
-    budget: int | float
+    budget: int | float | None  # None where the shift is observed, and has no size
     certified: float | None = None
     certified_interval: Interval | None = None
     certified_audited: float | None = None  # on the examples behind `attacked`
@@ -61,6 +66,7 @@ class Chart(BaseModel):
     x_label: str
     y_label: str
     logarithmic: bool = False  # on both axes
+    scatter: bool = False  # of shares against shares: the points are not joined
     series: list[Series]
 
 
@@ -71,7 +77,7 @@ class Report(BaseModel):
     caption: str = ""
     columns: list[str]
     units: dict[str, Unit] = {}  # of the columns that hold fractions
-    rows: list[list[str | int | float | None]]
+    rows: list[list[Entry]]
     chart: Chart | None = None
 
 
@@ -163,7 +169,7 @@ class Variant(BaseModel):
     """One of the data sets of a suite that has several."""
 
     config: dict[str, Any]
-    swept: list[str]  # the keys in which it differs from others of its kind
+    swept: list[str]  # the keys in which it differs from others of its title
     dataset: str
     class_names: list[str]
     n_train: int

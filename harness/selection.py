@@ -33,8 +33,10 @@ class Rule(Kind, family="selection rule"):
     uses: ClassVar[frozenset[str]] = frozenset()
 
     @abstractmethod
-    def folds(self, train: Split, test: Split | None, seed: int) -> list[Fold]:
-        """`test` is None unless the rule uses "test_labels"."""
+    def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
+        """`held` is of the test domain if the rule uses "test_labels", else the data set's own
+        validation split, if it has one.
+        """
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
         return float(correct.double().mean())
@@ -52,6 +54,7 @@ class Rule(Kind, family="selection rule"):
         """The first candidate with the best mean score. One that fails cannot win."""
 
         def validate(method: Method, train: Split, held: Split) -> float:
+            held, _ = held.divided(len(held), "order")  # which may be that of the labels
             attempt = trial(method, train, held.x)
             return self.score(attempt.predict(attempt.fit(), attempt.test) == held.y, held.group)
 
@@ -84,9 +87,9 @@ class TrainingDomain(Rule, kind="training_domain"):
 
     share: float = Field(0.2, gt=0, lt=1)
 
-    def folds(self, train: Split, test: Split | None, seed: int) -> list[Fold]:
-        kept, held = hold_out(self.strata(train), self.share, seed_from("validation", seed))
-        return [(train[kept], train[held])]
+    def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
+        kept, scored = hold_out(self.strata(train), self.share, seed_from("validation", seed))
+        return [(train[kept], train[scored])]
 
     def strata(self, train: Split) -> Tensor:
         return torch.zeros_like(train.y)
@@ -115,19 +118,40 @@ class LeaveOneDomainOut(Rule, kind="leave_one_domain_out"):
         if task.n_groups < 2:
             raise ValueError("leaving one domain out needs two or more of them.")
 
-    def folds(self, train: Split, test: Split | None, seed: int) -> list[Fold]:
+    def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
         assert train.group is not None
         return [(train[train.group != g], train[train.group == g]) for g in train.group.unique()]
 
 
+class Official(Rule, kind="official"):
+    """Accuracy on the data set's own validation split."""
+
+    def check(self, task: Task) -> None:
+        if not task.validation:
+            raise ValueError("the data set has no validation split. Choose another rule.")
+
+    def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
+        assert held is not None
+        return [(train, held)]
+
+
+class OfficialWorstGroup(Official, kind="official_worst_group"):
+    """The worst group's accuracy on the data set's own validation split."""
+
+    uses = frozenset({"group_labels"})
+
+    def score(self, correct: Tensor, group: Tensor | None) -> float:
+        return _worst_group(correct, group)
+
+
 class Oracle(Rule, kind="oracle"):
-    """Accuracy on the test examples, in the worst group if there are groups. Never ranked."""
+    """Accuracy in the test domain, in the worst group if there are groups. Never ranked."""
 
     uses = frozenset({"test_labels"})
 
-    def folds(self, train: Split, test: Split | None, seed: int) -> list[Fold]:
-        assert test is not None
-        return [(train, test)]
+    def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
+        assert held is not None
+        return [(train, held)]
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
         return _worst_group(correct, group)

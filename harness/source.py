@@ -11,6 +11,7 @@ from harness.data import Generated, Split, Splits
 from harness.errors import InputError, located
 from harness.logs import check_labels, labels_of, read_log
 from harness.suite import DataEntry, Examples
+from harness.threat import ThreatModel
 
 LIMIT_SEED = 0  # fixed, so that a limit keeps the same examples in every run and for every seed
 
@@ -23,8 +24,9 @@ class Loaded:
     @cached_property
     def digest(self) -> str:
         data = self.data
-        columns = [column for split in (data.train, data.test) for column in vars(split).values()]
-        return digest(len(data.class_names), data.group_names, data.input_names, *columns)
+        columns = [column for split in data.splits.values() for column in vars(split).values()]
+        names = data.group_names, data.input_names, list(data.splits)
+        return digest(len(data.class_names), data.shifted, *names, *columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class Source:
     entry: DataEntry
     examples: Examples
     limit: int | None
+    threat: ThreatModel
 
     def load(self, seed: int) -> Loaded:
         return _load(self, seed if isinstance(self.entry.dataset, Generated) else None)
@@ -57,7 +60,7 @@ def _load(source: Source, seed: int | None) -> Loaded:
     with located("examples"):
         test = _choose(whole, source.examples, source.limit) if len(whole.test) else whole.test
     with located(*entry.at):
-        data = replace(whole, test=dataset.decoded(test))
+        data = source.threat.arranged(replace(whole, test=dataset.decoded(test)))
     return Loaded(data, len(whole.test))
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from harness import plugins
 from harness.data import Dataset
 from harness.data.dataset import DataPath
-from harness.declared import ByName, Declared, SuitePath
+from harness.declared import ByName, Declared, OneOrMore, SuitePath
 from harness.errors import InputError, located
 from harness.features import Step
 from harness.grids import Gridded, GridPoint, expand
@@ -62,7 +62,10 @@ class Suite(Plugins):
 class Options(Gridded):
     audit: AuditLimits = AuditLimits()
     search: Search | None = None
-    select: Annotated[Rule, ByName] = TrainingDomain()
+    # A row per rule.
+    select: Annotated[list[Annotated[Rule, ByName]], OneOrMore] = Field(
+        [TrainingDomain()], min_length=1
+    )
 
     @model_validator(mode="after")
     def _something_to_select(self) -> Self:
@@ -77,6 +80,10 @@ class DataEntry:
 
     dataset: Dataset
     at: tuple[str | int, ...]  # its entry's path in the suite
+
+    def variants(self) -> list["DataEntry"]:
+        with located(*self.at):
+            return [DataEntry(dataset, self.at) for dataset in self.dataset.variants()]
 
 
 @dataclass(frozen=True)
@@ -163,12 +170,13 @@ def _methods(written: object, position: int, suite: Suite, folder: Path) -> list
         Entry(
             {seed: candidates(point, seed) for seed in suite.all_seeds},
             search,
-            options.select if search else None,
+            rule if search else None,
             audit,
             position,
             point,
         )
         for point in points
+        for rule in options.select
     ]
 
 

@@ -53,13 +53,18 @@ class ThreatModel(Kind, family="threat model"):
     takes: ClassVar[type[Procedure] | None] = None  # its kind of method, if not classifiers
     # Settings chosen on the training data would change with it, and no certificate allows for that.
     changes_training_data: ClassVar[bool] = False
-    needs_a_fair_test_set: ClassVar[bool] = (
-        False  # its bounds are about where the examples came from
-    )
+    needs_a_fair_test_set: ClassVar[bool] = False  # its bounds are about where examples come from
+    needs_test_labels: ClassVar[bool] = True
+    takes_regression: ClassVar[bool] = False
+    gives_target_data: ClassVar[bool] = False  # to the methods that declare that they use it
     # Fields that only `refreshed` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 
     budgets: Annotated[list[Any], Field(min_length=1), Ascending]
+
+    def arranged(self, data: Splits) -> Splits:
+        """Before anything is learned from the data: the place to reserve some of it."""
+        return data
 
     def check(self, data: Splits, has_features: bool) -> None:
         """Raise InputError if the threat makes no sense on this data."""
@@ -89,7 +94,7 @@ class ThreatModel(Kind, family="threat model"):
     def describe(self) -> Threat:
         return self.described()
 
-    def described(self, **wording: str) -> Threat:
+    def described(self, **wording: Any) -> Threat:
         """`wording` replaces what the class says, where that depends on the fields."""
         shown = (
             name for name in Threat.model_fields if name not in {"config", "statement", *wording}

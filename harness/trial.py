@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, get_args
 import torch
 from torch import Tensor
 
-from harness.method import ABSTAIN, Certificate, Data, Method, Model, seed_globals
+from harness.data import as_float
+from harness.method import ABSTAIN, Certificate, Data, Method, Model, OwnBasis, seed_globals
 from harness.progress import track
-from harness.records import Basis
 
 if TYPE_CHECKING:
     from harness.threat import ThreatModel
@@ -31,6 +31,8 @@ class Trial:
     def fit(self, **changes: Any) -> Model:
         """Fits afresh, on the training data with these fields changed."""
         train = replace(self.train, **changes)
+        if train.target_x is not None:
+            train = replace(train, target_x=train.target_x.clone())
         shared = [train.x, *train.prepared.values()]
         versions = [tensor._version for tensor in shared]
         sample = train.x[:8].clone()  # NumPy's writes leave the version as it was
@@ -39,6 +41,10 @@ class Trial:
             raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
         seed_globals(train.noise_seed, train.x)  # for a model that just calls torch.randn
         return model
+
+    def given(self, x: Tensor) -> Tensor:
+        """A data set's inputs, as the method gets them."""
+        return as_float(x.to(self.test.device))
 
     def predict(self, model: Model, x: Tensor) -> Tensor:
         parts = x.split(model.examples_per_call)
@@ -50,6 +56,19 @@ class Trial:
         if scores is not None and not (isinstance(scores, Tensor) and scores.shape == shape):
             raise ContractError(f"scores() must return a tensor of shape {shape}, or None")
         return scores
+
+    @torch.no_grad()
+    def all_scores(self, model: Model, x: Tensor) -> Tensor | None:
+        """Of many examples, in float64 and without gradients."""
+        return _joined([self.scores(model, part) for part in x.split(model.examples_per_call)], x)
+
+    @torch.no_grad()
+    def features(self, model: Model, x: Tensor) -> Tensor:
+        """The model's own, or else its inputs."""
+        own = _joined(
+            [model.features(part.clone()) for part in x.split(model.examples_per_call)], x
+        )
+        return x.flatten(1).double() if own is None else own
 
     def affine(self, model: Model) -> tuple[Tensor, Tensor] | None:
         """The weights that the model declares. It is for the caller to hold `predict` to them."""
@@ -97,8 +116,8 @@ class Trial:
     def _checked(self, claim: object, count: int) -> Certificate:
         if not isinstance(claim, Certificate):
             raise ContractError(f"certify() must return a Certificate, not {type(claim).__name__}")
-        if claim.basis not in get_args(Basis):
-            raise ContractError(f"a basis is one of {get_args(Basis)}, not '{claim.basis}'")
+        if claim.basis not in get_args(OwnBasis):
+            raise ContractError(f"a basis is one of {get_args(OwnBasis)}, not '{claim.basis}'")
         prediction = self._classes(claim.prediction, count)
         radius = _per_example(claim.radius, count, "radii").double()
         if not (radius[prediction != ABSTAIN] >= 0).all():
@@ -113,6 +132,15 @@ class Trial:
                 f"predictions must be classes from 0 to {self.train.n_classes - 1}, or ABSTAIN"
             )
         return classes.long()
+
+
+def _joined(parts: list[Tensor | None], x: Tensor) -> Tensor | None:
+    if not (given := [part for part in parts if part is not None]):
+        return None
+    whole = torch.cat(given).to(x.device, torch.float64)
+    if whole.ndim != 2 or len(whole) != len(x) or not whole.isfinite().all():
+        raise ContractError("features() and scores() must give a row of finite numbers per example")
+    return whole
 
 
 def _per_example(output: object, count: int, what: str) -> Tensor:

@@ -1,6 +1,18 @@
 """Data sets. Importing this package makes their kinds known."""
 
-from harness.data import adult, arrays, colored_mnist, hub, imagenet, standard, table
+from harness.data import (
+    adult,
+    arrays,
+    colored_mnist,
+    folders,
+    hub,
+    imagenet,
+    outputs,
+    pair,
+    standard,
+    table,
+    wilds,
+)
 from harness.data.dataset import Dataset, Generated, Split, Splits, as_float
 
 __all__ = [
@@ -12,8 +24,12 @@ __all__ = [
     "arrays",
     "as_float",
     "colored_mnist",
+    "folders",
     "hub",
     "imagenet",
+    "outputs",
+    "pair",
     "standard",
     "table",
+    "wilds",
 ]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from harness.data.dataset import Dataset, Split, Splits, data_dir
+from harness.data.dataset import DataPath, Dataset, Split, Splits, data_dir
 from harness.declared import SuitePath
 from harness.errors import InputError, first_line, require_file
 
@@ -67,7 +67,7 @@ class Archive:
 class Arrays(Dataset, kind="arrays"):
     """An .npz file with x_train, y_train, x_test, y_test, and perhaps group_train, group_test."""
 
-    path: SuitePath
+    path: DataPath
     n_classes: int | None = Field(None, ge=2, le=MOST_CLASSES)
 
     def read(self) -> Splits:
@@ -113,7 +113,7 @@ def _assemble(title: str, train: list[Array], test: list[Array], n_classes: int 
             f"has rows of shape {test[0].values.shape[1:]}, but the training rows have "
             f"{train[0].values.shape[1:]}. Make both with the same steps."
         )
-    x_train, x_test = _inputs(train[0]), _inputs(test[0])
+    x_train, x_test = inputs_of(train[0]), inputs_of(test[0])
     if (x_train.dtype == torch.uint8) != (x_test.dtype == torch.uint8):
         raise test[0].wrong("and the training images must both be uint8, or neither. Convert one.")
     names, y_train, y_test = _categories(train[1], test[1], n_classes)
@@ -135,7 +135,7 @@ def _groups(train: Array, test: Array) -> tuple[list[str], Tensor, Tensor]:
     return [names[i] for i in used.tolist()], numbers[: len(splits[0])], numbers[len(splits[0]) :]
 
 
-def _inputs(array: Array) -> Tensor:
+def inputs_of(array: Array) -> Tensor:
     x = array.values
     if x.dtype.kind not in "biuf":
         raise array.wrong(f"holds {x.dtype} values. Convert them to numbers.")

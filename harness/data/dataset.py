@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -10,11 +11,16 @@ import torch
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 from torch import Tensor
 
+from harness.cache import seed_from
 from harness.data.population import Population
 from harness.declared import Kind, beside_suite
 from harness.errors import InputError, suggest
 
 HOLDOUT_SEED = 0  # fixed, so that every method and seed is tested on the same examples
+UNKNOWN = -2  # the label of a test example that has none; no prediction equals it
+SPLITS = ("train", "test", "validation", "target", "reserved")
+
+Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
 def data_dir() -> Path | None:
@@ -44,7 +50,7 @@ def as_float(x: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Split:
     x: Tensor  # floats, or images as uint8 of shape (n, channels, height, width)
-    y: Tensor
+    y: Tensor  # classes; or floats, for regression
     index: Tensor  # each example's position in the official split
     group: Tensor | None = None
 
@@ -63,6 +69,16 @@ class Split:
         group = None if self.group is None else self.group[rows]
         return Split(self.x[rows], self.y[rows], self.index[rows], group)
 
+    def divided(self, count: int, purpose: str) -> tuple["Split", "Split"]:
+        """So many examples at random, in an order that says nothing of their labels; and the rest.
+
+        The draw is the same for every method and seed.
+        """
+        order = torch.randperm(
+            len(self), generator=torch.Generator().manual_seed(seed_from(purpose))
+        )
+        return self[order[:count]], self[order[count:].sort().values]
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -74,6 +90,44 @@ class Splits:
     input_names: list[str] = field(default_factory=list)  # of a table's columns
     population: Population | None = None  # what learners get in place of training examples
     generator: Any = None  # of synthetic data: for threat models and reference rows
+
+    validation: Split | None = None  # the official one, for model selection
+    target: Split | None = None  # more of the test distribution, for the methods that declare it
+    reserved: Split | None = None  # more of the training distribution, for the threat model alone
+    shifted: bool = False  # the test set is of another domain than the training set
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Those that there are, the training split first."""
+        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    @property
+    def regression(self) -> bool:
+        """The label is a number. A model predicts it by its logit for the second of two classes."""
+        return self.test.y.is_floating_point()
+
+    @property
+    def labelled(self) -> bool:
+        return self.regression or not (self.test.y == UNKNOWN).any()
+
+    @property
+    def classified(self) -> bool:
+        """It has examples of known classes."""
+        known = self.labelled and not self.regression
+        return bool(self.class_names) and known and not self.population
+
+    def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
+        changes: dict[str, Any] = dict(splits)
+        return replace(self, **changes)
+
+    def reserving(self, share: float) -> "Splits":
+        """With a share of the training examples kept from every method, step and selection."""
+        if self.reserved is not None:
+            return self
+        if not 0 < (count := round(share * len(self.train))) < len(self.train):
+            raise InputError(f"{len(self.train)} training examples are too few to reserve some.")
+        reserved, train = self.train.divided(count, "reserved")
+        return replace(self, train=train, reserved=reserved)
 
     def group_sizes(self) -> Tensor:
         """In the training data, by group. A population's groups are equally large."""
@@ -89,11 +143,22 @@ class Dataset(Kind, family="data set"):
 
     classes: list[int | str] | None = Field(None, min_length=2)
     holdout: PositiveInt | None = None
+    subsample: PositiveInt | None = None  # at most so many examples of each split
+    target_share: Share = 0.0  # of the test split, set aside as target data
     outside_data: bool = False  # the inputs are features from a network trained on other data
 
     @abstractmethod
     def read(self) -> Splits:
         """The whole data set, in its official order."""
+
+    def variants(self) -> list[Self]:
+        """The data sets that this entry stands for."""
+        return [self]
+
+    def sampled(self, split: Split) -> Split:
+        if self.subsample is None or len(split) <= self.subsample:
+            return split
+        return split.divided(len(split) - self.subsample, "subsample")[1]
 
     def decoded(self, test: Split) -> Split:
         """The chosen test examples, with their inputs if `read` left those out."""
@@ -106,9 +171,18 @@ class Dataset(Kind, family="data set"):
                 raise InputError("without labels there are no 'classes' and no 'holdout'.")
             return data
         if self.classes is not None:
+            if data.reserved is not None:
+                raise InputError("a trained model's classes cannot be changed.", "classes")
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout, self.shuffled)
+        data = data.with_splits({name: self.sampled(split) for name, split in data.splits.items()})
+        if count := round(self.target_share * len(data.test)):
+            target, test = data.test.divided(count, "target")
+            data = replace(data, target=self.decoded(target), test=test)
+        if data.train.group is not None and data.test.group is not None and len(data.train):
+            new = not torch.isin(data.test.group, data.train.group).any()
+            data = replace(data, shifted=data.shifted or new)
         if not (len(data.test) and (len(data.train) or data.population or self.test_only)):
             raise InputError("no training or no test examples are left. Choose other classes.")
         if len(data.class_names) < 2:
@@ -151,20 +225,20 @@ def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
 
     names = [names[number] for number in kept]
     title = f"{data.title}, classes {', '.join(names)}"
-    train, test = subset(data.train), subset(data.test)
-    data = replace(data, title=title, class_names=names, train=train, test=test)
-    return _without_emptied_groups(data)
+    data = data.with_splits({name: subset(split) for name, split in data.splits.items()})
+    return _without_emptied_groups(replace(data, title=title, class_names=names))
 
 
 def _without_emptied_groups(data: Splits) -> Splits:
-    if data.train.group is None or data.test.group is None:
+    groups = {name: split.group for name, split in data.splits.items() if split.group is not None}
+    if not groups:
         return data
-    left, numbers = torch.cat([data.train.group, data.test.group]).unique(return_inverse=True)
+    left = torch.cat(list(groups.values())).unique()
+    splits = {
+        n: replace(data.splits[n], group=torch.searchsorted(left, g)) for n, g in groups.items()
+    }
     return replace(
-        data,
-        group_names=[data.group_names[g] for g in left.tolist()],
-        train=replace(data.train, group=numbers[: len(data.train)]),
-        test=replace(data.test, group=numbers[len(data.train) :]),
+        data.with_splits(splits), group_names=[data.group_names[g] for g in left.tolist()]
     )
 
 
@@ -178,4 +252,4 @@ def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
     if not shuffled:
         places = torch.randperm(len(places), generator=torch.Generator().manual_seed(HOLDOUT_SEED))
     held = places >= len(places) - count
-    return replace(data, title=title, train=data.train[~held], test=data.train[held])
+    return replace(data, title=title, train=data.train[~held], test=data.train[held], shifted=False)

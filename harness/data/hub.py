@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from harness.cache import cache_dir
 from harness.data.dataset import Dataset, Split, Splits
-from harness.data.images import decode
+from harness.data.images import alike, decode
 from harness.errors import InputError, first_line, suggest
 from harness.hub import HubName, hub_title
 
@@ -55,10 +55,7 @@ class HuggingFace(Dataset, kind="huggingface"):
             return Split.of(decode(cells, len(rows), self.size), torch.tensor(labels))
 
         first, second = split(train, "train_split"), split(test, "test_split")
-        if first.x.shape[2:] != second.x.shape[2:]:
-            raise InputError("training and test images differ in size. Set 'size' to resize them.")
-        channels = max(first.x.shape[1], second.x.shape[1])
-        first, second = (Split.of(s.x.expand(-1, channels, -1, -1), s.y) for s in (first, second))
+        first, second = map(Split.of, alike([first.x, second.x]), (first.y, second.y))
         return Splits(hub_title(self.name), train.features[label].names, first, second)
 
     def _column(self, key: str, columns: dict[str, Any], wanted: type) -> str:

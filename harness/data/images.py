@@ -1,7 +1,9 @@
-"""Image tables in the Hugging Face hub's layout, decoded to tensors."""
+"""Image files and the image cells of tables, decoded to tensors."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,23 +11,45 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from harness.cache import cached, digest
 from harness.errors import InputError, first_line
 
 LARGEST = 16 * 2**30  # bytes of decoded pixels in one split
 
+Named = tuple[str, Callable[[], Image.Image]]  # what to call an image, and how to open it
+
 
 def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None) -> Tensor:
-    """Cells of {bytes, path} as uint8 (n, channels, height, width): grey if all are, else RGB."""
+    """Cells of {bytes, path}, as the Hugging Face hub stores images."""
+    sources = (io.BytesIO(cell["bytes"]) if cell["bytes"] else cell["path"] for cell in cells)
+    named = ((f"image {row}", partial(Image.open, source)) for row, source in enumerate(sources))
+    return stack(named, count, size)
+
+
+def read_files(files: Sequence[Path], size: int | None) -> Tensor:
+    named = [(str(file), partial(Image.open, file)) for file in files]
+    return once(lambda: {"x": stack(named, len(files), size)}, size, *files)["x"]
+
+
+def once(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dict[str, Tensor]:
+    """Kept in the cache, since a suite of many shifts reads the same images for each."""
+    return cached("decoded", digest(Path(__file__), *key), decoded)
+
+
+def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
+    """As uint8 (n, channels, height, width): grey if all are, else RGB."""
     pixels = np.empty((0, 1, 1, 1), np.uint8)
     colour = False
-    for row, cell in enumerate(cells):
+    for row, (name, opened) in enumerate(images):
         try:
-            with Image.open(io.BytesIO(cell["bytes"]) if cell["bytes"] else cell["path"]) as image:
+            with opened() as image:
+                if image.mode.startswith(("I", "F")):  # Pillow would clip it, and not scale it
+                    raise ValueError("it has more than 8 bits a pixel")
                 colour |= image.mode not in ("1", "L")
                 rgb = image.convert("RGB")
-        except (OSError, TypeError) as error:
+        except Exception as error:  # each format's decoder has its own
             raise InputError(
-                f"image {row} cannot be read ({first_line(error)}). Replace or remove it."
+                f"{name} cannot be read ({first_line(error)}). Replace or remove it."
             ) from error
         if size is not None:
             rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
@@ -34,13 +58,21 @@ def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None)
             if (needed := count * 3 * rgb.height * rgb.width) > LARGEST:
                 raise InputError(
                     f"the images would take {needed / 2**30:.0f} GiB, and the limit is "
-                    f"{LARGEST // 2**30}. Set a smaller 'size', or take a slice of the split."
+                    f"{LARGEST // 2**30}. Set a smaller 'size', or take fewer of them."
                 )
             pixels = np.empty((count, *shape), np.uint8)
         if shape != pixels.shape[1:]:
             raise InputError(
-                f"image {row} is {rgb.width}x{rgb.height}, unlike those before it. "
+                f"{name} is {rgb.width}x{rgb.height}, unlike those before it. "
                 "Set 'size' to resize them all."
             )
         pixels[row] = np.asarray(rgb).transpose(2, 0, 1)
     return torch.from_numpy(pixels if colour else pixels[:, :1])
+
+
+def alike(parts: Sequence[Tensor]) -> list[Tensor]:
+    """With the same channels: grey images are repeated if any are in colour."""
+    if len({part.shape[2:] for part in parts}) > 1:
+        raise InputError("the images differ in size. Set 'size' to resize them all.")
+    channels = max(part.shape[1] for part in parts)
+    return [part.expand(-1, channels, -1, -1) for part in parts]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from harness.cache import cache_dir
 from harness.data.dataset import Dataset, Split, Splits, data_dir
-from harness.data.images import decode
+from harness.data.images import decode, once
 from harness.errors import InputError, first_line
 
 DIGITS = [str(digit) for digit in range(10)]
@@ -42,9 +42,7 @@ class Downloadable(Dataset):
         root = own if own and found else cache_dir() / "data"
         try:
             if shards:
-                table = parquet.read_table(shards)
-                pixels = decode(table[self.image_column].to_pylist(), len(table))
-                split = Split.of(pixels, torch.tensor(table["label"].to_pylist()))
+                split = Split.of(**once(lambda: self._read_shards(shards), *shards))
             else:
                 split = self.read_torchvision(root, name, download=not found)
             if not len(split.x) == len(split.y) == self.sizes[name]:
@@ -56,6 +54,11 @@ class Downloadable(Dataset):
                 f"{self.torchvision_folder}/, or the hub's Parquet files in {self.kind}/."
             ) from error
         return split
+
+    def _read_shards(self, shards: list[Path]) -> dict[str, Tensor]:
+        table = parquet.read_table(shards)
+        pixels = decode(table[self.image_column].to_pylist(), len(table))
+        return {"x": pixels, "y": torch.tensor(table["label"].to_pylist())}
 
 
 class Cifar10(Downloadable, kind="cifar10"):

@@ -62,7 +62,8 @@ def by_coefficients(pooled: Fits, fit: Fitter, inside: Floats, outside: Floats) 
     saved = np.where(pooled.freedom > freedom, pooled.freedom - freedom, np.nan)
     gain = np.maximum(pooled.squares - apart, 0) / saved / apart * freedom
     ratio = own.squares * rest.freedom / (rest.squares * np.where(own.freedom, own.freedom, np.nan))
-    return [fdtrc(saved, freedom, gain), _two_sided(own.freedom, rest.freedom, ratio)]
+    chow = np.asarray(fdtrc(saved, freedom, gain), np.float64)
+    return [chow, _two_sided(own.freedom, rest.freedom, ratio)]
 
 
 def by_residuals(pooled: Fits, fit: Fitter, inside: Floats, outside: Floats) -> list[Floats]:

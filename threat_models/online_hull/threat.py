@@ -70,10 +70,10 @@ class OnlineHull(ThreatModel, kind="online_hull"):
             sequence = pd.DataFrame(mixtures, columns=[f"weight of {name}" for name in names])
             tables.append(sequence.assign(rounds=horizon, round=np.arange(1, horizon + 1)))
         refutations = [
-            f"Over {p.budget:,} rounds the bound is {p.certified:.6g}, but a sequence of mixtures "
+            f"Over {rounds:,} rounds the bound is {p.certified:.6g}, but a sequence of mixtures "
             f"forces a regret of {p.attacked:.6g}."
-            for p in points
-            if p.certified is not None and (p.attacked or 0) > p.certified + ROUNDING * p.budget
+            for rounds, p in zip(self.budgets, points, strict=True)
+            if p.certified is not None and (p.attacked or 0) > p.certified + ROUNDING * rounds
         ]
         verdict = Verdict(
             status="refuted" if refutations else "ok",
@@ -82,7 +82,10 @@ class OnlineHull(ThreatModel, kind="online_hull"):
             refits=len(points),
         )
         summary = Summary(
-            n_audited=sum(self.budgets), figures=_figures(points), points=points, curve=points
+            n_audited=sum(self.budgets),
+            figures=_figures(points, self.budgets),
+            points=points,
+            curve=points,
         )
         return Measurement(verdict, summary, pd.concat(tables))
 
@@ -130,11 +133,11 @@ def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, Floats]:
     return point, mixtures
 
 
-def _figures(points: list[Point]) -> list[Figure]:
+def _figures(points: list[Point], rounds: list[int]) -> list[Figure]:
     last, growth = points[-1], None
     if len(points) > 1:
         added = (last.attacked or 0) - (points[-2].attacked or 0)
-        growth = added / math.log(last.budget / points[-2].budget)
+        growth = added / math.log(rounds[-1] / rounds[-2])
     return [
         Figure(name=BOUND, unit="number", value=last.certified),
         Figure(name="Regret", unit="number", value=last.attacked),

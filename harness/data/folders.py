@@ -1,0 +1,136 @@
+"""Images in folders: CLASS/IMAGE, and DomainBed's DOMAIN/CLASS/IMAGE."""
+
+from collections.abc import Iterable
+from itertools import permutations
+from pathlib import Path
+from typing import Annotated, Self
+
+import torch
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from harness.data.dataset import DataPath, Dataset, Share, Split, Splits
+from harness.data.images import alike, read_files
+from harness.errors import InputError, suggest
+
+# With some that Pillow may not read: those get an error, and are not passed over as strays.
+SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+}
+
+Name = Annotated[str, BeforeValidator(str)]  # YAML reads the name of domain 15 as a number
+Classes = dict[str, list[Path]]
+
+
+class Images(Dataset, kind="images"):
+    """A folder of CLASS/IMAGE. All are test examples: it serves as the target of a `pair`."""
+
+    test_only = True
+
+    path: DataPath
+    size: PositiveInt | None = None
+
+    def read(self) -> Splits:
+        classes = _classes(self.path, "CLASS/IMAGE")
+        names = _class_names([classes])
+        test = _read(classes, names, self.size)
+        return Splits(self.path.resolve().name, names, test[:0], test)
+
+
+class Domains(Dataset, kind="domains"):
+    """A folder of DOMAIN/CLASS/IMAGE, as in DomainBed. Without `test`, each domain is held out in
+    turn.
+    """
+
+    path: DataPath
+    test: Name | None = None
+    train: list[Name] | None = Field(None, min_length=1)  # by default, all the others
+    pairs: bool = False  # train on one domain at a time
+    size: PositiveInt | None = None
+    target_share: Share = 0.2
+
+    def variants(self) -> list[Self]:
+        names = self._names()
+        tests = [self.test] if self.test else [n for n in names if n not in (self.train or ())]
+        if not tests:
+            raise InputError("every domain is trained on. Leave one to test on.", "train")
+        if not self.pairs:
+            return [self.model_copy(update={"test": test}) for test in tests]
+        return [
+            self.model_copy(update={"train": [source], "test": test, "pairs": False})
+            for source, test in permutations(names, 2)
+            if test in tests and source in (self.train or names)
+        ]
+
+    def read(self) -> Splits:
+        names = self._names()
+        if self.test is None or self.pairs:
+            raise InputError("here it is one data set. Name its 'test' domain, without 'pairs'.")
+        sources = [name for name in names if name in (self.train or names) and name != self.test]
+        found = {name: _classes(self.path / name, "DOMAIN/CLASS/IMAGE") for name in names}
+        # Numbered over all domains, so that one which lacks a class shifts no label.
+        classes, used = _class_names(found.values()), [*sources, self.test]
+        parts = [_read(found[name], classes, self.size) for name in used]
+        x, sizes = alike([part.x for part in parts]), torch.tensor(list(map(len, parts)))
+        *groups, last = torch.repeat_interleave(sizes).split(sizes.tolist())
+        train = Split.of(torch.cat(x[:-1]), torch.cat([p.y for p in parts[:-1]]), torch.cat(groups))
+        origin = ", ".join(sources) if self.train else "the rest"
+        title = f"{self.path.resolve().name}: {origin} → {self.test}"
+        return Splits(title, classes, train, Split.of(x[-1], parts[-1].y, last), used, shifted=True)
+
+    def _names(self) -> list[str]:
+        names = [folder.name for folder in _folders(self.path, "DOMAIN/CLASS/IMAGE")]
+        if len(names) < 2:
+            message = f"{self.path} has one folder, {names[0]}, and not one per domain."
+            raise InputError(f"{message} Is that the one you meant?", "path")
+        for key, given in (("test", [self.test] if self.test else []), ("train", self.train or [])):
+            for name in set(given) - set(names):
+                raise InputError(f"there is no domain '{name}'. {suggest(name, names)}", key)
+        if self.test in (self.train or ()):
+            raise InputError(f"'{self.test}' is the test domain. Do not train on it.", "train")
+        return names
+
+
+def _shown(path: Path) -> bool:
+    return not any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
+
+
+def _folders(root: Path, layout: str) -> list[Path]:
+    folders = sorted(path for path in root.glob("*/") if _shown(path.relative_to(root)))
+    if not folders:
+        fault = "holds no folders" if root.is_dir() else "is not a folder"
+        raise InputError(
+            f"{root} {fault}. Put the images there, or under HARNESS_DATA_DIR, as {layout}.", "path"
+        )
+    return folders
+
+
+def _classes(root: Path, layout: str) -> Classes:
+    classes = {
+        folder.name: sorted(
+            file
+            for file in folder.rglob("*")
+            if file.suffix.lower() in SUFFIXES and _shown(file.relative_to(folder))
+        )
+        for folder in _folders(root, layout)
+    }
+    if not any(classes.values()):
+        raise InputError(f"{root} holds no images. Lay them out as {layout}.", "path")
+    return {name: files for name, files in classes.items() if files}
+
+
+def _class_names(domains: Iterable[Classes]) -> list[str]:
+    spellings: dict[str, str] = {}
+    for classes in domains:
+        for name, files in classes.items():
+            if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+                raise InputError(
+                    f"there are classes '{other}' and '{name}' ({files[0]}). Rename one.", "path"
+                )
+    return sorted(spellings.values())
+
+
+def _read(classes: Classes, names: list[str], size: int | None) -> Split:
+    files = [file for members in classes.values() for file in members]
+    labels = [names.index(name) for name, members in classes.items() for _ in members]
+    return Split.of(read_files(files, size), torch.tensor(labels))

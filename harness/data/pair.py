@@ -1,0 +1,89 @@
+"""Train on one data set and test on another, or on a corrupted copy."""
+
+from dataclasses import replace
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from harness.data.corruptions import Corruption, corrupted
+from harness.data.dataset import Dataset, Share, Split, Splits, as_float
+from harness.declared import ByName
+from harness.errors import InputError, located
+
+LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as Pillow has it
+
+
+class Pair(Dataset, kind="pair"):
+    """The training split of `source`, and the test split of `target`, perhaps corrupted."""
+
+    source: Annotated[Dataset, ByName]
+    target: Annotated[Dataset, ByName] | None = None  # by default, the source
+    corruption: Corruption | None = None
+    severity: int = Field(3, ge=1, le=5)
+    target_share: Share = 0.2
+
+    @model_validator(mode="after")
+    def _is_a_shift(self) -> Self:
+        if not (self.target or self.corruption):
+            raise InputError("a pair needs a 'target', a 'corruption' or both.")
+        if "severity" in self.model_fields_set and not self.corruption:
+            raise InputError("'severity' grades a 'corruption'. Name one.", "severity")
+        return self
+
+    def read(self) -> Splits:
+        with located("source"):
+            source = self.source.load()
+        with located("target" if self.target else "source"):
+            target = self.target.load() if self.target else source
+            test = (self.target or self.source).decoded(target.test)
+            if not (source.classified and target.classified):
+                raise InputError("both sides of a pair need examples with classes.")
+            labels = _renumbered(target.class_names, source.class_names)[test.y]
+            train_x, test_x = _matched(source.train.x, test.x)
+        test, name = Split(test_x, labels, test.index), target.title if self.target else ""
+        if self.corruption:
+            with located("corruption"):
+                test = corrupted(test, self.corruption, self.severity)
+            name = f"{name} {self.corruption} {self.severity}".strip()
+        names = source.group_names or ["source"]
+        group = source.train.group if source.group_names else torch.zeros_like(source.train.y)
+        train = replace(source.train, x=train_x, group=group)
+        test = replace(test, group=torch.full_like(test.y, len(names)))
+        title = f"{source.title} → {name}"
+        return Splits(title, source.class_names, train, test, [*names, "target"], shifted=True)
+
+
+def _renumbered(own: list[str], wanted: list[str]) -> Tensor:
+    numbers = {name.strip().casefold(): number for number, name in enumerate(wanted)}
+    if strange := [name for name in own if name.strip().casefold() not in numbers]:
+        raise InputError(
+            f"the source has no class '{strange[0]}'. Classes are matched by name, and it has: "
+            f"{', '.join(wanted[:20])}. Keep those in common with 'classes'."
+        )
+    return torch.tensor([numbers[name.strip().casefold()] for name in own])
+
+
+def _matched(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Images as bytes, the target's in the source's size and channels. Other inputs must agree."""
+    if source.shape[1:] == target.shape[1:] and source.is_floating_point() == (
+        target.is_floating_point()
+    ):
+        return source, target.to(source.dtype)
+    source, target = (x[:, None] if x.ndim == 3 else x for x in (source, target))
+    for x in (source, target):
+        in_range = x.dtype == torch.uint8 or 0 <= x.min() <= x.max() <= 1
+        if x.ndim != 4 or x.shape[1] not in (1, 3) or not in_range:
+            raise InputError(
+                f"the source's inputs have shape {tuple(source.shape[1:])} and the target's "
+                f"{tuple(target.shape[1:])}. Only images, as bytes or in [0, 1], are made to match."
+            )
+    pixels = as_float(target).float()
+    if pixels.shape[1] > source.shape[1]:
+        pixels = (pixels * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
+    pixels = interpolate(pixels, source.shape[2:], mode="bilinear", antialias=True)
+    pixels = pixels.expand(-1, source.shape[1], -1, -1)
+    source = source if source.dtype == torch.uint8 else (255 * source).round().byte()
+    return source, (255 * pixels).round().byte()

@@ -1,0 +1,111 @@
+"""The image classification sets of WILDS (Koh et al., 2021), read by the `wilds` package."""
+
+import sys
+import warnings
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from harness.data.dataset import DataPath, Dataset, Split, Splits, data_dir
+from harness.data.images import stack
+from harness.errors import InputError, first_line, suggest
+from harness.progress import track
+
+DOWNLOADS = "https://wilds.stanford.edu/downloads"
+SPLITS = ("train", "val", "test")
+
+
+class Wilds(Dataset, kind="wilds"):
+    """A WILDS image set, with its official splits and groups. Nothing is downloaded."""
+
+    name: str
+    path: DataPath | None = None  # the folder that holds NAME_vVERSION
+    group: list[str] | None = Field(None, min_length=1)  # fields; by default, those it reports by
+    size: PositiveInt | None = None
+
+    def read(self) -> Splits:
+        data = self._open()
+        if not (data.is_classification and data.y_size == 1 and data.original_resolution):
+            raise InputError(f"{self.name} is not a set of images with one class each.", "name")
+        names, group = self._groups(data)
+        size = self.size or min(data.original_resolution)
+
+        def split(name: str) -> Split:
+            rows = (torch.as_tensor(data.split_array) == data.split_dict[name]).nonzero()[:, 0]
+            chosen = self.sampled(Split.of(rows, data.y_array[rows], group[rows]))
+            images = [
+                (f"image {row} of {self.name}", partial(_image, data, row))
+                for row in chosen.x.tolist()
+            ]
+            pixels = stack(track(images, "images"), len(images), size)
+            return Split(pixels, chosen.y, chosen.index, chosen.group)
+
+        train, validation, test = map(split, SPLITS)
+        classes = [_value(data, "y", number) for number in range(data.n_classes)]
+        return Splits(self.name.capitalize(), classes, train, test, names, validation=validation)
+
+    def _open(self) -> Any:
+        wilds, root = _package(), self.path or data_dir() or Path()
+        if self.name not in (known := wilds.supported_datasets):
+            raise InputError(f"WILDS has no '{self.name}'. {suggest(self.name, known)}", "name")
+        try:
+            root.resolve(strict=True)  # which it would create
+            with warnings.catch_warnings(action="ignore"):  # about its own use of NumPy
+                return wilds.get_dataset(self.name, root_dir=str(root), download=False)
+        except Exception as error:  # each of its loaders has its own
+            cause = first_line(error).partition(". ")[0]
+            raise InputError(
+                f"{self.name} could not be read ({cause}). Get it from {DOWNLOADS}, and unpack it "
+                f"as {root / self.name}_v1.0, or its later version, so that RELEASE_v1.0.txt and "
+                "the metadata lie directly in that folder. 'path' or HARNESS_DATA_DIR names "
+                "another root."
+            ) from error
+
+    def _groups(self, data: Any) -> tuple[list[str], Tensor]:
+        grouper = getattr(data, "_eval_grouper", None)
+        if not (fields := self.group or (grouper and grouper.groupby_fields)):
+            raise InputError(f"name its 'group'. {suggest('', data.metadata_fields)}")
+        for field in set(fields) - set(data.metadata_fields):
+            hint = suggest(field, data.metadata_fields)
+            raise InputError(f"{self.name} has no field '{field}'. {hint}", "group")
+        columns = data.metadata_array[:, [data.metadata_fields.index(field) for field in fields]]
+        combinations, group = columns.unique(dim=0, return_inverse=True)
+        names = [
+            ", ".join(f"{f}={_value(data, f, v)}" for f, v in zip(fields, values, strict=True))
+            for values in combinations.tolist()
+        ]
+        return names, group
+
+
+def _package() -> Any:
+    """On import it asks PyPI for its latest version, in a thread that can keep Python from
+    exiting, unless it cannot import `outdated`. Its `eval`, which needs torch_scatter, is not used.
+    """
+    modules: dict[str, Any] = sys.modules
+    before, modules["outdated"] = modules.get("outdated"), None
+    try:
+        return import_module("wilds")
+    except ImportError as error:
+        raise InputError(
+            'WILDS sets need an extra: pip install ".[wilds]" in the clone.'
+        ) from error
+    finally:
+        modules["outdated"] = before
+        if before is None:
+            del modules["outdated"]
+
+
+def _image(data: Any, row: int) -> Image.Image:
+    image: Image.Image = data.get_input(row)
+    return image
+
+
+def _value(data: Any, field: str, number: int) -> str:
+    names = (data.metadata_map or {}).get(field)
+    return str(number if names is None else names[number]).strip()
