@@ -73,6 +73,9 @@ class Frame:
 
     @classmethod
     def of_chart(cls, width: int, height: int, chart: Chart) -> Self:
+        if chart.scatter:
+            shares = Axis(0, 1.0, percent=True)
+            return cls(width, height, shares, shares, top=30)
         across = Axis.spanning((x for line in chart.series for x in line.x), chart.logarithmic)
         up = Axis.spanning((y for line in chart.series for y in line.y), chart.logarithmic)
         return cls(width, height, across, up.padded(), top=30)

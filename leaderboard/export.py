@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.errors import InputError
 from harness.files import check_writable, slug, write_text
-from harness.leaderboard.standings import standings
+from harness.leaderboard.standings import report_cells, standings
 from harness.logs import log_text
-from harness.records import Point, Record, settings
+from harness.records import Point, Record, Report, settings
 from harness.store import Results
 
 Table = list[dict[str, Any]]
@@ -25,6 +26,7 @@ LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+    | {"±": r"$\pm$", "→": r"$\to$", "–": "--", "−": "$-$"}
 )
 
 
@@ -70,6 +72,27 @@ def example_table(suites: Sequence[Results]) -> Table:
                     job | {str(k): v for k, v in row.items()} for row in examples.to_dict("records")
                 ]
     return table
+
+
+def report_table(report: Report) -> Table:
+    """As the board shows it."""
+    header, rows = report_cells(report)
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def reports_text(suites: Sequence[Results], form: str) -> str:
+    """Every board's reports, each under its title."""
+    titled = [(f"{s.board.name}: {r.title}", r) for s in suites for r in s.board.reports]
+    if not titled:
+        raise InputError("these results have no reports. Those come from several data sets.")
+    if form == "json":
+        return as_json([report.model_dump() | {"title": title} for title, report in titled])
+    heading: Callable[[str], str] = {
+        "latex": lambda title: f"% {_readable(title)}\n",
+        "markdown": lambda title: as_markdown([{title: ""}]).splitlines()[0].strip("| ") + "\n\n",
+        "csv": lambda title: as_csv([{title: ""}]).splitlines()[0] + "\n",
+    }[form]
+    return "\n".join(heading(title) + FORMATS[form](report_table(r)) for title, r in titled)
 
 
 def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.files import slug, write_text
 from harness.leaderboard.charts import Frame
+from harness.leaderboard.export import as_latex, report_table
 from harness.leaderboard.standings import (
     MOST_OPEN,
     Row,
@@ -15,11 +16,12 @@ from harness.leaderboard.standings import (
     quoted,
     report_cells,
     standings,
+    worded_columns,
 )
 from harness.records import Board
 from harness.store import Results
 
-COLOURS = 10  # in the stylesheet
+COLOURS = 14  # in the stylesheet
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -34,6 +36,8 @@ templates.globals |= {
     "figure_names": figure_names,
     "quoted": quoted,
     "report_cells": report_cells,
+    "report_latex": lambda report: as_latex(report_table(report)),
+    "worded_columns": worded_columns,
 }
 
 

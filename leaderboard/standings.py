@@ -72,7 +72,7 @@ class Bracket:
     @classmethod
     def over(cls, seeds: Sequence[Point], unit: str) -> "Bracket":
         return cls(
-            seeds[0].budget,
+            seeds[0].budget or 0,
             Cell.over([(point.certified, point.certified_interval) for point in seeds], unit),
             Cell.over([(point.certified_audited, None) for point in seeds], unit),
             Cell.over([(point.attacked, point.attacked_interval) for point in seeds], unit),
@@ -93,7 +93,10 @@ class Row:
     def settings(self) -> str:
         """All of them if they are few, else those that the suite set."""
         short = len(self.all_settings) <= ROOM_FOR_SETTINGS or self.first.tested  # or imported
-        return self.all_settings if short else settings(self.first.written)
+        written = self.first.written
+        if search := written.get("search"):
+            written = written | {"search": f"{search['trials']} trials"}
+        return self.all_settings if short else settings(written)
 
     @property
     def all_settings(self) -> str:
@@ -162,10 +165,13 @@ class Row:
         role = "undefended" if self.first.role == "baseline" and self.competes else None
         if self.first.role != "baseline" and self.points and not self.certified:
             role = "no certificate"
+        unaudited = self.first.verdict.basis == "conditional" and not self.n_audited
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         uses = [USES.get(u, u) for u in self.first.uses if self.board.features or u != "raw_inputs"]
-        return list(filter(None, [self.first.verdict.basis, early, role, *uses]))
+        return list(
+            filter(None, [self.first.verdict.basis, "unaudited" * unaudited, early, role, *uses])
+        )
 
     @property
     def n_audited(self) -> int:
@@ -231,6 +237,11 @@ def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
 
     header = [f"{c} (%)" if u == "share" else c for c, u in zip(report.columns, units, strict=True)]
     return header, [list(map(show, row, units)) for row in report.rows]
+
+
+def worded_columns(rows: list[list[str]]) -> set[int]:
+    """Those that hold words, which are set flush left."""
+    return {i for row in rows for i, cell in enumerate(row) if cell[:1].isalpha()}
 
 
 def quoted(board: Board) -> list[tuple[Reference, list[str]]]:

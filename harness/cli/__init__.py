@@ -75,15 +75,26 @@ def results(
     folder: Annotated[Path, typer.Argument(help="What `run` wrote to.")] = Path("results"),
     form: Annotated[Format, typer.Option("--format", help="How to print them.")] = Format.table,
     examples: Annotated[bool, typer.Option("--examples", help="A row per test example.")] = False,
+    reports: Annotated[
+        bool, typer.Option("--reports", help="The tables over data sets, such as DomainBed's.")
+    ] = False,
 ) -> None:
     """Print stored results: the ranked tables, or a row per method, seed and budget."""
     from harness.cli.tables import print_board
-    from harness.leaderboard.export import FORMATS, as_markdown, budget_table, example_table
+    from harness.leaderboard.export import (
+        FORMATS,
+        as_markdown,
+        budget_table,
+        example_table,
+        reports_text,
+    )
     from harness.store import open_results
 
     with bad_input_exits():
         suites = open_results(folder.expanduser())
-        if form == Format.table and not examples:
+        if reports:
+            sys.stdout.write(reports_text(suites, "markdown" if form == Format.table else form))
+        elif form == Format.table and not examples:
             for suite in suites:
                 print_board(suite)
         else:

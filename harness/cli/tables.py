@@ -84,13 +84,17 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
         end = "certified" if row.certified else "attacked"
         cells = (str(getattr(point, end)) for point in row.points)
         kind = end if row.status == "ok" else row.status
-        budgets.add_row(rank, row.first.method, kind, *cells, style=style)
+        if threat.budgets:
+            budgets.add_row(rank, row.first.method, kind, *cells, style=style)
     for reference, values in quoted(board):
         budgets.add_row("", reference.name, "published", *values, style="dim")
 
     console.print(figures)
-    console.print(f"\n{threat.metric.capitalize()} by {threat.budget_label}", style="bold")
-    console.print(budgets)
+    if threat.budgets:
+        console.print(f"\n{threat.metric.capitalize()} by {threat.budget_label}", style="bold")
+        console.print(budgets)
+    elif len(rows) == 1:
+        _print_reports(board, rows, console)
     console.print(f"\n{threat.reading}")
     if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
         console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)

@@ -1,24 +1,20 @@
-"""Fit, bound the worst accuracy at each budget, and hold the bound to its replayed witness."""
+"""Fit, bound the worst case at each budget, and hold the bound to its replayed witness."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-import torch
 from torch import Tensor
 
-from harness.cache import seed_from
 from harness.data import Splits
-from harness.intervals import clopper_pearson
 from harness.method import Model
-from harness.records import Basis, Figure, Interval, Point, Report, Summary, Verdict
+from harness.per_distribution.predictions import example_table, observed_accuracy, predictions
+from harness.records import Basis, Figure, Interval, Point, Report, Summary, Threat, Verdict
 from harness.threat import AuditLimits, Measurement, ThreatModel
-from harness.trial import ContractError, Trial
+from harness.trial import Trial
 
 WORST_CASE = "Certified worst case"
 ROUNDING = 1e-9
-REPEATED = 1000  # test examples that are predicted a second time
 
 
 @dataclass(frozen=True)
@@ -39,28 +35,38 @@ class Bound:
     attacked: float
     interval: Interval  # 95%, about `attacked`
     witness: dict[str, Any]
-    slack: float = 0  # how far chance could take `attacked` below a sound `certified`
+    slack: float = 0  # how far chance could take `attacked` past a sound certificate
+    on_sample: float | None = None  # what is certified for the very examples that were attacked
 
     @property
-    def beaten(self) -> bool:
-        return (self.certified or 0) > self.attacked + self.slack + ROUNDING
+    def audited(self) -> float | None:
+        return self.certified if self.on_sample is None else self.on_sample
 
-    @property
-    def tightness(self) -> float | None:
-        if self.certified is None:
+    def ends(self, higher_is_better: bool) -> tuple[float, float] | None:
+        """The one that should be lower, and the other."""
+        if self.audited is None:
             return None
+        return (self.audited, self.attacked) if higher_is_better else (self.attacked, self.audited)
+
+    def beaten(self, higher_is_better: bool = True) -> bool:
+        low, high = self.ends(higher_is_better) or (0, 0)
+        return low > high + self.slack + ROUNDING
+
+    def tightness(self, higher_is_better: bool = True) -> float | None:
+        ends = self.ends(higher_is_better)
         # At most 1: a sampled witness falls on either side of an exact bound.
-        return self.certified / self.attacked if self.certified < self.attacked else 1.0
+        return ends and (ends[0] / ends[1] if ends[0] < ends[1] else 1.0)
 
 
 @dataclass(frozen=True)
 class Assessment:
     basis: Basis | None
-    bounds: list[Bound]  # by budget
+    bounds: list[Bound]  # by budget; none if the threat does not reach this model
     n_audited: int
     figures: list[Figure] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    refutations: list[str] = field(default_factory=list)  # other than a bound's crossed ends
 
 
 class DistributionThreat(ThreatModel):
@@ -75,16 +81,17 @@ class DistributionThreat(ThreatModel):
     def assess(self, subject: Subject) -> Assessment: ...
 
     def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
-        model, test = trial.fit(), data.test
-        prediction = _predictions(trial, model)
-        correct = prediction == test.y  # an abstention is an error
+        model, threat = trial.fit(), self.describe()
+        prediction = predictions(trial, model, trial.test)
+        correct = prediction == data.test.y  # an abstention is an error
         found = self.assess(Subject(trial, model, data, correct))
-        bounds = dict(zip(self.budgets, found.bounds, strict=True))
-        refutations = [
-            f"At {budget:g} ({self.describe().budget_label}) the certificate is "
-            f"{bound.certified:.2%}, but its witness leaves {bound.attacked:.2%}."
+        bounds = dict(zip(self.budgets, found.bounds, strict=True)) if found.bounds else {}
+        form = ".2%" if threat.unit == "share" else ".4g"
+        refutations = found.refutations + [
+            f"At {budget:g} ({threat.budget_label}) the certificate is "
+            f"{bound.audited:{form}}, but its witness gives {bound.attacked:{form}}."
             for budget, bound in bounds.items()
-            if bound.beaten
+            if bound.beaten(threat.higher_is_better)
         ]
         verdict = Verdict(
             status="refuted" if refutations else "ok",
@@ -92,67 +99,40 @@ class DistributionThreat(ThreatModel):
             basis=found.basis,
             refits=len(bounds),
         )
-        points = [_point(budget, bound) for budget, bound in bounds.items()]
+        points = [_point(budget, bounds.get(budget), threat) for budget in self.budgets]
+        observed = [] if data.regression else [observed_accuracy(data, correct)]
         summary = Summary(
             n_audited=found.n_audited,
-            figures=[_clean(correct), *found.figures, *_headline(points[-1])],
+            figures=[*observed, *found.figures, *_headline(points[-1], threat)],
             points=points,
             curve=[point.model_copy(update={"witness": None}) for point in points],
             reports=found.reports,
             diagnostics=trial.diagnostics(model),
         )
-        columns = {"index": test.index, "label": test.y, "prediction": prediction}
-        columns |= {} if test.group is None else {"group": test.group}
-        return Measurement(
-            verdict, summary, pd.DataFrame({k: v.numpy() for k, v in columns.items()})
-        )
+        table = example_table(data.test, prediction)
+        return Measurement(verdict, summary, table[["index"]] if data.regression else table)
 
 
-def _predictions(trial: Trial, model: Model) -> Tensor:
-    """Counts bound an error rate only if each answer depends on its own example alone.
-
-    So the examples come in an order that says nothing of their labels or groups, and some come
-    again among other neighbours.
-    """
-    generator = torch.Generator().manual_seed(seed_from("order", len(trial.test)))
-    order = torch.randperm(len(trial.test), generator=generator)
-    prediction = trial.predict(model, trial.test[order])[order.argsort()]
-    # Batches of like predictions, which is as unlike the first ones as can be.
-    again = order[:REPEATED][prediction[order[:REPEATED]].argsort(stable=True)]
-    repeated = torch.cat([trial.predict(model, trial.test[rows]) for rows in again.chunk(8)])
-    # Rounding varies with the batch, and may tip an example that lies on the boundary.
-    if (changed := int((repeated != prediction[again]).sum())) > len(again) // 200:
-        raise ContractError(
-            f"not reproducible: predict() changed {changed} of {len(again)} answers when asked "
-            "again in other batches. An answer must depend on its own example alone."
-        )
-    return prediction
-
-
-def _point(budget: float, bound: Bound) -> Point:
+def _point(budget: float, bound: Bound | None, threat: Threat) -> Point:
+    if bound is None:
+        return Point(budget=budget)
     return Point(
         budget=budget,
         certified=bound.certified,
-        certified_audited=bound.certified,
+        certified_audited=bound.audited,
         attacked=bound.attacked,
         attacked_interval=bound.interval,
-        tightness=bound.tightness,
+        tightness=bound.tightness(threat.higher_is_better),
         witness=bound.witness,
     )
 
 
-def _clean(correct: Tensor) -> Figure:
-    hits, count = int(correct.sum()), len(correct)
-    interval = clopper_pearson(hits, count)
-    return Figure(name="Clean accuracy", unit="share", value=hits / count, interval=interval)
-
-
-def _headline(last: Point) -> list[Figure]:
+def _headline(last: Point, threat: Threat) -> list[Figure]:
     return [
-        Figure(name=WORST_CASE, unit="share", value=last.certified),
+        Figure(name=WORST_CASE, unit=threat.unit, value=last.certified),
         Figure(
             name="Under its witness",
-            unit="share",
+            unit=threat.unit,
             value=last.attacked,
             interval=last.attacked_interval,
         ),

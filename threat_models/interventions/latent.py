@@ -26,7 +26,7 @@ def assess_balls(subject: Subject, balls: list[Ball], draws: int) -> Assessment:
         weight, bias = (both[1] - both[0] for both in declared)
         rule = LinearRule.on_inputs(world, weight, float(bias))
         bounds = [_replayed(adversary, ball, *rule.worst(ball), draws) for ball in balls]
-        if not any(bound.beaten for bound in bounds):
+        if not any(bound.beaten() for bound in bounds):
             adversary.check_weights(balls[-1], weight, float(bias), draws)
         found = Assessment("deterministic", bounds, draws)
         leak, penalty = rule.leak, rule.irm_penalty()

@@ -67,14 +67,16 @@ class Interventions(DistributionThreat, kind="interventions"):
                 "is the worst of them on those same examples. The worst case is at the largest "
                 "budget, and tightness is its ratio to the witness.",
             )
-        centre = "0" if self.around is None else f"that of training environment {self.around}"
+        centre = (
+            "the origin" if self.around is None else f"that of training environment {self.around}"
+        )
         unit = ", in units of a typical training mean's length" * self.relative
         if self.deviation:
             spread = "deviation is " + " to ".join(f"{s:g}" for s in dict.fromkeys(self.deviation))
         else:
             spread = "deviation is the typical one" if self.around is None else "covariance stays"
         return self.described(
-            statement=f"{self.summary()} Their mean lies within a radius of {centre}{unit}, and "
+            statement=f"{self.summary()} Their mean lies within the radius of {centre}{unit}, and "
             f"their {spread}.",
             budget_label="relative radius" if self.relative else "radius",
             reading="A linear predictor's certificate is exact, given the generator and the "
