@@ -1,5 +1,10 @@
 """The built-in methods. Importing this package registers them."""
 
+from harness.methods.adaptation.adversarial import AdversarialAdaptation
+from harness.methods.adaptation.batch_norm import BatchNormStatistics
+from harness.methods.adaptation.dare import Dare, JustInTimeDare
+from harness.methods.adaptation.oracle import TargetOracle
+from harness.methods.baselines.given_logits import GivenLogits
 from harness.methods.baselines.logistic_regression import LogisticRegression
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.baselines.undefended import Undefended
@@ -34,10 +39,13 @@ from harness.methods.votes.partition_vote import PartitionVote
 from harness.methods.votes.spectral_vote import SpectralVote
 
 __all__ = [
+    "AdversarialAdaptation",
     "Batch",
+    "BatchNormStatistics",
     "ClusterVote",
     "Coral",
     "Dann",
+    "Dare",
     "Decoy",
     "Dfr",
     "Erm",
@@ -46,11 +54,13 @@ __all__ = [
     "FixedStep",
     "FollowTheLeader",
     "GaussianSmoothing",
+    "GivenLogits",
     "GroupDro",
     "Icp",
     "Ifm",
     "Irm",
     "Isr",
+    "JustInTimeDare",
     "KnnVote",
     "LinearBounds",
     "LipschitzMargin",
@@ -64,6 +74,7 @@ __all__ = [
     "SmallCnn",
     "SmoothedRidge",
     "SpectralVote",
+    "TargetOracle",
     "Undefended",
     "Vrex",
 ]

@@ -6,7 +6,7 @@ import pytest
 
 from harness.method import Method
 from harness.plugins import load_installed
-from support import Grouped, Halfspace, Latent, Project
+from support import Grouped, Halfspace, Latent, Project, Shifted
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 
@@ -59,3 +59,8 @@ def grouped(tmp_path):
 @pytest.fixture
 def latent(tmp_path):
     return Latent(tmp_path)
+
+
+@pytest.fixture
+def shifted(tmp_path):
+    return Shifted(tmp_path)

@@ -211,3 +211,31 @@ class Latent(Project):
         threat = f"{{kind: interventions, draws: 5000, {threat}}}"
         keys = {"dataset": world, "threat_model": threat} | keys
         super().write(*methods or ["{kind: erm}"], **keys)
+
+
+def bumps(count, seed, shift=0.0):
+    """Three classes in six dimensions, each marked twice. A shift moves the second marks."""
+    generator = torch.Generator().manual_seed(seed)
+    y = torch.arange(count) % 3
+    x = torch.randn(count, 6, generator=generator) + 2.5 * torch.eye(3).repeat(1, 2)[y]
+    return x + shift * torch.tensor([0, 0, 0, 1.0, -1, 0]), y
+
+
+class Shifted(Project):
+    """The bumps in two training domains, and a third to test on."""
+
+    DATA = "{kind: arrays, path: data.npz, target_share: 0.25}"
+
+    def __post_init__(self):
+        super().__post_init__()
+        (x, y), (x_test, y_test) = bumps(1200, 0), bumps(800, 1, shift=2)
+        group = torch.arange(1200) // 600
+        x[:, 3:5] += (group[:, None] - 0.5) * torch.tensor([1, -1])
+        arrays = {"x_train": x, "y_train": y, "group_train": group, "x_test": x_test}
+        arrays |= {"y_test": y_test, "group_test": torch.full((800,), 2)}
+        self.arrays = {name: values.numpy() for name, values in arrays.items()}
+        self.save()
+
+    def write(self, *methods, threat="kind: latent_shift, budgets: [0, 1, 2]", **keys):
+        keys = {"dataset": self.DATA, "threat_model": f"{{{threat}}}"} | keys
+        super().write(*methods or ["{kind: erm}"], **keys)

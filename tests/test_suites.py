@@ -96,3 +96,12 @@ def test_dogfish_on_two_cifar_classes(project, real_data, monkeypatch):
     monkeypatch.setenv("HARNESS_DATA_DIR", str(project.folder))
     assert harness("run", "dogfish_labelflip", "--out", project.out, "--limit", 10).exit_code == 0
     assert max(row["certified"] or 0 for row in project.rows(budget=200)) >= 0.8
+
+
+def test_the_shifted_suites_in_the_manual(shifted):
+    np.savez(shifted.folder / "features.npz", **shifted.arrays)
+    for page in ("latent_shift", "unlabeled_target"):
+        shifted.suite.write_text(blocks(f"docs/{page}.md", "yaml")[0])
+        assert shifted.rerun().exit_code == 0
+    assert shifted.rows(method="dare", budget=1)[0]["certified"] > 0.6
+    assert shifted.rows(suite="my-shift")[0]["basis"] == "conditional"

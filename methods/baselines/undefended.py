@@ -2,6 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from harness import Data, Method, Model, Network, register
+from harness.methods.learners.predictor import Classifier
 
 
 @register("undefended")
@@ -11,14 +12,20 @@ class Undefended(Method):
     network: Network
 
     def fit(self, train: Data) -> Model:
-        return ScoringModel(self.network.executable(self.network.load(train), train))
+        network = self.network.load(train)
+        return ScoringModel(self.network.executable(network, train), network)
 
 
 class ScoringModel(Model):
     examples_per_call = 64
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network = network
+    def __init__(self, network: nn.Module, plain: nn.Module | None = None) -> None:
+        self.network, self.plain = network, plain or network
+        self.beheaded: Classifier | None = None
+
+    def features(self, x: Tensor) -> Tensor:
+        self.beheaded = self.beheaded or Classifier.of(self.plain, x)
+        return self.beheaded.features(x)
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:

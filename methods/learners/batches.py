@@ -34,6 +34,8 @@ class Batch:
 
     @cached_property
     def losses(self) -> Tensor:
+        if self.y.is_floating_point():
+            return (self.logits[:, 1] - self.y).square() / 2
         return -self.log_chances.T.gather(0, self.y[None])[0]
 
     def mean(self, values: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class Source(ABC):
 class Examples(Source):
     def __init__(self, x: Tensor, y: Tensor, group: Tensor | None) -> None:
         self.x, self.y = x, y
-        named = torch.zeros_like(y) if group is None else group
+        named = torch.zeros_like(y, dtype=torch.long) if group is None else group
         _, self.group, self.sizes = named.unique(return_inverse=True, return_counts=True)
         self.shares = self.sizes.double() / len(y)
 
@@ -93,7 +95,7 @@ class Examples(Source):
 
     @cached_property
     def _by_group(self) -> Tensor:
-        return self.group.argsort(stable=True)
+        return torch.argsort(self.group, stable=True)
 
     def _outputs(self, predictor: Predictor, x: Tensor) -> tuple[Tensor, Tensor]:
         features = predictor.trunk(x.float()) if predictor.trunk else x.flatten(1)

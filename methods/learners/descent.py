@@ -18,14 +18,19 @@ TYPICAL_CURVATURE = 0.03  # of the loss per example: p (1 - p), averaged
 pools = ThreadpoolController()
 
 
-def linear_head(source: Source, n_classes: int, l2: float) -> Head:
-    """In a basis M with M' (c E[x x'] + l2 I) M = I, where descent needs few steps."""
+def linear_head(source: Source, n_classes: int, l2: float, within: Tensor | None = None) -> Head:
+    """In a basis M with M' (c E[x x'] + l2 I) M = I, where descent needs few steps.
+
+    The columns of `within` span the weights, with their bias, that it may take.
+    """
     hessian = TYPICAL_CURVATURE * source.second_moment()
     hessian.diagonal().add_(l2)
+    hessian = hessian if within is None else within.T @ hessian @ within
     # Each input's own scale first, so that the floor on the spectrum does not depend on units.
     scale = torch.where(hessian.diagonal() > 0, hessian.diagonal().rsqrt(), 1)
     spread, axes = torch.linalg.eigh(scale[:, None] * hessian * scale)
     basis = scale[:, None] * axes * spread.clamp(min=1e-8).rsqrt()
+    basis = basis if within is None else within @ basis
     return Head(len(basis) - 1, n_classes, basis, basis)
 
 

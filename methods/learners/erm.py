@@ -7,5 +7,7 @@ from harness.methods.learners.learner import Learner, Objective
 class Erm(Learner):
     """Empirical risk minimisation: the least mean loss over all training examples."""
 
+    takes_regression = True
+
     def objective(self, source: Source) -> Objective:
         return lambda batch: batch.mean(batch.losses)

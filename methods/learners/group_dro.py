@@ -42,6 +42,7 @@ class GroupDro(Learner):
     """The least loss in the worst training group, with a bound on how far the fit is from it."""
 
     converges = False
+    takes_regression = True
 
     eta: PositiveFloat = 0.01
     adjustment: NonNegativeFloat = 0.0  # C: a group's risk counts as C / sqrt(its size) more

@@ -1,12 +1,14 @@
 """A linear head, on the inputs or on a trunk's features."""
 
 from collections.abc import Mapping
+from copy import deepcopy
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from harness import Model
+from harness import Model, Network
 
 
 class Head(nn.Module):
@@ -18,7 +20,8 @@ class Head(nn.Module):
         """With a `basis`, the weights are learned as coordinates in it."""
         super().__init__()
         self.basis, self.binary = basis, n_classes == 2
-        self.coordinates = nn.Parameter(like.new_zeros(n_classes - self.binary, width + 1))
+        size = width + 1 if basis is None else basis.shape[1]
+        self.coordinates = nn.Parameter(like.new_zeros(n_classes - self.binary, size))
 
     def weights(self) -> Tensor:
         weights = self.coordinates if self.basis is None else self.coordinates @ self.basis.T
@@ -51,6 +54,12 @@ class Classifier(Model):
         self.weights, self.notes = weights.detach().double(), dict(notes or {})
         self.trunk = trunk and trunk.eval().requires_grad_(False)
 
+    @classmethod
+    def of(cls, network: nn.Module, x: Tensor) -> Self:
+        trunk, head = split_head(network, x)
+        bias = head.weight.new_zeros(head.out_features) if head.bias is None else head.bias
+        return cls(torch.cat([head.weight, bias[:, None]], 1), trunk)
+
     def features(self, x: Tensor) -> Tensor:
         if not self.trunk:
             return x.flatten(1)
@@ -68,6 +77,18 @@ class Classifier(Model):
 
     def diagnostics(self) -> Mapping[str, float]:
         return self.notes
+
+
+def split_head(network: nn.Module, x: Tensor) -> tuple[nn.Module, nn.Linear]:
+    """A copy without its last linear layer, and that layer. x is some of its inputs."""
+    trunk = deepcopy(network)
+    head, sample = Network.behead(trunk), x[:4].float()
+    features = trunk(sample.clone())
+    if features.ndim != 2 or not torch.allclose(
+        head(features), network(sample.clone()), 1e-3, 1e-3
+    ):
+        raise ValueError("the network must end in a linear layer, with nothing after it.")
+    return trunk, head
 
 
 def two_classes(weight: Tensor, bias: float) -> Classifier:

@@ -8,5 +8,7 @@ from harness.threat_models import SubpopulationHull
 class Reweighting(Learner):
     """ERM with every group given the same total weight."""
 
+    takes_regression = True
+
     def objective(self, source: Source) -> Objective:
         return lambda batch: batch.by_group(batch.losses).mean()

@@ -16,6 +16,8 @@ from harness.threat_models import Interventions, SubpopulationHull
 class Vrex(Penalised):
     """V-REx: the environments' risks should have no variance."""
 
+    takes_regression = True
+
     lam: NonNegativeFloat = 10.0
 
     def penalty(self, batch: Batch) -> Tensor:

@@ -40,6 +40,8 @@ def test_the_list_is_whole():
         *("Batch", "Coral", "Dann", "Decoy", "Dfr", "Erm", "FeasibleIrm", "FixedStep"),
         *("FollowTheLeader", "GroupDro", "Icp", "Ifm", "Irm", "Isr", "MinimaxPlayer"),
         *("OptimalInvariant", "Penalised", "Reweighting", "Vrex"),
+        *("AdversarialAdaptation", "BatchNormStatistics", "Dare", "GivenLogits"),
+        *("JustInTimeDare", "TargetOracle"),
     }
     assert listed == set(exported) - networks - grouped
 

@@ -1,0 +1,1 @@
+"""Methods for a new domain: whiten it, adapt to its inputs, or cheat with its labels."""

@@ -1,0 +1,144 @@
+"""Features are trained so that an adversary cannot treat the two domains differently."""
+
+from abc import ABC, abstractmethod
+from copy import deepcopy
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from harness import Data, Method, Network, register
+from harness.methods.learners.predictor import Classifier, split_head
+from harness.threat_models import UnlabeledTarget, disagreement_loss
+
+DISCRIMINATOR_WIDTH = 64
+
+
+@register(
+    "adversarial_adaptation",
+    defends=[UnlabeledTarget],
+    uses=["target_training"],
+    citation="after Saito et al., 2018, Ganin et al., 2016, and Rosenfeld and Garg, 2023",
+)
+class AdversarialAdaptation(Method):
+    """A trained network, tuned further against a critic, a second head or a discriminator."""
+
+    network: Network
+    adversary: Literal["critic", "discriminator", "mcd"] = "critic"
+    loss: Literal["disagreement", "negated"] = "disagreement"  # MCD has its own
+    lam: NonNegativeFloat = 0.1  # reached linearly, by the last step
+    steps: PositiveInt = 200
+    batch_size: PositiveInt = 64  # of each domain
+    lr: PositiveFloat = 3e-4
+    adversary_lr: PositiveFloat = 3e-3
+
+    def fit(self, train: Data) -> Classifier:
+        assert train.target_x is not None
+        # It stays in evaluation mode: BatchNorm's statistics are another method's to adapt.
+        trunk, head = split_head(self.network.load(train), train.target_x)
+        model = nn.Sequential(trunk, head).requires_grad_()
+        adversary = ADVERSARIES[self.adversary](head, self.loss)
+        ours = torch.optim.Adam(model.parameters(), self.lr)
+        theirs = torch.optim.Adam(adversary.network.parameters(), self.adversary_lr)
+        for step in range(self.steps):
+            rows, others = (
+                torch.randint(len(x), (self.batch_size,), device=x.device)
+                for x in (train.x, train.target_x)
+            )
+            source, target = trunk(
+                torch.cat([train.x[rows], train.target_x[others]]).float()
+            ).chunk(2)
+            y = train.y[rows]
+            _descend(theirs, adversary.own_loss(source.detach(), target.detach(), y))
+            weight = self.lam * (step + 1) / self.steps
+            loss = cross_entropy(head(source), y) + weight * adversary.penalty(source, target)
+            _descend(ours, loss)
+        if not loss.isfinite():
+            raise ValueError(f"the loss became {loss.item()}. Lower 'lam' or 'lr'.")
+        return Classifier.of(model, train.target_x)
+
+
+def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+
+class Adversary(ABC):
+    def __init__(self, head: nn.Linear, loss: Literal["disagreement", "negated"]) -> None:
+        self.head, self.loss = head, loss
+        self.network = self.built()
+
+    def built(self) -> nn.Module:
+        return deepcopy(self.head)
+
+    @abstractmethod
+    def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
+        """What it minimises, given both domains' features."""
+
+    @abstractmethod
+    def penalty(self, source: Tensor, target: Tensor) -> Tensor:
+        """What the features minimise in return."""
+
+
+class Critic(Adversary):
+    """Agrees with the head on the source, and disagrees with it on the target."""
+
+    def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
+        agreement = cross_entropy(self.network(source), self.head(source).argmax(1))
+        away = disagreement_loss(self.network(target), self.head(target).argmax(1), self.loss)
+        return agreement + away.mean()
+
+    def penalty(self, source: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(self.network(target), self.head(target).argmax(1))
+
+
+class Discriminator(Adversary):
+    """Tells the domains apart. With the negated loss, the penalty is DANN's reversed gradient."""
+
+    def built(self) -> nn.Module:
+        layers = (
+            nn.Linear(self.head.in_features, DISCRIMINATOR_WIDTH, device="cpu"),
+            nn.ReLU(),
+            nn.Linear(DISCRIMINATOR_WIDTH, 2, device="cpu"),
+        )
+        return nn.Sequential(*layers).to(self.head.weight.device)
+
+    def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
+        return cross_entropy(*self._guesses(source, target))
+
+    def penalty(self, source: Tensor, target: Tensor) -> Tensor:
+        return disagreement_loss(*self._guesses(source, target), self.loss).mean()
+
+    def _guesses(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        domain = torch.arange(2, device=source.device).repeat_interleave(len(source))
+        return self.network(torch.cat([source, target])), domain
+
+
+class Mcd(Adversary):
+    """Two more heads, right on the source and as far apart as can be on the target."""
+
+    def built(self) -> nn.Module:
+        twins = nn.ModuleList([deepcopy(self.head), deepcopy(self.head)])
+        with torch.no_grad():  # equal heads would have no gradient to part them
+            for weights in twins.parameters():
+                weights.add_(0.1 * weights.abs().mean() * torch.randn_like(weights))
+        return twins
+
+    def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
+        first, second = (cross_entropy(twin(source), y) for twin in self.network.children())
+        return first + second - self.penalty(source, target)
+
+    def penalty(self, source: Tensor, target: Tensor) -> Tensor:
+        first, second = (twin(target).softmax(1) for twin in self.network.children())
+        distance: Tensor = (first - second).abs().sum(1).mean()
+        return distance
+
+
+ADVERSARIES: dict[str, type[Adversary]] = {
+    "critic": Critic,
+    "discriminator": Discriminator,
+    "mcd": Mcd,
+}

@@ -1,0 +1,21 @@
+# Needs cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
+name: adaptation
+description: A small BatchNorm network meets a new domain. What unlabelled target data can mend, and what labels would.
+seeds: [0, 1, 2]
+alpha: 0.01
+dataset:
+  - {kind: pair, source: {kind: mnist, subsample: 10000}, target: {kind: arrays, path: usps/usps.npz}, target_share: 0.4}
+  - {kind: pair, source: &cifar {kind: cifar10, subsample: 10000}, target: {kind: images, path: cinic10_imagenet_sample}, target_share: 0.4}
+  - {kind: pair, source: *cifar, target: {kind: cifar10, subsample: 4000}, target_share: 0.4, grid: {corruption: [contrast, label_shift]}}
+threat_model: {kind: unlabeled_target, source_share: 0.2, critics: {count: 10}}
+notes:
+  - No setting was tuned. Every layer and every lam that was run is shown, and picking the best would take target labels.
+methods:
+  - &plain {kind: undefended, network: &cnn {kind: cnn, batch_norm: true, train: {kind: standard, epochs: 5}}}
+  - {kind: batch_norm, network: *cnn, grid: {layers: [all, 0, 1, 2]}}
+  - {kind: adversarial_adaptation, network: *cnn, lam: 0}
+  - kind: adversarial_adaptation
+    network: *cnn
+    grid: {adversary: [critic, discriminator], loss: [disagreement, negated], lam: [0.1, 1]}
+  - {kind: adversarial_adaptation, network: *cnn, adversary: mcd, grid: {lam: [0.1, 1]}}
+  - {kind: target_oracle, base: *plain, grid: {refit: [head, everything]}}

@@ -1,0 +1,29 @@
+# Needs PACS/, cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
+name: error-bounds
+description: A linear head meets a new domain without labels. The DIS2 bound on its error, beside estimates that promise nothing.
+alpha: 0.01
+dataset:
+  - {kind: domains, path: PACS, size: 96, target_share: 0}
+  - {kind: domains, path: PACS, size: 96, target_share: 0, pairs: true}
+  - {kind: domains, path: PACS, size: 96, target_share: 0, train: [photo, art_painting]}
+  - kind: pair
+    source: &cifar {kind: cifar10, subsample: 6000}
+    target: {kind: images, path: cinic10_imagenet_sample}
+    target_share: 0
+  - {kind: pair, source: &mnist {kind: mnist, subsample: 4000}, target: &usps {kind: arrays, path: usps/usps.npz, subsample: 4000}, target_share: 0}
+  - {kind: pair, source: *usps, target: {kind: mnist, subsample: 2000}, target_share: 0}
+  - kind: pair
+    source: *cifar
+    target: {kind: cifar10, subsample: 1500}
+    target_share: 0
+    grid: {corruption: [noise, blur, jpeg], severity: [1, 3, 5]}
+features:
+  - {kind: pretrained, model: microsoft/resnet-18, size: 160}
+threat_model:
+  kind: unlabeled_target
+  source_share: 0.5
+  compare: [{loss: negated}, {loss: dbat}, {components: 32}, {inputs: logits}]
+notes:
+  - Of the 30 shifts, 21 are between real domains and 9 are corruptions of CIFAR-10. PACS is downscaled to 96 pixels.
+methods:
+  - {kind: erm, l2: 0.01}

@@ -1,0 +1,8 @@
+# harness run own_model --set dataset.path=outputs.npz
+name: own-model
+description: A bound on your own model's error in a domain without labels, from its features and logits.
+alpha: 0.01
+dataset: {kind: outputs, path: outputs.npz}
+threat_model: {kind: unlabeled_target}
+methods:
+  - {kind: given_logits}

@@ -1,0 +1,26 @@
+# Needs PACS/DOMAIN/CLASS/IMAGE in HARNESS_DATA_DIR.
+name: pacs-latent-shift
+description: PACS, each domain held out in turn. What linear heads are certified against, and what they score on the real new domain.
+seeds: [0, 1, 2]
+dataset: {kind: domains, path: PACS, size: 96, target_share: 0.5}
+features:
+  - {kind: pretrained, model: microsoft/resnet-18, size: 160}
+threat_model: {kind: latent_shift, budgets: [0, 0.5, 1, 2, 4]}
+notes:
+  - The images are downscaled to 96 pixels, so accuracies are not comparable with published ones.
+  - Half of the held-out domain is tested on. The other half is the target data of the rows that declare it.
+methods:
+  - kind: erm
+    search: {trials: 3, l2: &l2 {log_uniform: [1e-3, 1e-1]}}
+    select: &rules [training_domain, leave_one_domain_out, oracle]
+  - {kind: dare, search: &ridge {trials: 3, l2: *l2}, select: *rules}
+  - {kind: dare_jit, search: *ridge, select: *rules}
+  - {kind: erm, l2: 0.01}
+  - {kind: dare, l2: 0.01}
+  - {kind: dare_jit, l2: 0.01}
+  - {kind: vrex, l2: 0.01}
+  - {kind: irm, l2: 0.01, lam: 10}
+  - {kind: coral, l2: 0.01}
+  - {kind: group_dro, l2: 0.01, steps: 200}
+  - {kind: target_oracle, base: {kind: erm, l2: 0.01}, l2: 0.01}
+  - {kind: erm, backbone: {kind: timm, name: resnet18.a1_in1k, size: 64}, steps: 60, batch_size: 48}

@@ -1,0 +1,1 @@
+"""Bounded latent shift: a test domain is a bounded linear change of the training ones."""

@@ -1,0 +1,140 @@
+"""The bracket on real features: safe margins, and one shared affine shift as witness."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from harness.admission import uses_of
+from harness.data import Splits
+from harness.errors import InputError
+from harness.intervals import clopper_pearson
+from harness.per_distribution import Assessment, Bound, Subject
+from harness.per_distribution.predictions import ON_SOURCE, accuracy, predictions
+from harness.proportions import lower_bound
+from harness.records import Figure
+from harness.threat_models.latent_shift.frame import Frame, Subspace
+from harness.threat_models.latent_shift.margins import Margins, Shift
+from harness.threat_models.latent_shift.shifts import Head, Shifts
+
+MOST_INPUTS = 8192
+
+
+class Affine(Shifts, kind="affine"):
+    """Bounded affine maps of the whitened features."""
+
+    kappa: float = Field(0.25, ge=0, le=1e6)  # at a budget of 1, as is rho
+    rho: float = Field(1.0, ge=0, le=1e6)
+    subspace: Subspace | None = None  # by default `domains`, or without any, `principal`
+    dimensions: PositiveInt = 8  # at most
+    shrinkage: float = Field(0.1, ge=0, le=1)
+    source_share: float = Field(0.1, gt=0, lt=1)
+
+    def wording(self) -> dict[str, Any]:
+        domains = f"up to {self.dimensions} directions in which the training domains' means differ"
+        principal = f"the first {self.dimensions} principal components"
+        where = {
+            "domains": domains,
+            "principal": principal,
+            "all": "all directions",
+            None: f"{domains} (without domains, {principal})",
+        }[self.subspace]
+        return {
+            "statement": "With features z centred and whitened on the training set (shrinkage "
+            f"{self.shrinkage:g}), a test domain maps the training distribution by z → z + Δz + b "
+            f"and keeps the labels. At budget t, ‖Δ‖ ≤ {self.kappa:g} t and ‖b‖ ≤ {self.rho:g} t, "
+            f"both within {where}.",
+            "budget_label": "size of the shift, t",
+            "reading": "A certificate is a lower bound on a fixed linear head's accuracy under "
+            "every shift in the set, from the held-out examples that none can turn. The witness is "
+            "one shift for all of those examples. The worst case is at the largest budget, and "
+            "tightness is the safe share's ratio to the witness. A real target domain is an "
+            "observed shift: it need not lie in the set, so no certificate covers it.",
+        }
+
+    def arranged(self, data: Splits) -> Splits:
+        """The set is around the training distribution, of which a new domain has no examples."""
+        return data.reserving(self.source_share) if data.shifted else data
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if not (data.classified and len(data.train)):
+            raise InputError("'affine' needs training examples with classes.", "set")
+        if self.subspace == "domains" and data.group_sizes().count_nonzero() < 2:
+            raise InputError(
+                f"{data.title} has no two training domains. Use subspace: principal.", "set"
+            )
+
+    def assess(self, subject: Subject, budgets: list[float]) -> Assessment:
+        trial, data = subject.trial, subject.data
+        held = data.reserved or data.test
+        held, _ = held.divided(len(held), "order")
+        x = trial.given(held.x)
+        figures = []
+        if data.reserved:
+            figures = [accuracy(ON_SOURCE, predictions(trial, subject.model, x) == held.y)]
+        if "raw_inputs" in uses_of(trial.method):
+            caveat = "No bracket: the set shifts fixed features, and this method makes its own."
+            return Assessment(None, [], 0, figures, caveats=[caveat])
+        if x[0].numel() > MOST_INPUTS:
+            caveat = f"No bracket: over {MOST_INPUTS:,} inputs are too many to whiten."
+            return Assessment(None, [], 0, figures, caveats=[caveat])
+
+        several = data.group_sizes().count_nonzero() > 1
+        subspace = self.subspace or ("domains" if several else "principal")
+        frame = Frame.of(data.train, subspace, self.dimensions, self.shrinkage)
+        head = Head(subject)
+        # One that adapts is attacked through the head that it has for these very examples.
+        guide = (
+            Head(Subject(trial, head.facing(lambda: x), data, subject.correct))
+            if head.adapts
+            else head
+        )
+        margins = Margins(frame, guide.weight, guide.bias, x, held.y)
+        shifts: list[Shift] = []
+        bounds = []
+        for budget in budgets:
+            kappa, rho = self.kappa * budget, self.rho * budget
+            shifts.append(margins.attack(kappa, rho, shifts[-1:]))
+            if not shifts[-1].within(kappa, rho):
+                raise ArithmeticError("the worst shift lies outside the declared set")
+            shifted = partial(_shifted, frame, shifts[-1])
+            prediction = trial.predict(head.facing(partial(shifted, trial.train.x)), shifted(x))
+            head.hold_to(shifted(x), prediction)
+            hits = int((prediction == held.y).sum())
+            safe = None if head.why_uncertified else int(margins.safe(kappa, rho).sum())
+            bounds.append(_bound(safe, hits, len(held), trial.train.alpha, shifts[-1]))
+
+        refutations = []
+        for budget in [] if head.why_uncertified else budgets:
+            kappa, rho = self.kappa * budget, self.rho * budget
+            probes = frame.moved(x, margins.own_worst_steps(kappa, rho))
+            prediction = trial.predict(subject.model, probes)
+            head.hold_to(probes, prediction)
+            if turned := int((margins.safe(kappa, rho) & (prediction != held.y)).sum()):
+                refutations.append(f"At {budget:g}, shifts in the set turn {turned} safe examples.")
+        if data.shifted:
+            moved = float(frame.coordinates(trial.test).mean(0).norm())
+            figures.append(Figure(name="Target's ‖b‖", unit="number", value=moved))
+        return Assessment(
+            None if head.why_uncertified else "probabilistic",
+            bounds,
+            len(held),
+            figures,
+            caveats=list(filter(None, [head.why_uncertified])),
+            refutations=refutations,
+        )
+
+
+def _shifted(frame: Frame, shift: Shift, x: Tensor) -> Tensor:
+    return frame.moved(x, shift.steps(frame.coordinates(x)))
+
+
+def _bound(safe: int | None, hits: int, count: int, alpha: float, shift: Shift) -> Bound:
+    """Being safe is a property of one example, so Clopper-Pearson carries its share to all."""
+    certified = None if safe is None else float(lower_bound(np.array(safe), count, alpha))
+    on_sample = None if safe is None else safe / count
+    return Bound(
+        certified, hits / count, clopper_pearson(hits, count), shift.stored(), 0, on_sample
+    )

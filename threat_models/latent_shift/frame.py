@@ -1,0 +1,50 @@
+"""The label-free coordinates in which shifts of real features are declared."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from harness.data import Split, as_float
+
+Subspace = Literal["domains", "principal", "all"]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An orthonormal basis of a subspace of the whitened, centred training features."""
+
+    centre: Tensor
+    reads: Tensor  # (inputs, k): an input's coordinates are (x - centre) @ reads
+    writes: Tensor  # (inputs, k): a step s in the coordinates adds writes @ s to an input
+
+    @classmethod
+    def of(cls, train: Split, subspace: Subspace, most: int, shrinkage: float) -> Self:
+        x = as_float(train.x).flatten(1).double()
+        centre = x.mean(0)
+        x = x - centre
+        variances, axes = torch.linalg.eigh(x.T @ x / len(x))
+        variances, axes = variances.clamp(min=0).flip(0), axes.flip(1)
+        # Towards the mean variance, so that the set does not depend on the features' unit.
+        deviations = torch.lerp(variances, variances.mean(), shrinkage).sqrt()
+        if not deviations[-1] > 1e-6 * deviations[0]:
+            raise ValueError(
+                f"the covariance of {len(x):,} training examples in {len(centre):,} dimensions is "
+                "singular. Raise the set's 'shrinkage'."
+            )
+        basis = torch.eye(len(centre), dtype=x.dtype)[:, : None if subspace == "all" else most]
+        if subspace == "domains":
+            assert train.group is not None
+            means = torch.stack([x[train.group == g].mean(0) for g in train.group.unique()])
+            _, lengths, directions = torch.linalg.svd(means @ axes / deviations, False)
+            basis = directions[lengths > 1e-9][:most].T
+            if not basis.numel():
+                raise ValueError("the training domains have one mean. Choose another 'subspace'.")
+        return cls(centre, axes / deviations @ basis, axes * deviations @ basis)
+
+    def coordinates(self, x: Tensor) -> Tensor:
+        return (x.flatten(1).double().cpu() - self.centre) @ self.reads
+
+    def moved(self, x: Tensor, steps: Tensor) -> Tensor:
+        return (x.flatten(1).double().cpu() + steps @ self.writes.T).reshape(x.shape).to(x)

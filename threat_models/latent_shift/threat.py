@@ -1,0 +1,46 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from harness.data import Splits
+from harness.declared import ByName
+from harness.per_distribution import Assessment, DistributionThreat, Subject
+from harness.per_distribution.domains import domain_reports
+from harness.records import Report, Threat
+from harness.store import Results
+from harness.threat import Ascending
+from harness.threat_models.latent_shift.adjustment import LIMITS
+from harness.threat_models.latent_shift.affine import Affine
+from harness.threat_models.latent_shift.shifts import Shifts
+
+Budget = Annotated[float, Field(ge=0, le=1e6, strict=True)]
+
+
+class LatentShift(DistributionThreat, kind="latent_shift"):
+    """A test domain is a bounded linear change of the training domains, with the same labels."""
+
+    title = "Bounded latent shift"
+    takes_regression = True
+    gives_target_data = True
+
+    budgets: Annotated[list[Budget], Field(min_length=1), Ascending] = Field([0, 0.25, 0.5, 1])
+    set: Annotated[Shifts, ByName] = Affine()
+
+    def describe(self) -> Threat:
+        return self.described(**self.set.wording())
+
+    def arranged(self, data: Splits) -> Splits:
+        return self.set.arranged(data)
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        self.set.check(data, has_features)
+
+    def assess(self, subject: Subject) -> Assessment:
+        return self.set.assess(subject, self.budgets)
+
+    def reports(self, results: Results) -> list[Report]:
+        own = (report for record in results.records for report in record.summary.reports)
+        limits = [report for report in own if report.title == LIMITS]
+        # They depend on neither method nor seed, so most suites have just one.
+        shared = limits[:1] if all(report == limits[0] for report in limits) else []
+        return shared or domain_reports(results)

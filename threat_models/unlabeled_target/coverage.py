@@ -1,0 +1,79 @@
+"""Predicted against true error, over all of a suite's shifts."""
+
+import json
+from collections import defaultdict
+from statistics import fmean
+
+from harness.per_distribution.domains import row_name
+from harness.records import Chart, Entry, Report, Series
+from harness.store import Results
+
+PREDICTED = "Target error"
+BOUND, COMPARISON, ESTIMATE, TRUTH = "conditional bound", "comparison", "estimate", "observed"
+
+Pairs = list[tuple[float, float]]  # (true, predicted)
+
+
+def predicted_errors(rows: list[tuple[str, str, float]]) -> Report:
+    """One job's: (name, kind, error)."""
+    return Report(
+        title=PREDICTED,
+        caption="Only a conditional bound is a certificate. A comparison is DIS2 with other "
+        "critics, or where it does not apply. An estimate promises nothing.",
+        columns=["by", "kind", "error"],
+        units={"error": "share"},
+        rows=[list(row) for row in rows],
+    )
+
+
+def coverage_reports(results: Results) -> list[Report]:
+    """One for all the rows that have a bound, and one for those that trained on the target."""
+    found: dict[bool, dict[tuple[str, str], Pairs]] = defaultdict(lambda: defaultdict(list))
+    names: dict[bool, dict[str, str]] = defaultdict(dict)
+    for record in results.records:
+        for report in record.summary.reports:
+            errors = {(str(a), str(b)): float(c or 0) for a, b, c in report.rows}
+            truth = errors.pop(("Target labels", TRUTH), None)
+            bounded = record.verdict.basis is not None
+            names[bounded][json.dumps([record.method, record.params])] = row_name(record)
+            if truth is not None:
+                for key, error in errors.items():
+                    found[bounded][key].append((truth, error))
+    if len(contests := results.contests()) < 2:
+        return []
+    return [
+        _report(found[bounded], list(names[bounded].values()), len(contests), bounded)
+        for bounded in sorted(found, reverse=True)
+    ]
+
+
+def _report(
+    found: dict[tuple[str, str], Pairs], rows: list[str], shifts: int, bounded: bool
+) -> Report:
+    table: list[list[Entry]] = []
+    series: list[Series] = []
+    for (name, kind), pairs in found.items():
+        covered = fmean(predicted >= true for true, predicted in pairs)
+        gaps = [predicted - true for true, predicted in pairs]
+        table.append([name, kind, len(pairs), covered, fmean(map(abs, gaps)), min(gaps)])
+        if kind != COMPARISON or not series:
+            true, predicted = map(list, zip(*pairs, strict=True))
+            series.append(Series(name=f"{name}: {kind}", x=true, y=predicted))
+    shares = ["coverage", "mean gap", "lowest predicted − true"]
+    of = rows[0] if len(rows) == 1 else f"each of {len(rows)} rows"
+    return Report(
+        title="Predicted against true error"
+        + ", where features trained on the target" * (not bounded),
+        caption=f"A point per seed of {of}, on {shifts} shifts. Coverage is the share of points "
+        "on or above the diagonal, and the gap is the vertical distance to it. Estimates are not "
+        "certificates.",
+        columns=["by", "kind", "points", *shares],
+        units=dict.fromkeys(shares, "share"),
+        rows=table,
+        chart=Chart(
+            x_label="true error",
+            y_label="predicted error",
+            scatter=True,
+            series=[*series, Series(name="exact", x=[0, 1], y=[0, 1], guide=True)],
+        ),
+    )

@@ -1,0 +1,186 @@
+"""Linear critics that agree with a classifier on the source and disagree with it on the target.
+
+A weak critic makes the bound too small, so the inputs are standardised, the critics span a range of
+rates, and small data still gets many steps. All train together, as one matrix product.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from harness.declared import Declared
+from harness.errors import InputError
+from harness.records import settings
+from harness.threat_models.unlabeled_target.losses import (
+    Disagreement,
+    agreement_slopes,
+    disagreement_slopes,
+)
+
+FEWEST_STEPS = 4  # of an epoch
+ROWS = 2048  # scored at once
+
+
+@dataclass(frozen=True)
+class Sample:
+    x: Tensor
+    predicted: Tensor  # by the classifier
+
+    def __len__(self) -> int:
+        return len(self.predicted)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Sample":
+        return Sample(self.x[rows], self.predicted[rows])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Each pair is (source, target). The critics never train on the held-out pair."""
+
+    train: tuple[Sample, Sample]
+    held: tuple[Sample, Sample]
+    n_classes: int
+
+
+@dataclass(frozen=True)
+class Disagreements:
+    """The shares of held-out examples on which one critic differs from the classifier."""
+
+    source: float = 0
+    target: float = 0
+
+    @property
+    def discrepancy(self) -> float:
+        return self.target - self.source
+
+
+class Critics(Declared):
+    loss: Disagreement = "disagreement"
+    inputs: Literal["features", "logits"] = "features"
+    components: PositiveInt | None = None  # keep only so many of the source's principal components
+    count: int = Field(30, ge=1, le=1000)
+    epochs: int = Field(50, ge=1, le=100_000)
+    batch_size: PositiveInt = 256
+    lr: tuple[PositiveFloat, PositiveFloat] = (0.003, 0.1)  # of the first critic and the last
+    weight_decay: NonNegativeFloat = 5e-4
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.lr[0] > self.lr[1]:
+            raise InputError("a range is written [low, high]. Swap its ends.", "lr")
+        return self
+
+    @property
+    def name(self) -> str:
+        own = settings(self.model_dump(exclude_defaults=True))
+        return f"DIS2 ({own})" if own else "DIS2"
+
+    def strongest(self, problem: Problem, seed: int) -> Disagreements:
+        """Over every critic and epoch, and the classifier itself. A maximum can only raise the
+        bound, so it needs no correction.
+        """
+        problem = self.standardised(problem)
+        generator = torch.Generator().manual_seed(seed)
+        weights = self.start(problem, generator)  # (critics, classes, inputs)
+        rates = self.rates.to(weights)[:, None, None]
+        # AdamW's steps do not depend on the gradient's scale, so a factor on the weights is a rate.
+        raw = weights / rates
+        optimiser = torch.optim.AdamW([raw], 1, weight_decay=0, fused=True)
+        best = Disagreements()
+        for epoch in self.batches(problem, generator):
+            for source, target in epoch:
+                raw.grad = self._gradient(raw * rates, source, target)
+                raw *= 1 - rates * self.weight_decay
+                optimiser.step()
+            on_source, on_target = (_disagreement(raw, sample) for sample in problem.held)
+            top = (on_target - on_source).argmax()
+            found = Disagreements(float(on_source[top]), float(on_target[top]))
+            best = max(best, found, key=lambda each: each.discrepancy)
+        if not raw.isfinite().all():
+            raise ArithmeticError("the critics diverged, so they bound nothing. Lower their 'lr'.")
+        return best
+
+    @property
+    def rates(self) -> Tensor:
+        low, high = map(math.log, self.lr)
+        return torch.linspace(low, high, self.count, device="cpu").exp()
+
+    def standardised(self, problem: Problem) -> Problem:
+        """By the training halves alone, and with a final input of 1."""
+        source, target = (sample.x for sample in problem.train)
+        axes = None
+        if self.components:
+            axes = torch.linalg.svd(source - source.mean(0), False).Vh[: self.components].T
+
+        def projected(x: Tensor) -> Tensor:
+            return x if axes is None else x @ axes
+
+        both = projected(torch.cat([source, target]))
+        mean, deviation = both.mean(0), both.std(0, correction=0)
+        deviation = torch.where(deviation > 1e-9 * mean.abs(), deviation, torch.inf)
+
+        def standard(sample: Sample) -> Sample:
+            x = pad((projected(sample.x) - mean) / deviation, (0, 1), value=1)
+            return Sample(x.float(), sample.predicted.to(x.device))
+
+        (a, b), (c, d) = (map(standard, pair) for pair in (problem.train, problem.held))
+        return Problem((a, b), (c, d), problem.n_classes)
+
+    def start(self, problem: Problem, generator: torch.Generator) -> Tensor:
+        x = problem.train[0].x
+        shape = (self.count, problem.n_classes, x.shape[1])
+        uniform = torch.rand(shape, generator=generator, device="cpu").to(x.device)
+        return (2 * uniform - 1) / math.sqrt(x.shape[1])
+
+    def batches(
+        self, problem: Problem, generator: torch.Generator
+    ) -> Iterator[Iterator[tuple[Sample, Sample]]]:
+        """By epoch. The smaller domain is gone through again until the larger one is done."""
+        steps = max(math.ceil(max(map(len, problem.train)) / self.batch_size), FEWEST_STEPS)
+
+        def dealt(sample: Sample) -> list[Sample]:
+            size = min(self.batch_size, len(sample))
+            passes = range(math.ceil(steps * size / len(sample)))
+            order = [torch.randperm(len(sample), generator=generator, device="cpu") for _ in passes]
+            return [sample[rows] for rows in torch.cat(order).split(size)[:steps]]
+
+        for _ in range(self.epochs):
+            yield zip(dealt(problem.train[0]), dealt(problem.train[1]), strict=True)
+
+    def _gradient(self, weights: Tensor, source: Sample, target: Sample) -> Tensor:
+        """Of mean CE on the source plus the mean disagreement loss on the target."""
+        gradient = torch.zeros_like(weights).flatten(0, 1)
+        for sample in (source, target):
+            logits = weights @ sample.x.T
+            own = (
+                one_hot(sample.predicted.clamp(min=0), weights.shape[1])
+                .T[None]
+                .float()
+                .contiguous()
+            )
+            if sample is source:
+                slopes = agreement_slopes(logits, own)
+            else:
+                slopes = disagreement_slopes(logits, own, self.loss)
+            gradient.addmm_(slopes.flatten(0, 1), sample.x, alpha=1 / len(sample))
+        return gradient.view_as(weights)
+
+
+def _disagreement(weights: Tensor, sample: Sample) -> Tensor:
+    """By critic. Every class differs from an abstention."""
+    differing = sum(
+        ((weights @ x.T).max(1).indices != predicted).sum(1)
+        for x, predicted in zip(sample.x.split(ROWS), sample.predicted.split(ROWS), strict=True)
+    )
+    return torch.as_tensor(differing).double() / len(sample)
+
+
+def concentration(n_source: int, n_target: int, alpha: float) -> float:
+    """Hoeffding's, where a source term lies in [-1, 1] and a target term in [0, 1]."""
+    return math.sqrt((n_source + 4 * n_target) * math.log(1 / alpha) / (2 * n_source * n_target))

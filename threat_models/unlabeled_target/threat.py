@@ -1,0 +1,204 @@
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from harness.admission import uses_of
+from harness.cache import seed_from
+from harness.data import Split, Splits
+from harness.errors import InputError
+from harness.method import Model
+from harness.per_distribution import Bound
+from harness.per_distribution.domains import domain_reports
+from harness.per_distribution.predictions import (
+    ON_SOURCE,
+    ON_TARGET,
+    accuracy,
+    example_table,
+    predictions,
+)
+from harness.records import Figure, Point, Report, Summary, Verdict
+from harness.store import Results
+from harness.threat import AuditLimits, Measurement, ThreatModel
+from harness.threat_models.unlabeled_target import coverage
+from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample, concentration
+from harness.threat_models.unlabeled_target.estimates import estimates, temperature
+from harness.trial import ContractError, Trial
+
+CERTIFIED = "Certified accuracy"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A model's, on one domain. Critics train on the first half, and are scored on the rest."""
+
+    predicted: Tensor
+    features: Tensor
+    logits: Tensor | None
+
+    @classmethod
+    def of(cls, trial: Trial, model: Model, x: Tensor) -> Self:
+        x = trial.given(x)
+        return cls(
+            predictions(trial, model, x), trial.features(model, x), trial.all_scores(model, x)
+        )
+
+    @property
+    def half(self) -> int:
+        return len(self.predicted) // 2
+
+    def halves(self, inputs: str) -> tuple[Sample, Sample]:
+        if (x := self.features if inputs == "features" else self.logits) is None:
+            raise ContractError("critics on logits need a model with scores()")
+        whole = Sample(x, self.predicted)
+        return whole[: self.half], whole[self.half :]
+
+
+class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
+    """The target domain is seen, and its labels are not. Assumed: the true labels disagree with the
+    classifier, on the target more than on the source, by no more than the best linear critic found.
+    """
+
+    title = "Unlabelled target"
+    metric = "accuracy"
+    higher_is_better = True
+    budget_label = ""
+    ranked_by = CERTIFIED
+    reading = (
+        "The certificate is 1 minus the DIS2 bound on target error (Rosenfeld and Garg, 2023). It "
+        "rests on the assumption above, which only target labels can check. Those are its witness: "
+        "where they beat it, the row is 'assumption violated'. The gap is the distance between the "
+        "two, and tightness their ratio."
+    )
+    needs_a_fair_test_set = True
+    needs_test_labels = False
+    gives_target_data = True
+
+    budgets: list[Any] = Field([], max_length=0)
+    critics: Critics = Critics()
+    compare: list[Critics] = Field([])  # reported beside the certificate, and never in its place
+    source_share: float = Field(0.3, gt=0, lt=1)
+    calibrate: bool = True  # the estimates first fit one temperature on the source
+
+    def arranged(self, data: Splits) -> Splits:
+        if data.population or data.regression:
+            raise InputError("unlabeled_target needs examples with classes.")
+        return data.reserving(self.source_share)
+
+    def check(self, data: Splits, has_features: bool) -> None:
+        if min(len(data.reserved or ()), len(data.test)) < 2:
+            raise InputError(
+                "DIS2 needs two source and two target examples, and gains from thousands."
+            )
+
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+        assert data.reserved is not None
+        model = trial.fit()
+        labelled, test = (
+            split.divided(len(split), "halves")[0] for split in (data.reserved, data.test)
+        )
+        source, target = (Outputs.of(trial, model, split.x) for split in (labelled, test))
+        right = source.predicted == labelled.y
+        applies = "target_training" not in uses_of(trial.method)
+
+        bound, parts = _dis2(self.critics, trial, source, right, target)
+        errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, bound)]
+        for other in self.compare:
+            errors.append(
+                (other.name, coverage.COMPARISON, _dis2(other, trial, source, right, target)[0])
+            )
+        for name, error in self._estimates(source, labelled, target).items():
+            errors.append((name, coverage.ESTIMATE, error))
+
+        certified = 1 - bound if applies else None
+        point = Point(budget=None, certified=certified, witness=parts)
+        observed = Figure(name=ON_TARGET, unit="share", value=None)
+        if data.labelled:  # the target's labels are read only from here on
+            observed = accuracy(ON_TARGET, target.predicted == test.y)
+            point = _audited(point, observed)
+            errors.append(("Target labels", coverage.TRUTH, 1 - (observed.value or 0)))
+        gap = None if certified is None or observed.value is None else observed.value - certified
+        summary = Summary(
+            n_audited=len(test) * data.labelled,
+            figures=[
+                accuracy(ON_SOURCE, right),
+                observed,
+                Figure(name=CERTIFIED, unit="share", value=certified),
+                Figure(name="Gap", unit="share", value=gap),
+                Figure(name="Tightness", unit="ratio", value=point.tightness),
+            ],
+            points=[point],
+            reports=[coverage.predicted_errors(errors)],
+            diagnostics=trial.diagnostics(model),
+        )
+        official = test.index.argsort()
+        table = example_table(test[official], target.predicted[official], data.labelled)
+        return Measurement(_verdict(point), summary, table)
+
+    def _estimates(self, source: Outputs, labelled: Split, target: Outputs) -> dict[str, float]:
+        if source.logits is None or target.logits is None:
+            return {}
+        logits, y = source.logits.cpu(), labelled.y
+        scale = temperature(logits, y) if self.calibrate else 1
+        error = float((source.predicted != y).double().mean())
+        return estimates(
+            (logits / scale).softmax(1), y, error, (target.logits.cpu() / scale).softmax(1)
+        )
+
+    def reports(self, results: Results) -> list[Report]:
+        several = len({(r.method, str(r.params)) for r in results.records}) > 1
+        return coverage.coverage_reports(results) + domain_reports(results) * several
+
+
+def _dis2(
+    critics: Critics, trial: Trial, source: Outputs, right: Tensor, target: Outputs
+) -> tuple[float, dict[str, float]]:
+    """err_T = err_S + D(truth) always. The assumption puts D(critic) in the truth's place."""
+    train, held = zip(source.halves(critics.inputs), target.halves(critics.inputs), strict=True)
+    problem = Problem((train[0], train[1]), (held[0], held[1]), trial.train.n_classes)
+    found = critics.strongest(problem, seed_from("critics", trial.train.seed))
+    parts = {
+        "source error": float((~right[source.half :]).to(torch.float64).mean()),
+        "discrepancy": found.discrepancy,
+        "concentration": concentration(len(held[0]), len(held[1]), trial.train.alpha),
+    }
+    return min(sum(parts.values()), 1), parts | {"error if the critic were right": found.target}
+
+
+def _audited(point: Point, observed: Figure) -> Point:
+    assert observed.value is not None and observed.interval
+    ends = Bound(point.certified, observed.value, observed.interval, {})
+    return point.model_copy(
+        update={
+            "certified_audited": ends.certified,
+            "attacked": ends.attacked,
+            "attacked_interval": ends.interval,
+            "tightness": None if ends.beaten() else ends.tightness(),
+        }
+    )
+
+
+def _verdict(point: Point) -> Verdict:
+    if point.certified is None:
+        message = "No certificate: training on the target hides the discrepancy that DIS2 measures."
+        return Verdict(status="ok", message=message)
+    if point.attacked is None or point.attacked_interval is None:
+        message = "Unaudited: there are no target labels to check the assumption against."
+        return Verdict(status="ok", message=message, basis="conditional")
+    if point.certified <= point.attacked:
+        return Verdict(
+            status="ok",
+            basis="conditional",
+            message="The bound is vacuous." * (not point.certified),
+        )
+    doubt = " That is within the test set's own error." * (
+        point.certified <= point.attacked_interval[1]
+    )
+    return Verdict(
+        status="assumption_violated",
+        message=f"The certificate is {point.certified:.1%}, but the target labels give "
+        f"{point.attacked:.1%}: they differ from the classifier more than any critic did.{doubt}",
+        basis="conditional",
+    )
