@@ -23,7 +23,7 @@ REPEATS = 3
 
 
 def one_after_another(critics: Critics, problem: Problem, seed: int) -> float:
-    problem, best = critics.standardised(problem), 0.0
+    best = 0.0
     generator = torch.Generator().manual_seed(seed)
     starts = critics.start(problem, generator)
     epochs = [list(epoch) for epoch in critics.batches(problem, generator)]  # gathered only once
@@ -60,7 +60,8 @@ def main() -> None:
     domains = (x[4000:8000], x[8000:] + 0.03 * x.std(0) * direction)
     source, target = (Sample(each.double(), model.predict(each)) for each in domains)
     halves = ((source[rows], target[rows]) for rows in (slice(2000), slice(2000, None)))
-    problem, critics = Problem(*halves, int(y.max()) + 1), Critics()
+    critics = Critics()
+    problem = critics.standardised(Problem(*halves, int(y.max()) + 1))
 
     print(f"4,000 x {x.shape[1]} a domain, {options.device}, {torch.get_num_threads()} threads")
     batched, serial = [], []

@@ -111,6 +111,8 @@ def _check_needs(method: Method, entry: Entry, threat: ThreatModel, data: Splits
         raise ValueError(f"it uses target data, which {threat.kind} does not allow for.")
     if uses & TARGET_USES and not data.target:
         raise ValueError("it uses target data. Set some aside with the data set's 'target_share'.")
+    if "target_labels" in uses and not data.labelled:
+        raise ValueError("it uses target labels, and the data has none.")
     if data.regression and (entry.select or not method.takes_regression):
         raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
     if data.population and not method.takes_population:

@@ -22,7 +22,12 @@ features:
 threat_model:
   kind: unlabeled_target
   source_share: 0.5
-  compare: [{loss: negated}, {loss: dbat}, {components: 32}, {inputs: logits}]
+  compare:
+    - {tilts: false}
+    - {loss: negated, tilts: false}
+    - {loss: dbat, tilts: false}
+    - {components: 32}
+    - {inputs: logits}
 notes:
   - Of the 30 shifts, 21 are between real domains and 9 are corruptions of CIFAR-10. PACS is downscaled to 96 pixels.
 methods:

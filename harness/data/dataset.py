@@ -145,6 +145,7 @@ class Dataset(Kind, family="data set"):
     holdout: PositiveInt | None = None
     subsample: PositiveInt | None = None  # at most so many examples of each split
     target_share: Share = 0.0  # of the test split, set aside as target data
+    shifted: bool = False  # says that the test split is of a new domain
     outside_data: bool = False  # the inputs are features from a network trained on other data
 
     @abstractmethod
@@ -166,6 +167,7 @@ class Dataset(Kind, family="data set"):
 
     def load(self) -> Splits:
         data = self.read()
+        data = replace(data, shifted=data.shifted or self.shifted)
         if not data.class_names:
             if self.classes or self.holdout:
                 raise InputError("without labels there are no 'classes' and no 'holdout'.")

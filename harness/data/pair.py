@@ -43,6 +43,7 @@ class Pair(Dataset, kind="pair"):
                 raise InputError("both sides of a pair need examples with classes.")
             labels = _renumbered(target.class_names, source.class_names)[test.y]
             train_x, test_x = _matched(source.train.x, test.x)
+            _check_apart(train_x, test_x)
         test, name = Split(test_x, labels, test.index), target.title if self.target else ""
         if self.corruption:
             with located("corruption"):
@@ -54,6 +55,13 @@ class Pair(Dataset, kind="pair"):
         test = replace(test, group=torch.full_like(test.y, len(names)))
         title = f"{source.title} → {name}"
         return Splits(title, source.class_names, train, test, [*names, "target"], shifted=True)
+
+
+def _check_apart(train: Tensor, test: Tensor) -> None:
+    """Chance repeats are few, unless the inputs take few values."""
+    seen, tested = ({hash(row.tobytes()) for row in x.numpy()} for x in (train, test))
+    if len(tested) > 0.9 * len(test) and (shared := len(seen & tested)) > len(tested) / 4:
+        raise InputError(f"{shared:,} of its test examples are in the source's training split.")
 
 
 def _renumbered(own: list[str], wanted: list[str]) -> Tensor:

@@ -66,6 +66,11 @@ class Network(Kind, family="network"):
     def uses(self) -> frozenset[str]:
         return frozenset({"raw_inputs", *(["outside_data"] if self.outside_data else [])})
 
+    @property
+    def trained_elsewhere(self) -> bool:
+        """For this task, on examples that the suite does not know. A pretrained start is not."""
+        return bool(self.checkpoint) or (self.has_weights and not (self.train or self.headless))
+
     @model_validator(mode="after")
     def _has_a_source_of_weights(self) -> Self:
         if not (self.has_weights or self.checkpoint or self.train or self.headless):

@@ -118,7 +118,8 @@ def _breakdowns(lines: dict[str, Line], names: list[str], seeds: list[int]) -> l
     for line in lines.values():
         params = line.first.params
         if "target_labels" in line.first.uses and {"base", "refit"} <= params.keys():
-            oracles[json.dumps(params["base"], sort_keys=True)].setdefault(params["refit"], line)
+            others = {key: value for key, value in params.items() if key != "refit"}
+            oracles[json.dumps(others, sort_keys=True)][params["refit"]] = line
 
     def row(stages: list[Line | None], columns: Sequence[int]) -> list[str]:
         plain, head, whole = (line.on(columns, seeds) if line else [] for line in stages)
@@ -128,14 +129,17 @@ def _breakdowns(lines: dict[str, Line], names: list[str], seeds: list[int]) -> l
     parts = {name: [column] for column, name in enumerate(names)}
     parts |= {"average": list(range(len(names)))} if names[1:] else {}
     reports = []
-    for base, refits in oracles.items():
-        stages = [lines.get(base), refits.get("head"), refits.get("everything")]
-        written = next(iter(refits.values())).first.written["base"]
+    for refits in oracles.values():
+        oracle = next(iter(refits.values())).first
+        base = lines.get(json.dumps(oracle.params["base"], sort_keys=True))
+        stages = [base, refits.get("head"), refits.get("everything")]
+        written = {key: value for key, value in oracle.written.items() if key != "refit"}
         reports.append(
             Report(
-                title=f"How much of the failure is the head's: {settings({'base': written})}",
+                title="How much of the failure is the head's",
                 caption="Target accuracy in percent. The oracles also train on labelled target "
-                "examples, none of which is tested on. A dash is a row that the suite lacks.",
+                "examples, none of which is tested on. A dash is a row that the suite lacks. "
+                f"With {settings(written)}.",
                 columns=[
                     *("target", "source only", "oracle head", "oracle network"),
                     *("the head's share", "the features' share"),

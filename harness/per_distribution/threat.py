@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from torch import Tensor
@@ -85,7 +87,8 @@ class DistributionThreat(ThreatModel):
         prediction = predictions(trial, model, trial.test)
         correct = prediction == data.test.y  # an abstention is an error
         found = self.assess(Subject(trial, model, data, correct))
-        bounds = dict(zip(self.budgets, found.bounds, strict=True)) if found.bounds else {}
+        worst = accumulate(found.bounds, partial(_worse, threat.higher_is_better))
+        bounds = dict(zip(self.budgets, worst, strict=True)) if found.bounds else {}
         form = ".2%" if threat.unit == "share" else ".4g"
         refutations = found.refutations + [
             f"At {budget:g} ({threat.budget_label}) the certificate is "
@@ -111,6 +114,14 @@ class DistributionThreat(ThreatModel):
         )
         table = example_table(data.test, prediction)
         return Measurement(verdict, summary, table[["index"]] if data.regression else table)
+
+
+def _worse(higher_is_better: bool, earlier: Bound, later: Bound) -> Bound:
+    """The sets grow with the budget, so a search that found less keeps the witness that it had."""
+    weaker = (
+        later.attacked > earlier.attacked if higher_is_better else later.attacked < earlier.attacked
+    )
+    return earlier if weaker and earlier.certified is None and later.certified is None else later
 
 
 def _point(budget: float, bound: Bound | None, threat: Threat) -> Point:

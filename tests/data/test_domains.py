@@ -113,13 +113,18 @@ def test_bad_domains(project, root, keys, message):
 
 def test_a_pair_matches_classes_by_name_and_images_by_shape(root):
     source = {"kind": "domains", "path": root, "test": "art"}
+    for file in root.glob("sketch/*/*"):  # or they would be the training images
+        Image.open(file).point(lambda shade: shade + 20).save(file)
+    source["train"] = ["photo"]
     data = load(
         kind="pair", source=source, target={"kind": "images", "path": root / "sketch", "size": 5}
     )
-    assert data.test.x.shape[1:] == (3, 8, 8) and data.title == "zoo: the rest → art → sketch"
+    assert data.test.x.shape[1:] == (3, 8, 8) and data.title == "zoo: photo → art → sketch"
     assert_labelled_by_shade(data)
     with pytest.raises(InputError, match="the source has no class 'dog'"):
         load(kind="pair", source="digits", target={"kind": "images", "path": root / "sketch"})
+    with pytest.raises(InputError, match="100 of its test examples are in the source's training"):
+        load(kind="pair", source="digits", target={"kind": "digits", "holdout": 100})
 
 
 @pytest.mark.parametrize("corruption", ["noise", "blur", "contrast", "pixelate", "jpeg"])

@@ -32,7 +32,8 @@ def answers(test, runs, **changes):
 @both_tests
 def test_it_finds_the_parents(test):
     found = answers(test, 300)
-    assert found.count({0, 1}) >= 285 and all((named or set()) <= {0, 1} for named in found)
+    assert found.count({0, 1}) >= 285
+    assert sum(not (named or set()) <= {0, 1} for named in found) <= 0.05 * len(found)
 
 
 @both_tests

@@ -130,6 +130,9 @@ def test_without_a_new_domain_the_test_set_is_certified(project):
     assert project.run("{kind: erm}", threat_model="{kind: latent_shift}").exit_code == 0
     row = project.rows(budget=0)[0]
     assert row["n_audited"] == 12 and row["attacked"] == project.figures()[0]["Clean accuracy"]
+    dataset = "{kind: arrays, path: data.npz, shifted: true}"
+    project.run("{kind: erm}", threat_model="{kind: latent_shift}", dataset=dataset)
+    assert project.rows(budget=0)[0]["n_audited"] == 6
 
 
 def test_a_generous_margin_is_refuted(shifted, monkeypatch):

@@ -91,6 +91,8 @@ def test_a_suite(project):
     assert all(row["tightness"] > 0.98 and not row["higher_is_better"] for row in dare)
     assert project.rows(method="erm", budget=0)[0]["certified"] > 2 * dare[0]["certified"]
     assert all(r["certified"] is None and r["attacked"] for r in project.rows(method="dare_jit"))
+    attacked = [row["attacked"] for row in project.rows(method="dare_jit")]
+    assert attacked == sorted(attacked)
     [limits] = project.results().board.reports
     assert [row[1] for row in limits.rows] == pytest.approx([10, 10.8, 14, None])
     assert "published F" in project.page()

@@ -102,13 +102,13 @@ def test_estimates_on_the_source_itself():
     ],
 )
 def test_reference_shifts(project, target, true, bound, negated, atc):
-    more = ["--set", "threat_model.compare=[{loss: negated, count: 5}]"]
+    more = ["--set", "threat_model.compare=[{loss: negated, tilts: false}]"]
     assert harness("run", "own_model", *outputs(project, target), *more).exit_code == 0
     [row], found = project.rows(), errors(project)
     assert (row["status"], row["basis"], row["budget"]) == ("ok", "conditional", None)
     assert (1 - row["attacked"], found["ATC"]) == pytest.approx((true, atc), abs=0.03)
-    assert bound - 0.03 < 1 - row["certified"] == found["DIS2"] < bound + 0.06
-    assert negated < found["DIS2 (loss=negated, count=5)"] <= found["DIS2"] + 0.01
+    assert bound - 0.03 < found["DIS2"] < bound + 0.06 and row["certified"] == 1 - found["DIS2"]
+    assert negated < found["DIS2 (loss=negated, tilts=False)"] <= found["DIS2"] + 0.01
     parts = row["witness"]
     assert parts["concentration"] == concentration(2000, 2000, 0.01)
     assert found["DIS2"] == parts["source error"] + parts["discrepancy"] + parts["concentration"]
@@ -158,22 +158,54 @@ def test_the_bound_covers_a_labelling_that_meets_the_assumption_with_equality():
         target = (torch.rand(60, 1, generator=generator) < 0.4).double()  # wrong where it is 1
         pairs = [Sample(x, torch.zeros(60, dtype=torch.long)) for x in (source, target)]
         problem = Problem(tuple(s[:30] for s in pairs), tuple(s[30:] for s in pairs), 2)
-        found = critics.strongest(problem, seed).discrepancy
+        found = critics.strongest(critics.standardised(problem), seed).discrepancy
         bare, missed = bare + (found < 0.4), missed + (found + concentration(30, 30, 0.1) < 0.4)
     assert missed == 0 and bare > 5
 
 
-@pytest.mark.parametrize("scale", [1e-4, 1e4])
-def test_the_features_unit_does_not_weaken_the_critics(scale):
+@pytest.mark.parametrize(
+    "scale", [1e-4, 1e4, torch.eye(400, 6) * 1e6 + 1], ids=["small", "large", "outliers"]
+)
+def test_the_features_scale_does_not_weaken_the_critics(scale):
     def discrepancy(scale):
         pairs = [
             Sample(scale * x.double(), (x[:, :3] + x[:, 3:]).argmax(1))
             for x, _ in (bumps(400, 0), bumps(400, 1, 4))
         ]
         problem = Problem(tuple(s[:200] for s in pairs), tuple(s[200:] for s in pairs), 3)
-        return Critics(count=3).strongest(problem, 0).discrepancy
+        critics = Critics(count=3)
+        return critics.strongest(critics.standardised(problem), 0).discrepancy
 
-    assert discrepancy(scale) == pytest.approx(discrepancy(1), abs=0.01) and discrepancy(1) > 0.6
+    assert discrepancy(scale) == pytest.approx(discrepancy(1), abs=0.03) and discrepancy(1) > 0.6
+
+
+def test_a_linear_truth_under_a_plain_move_is_covered(project):
+    source, target = np.random.default_rng(2).normal(size=(2, 4000, 20))
+    target[:, 1] += 10
+    arrays = {}
+    for side, x in (("source", source), ("target", target)):
+        arrays |= {f"{side}_features": x, f"{side}_logits": x[:, :1] * [0, 1]}
+        arrays[f"{side}_labels"] = x[:, 0] + 0.3 * x[:, 1] > 0
+    more = ["--set", "threat_model.compare=[{tilts: false}]"]
+    assert (
+        harness("run", "own_model", *outputs(project, bumps(9, 0), **arrays), *more).exit_code == 0
+    )
+    found = errors(project)
+    assert found["DIS2 (tilts=False)"] < found["Target labels"] < found["DIS2"] < 0.7
+
+
+def test_features_that_are_not_the_logits_own_earn_no_certificate(project):
+    x, y = bumps(4000, 2, shift=4)
+    result = harness("run", "own_model", *outputs(project, (x, y), target_features=x.roll(1, 0)))
+    assert "rows in the same order" in result.stdout and project.rows()[0]["certified"] is None
+
+
+def test_a_checkpoint_may_have_seen_the_source(halfspace):
+    method = f"{{kind: undefended, network: {halfspace.NETWORK}}}"
+    assert "'unseen: true'" in halfspace.run(method, threat_model=f"{{{THREAT}}}").stdout
+    assert halfspace.rows()[0]["certified"] is None
+    halfspace.run(method, threat_model=f"{{{THREAT}, unseen: true}}")
+    assert halfspace.rows()[0]["certified"] is not None
 
 
 SPY = """

@@ -43,8 +43,9 @@ class Affine(Shifts, kind="affine"):
         }[self.subspace]
         return {
             "statement": "With features z centred and whitened on the training set (shrinkage "
-            f"{self.shrinkage:g}), a test domain maps the training distribution by z → z + Δz + b "
-            f"and keeps the labels. At budget t, ‖Δ‖ ≤ {self.kappa:g} t and ‖b‖ ≤ {self.rho:g} t, "
+            f"{self.shrinkage:g}), a shift maps the test distribution (or, if that is a new "
+            "domain, the training distribution) by z → z + Δz + b and keeps the labels. "
+            f"At budget t, ‖Δ‖ ≤ {self.kappa:g} t and ‖b‖ ≤ {self.rho:g} t, "
             f"both within {where}.",
             "budget_label": "size of the shift, t",
             "reading": "A certificate is a lower bound on a fixed linear head's accuracy under "

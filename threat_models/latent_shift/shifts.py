@@ -46,7 +46,8 @@ class Head:
         self.why_uncertified = ""
         if self.adapts:
             self.why_uncertified = (
-                "No certificate: it adapts to each domain, so its head is not fixed."
+                "No certificate: it adapts to each domain. Its witness was built against a fixed "
+                "head, so its true worst case may be far worse."
             )
         elif not declared:
             self.why_uncertified = "No certificate: it declares no linear weights."

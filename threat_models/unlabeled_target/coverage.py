@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from harness.per_distribution.domains import row_name
-from harness.records import Chart, Entry, Report, Series
+from harness.records import NEVER_RANKED, Chart, Entry, Report, Series
 from harness.store import Results
 
 PREDICTED = "Target error"
@@ -27,10 +27,10 @@ def predicted_errors(rows: list[tuple[str, str, float]]) -> Report:
 
 
 def coverage_reports(results: Results) -> list[Report]:
-    """One for all the rows that have a bound, and one for those that trained on the target."""
+    """One for all the rows that have a bound, and one for the others. Oracles are in neither."""
     found: dict[bool, dict[tuple[str, str], Pairs]] = defaultdict(lambda: defaultdict(list))
     names: dict[bool, dict[str, str]] = defaultdict(dict)
-    for record in results.records:
+    for record in (r for r in results.records if not NEVER_RANKED.intersection(r.uses)):
         for report in record.summary.reports:
             errors = {(str(a), str(b)): float(c or 0) for a, b, c in report.rows}
             truth = errors.pop(("Target labels", TRUTH), None)
@@ -62,8 +62,7 @@ def _report(
     shares = ["coverage", "mean gap", "lowest predicted − true"]
     of = rows[0] if len(rows) == 1 else f"each of {len(rows)} rows"
     return Report(
-        title="Predicted against true error"
-        + ", where features trained on the target" * (not bounded),
+        title="Predicted against true error" + ", for rows without a certificate" * (not bounded),
         caption=f"A point per seed of {of}, on {shifts} shifts. Coverage is the share of points "
         "on or above the diagonal, and the gap is the vertical distance to it. Estimates are not "
         "certificates.",

@@ -24,6 +24,8 @@ from harness.threat_models.unlabeled_target.losses import (
 )
 
 FEWEST_STEPS = 4  # of an epoch
+TAIL = 0.005  # of each column, at either end, that does not set its scale
+FARTHEST = 8  # deviations
 ROWS = 2048  # scored at once
 
 
@@ -59,11 +61,15 @@ class Disagreements:
     def discrepancy(self) -> float:
         return self.target - self.source
 
+    def or_stronger(self, other: "Disagreements") -> "Disagreements":
+        return other if other.discrepancy > self.discrepancy else self
+
 
 class Critics(Declared):
     loss: Disagreement = "disagreement"
     inputs: Literal["features", "logits"] = "features"
     components: PositiveInt | None = None  # keep only so many of the source's principal components
+    tilts: bool = True  # also try the classifier itself, tilted along the shift
     count: int = Field(30, ge=1, le=1000)
     epochs: int = Field(50, ge=1, le=100_000)
     batch_size: PositiveInt = 256
@@ -83,9 +89,8 @@ class Critics(Declared):
 
     def strongest(self, problem: Problem, seed: int) -> Disagreements:
         """Over every critic and epoch, and the classifier itself. A maximum can only raise the
-        bound, so it needs no correction.
+        bound, so it needs no correction. The problem is a standardised one.
         """
-        problem = self.standardised(problem)
         generator = torch.Generator().manual_seed(seed)
         weights = self.start(problem, generator)  # (critics, classes, inputs)
         rates = self.rates.to(weights)[:, None, None]
@@ -100,8 +105,7 @@ class Critics(Declared):
                 optimiser.step()
             on_source, on_target = (_disagreement(raw, sample) for sample in problem.held)
             top = (on_target - on_source).argmax()
-            found = Disagreements(float(on_source[top]), float(on_target[top]))
-            best = max(best, found, key=lambda each: each.discrepancy)
+            best = best.or_stronger(Disagreements(float(on_source[top]), float(on_target[top])))
         if not raw.isfinite().all():
             raise ArithmeticError("the critics diverged, so they bound nothing. Lower their 'lr'.")
         return best
@@ -122,11 +126,19 @@ class Critics(Declared):
             return x if axes is None else x @ axes
 
         both = projected(torch.cat([source, target]))
-        mean, deviation = both.mean(0), both.std(0, correction=0)
+        # One wild value must not flatten its column; a column that is rarely set keeps its scale.
+        ordered, tail = both.sort(0).values, int(TAIL * len(both))
+        tamed = both.clamp(ordered[tail], ordered[-1 - tail])
+        tamed = torch.where(ordered[tail] < ordered[-1 - tail], tamed, both)
+        mean, deviation = tamed.mean(0), tamed.std(0, correction=0)
         deviation = torch.where(deviation > 1e-9 * mean.abs(), deviation, torch.inf)
 
         def standard(sample: Sample) -> Sample:
-            x = pad((projected(sample.x) - mean) / deviation, (0, 1), value=1)
+            x = pad(
+                ((projected(sample.x) - mean) / deviation).clamp(-FARTHEST, FARTHEST),
+                (0, 1),
+                value=1,
+            )
             return Sample(x.float(), sample.predicted.to(x.device))
 
         (a, b), (c, d) = (map(standard, pair) for pair in (problem.train, problem.held))

@@ -1,5 +1,4 @@
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -8,8 +7,10 @@ from torch import Tensor
 from harness.admission import uses_of
 from harness.cache import seed_from
 from harness.data import Split, Splits
+from harness.declared import nested
 from harness.errors import InputError
-from harness.method import Model
+from harness.method import Method
+from harness.networks import Network
 from harness.per_distribution import Bound
 from harness.per_distribution.domains import domain_reports
 from harness.per_distribution.predictions import (
@@ -17,43 +18,19 @@ from harness.per_distribution.predictions import (
     ON_TARGET,
     accuracy,
     example_table,
-    predictions,
 )
 from harness.records import Figure, Point, Report, Summary, Verdict
 from harness.store import Results
 from harness.threat import AuditLimits, Measurement, ThreatModel
 from harness.threat_models.unlabeled_target import coverage
-from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample, concentration
+from harness.threat_models.unlabeled_target.critics import Critics, Problem, concentration
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
-from harness.trial import ContractError, Trial
+from harness.threat_models.unlabeled_target.outputs import Outputs, unexplained
+from harness.threat_models.unlabeled_target.tilts import strongest_tilt
+from harness.trial import Trial
 
 CERTIFIED = "Certified accuracy"
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """A model's, on one domain. Critics train on the first half, and are scored on the rest."""
-
-    predicted: Tensor
-    features: Tensor
-    logits: Tensor | None
-
-    @classmethod
-    def of(cls, trial: Trial, model: Model, x: Tensor) -> Self:
-        x = trial.given(x)
-        return cls(
-            predictions(trial, model, x), trial.features(model, x), trial.all_scores(model, x)
-        )
-
-    @property
-    def half(self) -> int:
-        return len(self.predicted) // 2
-
-    def halves(self, inputs: str) -> tuple[Sample, Sample]:
-        if (x := self.features if inputs == "features" else self.logits) is None:
-            raise ContractError("critics on logits need a model with scores()")
-        whole = Sample(x, self.predicted)
-        return whole[: self.half], whole[self.half :]
+NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
 
 
 class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
@@ -80,6 +57,7 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
     critics: Critics = Critics()
     compare: list[Critics] = Field([])  # reported beside the certificate, and never in its place
     source_share: float = Field(0.3, gt=0, lt=1)
+    unseen: bool = False  # no checkpoint of the suite was trained on the source's training split
     calibrate: bool = True  # the estimates first fit one temperature on the source
 
     def arranged(self, data: Splits) -> Splits:
@@ -101,7 +79,7 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         )
         source, target = (Outputs.of(trial, model, split.x) for split in (labelled, test))
         right = source.predicted == labelled.y
-        applies = "target_training" not in uses_of(trial.method)
+        applies = not (obstacle := self._obstacle(trial.method, source, target))
 
         bound, parts = _dis2(self.critics, trial, source, right, target)
         errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, bound)]
@@ -135,7 +113,28 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         )
         official = test.index.argsort()
         table = example_table(test[official], target.predicted[official], data.labelled)
-        return Measurement(_verdict(point), summary, table)
+        return Measurement(_verdict(point, obstacle), summary, table)
+
+    def _obstacle(self, method: Method, source: Outputs, target: Outputs) -> str:
+        """Why DIS2 would come out too small for this model, if it would."""
+        if "target_training" in uses_of(method):
+            return "training on the target hides the discrepancy that DIS2 measures."
+        if not self.unseen and any(part.trained_elsewhere for part in nested(Network, method)):
+            return (
+                "its weights may have been trained on the source examples behind the bound. "
+                "If they were not, set the threat model's 'unseen: true'."
+            )
+        if source.logits is None or target.logits is None:
+            return (
+                "the model has no scores(), so nothing shows that a linear critic can imitate it."
+            )
+        features = torch.cat([source.features, target.features])
+        if (share := unexplained(features, torch.cat([source.logits, target.logits]))) > NONLINEAR:
+            return (
+                f"{share:.0%} of the logits' variance is not linear in the features. Give what "
+                "the last linear layer reads, with the rows in the same order."
+            )
+        return ""
 
     def _estimates(self, source: Outputs, labelled: Split, target: Outputs) -> dict[str, float]:
         if source.logits is None or target.logits is None:
@@ -158,7 +157,13 @@ def _dis2(
     """err_T = err_S + D(truth) always. The assumption puts D(critic) in the truth's place."""
     train, held = zip(source.halves(critics.inputs), target.halves(critics.inputs), strict=True)
     problem = Problem((train[0], train[1]), (held[0], held[1]), trial.train.n_classes)
+    problem = critics.standardised(problem)
     found = critics.strongest(problem, seed_from("critics", trial.train.seed))
+    if critics.tilts and source.logits is not None and target.logits is not None:
+        seen = source.logits[: source.half]
+        scale = float((seen - seen.mean(1, keepdim=True)).abs().mean()) or 1
+        logits = source.logits[source.half :] / scale, target.logits[target.half :] / scale
+        found = found.or_stronger(strongest_tilt(problem, logits))
     parts = {
         "source error": float((~right[source.half :]).to(torch.float64).mean()),
         "discrepancy": found.discrepancy,
@@ -180,10 +185,9 @@ def _audited(point: Point, observed: Figure) -> Point:
     )
 
 
-def _verdict(point: Point) -> Verdict:
+def _verdict(point: Point, obstacle: str) -> Verdict:
     if point.certified is None:
-        message = "No certificate: training on the target hides the discrepancy that DIS2 measures."
-        return Verdict(status="ok", message=message)
+        return Verdict(status="ok", message=f"No certificate: {obstacle}")
     if point.attacked is None or point.attacked_interval is None:
         message = "Unaudited: there are no target labels to check the assumption against."
         return Verdict(status="ok", message=message, basis="conditional")

@@ -1,0 +1,47 @@
+"""Critics that the disagreement loss misses: the classifier, tilted along the shift.
+
+If the target is the source moved aside, agreeing on one and disagreeing on the other pull the
+weights opposite ways, and training ends near 0. A good critic then keeps the classifier's logits,
+and adds to one class a multiple of a direction that tells the domains apart.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from harness.threat_models.unlabeled_target.critics import Disagreements, Problem, Sample
+
+RIDGES = (0.01, 1.0, 100.0)  # from Fisher's discriminant to the difference of the means
+TILTS = [2 ** (step / 2) for step in range(-14, 11)]  # in deviations of the logits
+
+
+def strongest_tilt(problem: Problem, logits: tuple[Tensor, Tensor]) -> Disagreements:
+    """`logits` are those of the held-out pair. Only training halves choose the directions."""
+    source, target = (sample.x.double() for sample in problem.train)
+    scatter = (source.T.cov(correction=0) + target.T.cov(correction=0)) / 2
+    best = Disagreements()
+    for ridge in RIDGES:
+        penalty = ridge * torch.eye(len(scatter), device=scatter.device)
+        direction = torch.linalg.solve(scatter + penalty, target.mean(0) - source.mean(0))
+        along = torch.cat([source, target]) @ direction
+        if not (spread := float(along.std())):
+            continue
+        direction, centre = direction / spread, (source @ direction).mean() / spread
+        steps = [sample.x.double() @ direction - centre for sample in problem.held]
+        for tilt in (sign * tilt for tilt in TILTS for sign in (1, -1)):
+            on_source, on_target = (
+                _differing(sample, own, tilt * step)
+                for sample, own, step in zip(problem.held, logits, steps, strict=True)
+            )
+            top = (on_target - on_source).argmax()
+            best = best.or_stronger(Disagreements(float(on_source[top]), float(on_target[top])))
+    return best
+
+
+def _differing(sample: Sample, logits: Tensor, added: Tensor) -> Tensor:
+    """By the class whose logit gains `added`: the share of predictions that change."""
+    own = one_hot(sample.predicted.clamp(min=0), logits.shape[1]).bool()
+    top, rival = logits[own][:, None], logits.masked_fill(own, -torch.inf).amax(1, keepdim=True)
+    tilted = logits + added[:, None]
+    changed = torch.where(own, tilted < rival, tilted > top) | (sample.predicted < 0)[:, None]
+    return changed.double().mean(0)
