@@ -1,5 +1,6 @@
 """A board, in the terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from rich import box
@@ -101,8 +102,14 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
 
 
 def _messages(rows: list[Row]) -> Iterator[str]:
-    shared = [m for m in rows[0].messages if all(m in r.messages for r in rows)] if rows[1:] else []
-    yield from (f"Every row: {message}" for message in shared)
+    counts = Counter(message for row in rows for message in row.messages)
+    alarms = {message for row in rows if not row.stands for message in row.messages}
+    shared = {
+        message: "Every row" if count == len(rows) else f"{count} rows"
+        for message, count in counts.items()
+        if 1 < count == len(rows) or (count > 2 and message not in alarms)
+    }
+    yield from (f"{whose}: {message}" for message, whose in shared.items())
     for row in rows:
         twins = sum(other.first.method == row.first.method for other in rows) > 1
         name = f"{row.first.method} {row.settings}" if twins else row.first.method
