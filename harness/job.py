@@ -1,13 +1,10 @@
 """Running one job to a record, whatever its method does."""
 
-import platform
 import time
 import traceback
 from copy import deepcopy
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import lru_cache, partial
-from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +17,7 @@ from harness.data import Split, Splits, as_float
 from harness.features import extract
 from harness.method import Data, Inputs, Method
 from harness.plan import Job, Plan
+from harness.provenance import provenance
 from harness.records import TARGET_USES, Record, Selection, Summary, Verdict
 from harness.source import Loaded
 from harness.trial import ContractError, Trial
@@ -50,11 +48,12 @@ class Workbench:
         inputs = zip(splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
         return loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
 
-    def execute(self, job: Job) -> tuple[Record, pd.DataFrame | None]:
-        data, entry, selection = self.data(job), job.entry, None
+    def execute(self, job: Job, data: Splits | None = None) -> tuple[Record, pd.DataFrame | None]:
+        """`data` replaces the job's own."""
+        data, entry, selection = data or self.data(job), job.entry, None
         started = time.perf_counter()
         try:
-            trial, selection = self._chosen(job, data)
+            trial, selection = self.chosen(job, data)
             measured = self.plan.suite.threat_model.measure(trial, data, entry.audit)
             verdict, summary, table = measured.verdict, measured.summary, measured.table
         except (Exception, SystemExit) as error:  # the other jobs go on
@@ -69,16 +68,18 @@ class Workbench:
             about=entry.method.summary(),
             citation=entry.method.declaration.citation,
             role=job.role,
+            claims=entry.method.declaration.claims,
             uses=sorted(job.uses),
+            audit=entry.audit.model_dump(),
             verdict=verdict,
             summary=summary,
             selection=selection,
             seconds=time.perf_counter() - started,
-            provenance=self._provenance(job),
+            provenance=provenance(self.plan, job, self.device),
         )
         return record, table
 
-    def _chosen(self, job: Job, data: Splits) -> tuple[Trial, Selection | None]:
+    def chosen(self, job: Job, data: Splits) -> tuple[Trial, Selection | None]:
         """The job's method, or the winner of its search."""
         candidates, rule = job.entry.candidates[job.seed], job.entry.select
         peeks = "test_labels" in job.uses
@@ -139,18 +140,6 @@ class Workbench:
             alpha=alpha,
         )
         return Trial(method, train, as_float(own(test_x)), job.role == "certifies")
-
-    def _provenance(self, job: Job) -> dict[str, str]:
-        cuda = self.device.type == "cuda"
-        return {
-            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-            "harness": version("threat-harness"),
-            "torch": str(torch.__version__),
-            "python": platform.python_version(),
-            "device": torch.cuda.get_device_name(self.device) if cuda else platform.machine(),
-            "data": job.data_digest,
-            "source": job.code,
-        }
 
 
 def _explain(error: BaseException) -> str:

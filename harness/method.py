@@ -17,7 +17,7 @@ from harness.data.groups import hold_out
 from harness.data.population import Population
 from harness.declared import Kind
 from harness.errors import InputError, suggest
-from harness.records import USES
+from harness.records import USES, Role
 
 if TYPE_CHECKING:
     from harness.threat import ThreatModel
@@ -144,6 +144,11 @@ class Declaration:
     defends: tuple[type[ThreatModel], ...] = ()
     uses: frozenset[str] = frozenset()
     citation: str = ""
+
+    @property
+    def claims(self) -> dict[str, Role]:
+        defended: dict[str, Role] = {threat.kind: "defends" for threat in self.defends}
+        return defended | {threat.kind: "certifies" for threat in self.certifies}
 
 
 class Method(Kind, family="method"):

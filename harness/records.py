@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 FORMAT_VERSION = 1
 
@@ -81,6 +81,22 @@ class Report(BaseModel):
     chart: Chart | None = None
 
 
+class Picture(BaseModel):
+    label: str
+    png: str = Field(pattern=r"^[A-Za-z0-9+/=]*$")  # base64
+    of_the_data: bool  # it shows a data set's pixels, which are not ours to publish
+
+
+class Exhibit(BaseModel):
+    """One example's witness."""
+
+    title: str = ""
+    caption: str = ""
+    refutes: bool = False
+    pictures: list[Picture] = []
+    table: Report | None = None
+
+
 class Summary(BaseModel):
     n_audited: int = 0
     stopped_early: bool = False  # the bounds are valid, but were taken only as far as the budgets
@@ -88,6 +104,8 @@ class Summary(BaseModel):
     points: list[Point] = []  # at the suite's budgets
     curve: list[Point] = []  # at many, for charts
     reports: list[Report] = []
+    radii: list[tuple[float, float]] = []  # certified and attacked, of right examples with both
+    exhibits: list[Exhibit] = []
     diagnostics: dict[str, float] = {}  # in the method's own words: nothing checks them
 
 
@@ -132,13 +150,26 @@ class Record(BaseModel):
     about: str
     citation: str
     role: Role
+    claims: dict[str, Role] = {}  # under each threat model that the method declares
     uses: list[str]
+    audit: dict[str, int] = {}  # its limits
     verdict: Verdict
     summary: Summary
     selection: Selection | None = None
     seconds: float
     provenance: dict[str, str]
     tested: Tested | None = None  # of an imported result; a job's are its board's
+
+    def publishable(self) -> Self:
+        """Without any of the data set's pixels."""
+        exhibits = [
+            exhibit.model_copy(
+                update={"pictures": [p for p in exhibit.pictures if not p.of_the_data]}
+            )
+            for exhibit in self.summary.exhibits
+        ]
+        summary = self.summary.model_copy(update={"exhibits": exhibits})
+        return self.model_copy(update={"summary": summary})
 
 
 class Reference(BaseModel):
@@ -163,6 +194,8 @@ class Threat(BaseModel):
     unit: Unit = "share"  # of the metric
     log_budget: bool = False
     reading: str = ""  # how the ends of the bracket and its tightness were found
+    formula: str = ""  # what a certificate says, in symbols
+    assumptions: list[str] = []
 
 
 class Variant(BaseModel):

@@ -49,6 +49,8 @@ class ThreatModel(Kind, family="threat model"):
     log_budget: ClassVar[bool] = False
     ranked_by: ClassVar[str]  # the name of one of the summary's figures; empty for a report
     reading: ClassVar[str] = ""
+    formula: ClassVar[str] = ""
+    assumptions: ClassVar[tuple[str, ...]] = ()
     witness: ClassVar[type]  # what a method's own attack gives, if it may have one
     takes: ClassVar[type[Procedure] | None] = None  # its kind of method, if not classifiers
     # Settings chosen on the training data would change with it, and no certificate allows for that.

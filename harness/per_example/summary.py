@@ -10,6 +10,7 @@ from harness.intervals import clopper_pearson
 from harness.records import Figure, Point, Summary
 
 CURVE_POINTS = 121
+MOST_PAIRS = 500
 
 
 def summarise(
@@ -47,6 +48,7 @@ def summarise(
             point.attacked_interval = _interval(unbeaten) if intervals else None
         return point
 
+    pairs = zip(reach.tolist(), cost[audited].tolist(), strict=True)
     dense = np.union1d(np.linspace(0, max(budgets), CURVE_POINTS).round(9), budgets)
     witnesses = f"witnesses for {found.sum()} of {len(found)}" if searched.any() else "not audited"
     figures = radius_figures(radius if certifies else np.zeros(len(table)), stopped_early)
@@ -63,6 +65,7 @@ def summarise(
             *(f if certifies else Figure(name=f.name, unit=f.unit, value=None) for f in figures),
             Figure(name="Tightness", unit="ratio", value=tightness, note=witnesses),
         ],
+        radii=[pair for pair in pairs if np.isfinite(pair).all()][:MOST_PAIRS],
         points=[point(budget, True) for budget in budgets],
         curve=[point(b, False) for b in np.unique(dense.round() if whole else dense).tolist()],
     )

@@ -18,10 +18,11 @@ from harness.data import Split, Splits
 from harness.method import ABSTAIN, Certificate, Model
 from harness.per_example.audit import Adversary, Audit, Finding
 from harness.per_example.caveats import at_chance, audit_caveats
+from harness.per_example.exhibits import exhibits
 from harness.per_example.retrial import beyond_chance
 from harness.per_example.summary import summarise
 from harness.progress import track
-from harness.records import Figure, Summary, Verdict
+from harness.records import Exhibit, Figure, Summary, Verdict
 from harness.threat import AuditLimits, Measurement, ThreatModel
 from harness.trial import Trial
 
@@ -43,6 +44,10 @@ class PerExampleThreat(ThreatModel):
     @abstractmethod
     def radius_figures(self, radius: NDArray[np.float64], stopped_early: bool) -> list[Figure]:
         """What sums up the radii, of which those of wrong answers are minus infinity."""
+
+    def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
+        """A stored witness against this test example, as pictures or a table."""
+        return Exhibit()
 
     def largest_radius(self, trial: Trial) -> float:
         return math.inf
@@ -80,11 +85,13 @@ class PerExampleThreat(ThreatModel):
         if claim.stopped_early:
             right = [f for f in findings if f.searched and f.prediction == test.y[f.position]]
             table["full_radius"] = self._full_radii(trial, model, right)
-        summary = Summary(diagnostics=trial.diagnostics(model))
+        shown = exhibits(findings, crossed * refuted, data, self.budget_label, self.exhibit)
+        summary = Summary(diagnostics=trial.diagnostics(model), exhibits=shown)
         return Measurement(verdict, self.refreshed(summary, table), table)
 
     def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
-        return self.summarise(table).model_copy(update={"diagnostics": summary.diagnostics})
+        kept = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
+        return self.summarise(table).model_copy(update=kept)
 
     def summarise(self, table: pd.DataFrame) -> Summary:
         return summarise(table, self.budgets, self.whole_budgets, self.radius_figures)

@@ -52,6 +52,11 @@ class CausalParents(ThreatModel, kind="causal_parents"):
         "A report, with no ranking. 'Model rejected' means that no set of parents fits the "
         "assumptions above; 'none' means only that no variable is surely a parent."
     )
+    formula = "P(every variable named is a parent) ≥ 1 − alpha"
+    assumptions = (
+        "The target is linear in its parents, with independent Gaussian noise.",
+        "No environment intervenes on the target, and no cause is hidden.",
+    )
     takes = ParentFinder
 
     budgets: list[Any] = Field([], max_length=0)

@@ -31,6 +31,7 @@ class Interventions(DistributionThreat, kind="interventions"):
     """
 
     title = "Interventions"
+    formula = "accuracy in e ≥ certified, for every environment e within the budget"
 
     budgets: Annotated[list[Budget], Field(min_length=1), Ascending]
     # Either observed environments, by name, each with its strength...
@@ -62,6 +63,7 @@ class Interventions(DistributionThreat, kind="interventions"):
                 statement=f"The test data comes from any listed environment of strength up to the "
                 f"budget, and no other is covered: {listed}.",
                 budget_label="strength",
+                assumptions=["Test examples are independent draws from their environments."],
                 reading="A certificate is a lower bound on accuracy in every environment within "
                 "the budget, from their counts of test errors; it needs no interval. The witness "
                 "is the worst of them on those same examples. The worst case is at the largest "
@@ -79,6 +81,7 @@ class Interventions(DistributionThreat, kind="interventions"):
             statement=f"{self.summary()} Their mean lies within the radius of {centre}{unit}, and "
             f"their {spread}.",
             budget_label="relative radius" if self.relative else "radius",
+            assumptions=["The data comes from the declared generator, which the harness knows."],
             reading="A linear predictor's certificate is exact, given the generator and the "
             "weights that it declares, which are spot-checked; any other's is a sampled bound. "
             "The witness is an environment, sampled afresh, with a 95% "

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -11,13 +11,15 @@ from harness.data import Splits, as_float
 from harness.errors import InputError
 from harness.method import Model
 from harness.per_example import PerExampleThreat
+from harness.per_example.exhibits import picture
 from harness.per_example.figures import MEAN_CERTIFIED, average_radius, mean_certified
-from harness.records import Figure, Reference
+from harness.records import Entry, Exhibit, Figure, Reference, Report
 from harness.threat import Ascending, AuditLimits
 from harness.threat_models.l2_ball.adversary import Perturber
 from harness.trial import Trial
 
 LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
+LISTED = 8  # changes, of a witness that is no image
 
 Radius = Annotated[float, Field(ge=0, le=LARGEST_RADIUS, strict=True)]
 
@@ -30,6 +32,11 @@ class L2Ball(PerExampleThreat, kind="l2_ball"):
     title = "ℓ2 ball"
     budget_label = "radius"
     ranked_by = MEAN_CERTIFIED
+    formula = "f(x + δ) = f(x) for every δ with ‖δ‖₂ < r"
+    assumptions = (
+        "The training data and the network are not attacked.",
+        "A smoothed classifier is the most probable class under noise, which draws only estimate.",
+    )
     witness = torch.Tensor
     whole_budgets = False
     only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
@@ -73,6 +80,25 @@ class L2Ball(PerExampleThreat, kind="l2_ball"):
 
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Perturber:
         return Perturber(trial, model, self, limits.queries)
+
+    def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
+        x = as_float(data.test.x[position])
+        change = torch.tensor(witness["perturbation"]).view_as(x)
+        if x.ndim != 3 or len(x) not in (1, 3):
+            largest = change.flatten().abs().argsort(descending=True)[:LISTED].tolist()
+            rows: list[list[Entry]] = [[i, float(change.flatten()[i])] for i in largest]
+            return Exhibit(
+                table=Report(title="Largest changes", columns=["input", "change"], rows=rows)
+            )
+        low, high = self.range or (float(x.min()), float(x.max()))
+        peak, span = float(change.abs().max()) or 1, (high - low) or 1
+        return Exhibit(
+            pictures=[
+                picture("Clean", (x - low) / span, of_the_data=True),
+                picture(f"Change, ±{peak:.2g}", 0.5 + change / (2 * peak), of_the_data=False),
+                picture("Perturbed", (x + change - low) / span, of_the_data=True),
+            ]
+        )
 
     def largest_radius(self, trial: Trial) -> float:
         return LARGEST_RADIUS

@@ -1,6 +1,8 @@
-from typing import Annotated
+from collections import defaultdict
+from typing import Annotated, Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -9,11 +11,13 @@ from harness.errors import InputError
 from harness.method import Model
 from harness.per_example import PerExampleThreat
 from harness.per_example.figures import MEDIAN, median_radius
-from harness.records import Figure
+from harness.records import Entry, Exhibit, Figure, Report
 from harness.threat import Ascending, AuditLimits
 from harness.threat_models.label_flips.adversary import LabelFlipper
 from harness.threat_models.label_flips.flips import Flips
 from harness.trial import Trial
+
+LISTED = 10  # kinds of flip, and examples of each
 
 
 class LabelFlips(PerExampleThreat, kind="label_flips"):
@@ -24,6 +28,11 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
     title = "Label flips"
     budget_label = "flipped labels"
     ranked_by = MEDIAN
+    formula = "f(x; X, y′) = f(x; X, y) for every y′ that differs from y in at most r places"
+    assumptions = (
+        "The features were made without the training labels.",
+        "The method's settings were not chosen on labels that the adversary can change.",
+    )
     witness = Flips
     whole_budgets = True
     changes_training_data = True
@@ -40,6 +49,18 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
 
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> LabelFlipper:
         return LabelFlipper(trial, model, self)
+
+    def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
+        flipped, names = data.train[torch.tensor(witness["index"]).long()], data.class_names
+        changes: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for (index, old), new in zip(flipped.labels().items(), witness["label"], strict=True):
+            changes[names[old], names[new]].append(index)
+        rows: list[list[Entry]] = [
+            [*change, len(which), " ".join(map(str, which[:LISTED])) + " …" * (len(which) > LISTED)]
+            for change, which in sorted(changes.items(), key=lambda item: -len(item[1]))
+        ]
+        columns = ["label", "flipped to", "flips", "training examples"]
+        return Exhibit(table=Report(title="Flipped labels", columns=columns, rows=rows[:LISTED]))
 
     def largest_radius(self, trial: Trial) -> float:
         return len(trial.train.y)

@@ -37,6 +37,8 @@ class Adjustment(Shifts, kind="adjustment"):
             f"errs. Of the directions whose mean was still in training, it may mix {self.kappa:g} "
             "among themselves and the budget, B, into the others; those others may change by "
             f"{self.spill:g}, all in spectral norm. The latent mean lies within {self.rho:g} of 0.",
+            "formula": "E (score − true score)² ≤ certified, in every domain (A, b) of the set",
+            "assumptions": ["The data comes from the declared generator, which the harness knows."],
             "metric": "excess squared risk",
             "unit": "number",
             "higher_is_better": False,

@@ -47,6 +47,11 @@ class Affine(Shifts, kind="affine"):
             "domain, the training distribution) by z → z + Δz + b and keeps the labels. "
             f"At budget t, ‖Δ‖ ≤ {self.kappa:g} t and ‖b‖ ≤ {self.rho:g} t, "
             f"both within {where}.",
+            "formula": "accuracy under z → z + Δz + b ≥ certified, for all ‖Δ‖ ≤ κt and ‖b‖ ≤ ρt",
+            "assumptions": [
+                "The shift changes no label.",
+                "The held-out examples are independent draws, and did not shape the features.",
+            ],
             "budget_label": "size of the shift, t",
             "reading": "A certificate is a lower bound on a fixed linear head's accuracy under "
             "every shift in the set, from the held-out examples that none can turn. The witness is "

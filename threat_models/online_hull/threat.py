@@ -44,6 +44,8 @@ class OnlineHull(ThreatModel, kind="online_hull"):
         "and the figures are of the longest. Tightness is regret / bound: 1 is exact. Regret that "
         "grows like log T adds the same amount for each unit of ln T."
     )
+    formula = "Σ_t R(θ_t, q_t) − min_θ Σ_t R(θ, q_t) ≤ certified, for all mixtures q_1, …, q_T"
+    assumptions = ("The risks are those of the training groups, and the player knows them.",)
     takes = Player
 
     budgets: Annotated[list[Horizon], Field(min_length=1), Ascending]

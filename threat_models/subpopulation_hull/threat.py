@@ -22,6 +22,11 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
     """
 
     title = "Subpopulation hull"
+    formula = "Σ_g q_g · accuracy_g ≥ certified, for every mixture q in the set"
+    assumptions = (
+        "Each group's own distribution does not change.",
+        "Test examples are independent draws from their groups.",
+    )
     reading = (
         "A certificate is a lower bound on accuracy under every mixture in the set, from each "
         "group's count of test errors; it needs no interval. The witness is the mixture that is "

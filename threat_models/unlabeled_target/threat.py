@@ -49,6 +49,11 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         "where they beat it, the row is 'assumption violated'. The gap is the distance between the "
         "two, and tightness their ratio."
     )
+    formula = "target error ≤ source error + max_g [P_T(g ≠ h) − P_S(g ≠ h)] + sampling term"
+    assumptions = (
+        "The true labels are no more adversarial than the best critic g found.",
+        "The examples are independent draws, on which the classifier h was not trained.",
+    )
     needs_a_fair_test_set = True
     needs_test_labels = False
     gives_target_data = True
