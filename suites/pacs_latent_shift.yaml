@@ -13,8 +13,7 @@ methods:
   - kind: erm
     search: {trials: 3, l2: &l2 {log_uniform: [1e-3, 1e-1]}}
     select: &rules [training_domain, leave_one_domain_out, oracle]
-  - {kind: dare, search: &ridge {trials: 3, l2: *l2}, select: *rules}
-  - {kind: dare_jit, search: *ridge, select: *rules}
+  - {kind: dare, search: {trials: 3, l2: *l2}, select: *rules}
   - {kind: erm, l2: 0.01}
   - {kind: dare, l2: 0.01}
   - {kind: dare_jit, l2: 0.01}
@@ -23,4 +22,5 @@ methods:
   - {kind: coral, l2: 0.01}
   - {kind: group_dro, l2: 0.01, steps: 200}
   - {kind: target_oracle, base: {kind: erm, l2: 0.01}, l2: 0.01}
-  - {kind: erm, backbone: {kind: timm, name: resnet18.a1_in1k, size: 64}, steps: 60, batch_size: 48}
+  # A small backbone, trained from the pixels. On a GPU, fine-tune {kind: timm, name: resnet18.a1_in1k}.
+  - {kind: erm, backbone: {kind: cnn, batch_norm: true, size: 32}, steps: 200, batch_size: 66}
