@@ -27,7 +27,6 @@ def beside_suite(path: Path, info: ValidationInfo) -> Path:
 SuitePath = Annotated[Path, AfterValidator(beside_suite)]
 # `select: oracle` for `select: {kind: oracle}`.
 ByName = BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 # YAML reads the name of group 3 as a number.
 NamedKeys = BeforeValidator(
     lambda value: {str(k): v for k, v in value.items()} if isinstance(value, dict) else value
@@ -68,11 +67,13 @@ class Kind(Declared):
     kind: ClassVar[str]
     family: ClassVar[str]
     kinds: ClassVar[dict[str, Any]]
+    families: ClassVar[list[type["Kind"]]] = []
 
     def __init_subclass__(cls, *, family: str = "", kind: str = "", **options: Any) -> None:
         super().__init_subclass__(**options)
         if family:
             cls.family, cls.kinds = family, {}
+            Kind.families.append(cls)
         if kind:
             cls.enrol(kind)
 

@@ -57,7 +57,7 @@ class Workbench:
             measured = self.plan.suite.threat_model.measure(trial, data, entry.audit)
             verdict, summary, table = measured.verdict, measured.summary, measured.table
         except (Exception, SystemExit) as error:  # the other jobs go on
-            verdict = Verdict(status="failed", message=_explain(error))
+            verdict = Verdict(status="failed", message=explain(error))
             summary, table = Summary(), None
         record = Record(
             key=job.key,
@@ -142,7 +142,7 @@ class Workbench:
         return Trial(method, train, as_float(own(test_x)), job.role == "certifies")
 
 
-def _explain(error: BaseException) -> str:
+def explain(error: BaseException) -> str:
     """The error and the way to it, without the folders of this machine: records are published."""
     if isinstance(error, ContractError):
         return str(error)

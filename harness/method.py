@@ -157,6 +157,7 @@ class Method(Kind, family="method"):
     declaration: ClassVar[Declaration] = Declaration()
     takes_population: ClassVar[bool] = False  # whether `fit` can work from `train.population`
     takes_regression: ClassVar[bool] = False  # whether the second class's logit can fit a number
+    example: ClassVar[dict[str, Any]] = {}  # settings for `harness check`, whose data is tiny
     keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:

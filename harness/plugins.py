@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import uuid
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -23,14 +24,25 @@ def load_installed() -> None:
     for entry in entry_points(group=ENTRY_POINT):
         try:
             entry.load()
-        except Exception as error:  # one broken package must not stop the others
+        except (Exception, SystemExit) as error:  # one broken package must not stop the others
             console.print(f"warning: skipped the plugin '{entry.name}' ({first_line(error)})")
 
 
 def load_file(path: Path) -> ModuleType:
+    """A Python file, or the folder of a package."""
+    package, path = (path, path / "__init__.py") if path.is_dir() else (None, path)
     require_file(path, ".py")
+    installed = sys.modules.get((package or path).stem)
+    if installed and digest_files(sources(installed)) == digest_files(
+        package.rglob("*.py") if package else [path]
+    ):
+        return installed
     module = ModuleType(f"harness_plugin_{digest(str(path.resolve()))}")
     module.__file__ = str(path)
+    if package:
+        module.__path__, module.__package__ = [str(package)], module.__name__
+        for stale in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
+            del sys.modules[stale]
     sys.modules[module.__name__] = module
     try:
         # From source: a .pyc is checked by size and whole seconds, and can outlive a quick edit.
@@ -50,14 +62,16 @@ def source_digest(*classes: type) -> str:
     """A hash of the packages that define these classes, and of the harness that runs them."""
     tops = {base.__module__.partition(".")[0] for cls in classes for base in cls.__mro__}
     packages = tops - sys.stdlib_module_names - {"pydantic"} | {"harness", *BUILT_IN}
-    return digest_files(file for name in packages for file in sources(import_module(name)))
+    files = [sources(import_module(name)) for name in packages]
+    # A notebook's cells have no file to tell when they change, so nothing of theirs is reused.
+    return digest_files(file for own in files for file in own) if all(files) else uuid.uuid4().hex
 
 
 def sources(module: ModuleType) -> list[Path]:
     if not hasattr(module, "__path__"):
-        return [Path(module.__file__ or "")]
+        return [path] if (path := Path(getattr(module, "__file__", None) or "")).is_file() else []
     # What only shows results cannot change one.
-    shown = {"cli", "leaderboard"} if module.__name__ == "harness" else set()
+    shown = {"cli", "leaderboard", "submitting"} if module.__name__ == "harness" else set()
     return [
         file
         for folder in map(Path, module.__path__)

@@ -1,7 +1,7 @@
 """What a run stores, and all that the site and the exports read. A released format stays open."""
 
 import hashlib
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -11,6 +11,7 @@ Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
 Basis = Literal["deterministic", "probabilistic", "conditional"]
 Role = Literal["certifies", "defends", "baseline"]
 Unit = Literal["share", "budget", "ratio", "number"]
+Key = Annotated[str, Field(pattern=r"^\w+$")]  # it names a file
 Interval = tuple[float, float]
 Entry = str | int | float | None  # of a report's table
 
@@ -108,6 +109,11 @@ class Summary(BaseModel):
     exhibits: list[Exhibit] = []
     diagnostics: dict[str, float] = {}  # in the method's own words: nothing checks them
 
+    def with_figures(self, figures: list[Figure]) -> Self:
+        """In place of those with the same names."""
+        new = {figure.name: figure for figure in figures}
+        return self.model_copy(update={"figures": [new.get(f.name, f) for f in self.figures]})
+
 
 class Verdict(BaseModel):
     """What the audit made of a job."""
@@ -142,7 +148,7 @@ class Record(BaseModel):
     """One job: a method with its parameters and seed. Its examples lie beside it, as Parquet."""
 
     format_version: int = FORMAT_VERSION
-    key: str
+    key: Key
     method: str
     params: dict[str, Any]
     written: dict[str, Any] = {}  # those of the parameters that the suite set
@@ -208,7 +214,7 @@ class Variant(BaseModel):
     n_train: int
     n: int
     n_available: int
-    jobs: list[str]
+    jobs: list[Key]
 
     @property
     def label(self) -> str:
@@ -236,8 +242,8 @@ class Board(BaseModel):
     alpha: float
     seeds: list[int]
     threat: Threat
-    jobs: list[str]  # keys of records, in the suite's order
-    imported: list[str] = []  # keys of records that were not computed here
+    jobs: list[Key]  # keys of records, in the suite's order
+    imported: list[Key] = []  # keys of records that were not computed here
     references: list[Reference] = []
     variants: list[Variant] = []
     reports: list[Report] = []  # drawn from all of its records
@@ -245,6 +251,12 @@ class Board(BaseModel):
     @property
     def tested(self) -> Tested:
         return Tested(n=self.n, examples=self.examples, alpha=self.alpha)
+
+    def terms(self) -> dict[str, Any]:
+        """All that must agree for the rows of two boards to be ranked together."""
+        stated = {"name", "dataset", "features", "n_train", "n", "examples", "alpha", "seeds"}
+        variants = [[variant.config, variant.n] for variant in self.variants]
+        return self.model_dump(include=stated) | {"threat": self.threat.config, "data": variants}
 
     def same_contest(self, other: "Board") -> bool:
         """Whether a result that was imported to one board belongs on the other."""

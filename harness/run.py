@@ -37,6 +37,8 @@ class Request:
 
 
 def run(request: Request) -> Results:
+    if min(request.workers, 1 if request.limit is None else request.limit) < 1:
+        raise InputError("'limit' and 'workers' must be at least 1.")
     check_writable(request.out, "--out")
     check_writable(cache_dir(), "HARNESS_CACHE_DIR")
     bench = _workbench(request)
@@ -69,12 +71,12 @@ def run(request: Request) -> Results:
 
 
 def _workbench(request: Request) -> Workbench:
-    device = _choose_device(request.device)
+    device = choose_device(request.device)
     file = SuiteFile.read(find_suite(request.suite)).overridden(request.overrides)
     return Workbench(make_plan(file, request.limit), device)
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     gpus = torch.cuda.device_count()
     usable = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
     if name == "auto":

@@ -1,9 +1,13 @@
 """A results folder: `records/SUITE/board.json`, and a .json and a .parquet per job beside it."""
 
+import gzip
 import json
-from dataclasses import dataclass
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar, get_args
 
 import pandas as pd
 from pydantic import BaseModel
@@ -13,6 +17,9 @@ from harness.files import replacing, slug, write_text
 from harness.records import FORMAT_VERSION, Board, Record
 
 Stored = TypeVar("Stored", bound=BaseModel)
+Check = Literal["self-reported", "verified", "recomputed"]
+
+PACK = "records.jsonl.gz"
 
 
 class Shelf:
@@ -37,10 +44,28 @@ class Shelf:
 
     def record(self, key: str) -> Record | None:
         path = self.folder / f"{key}.json"
-        return _read(Record, path) if path.exists() else None
+        return _read(Record, path) if path.exists() else self._packed.get(key)
+
+    def pack(self, records: Sequence[Record]) -> None:
+        """In one small file, without their examples: enough for the site."""
+        lines = "".join(f"{r.publishable().model_dump_json()}\n" for r in records)
+        with replacing(self.folder / PACK) as draft:
+            draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
+
+    @cached_property
+    def _packed(self) -> dict[str, Record]:
+        if not (path := self.folder / PACK).exists():
+            return {}
+        try:
+            lines = gzip.decompress(path.read_bytes()).splitlines()
+        except (OSError, EOFError, zlib.error) as error:
+            raise _damaged(path, error) from error
+        return {record.key: record for record in (_read(Record, path, line) for line in lines)}
 
     def examples(self, key: str) -> pd.DataFrame:
         path = self.folder / f"{key}.parquet"
+        if not path.exists() and key in self._packed:
+            raise InputError(f"{self.folder} is packed, and holds no examples. Run its suite.")
         try:
             return pd.read_parquet(path)
         except (OSError, ValueError) as error:
@@ -48,10 +73,23 @@ class Shelf:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Whose a record is, and the most that was checked of it."""
+
+    name: str
+    check: Check
+
+
+def weakest(origins: Sequence[Origin | None]) -> Origin | None:
+    return min(filter(None, origins), key=lambda o: get_args(Check).index(o.check), default=None)
+
+
+@dataclass(frozen=True)
 class Results:
     board: Board
     records: list[Record]  # of the jobs that have finished, then those imported
     shelf: Shelf
+    origins: dict[str, Origin] = field(default_factory=dict)  # by key, of other people's records
 
     def contests(self) -> list["Results"]:
         """These results by data set: only rows on the same data are ranked together."""
@@ -63,6 +101,7 @@ class Results:
                 ),
                 [records[key] for key in variant.jobs if key in records],
                 self.shelf,
+                self.origins,
             )
             for variant in self.board.variants
         ] or [self]
@@ -85,12 +124,12 @@ def open_results(out: Path) -> list[Results]:
     return [open_shelf(Shelf(path.parent)) for path in boards]
 
 
-def _read(schema: type[Stored], path: Path) -> Stored:
+def _read(schema: type[Stored], path: Path, line: bytes | None = None) -> Stored:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(line or path.read_bytes())
         if (version := content["format_version"]) <= FORMAT_VERSION:
             return schema.model_validate(content)
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, OSError, TypeError, ValueError) as error:
         raise _damaged(path, error) from error
     raise InputError(f"{path} has format {version}, which is newer than this harness. Upgrade it.")
 

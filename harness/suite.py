@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from harness import plugins
 from harness.data import Dataset
 from harness.data.dataset import DataPath
-from harness.declared import ByName, Declared, OneOrMore, SuitePath
+from harness.declared import ByName, Declared, SuitePath
 from harness.errors import InputError, located
 from harness.features import Step
 from harness.grids import Gridded, GridPoint, expand
@@ -19,6 +19,10 @@ from harness.selection import Candidate, Rule, TrainingDomain
 from harness.suite_file import SuiteFile
 from harness.threat import AuditLimits, ThreatModel
 
+OneOrMore = BeforeValidator(
+    lambda value: value if isinstance(value, list) else [value],
+    json_schema_input_type=Rule | list[Rule],
+)
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -35,6 +39,8 @@ class Plugins(Declared):
 
 
 class Suite(Plugins):
+    keys_beside = ("extends",)
+
     name: str = Field(min_length=1)
     description: str = ""
     notes: list[str] = Field([])
@@ -63,8 +69,8 @@ class Options(Gridded):
     audit: AuditLimits = AuditLimits()
     search: Search | None = None
     # A row per rule.
-    select: Annotated[list[Annotated[Rule, ByName]], OneOrMore] = Field(
-        [TrainingDomain()], min_length=1
+    select: Annotated[list[Annotated[Rule, ByName]], Field(min_length=1), OneOrMore] = Field(
+        [TrainingDomain()]
     )
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from harness.errors import InputError, first_line, suggest
+from harness.errors import InputError, first_line, located, suggest
 from harness.overrides import Override, apply_override
 
 
@@ -57,7 +57,7 @@ class SuiteFile:
     overrides: tuple[Override, ...] = ()
 
     @classmethod
-    def read(cls, path: Path) -> "SuiteFile":
+    def read(cls, path: Path, seen: tuple[Path, ...] = ()) -> "SuiteFile":
         try:
             text = path.read_bytes()
             content = YAML(typ="safe", pure=True).load(text)
@@ -75,7 +75,22 @@ class SuiteFile:
             raise InputError(
                 f"{path}:1: not a suite. It needs the keys name, dataset, threat_model and methods."
             )
-        return cls(path, content, tree)
+        file = cls(path, content, tree)
+        return file._extended(seen) if "extends" in content else file
+
+    def _extended(self, seen: tuple[Path, ...]) -> "SuiteFile":
+        """With every key that it lacks taken from the suite that it extends."""
+        own = dict(self.content)
+        name = str(own.pop("extends"))
+        with self.blamed(), located("extends"):
+            beside = self.path.parent / Path(name).expanduser()
+            other = beside if beside.is_file() else find_suite(name)
+            if other.resolve() in (seen := (*seen, self.path.resolve())):
+                raise InputError(f"{other} extends itself. Remove one 'extends'.")
+        inherited = SuiteFile.read(other, seen).content
+        if own.keys() & {"seed", "seeds"}:
+            inherited = {k: v for k, v in inherited.items() if k not in ("seed", "seeds")}
+        return replace(self, content=inherited | own)
 
     def overridden(self, texts: Sequence[str]) -> "SuiteFile":
         content, overrides = self.content, list(self.overrides)

@@ -1,7 +1,9 @@
 """The contract between the runner and a threat model. The runner knows no more of any of them."""
 
+import inspect
 from abc import abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import pandas as pd
@@ -11,7 +13,7 @@ from harness.data import Splits
 from harness.declared import Declared, Kind
 from harness.errors import InputError
 from harness.method import Method, Procedure
-from harness.records import Reference, Report, Summary, Threat, Unit, Verdict
+from harness.records import Record, Reference, Report, Summary, Threat, Unit, Verdict
 from harness.store import Results
 from harness.trial import Trial
 
@@ -59,6 +61,7 @@ class ThreatModel(Kind, family="threat model"):
     needs_test_labels: ClassVar[bool] = True
     takes_regression: ClassVar[bool] = False
     gives_target_data: ClassVar[bool] = False  # to the methods that declare that they use it
+    first_suite: ClassVar[str] = ""  # a quick bundled one, for a new method to extend
     # Fields that only `refreshed` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 
@@ -83,6 +86,28 @@ class ThreatModel(Kind, family="threat model"):
         """A stored summary, brought up to date with the fields that are only summarised."""
         return summary
 
+    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
+        """A record's summary, with all that its table decides worked out again.
+
+        Raises ValueError if the table contradicts the record.
+        """
+        return self.refreshed(record.summary, table)
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        """Tiny suites, without methods, for `harness check`. It takes the first that fits."""
+        return []
+
+    def brute_force(self, trial: Trial) -> str:
+        """On a rehearsal: a counterexample to the method's own certificate, if there is one."""
+        return ""
+
+    @classmethod
+    def starter(cls) -> str:
+        """The template of a new method, if a plain classifier will not do."""
+        path = Path(inspect.getfile(cls)).with_name("starter.py.jinja")
+        return path.read_text(encoding="utf-8") if path.exists() else ""
+
     def reports(self, results: Results) -> list[Report]:
         """What only the records of a whole suite can show."""
         return []
@@ -103,3 +128,10 @@ class ThreatModel(Kind, family="threat model"):
         )
         said = {name: getattr(self, name) for name in shown}
         return Threat(**{"config": self.config(), "statement": self.summary()} | said | wording)
+
+
+def on_blobs(threat: dict[str, Any], **sizes: Any) -> list[dict[str, Any]]:
+    """Rehearsals on points in a plane, and on small images."""
+    datasets = ({"kind": "blobs", **sizes}, {"kind": "blobs", "shape": [1, 8, 8], **sizes})
+    audit = {"examples": 4, "queries": 200}
+    return [{"dataset": dataset, "threat_model": threat, "audit": audit} for dataset in datasets]

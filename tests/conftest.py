@@ -3,12 +3,19 @@ import socket
 from pathlib import Path
 
 import pytest
+import torch
+from threadpoolctl import threadpool_limits
 
 from harness.method import Method
 from harness.plugins import load_installed
 from support import Grouped, Halfspace, Latent, Project, Shifted
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # there is one for each core already
+    os.environ["OMP_NUM_THREADS"] = "1"
+    threadpool_limits(1)
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

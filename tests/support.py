@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,13 @@ from harness.store import open_results
 from harness.threat_models import LabelFlips
 
 THREAT = LabelFlips(budgets=[0])
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    """The code in a page of the manual."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def training_data(method, x, y, n_classes, seed=0, **fields):

@@ -1,8 +1,5 @@
 """The bundled suites and the manual's examples, run as written."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,14 +8,7 @@ import torch
 from harness.networks.architectures import CifarResnet
 from harness.suite import read_suite
 from harness.suite_file import SuiteFile, bundled_suites
-from support import harness
-
-ROOT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+from support import blocks, harness
 
 
 @pytest.mark.parametrize("name", bundled_suites())

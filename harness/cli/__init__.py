@@ -1,15 +1,14 @@
 """The command line. Commands import what they need, so that `--help` is instant."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness.errors import InputError
+from harness.cli import authoring, publishing
+from harness.cli.common import Device, bad_input_exits
 
 app = typer.Typer(
     help="Certify methods against a declared threat, audit the certificates, and rank them.",
@@ -22,23 +21,12 @@ Format = StrEnum("Format", "table json csv markdown latex")
 Out = Annotated[Path, typer.Option(help="The folder for records and the site.")]
 
 
-@contextmanager
-def bad_input_exits() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from error
-
-
 @app.command()
 def run(
     suite: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled suite.")],
     out: Out = Path("results"),
     limit: Annotated[int | None, typer.Option(min=1, help="Keep this many test examples.")] = None,
-    device: Annotated[
-        str, typer.Option(help="auto (CUDA, else CPU), cpu, cuda or cuda:N.")
-    ] = "auto",
+    device: Device = "auto",
     workers: Annotated[int, typer.Option(min=1, help="Jobs to run at once.")] = 1,
     overrides: Annotated[
         list[str] | None,
@@ -166,3 +154,7 @@ def list_kinds() -> None:
     from harness.cli.catalogue import print_catalogue
 
     print_catalogue()
+
+
+app.add_typer(publishing.commands)
+app.add_typer(authoring.commands)

@@ -5,12 +5,9 @@ from rich.table import Column
 from harness.cli.tables import plain_table, terminal
 from harness.data import Dataset
 from harness.declared import Kind
-from harness.features import Step
 from harness.method import Method
-from harness.networks import Network, Training
 from harness.plugins import load_installed
 from harness.records import settings
-from harness.selection import Rule
 from harness.suite_file import SuiteFile, bundled_suites
 from harness.threat import ThreatModel
 
@@ -18,7 +15,7 @@ from harness.threat import ThreatModel
 def print_catalogue() -> None:
     load_installed()
     console = terminal()
-    for family in (ThreatModel, Method, Network, Training, Dataset, Step, Rule):
+    for family in dict.fromkeys([ThreatModel, Method, Dataset, *Kind.families]):
         table = plain_table(Column(family.family.capitalize(), no_wrap=True), "", "Keys")
         for kind, member in sorted(family.kinds.items()):
             table.add_row(kind, _about(member), _keys(member))

@@ -8,13 +8,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from harness.leaderboard.cells import Cell, report_cells
 from harness.leaderboard.standings import (
     MOST_OPEN,
-    Cell,
     Row,
     figure_names,
     quoted,
-    report_cells,
     standings,
 )
 from harness.records import Board, Report

@@ -3,6 +3,7 @@
 from harness.data import (
     adult,
     arrays,
+    blobs,
     colored_mnist,
     folders,
     hub,
@@ -23,6 +24,7 @@ __all__ = [
     "adult",
     "arrays",
     "as_float",
+    "blobs",
     "colored_mnist",
     "folders",
     "hub",

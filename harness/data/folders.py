@@ -18,7 +18,8 @@ SUFFIXES = {
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
 
-Name = Annotated[str, BeforeValidator(str)]  # YAML reads the name of domain 15 as a number
+# YAML reads the name of domain 15 as a number.
+Name = Annotated[str, BeforeValidator(str, json_schema_input_type=str | int)]
 Classes = dict[str, list[Path]]
 
 

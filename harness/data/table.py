@@ -20,7 +20,12 @@ MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
 MISSING = ("?", "#n/a", "n/a", "na", "nan", "null")
 NAMELESS = re.compile(r"(unnamed: \d+)?")  # the second as pandas saves the first
 
-Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Names = Annotated[
+    list[str],
+    BeforeValidator(
+        lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]
+    ),
+]
 
 
 class Table(Dataset, kind="table"):

@@ -6,12 +6,14 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import pandas as pd
+import torch
 from torch import Tensor
 
 from harness.data import Splits
 from harness.method import Model
 from harness.per_distribution.predictions import example_table, observed_accuracy, predictions
-from harness.records import Basis, Figure, Interval, Point, Report, Summary, Threat, Verdict
+from harness.records import Basis, Figure, Interval, Point, Record, Report, Summary, Threat, Verdict
 from harness.threat import AuditLimits, Measurement, ThreatModel
 from harness.trial import Trial
 
@@ -81,6 +83,25 @@ class DistributionThreat(ThreatModel):
 
     @abstractmethod
     def assess(self, subject: Subject) -> Assessment: ...
+
+    def counted(self, data: Splits, correct: Tensor, alpha: float) -> Assessment | None:
+        """The same, where it takes no more than which test examples were right."""
+        return None
+
+    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
+        summary, threat = record.summary, self.describe()
+        if not data.regression:
+            correct = torch.tensor((table["prediction"] == table["label"]).to_numpy())
+            summary = summary.with_figures([observed_accuracy(data, correct)])
+            # An oracle's alpha is its own.
+            if "test_labels" not in record.uses and (found := self.counted(data, correct, alpha)):
+                points = [
+                    _point(b, bound, threat)
+                    for b, bound in zip(self.budgets, found.bounds, strict=True)
+                ]
+                summary = summary.model_copy(update={"points": points, "reports": found.reports})
+        summary = summary.with_figures(_headline(summary.points[-1], threat))
+        return summary.model_copy(update={"curve": summary.points})
 
     def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
         model, threat = trial.fit(), self.describe()

@@ -22,7 +22,7 @@ from harness.per_example.exhibits import exhibits
 from harness.per_example.retrial import beyond_chance
 from harness.per_example.summary import summarise
 from harness.progress import track
-from harness.records import Exhibit, Figure, Summary, Verdict
+from harness.records import Exhibit, Figure, Record, Summary, Verdict
 from harness.threat import AuditLimits, Measurement, ThreatModel
 from harness.trial import Trial
 
@@ -92,6 +92,14 @@ class PerExampleThreat(ThreatModel):
     def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
         kept = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
         return self.summarise(table).model_copy(update=kept)
+
+    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
+        inside = table["attacked_radius"] < (1 - 1e-3) * table["certified_radius"]
+        if record.verdict.basis == "deterministic" and inside.any():
+            raise ValueError("a stored witness lies within its certified radius")
+        if record.role != "certifies" and table["certified_radius"].notna().any():
+            raise ValueError("it has radii, and declares no certificate")
+        return super().recounted(record, table, data, alpha)
 
     def summarise(self, table: pd.DataFrame) -> Summary:
         return summarise(table, self.budgets, self.whole_budgets, self.radius_figures)

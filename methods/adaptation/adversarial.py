@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from copy import deepcopy
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -24,6 +24,15 @@ DISCRIMINATOR_WIDTH = 64
 )
 class AdversarialAdaptation(Method):
     """A trained network, tuned further against a critic, a second head or a discriminator."""
+
+    example: ClassVar = {
+        "network": {
+            "kind": "mlp",
+            "hidden": [8],
+            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
+        },
+        "steps": 10,
+    }
 
     network: Network
     adversary: Literal["critic", "discriminator", "mcd"] = "critic"

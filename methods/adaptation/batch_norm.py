@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import BeforeValidator, NonNegativeInt
@@ -12,7 +12,10 @@ from harness.threat_models import UnlabeledTarget
 BATCH = 256
 
 Positions = Annotated[
-    list[NonNegativeInt], BeforeValidator(lambda v: [v] if isinstance(v, int) else v)
+    list[NonNegativeInt],
+    BeforeValidator(
+        lambda v: [v] if isinstance(v, int) else v, json_schema_input_type=int | list[int]
+    ),
 ]
 
 
@@ -21,6 +24,15 @@ Positions = Annotated[
 )
 class BatchNormStatistics(Method):
     """A trained network, with the target's means and variances in its BatchNorm layers."""
+
+    example: ClassVar = {
+        "network": {
+            "kind": "cnn",
+            "width": 2,
+            "batch_norm": True,
+            "train": {"kind": "standard", "epochs": 1},
+        }
+    }
 
     network: Network
     layers: Literal["all", "none"] | Positions = "all"  # from 0, in the order that they run

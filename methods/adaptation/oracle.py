@@ -1,5 +1,5 @@
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat
@@ -13,6 +13,8 @@ from harness.methods.learners.predictor import Classifier
 @register("target_oracle", uses=["target_labels"], citation="Rosenfeld et al., 2022")
 class TargetOracle(Method):
     """A diagnostic that cheats: it refits a method's head, or all of it, with target labels."""
+
+    example: ClassVar = {"base": {"kind": "erm"}}
 
     base: Method
     refit: Literal["head", "everything"] = "head"

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -8,6 +10,8 @@ from harness import Data, Method, Model, Task, register
 @register("small_cnn", uses=["raw_inputs"])
 class SmallCnn(Method):
     """Two strided convolutions and a linear layer, trained on the raw images with Adam."""
+
+    example: ClassVar = {"width": 2, "epochs": 1}
 
     width: PositiveInt = 8
     epochs: PositiveInt = 5

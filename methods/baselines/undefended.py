@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,14 @@ from harness.methods.learners.predictor import Classifier
 @register("undefended")
 class Undefended(Method):
     """A network as it is, with no certificate."""
+
+    example: ClassVar = {
+        "network": {
+            "kind": "mlp",
+            "hidden": [8],
+            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
+        }
+    }
 
     network: Network
 

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,17 @@ COUNTING_CODE = [
 @register("gaussian_smoothing", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
 class GaussianSmoothing(Method):
     """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
+
+    example: ClassVar = {
+        "sigma": 0.1,
+        "n": 500,
+        "predict_n": 200,
+        "network": {
+            "kind": "mlp",
+            "hidden": [8],
+            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
+        },
+    }
 
     sigma: PositiveFloat
     network: Network

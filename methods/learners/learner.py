@@ -25,6 +25,8 @@ Backbone = Annotated[
 class Architecture(Method):
     """A linear head: on the inputs, on `hidden` layers, or on a backbone that is trained too."""
 
+    example: ClassVar = {"steps": 100}
+
     hidden: list[PositiveInt] = Field([])
     backbone: Backbone | None = None
     l2: NonNegativeFloat = 1e-4  # the loss gains l2 / 2 times the square of every weight and bias

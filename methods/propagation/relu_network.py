@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,14 @@ class Dense:
 
 
 class ReluMethod(Method):
+    example: ClassVar = {
+        "network": {
+            "kind": "mlp",
+            "hidden": [8],
+            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
+        }
+    }
+
     network: Network
 
     def check(self, task: Task) -> None:

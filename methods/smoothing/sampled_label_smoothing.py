@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ from harness.threat_models import Flips, LabelFlips, ThreatModel, upper_bound
 )
 class SampledLabelSmoothing(LabelSmoothing):
     """Any method's likeliest prediction under random label noise, estimated by refitting it."""
+
+    example: ClassVar = {"samples": 60}
 
     base: Method = ExactRidge()
     samples: PositiveInt = 1000

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import PositiveInt
@@ -43,6 +43,8 @@ class Moments:
 
 class Subspace(Method):
     takes_population = True
+
+    example: ClassVar = {"invariant": 3}
 
     invariant: PositiveInt  # the dimension of the invariant features, which must be known
 

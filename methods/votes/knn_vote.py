@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from typing import ClassVar
 
 from pydantic import PositiveInt
 from torch import Tensor
@@ -14,6 +15,8 @@ LEAST_STEPS = 100  # of the grid, between a typical example and the centre
 @register("knn_vote", certifies=[LabelFlips], citation="Jia, Liu, Cao and Gong, 2022")
 class KnnVote(Method):
     """The k nearest training examples vote."""
+
+    example: ClassVar = {"k": 5}
 
     k: PositiveInt
 

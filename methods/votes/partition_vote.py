@@ -1,6 +1,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -15,6 +16,8 @@ from harness.threat_models import Flips, LabelFlips, ThreatModel
 @register("partition_vote", certifies=[LabelFlips], citation="Levine and Feizi, 2021")
 class PartitionVote(Method):
     """Any method, fitted on each of many disjoint parts of the training set; the parts vote."""
+
+    example: ClassVar = {"parts": 5}
 
     parts: PositiveInt
     base: Method = ExactRidge()

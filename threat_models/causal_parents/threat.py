@@ -63,6 +63,14 @@ class CausalParents(ThreatModel, kind="causal_parents"):
     targets: list[str] | None = Field(None, min_length=1)
     simulations: int = Field(300, ge=1, le=10**6)
 
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        parents = {"cause": {}, "target": {"cause": 1}, "effect": {"target": 1}}
+        shifts = [{}, {"cause": 2}, {"effect": 2}]
+        dataset = {"kind": "linear_sem", "parents": parents, "shifts": shifts, "n": 100}
+        threat = {"kind": cls.kind, "targets": ["target"], "simulations": 100}
+        return [{"dataset": dataset, "threat_model": threat, "alpha": 0.05}]
+
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features or len(data.input_names) < 2:
             raise InputError("parents are among a table's two or more columns, with no 'features'.")

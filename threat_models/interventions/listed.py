@@ -1,17 +1,18 @@
 """The bracket over a finite list of environments, each of which has its own test examples."""
 
 import numpy as np
+from torch import Tensor
 
-from harness.per_distribution import Assessment, Bound, GroupCounts, Subject
+from harness.data import Splits
+from harness.per_distribution import Assessment, Bound, GroupCounts
 
 
 def assess_listed(
-    subject: Subject, strengths: dict[str, float], budgets: list[float]
+    data: Splits, correct: Tensor, alpha: float, strengths: dict[str, float], budgets: list[float]
 ) -> Assessment:
-    data, alpha = subject.data, subject.trial.train.alpha
     assert data.test.group is not None
     names = [name for name, strength in strengths.items() if strength <= max(budgets)]
-    counts = GroupCounts.of(data.group_names, data.test.group, subject.correct).only(names)
+    counts = GroupCounts.of(data.group_names, data.test.group, correct).only(names)
     bounds = []
     for budget in budgets:
         within = np.array([strengths[name] <= budget for name in names])

@@ -1,4 +1,4 @@
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
@@ -9,7 +9,7 @@ from harness.errors import InputError, suggest
 from harness.per_distribution import Assessment, DistributionThreat, Subject
 from harness.records import Report, Threat
 from harness.store import Results
-from harness.threat import Ascending
+from harness.threat import Ascending, on_blobs
 from harness.threat_models.interventions.ball import Ball
 from harness.threat_models.interventions.complexity import complexity_reports
 from harness.threat_models.interventions.latent import assess_balls
@@ -20,7 +20,10 @@ Budget = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 Deviation = Annotated[float, Field(ge=1e-9, le=1e9, strict=True)]
 Range = Annotated[
     tuple[Deviation, Deviation],
-    BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v)),
+    BeforeValidator(
+        lambda v: v if isinstance(v, list | tuple) else (v, v),
+        json_schema_input_type=float | tuple[float, float],
+    ),
 ]
 OF_THE_BALL = ("relative", "around", "deviation", "draws")
 
@@ -89,6 +92,13 @@ class Interventions(DistributionThreat, kind="interventions"):
             "witness. Leak is the share of a linear predictor's weight on environmental features.",
         )
 
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        world = {"kind": "latent_gaussian", "d_e": 4, "environments": 3, "n": 300, "n_test": 300}
+        ball = {"kind": cls.kind, "relative": True, "budgets": [0, 0.5, 1], "draws": 2000}
+        listed = {"kind": cls.kind, "environments": {"a": 0, "b": 1}, "budgets": [0, 1]}
+        return [{"dataset": world, "threat_model": ball}, *on_blobs(listed)]
+
     def check(self, data: Splits, has_features: bool) -> None:
         if self.environments:
             for name in self.environments.keys() - set(data.group_names):
@@ -109,9 +119,13 @@ class Interventions(DistributionThreat, kind="interventions"):
             raise InputError(message, "around")
 
     def assess(self, subject: Subject) -> Assessment:
-        if self.environments:
-            return assess_listed(subject, self.environments, self.budgets)
-        return assess_balls(subject, self.balls(subject.data.generator), self.draws)
+        counted = self.counted(subject.data, subject.correct, subject.trial.train.alpha)
+        return counted or assess_balls(subject, self.balls(subject.data.generator), self.draws)
+
+    def counted(self, data: Splits, correct: torch.Tensor, alpha: float) -> Assessment | None:
+        if not self.environments:
+            return None
+        return assess_listed(data, correct, alpha, self.environments, self.budgets)
 
     def balls(self, world: World) -> list[Ball]:
         identity = torch.eye(world.d_e, dtype=torch.float64)

@@ -14,8 +14,9 @@ from harness.per_example import PerExampleThreat
 from harness.per_example.exhibits import picture
 from harness.per_example.figures import MEAN_CERTIFIED, average_radius, mean_certified
 from harness.records import Entry, Exhibit, Figure, Reference, Report
-from harness.threat import Ascending, AuditLimits
+from harness.threat import Ascending, AuditLimits, on_blobs
 from harness.threat_models.l2_ball.adversary import Perturber
+from harness.threat_models.l2_ball.sweep import counterexample
 from harness.trial import Trial
 
 LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
@@ -99,6 +100,13 @@ class L2Ball(PerExampleThreat, kind="l2_ball"):
                 picture("Perturbed", (x + change - low) / span, of_the_data=True),
             ]
         )
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        return on_blobs({"kind": cls.kind, "budgets": [0.05, 0.1, 0.2]}, n_test=12)
+
+    def brute_force(self, trial: Trial) -> str:
+        return counterexample(trial, self)
 
     def largest_radius(self, trial: Trial) -> float:
         return LARGEST_RADIUS

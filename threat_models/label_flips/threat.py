@@ -12,8 +12,9 @@ from harness.method import Model
 from harness.per_example import PerExampleThreat
 from harness.per_example.figures import MEDIAN, median_radius
 from harness.records import Entry, Exhibit, Figure, Report
-from harness.threat import Ascending, AuditLimits
+from harness.threat import Ascending, AuditLimits, on_blobs
 from harness.threat_models.label_flips.adversary import LabelFlipper
+from harness.threat_models.label_flips.enumeration import counterexample
 from harness.threat_models.label_flips.flips import Flips
 from harness.trial import Trial
 
@@ -33,6 +34,7 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
         "The features were made without the training labels.",
         "The method's settings were not chosen on labels that the adversary can change.",
     )
+    first_suite = "quickstart"
     witness = Flips
     whole_budgets = True
     changes_training_data = True
@@ -61,6 +63,14 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
         ]
         columns = ["label", "flipped to", "flips", "training examples"]
         return Exhibit(table=Report(title="Flipped labels", columns=columns, rows=rows[:LISTED]))
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        threat = {"kind": cls.kind, "budgets": [0, 1, 2]}
+        return on_blobs(threat, n=5, n_test=6, n_classes=3) + on_blobs(threat, n=7, n_test=6)
+
+    def brute_force(self, trial: Trial) -> str:
+        return counterexample(trial, self)
 
     def largest_radius(self, trial: Trial) -> float:
         return len(trial.train.y)

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from harness.per_distribution import Assessment, DistributionThreat, Subject
 from harness.per_distribution.domains import domain_reports
 from harness.records import Report, Threat
 from harness.store import Results
-from harness.threat import Ascending
+from harness.threat import Ascending, on_blobs
 from harness.threat_models.latent_shift.adjustment import LIMITS
 from harness.threat_models.latent_shift.affine import Affine
 from harness.threat_models.latent_shift.shifts import Shifts
@@ -25,6 +25,10 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
 
     budgets: Annotated[list[Budget], Field(min_length=1), Ascending] = Field([0, 0.25, 0.5, 1])
     set: Annotated[Shifts, ByName] = Affine()
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        return on_blobs({"kind": cls.kind, "budgets": [0, 1]}, target_share=0.3)
 
     def describe(self) -> Threat:
         return self.described(**self.set.wording())

@@ -1,6 +1,6 @@
 import math
 from copy import deepcopy
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -50,6 +50,11 @@ class OnlineHull(ThreatModel, kind="online_hull"):
 
     budgets: Annotated[list[Horizon], Field(min_length=1), Ascending]
     l2: float = Field(1.0, ge=1e-6, le=1e6)
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        threat = {"kind": cls.kind, "budgets": [2, 10, 100]}
+        return [{"dataset": {"kind": "two_points"}, "threat_model": threat}]
 
     def check(self, data: Splits, has_features: bool) -> None:
         if len(data.class_names) != 2 or not len(data.train):

@@ -1,7 +1,8 @@
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
+from torch import Tensor
 
 from harness.admission import NEEDS_GROUPS
 from harness.data import Splits
@@ -10,7 +11,7 @@ from harness.errors import InputError
 from harness.per_distribution import Assessment, Bound, DistributionThreat, GroupCounts, Subject
 from harness.proportions import Floats
 from harness.records import Threat
-from harness.threat import Ascending
+from harness.threat import Ascending, on_blobs
 from harness.threat_models.subpopulation_hull.mixtures import Mixtures, Region, Simplex, by_group
 
 Budget = Annotated[float, Field(ge=0, strict=True)]
@@ -50,15 +51,21 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         statement = f"{self.summary()} {self.set.summary()} The base is {base or 'declared'}."
         return self.described(statement=statement, budget_label=self.set.budget_label)
 
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        return on_blobs({"kind": cls.kind})
+
     def check(self, data: Splits, has_features: bool) -> None:
         if not data.group_names:
             raise InputError(f"a hull is made of groups, and {data.title} has none. {NEEDS_GROUPS}")
         self.set.around(self._base(data), 0, data.group_names)
 
     def assess(self, subject: Subject) -> Assessment:
-        data, alpha = subject.data, subject.trial.train.alpha
+        return self.counted(subject.data, subject.correct, subject.trial.train.alpha)
+
+    def counted(self, data: Splits, correct: Tensor, alpha: float) -> Assessment:
         assert data.test.group is not None
-        counts = GroupCounts.of(data.group_names, data.test.group, subject.correct)
+        counts = GroupCounts.of(data.group_names, data.test.group, correct)
         base = self._base(data)
         regions = [self.set.around(base, budget, counts.names) for budget in self.budgets]
         caveats = counts.caveats(alpha)

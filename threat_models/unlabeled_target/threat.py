@@ -1,5 +1,6 @@
 from typing import Any
 
+import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -19,9 +20,9 @@ from harness.per_distribution.predictions import (
     accuracy,
     example_table,
 )
-from harness.records import Figure, Point, Report, Summary, Verdict
+from harness.records import Figure, Point, Record, Report, Summary, Verdict
 from harness.store import Results
-from harness.threat import AuditLimits, Measurement, ThreatModel
+from harness.threat import AuditLimits, Measurement, ThreatModel, on_blobs
 from harness.threat_models.unlabeled_target import coverage
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, concentration
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
@@ -64,6 +65,11 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
     source_share: float = Field(0.3, gt=0, lt=1)
     unseen: bool = False  # no checkpoint of the suite was trained on the source's training split
     calibrate: bool = True  # the estimates first fit one temperature on the source
+
+    @classmethod
+    def rehearsals(cls) -> list[dict[str, Any]]:
+        threat = {"kind": cls.kind, "critics": {"count": 3, "epochs": 10}}
+        return on_blobs(threat, n=2000, n_test=1500, target_share=0.3)
 
     def arranged(self, data: Splits) -> Splits:
         if data.population or data.regression:
@@ -150,6 +156,19 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         return estimates(
             (logits / scale).softmax(1), y, error, (target.logits.cpu() / scale).softmax(1)
         )
+
+    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
+        [point] = record.summary.points
+        if not data.labelled:
+            return record.summary
+        observed = accuracy(
+            ON_TARGET, torch.tensor((table["prediction"] == table["label"]).to_numpy())
+        )
+        point = _audited(point, observed)
+        if _verdict(point, "").status != record.verdict.status:
+            raise ValueError(f"its status is not {record.verdict.status}")
+        figures = [observed, Figure(name=CERTIFIED, unit="share", value=point.certified)]
+        return record.summary.with_figures(figures).model_copy(update={"points": [point]})
 
     def reports(self, results: Results) -> list[Report]:
         several = len({(r.method, str(r.params)) for r in results.records}) > 1

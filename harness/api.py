@@ -1,0 +1,39 @@
+"""Suites and results from Python, as in a notebook."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from harness.leaderboard.export import budget_table, example_table
+from harness.leaderboard.site import build_site
+from harness.progress import bars
+from harness.run import Request, run
+from harness.store import open_results
+
+
+def run_suite(
+    suite: str | Path,
+    out: str | Path = "results",
+    *,
+    limit: int | None = None,
+    device: str = "auto",
+    workers: int = 1,
+    overrides: Sequence[str] = (),
+) -> pd.DataFrame:
+    """As `harness run`. Gives a row per data set, method, seed and budget.
+
+    Bad input raises a ValueError. A job that failed or was refuted says so in `status`.
+    """
+    folder = Path(out).expanduser()
+    changes = (overrides,) if isinstance(overrides, str) else tuple(overrides)
+    with bars:
+        results = run(Request(str(suite), folder, limit, device, workers, changes))
+    build_site(open_results(folder), folder / "site")
+    return pd.DataFrame(budget_table([results], nested=True))
+
+
+def load_results(folder: str | Path = "results", *, examples: bool = False) -> pd.DataFrame:
+    """As `harness results`: every suite in the folder, by budget or by test example."""
+    suites = open_results(Path(folder).expanduser())
+    return pd.DataFrame(example_table(suites) if examples else budget_table(suites, nested=True))

@@ -1,0 +1,110 @@
+"""The commands for a method's author, and for whoever reviews the submission."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.cli.common import Device, LedgerFile, bad_input_exits
+
+commands = typer.Typer()
+
+
+@commands.command()
+def new_method(
+    name: Annotated[str, typer.Argument(help="Of the method, its module and its folder.")],
+    threat_model: Annotated[str, typer.Option(help="A kind, as `harness list` shows them.")],
+) -> None:
+    """Write a small working plugin, with its test and suite."""
+    from harness.submitting.scaffold import new_method
+
+    with bad_input_exits():
+        folder = new_method(name, threat_model, Path())
+    typer.echo(
+        f"Wrote {folder}/. The method is {folder / name}.py. Next:\n"
+        f"  harness check {folder}\n  harness run {folder / 'suite.yaml'}"
+    )
+
+
+@commands.command()
+def check(
+    plugin: Annotated[
+        str, typer.Argument(help="A file, a package, or an installed method's kind.")
+    ],
+) -> None:
+    """Run a plugin's methods through the conformance checks. This runs its code.
+
+    Exit status: 0 all passed, 1 some failed, 2 bad input.
+    """
+    from harness.submitting.conformance import outcomes
+
+    failures = 0
+    with bad_input_exits():
+        for outcome in outcomes(plugin):
+            typer.echo(f"{'FAIL' if outcome.fault else 'ok  '}  {outcome.method}  {outcome.check}")
+            if outcome.fault:
+                typer.echo(f"      {outcome.fault}\n      To mend it: {outcome.remedy}")
+                failures += 1
+    typer.echo(f"{failures} failed." if failures else "All passed. That is evidence, and no proof.")
+    raise typer.Exit(min(failures, 1))
+
+
+@commands.command()
+def submit(
+    suite: Annotated[str, typer.Argument(help="Yours, which extends the board's.")],
+    out: Annotated[Path, typer.Option(help="A new folder, such as submissions/NAME.")],
+    results: Annotated[Path, typer.Option(help="What `run` wrote to.")] = Path("results"),
+) -> None:
+    """Pack a suite's records and plugins into a folder for a pull request."""
+    from harness.submitting.submission import submit
+    from harness.suite_file import find_suite
+
+    with bad_input_exits():
+        manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
+    typer.echo(f"Wrote {out}. Next: harness verify {out}")
+    for name in manifest.weights:
+        typer.echo(f"{name} is pinned by its hash, and not packed. Say where to get it.")
+
+
+@commands.command()
+def verify(
+    folder: Annotated[Path, typer.Argument(help="What `submit` wrote.")],
+    suite: Annotated[Path | None, typer.Option(help="The board's, if it is not bundled.")] = None,
+    recompute: Annotated[
+        bool, typer.Option("--recompute", help="Also RUN ITS CODE, on a seeded sample.")
+    ] = False,
+    sample: Annotated[int, typer.Option(min=1, help="Test examples to recompute.")] = 100,
+    weights: Annotated[Path | None, typer.Option(help="The folder of the files it pins.")] = None,
+    device: Device = "auto",
+    ledger: LedgerFile = Path("verified.json"),
+) -> None:
+    """Check a submission against the board's suite, without running its code.
+
+    What passes is entered in the ledger. Exit status: 0 passed, 1 did not, 2 bad input.
+    """
+    from harness.leaderboard.ledger import enter, seal
+    from harness.run import choose_device
+    from harness.submitting.recomputation import recomputed_faults
+    from harness.submitting.verification import Submission, faults
+
+    with bad_input_exits():
+        submission = Submission.open(folder.expanduser(), suite)
+        seals = [seal(submission.results.board, r) for r in submission.results.records]
+        found = faults(submission)
+        if recompute and not found:
+            found = recomputed_faults(submission, weights, sample, choose_device(device))
+        for fault in found:
+            typer.echo(f"FAIL  {fault}")
+        if found:
+            raise typer.Exit(1)
+        enter(ledger, seals, "recomputed" if recompute else "verified")
+    typer.echo(f"{folder}: {'recomputed' if recompute else 'verified'}, and entered in {ledger}")
+
+
+@commands.command()
+def schema() -> None:
+    """Print the JSON Schema of suites, for an editor's completion."""
+    from harness.schema import suite_schema
+
+    typer.echo(json.dumps(suite_schema(), indent=1))

@@ -1,0 +1,1 @@
+"""From a new method to a row on a published board: scaffold, check, submit and verify."""

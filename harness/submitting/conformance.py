@@ -1,0 +1,172 @@
+"""`harness check`: what every method must get right, and how to mend what it does not."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import torch
+
+from harness import plugins
+from harness.errors import InputError, suggest
+from harness.job import explain
+from harness.method import ABSTAIN, Method, Model, Procedure
+from harness.submitting.rehearsal import Rehearsal
+from harness.threat import ThreatModel
+from harness.trial import ContractError
+
+ONE_BY_ONE = 8  # examples
+
+
+@dataclass(frozen=True)
+class Outcome:
+    method: str
+    check: str
+    fault: str = ""
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.check}: {self.fault} To mend it: {self.remedy}"
+
+
+def check_plugin(plugin: str | Path) -> list[str]:
+    """The failures of a plugin's methods, each with its remedy. None means that it conforms."""
+    return [str(outcome) for outcome in outcomes(plugin) if outcome.fault]
+
+
+def outcomes(plugin: str | Path) -> Iterator[Outcome]:
+    for method in _methods(plugin):
+        yield _attempt(method, "declarations", declarations, method)
+        declared = [*method.declaration.certifies, *method.declaration.defends]
+        # One that declares nothing is tried under the first that takes it.
+        for threats in [[threat] for threat in declared] or [list(ThreatModel.kinds.values())]:
+            with _without_cache():
+                yield from _under(method, threats)
+
+
+def _methods(plugin: str | Path) -> list[type[Method]]:
+    plugins.load_installed()
+    path = Path(plugin).expanduser()
+    if (path / f"{path.resolve().name}.py").is_file():  # what `new-method` wrote
+        path /= f"{path.resolve().name}.py"
+    if not path.exists() and path.suffix != ".py":
+        if str(plugin) not in Method.kinds:
+            hint = suggest(plugin, Method.kinds)
+            raise InputError(f"'{plugin}' is neither a file nor an installed method. {hint}")
+        return [Method.kinds[str(plugin)]]
+    name = plugins.load_file(path).__name__
+    found = [m for m in Method.kinds.values() if m.__module__.partition(".")[0] == name]
+    if not found:
+        raise InputError(f"{path} registers no method. Put @register(NAME) on a Method.")
+    return found
+
+
+@contextmanager
+def _without_cache() -> Iterator[None]:
+    """Stored work would make any second run agree with the first."""
+    with TemporaryDirectory() as folder, patch.dict(os.environ, HARNESS_CACHE_DIR=folder):
+        yield
+
+
+def _under(method: type[Method], threats: list[type[ThreatModel]]) -> Iterator[Outcome]:
+    try:
+        rehearsal = Rehearsal.of(method, threats)
+    except InputError as error:
+        remedy = "give the class small settings that suit tiny data, as in example = {'k': 3}."
+        yield Outcome(method.kind, f"{threats[0].kind}: set-up", str(error), remedy)
+        return
+    checks = [determinism, soundness, audit]
+    for check in checks if issubclass(method, Procedure) else [shapes, batching, *checks]:
+        outcome = _attempt(method, f"{rehearsal.threat.kind}: {check.__name__}", check, rehearsal)
+        yield outcome
+        if outcome.fault and check is shapes:  # the others would only repeat it
+            return
+
+
+def _attempt(method: type[Method], name: str, check: Callable[..., None], given: object) -> Outcome:
+    """A check raises if it fails. Its docstring is the remedy."""
+    try:
+        check(given)
+    except (Exception, SystemExit) as error:  # a plugin's code
+        remedy = " ".join((check.__doc__ or "").split())
+        return Outcome(method.kind, name, explain(error).rstrip(".") + ".", remedy)
+    return Outcome(method.kind, name)
+
+
+def declarations(method: type[Method]) -> None:
+    """Give the class a docstring, which the board shows, and list a threat model only once."""
+    if not method.summary():
+        raise ContractError("it has no docstring")
+    if both := set(method.declaration.certifies) & set(method.declaration.defends):
+        raise ContractError(f"it both certifies and defends {both.pop().kind}")
+
+
+def shapes(rehearsal: Rehearsal) -> None:
+    """Return a tensor with one entry per input row, as docs/plugins.md gives for each hook."""
+    trial = rehearsal.trial()
+    model = trial.fit()
+    for x in (trial.test[:1], trial.test[:ONE_BY_ONE]):
+        trial.predict(model, x)
+        trial.scores(model, x)
+        if trial.certifies and type(model).certify is not Model.certify:
+            trial.certify(model, x, rehearsal.threat)
+    if declared := trial.affine(model):
+        expected = (trial.test.flatten(1).double() @ declared[0].T + declared[1]).argmax(1)
+        if not expected.equal(trial.predict(model, trial.test)):
+            raise ContractError("predict() is not the first largest of affine()'s W x + b")
+
+
+def batching(rehearsal: Rehearsal) -> None:
+    """Answer for each row alone: use no statistic of the batch, put networks in evaluation mode,
+    and take an example's Monte Carlo draws from train.noise(example).
+    """
+    trial = rehearsal.trial()
+    x = trial.test[:ONE_BY_ONE]
+
+    def answers(parts: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        model = trial.fit()
+        predictions = torch.cat([trial.predict(model, part) for part in parts])
+        if not trial.certifies or type(model).certify is Model.certify:
+            return predictions, torch.zeros(len(x))
+        claims = [trial.certify(model, part, rehearsal.threat) for part in parts]
+        radii = torch.cat([c.radius.where(c.prediction != ABSTAIN, -1) for c in claims])
+        return predictions, radii
+
+    together, alone = answers([x]), answers(list(x.split(1)))
+    if not together[0].equal(alone[0]):
+        raise ContractError("predict() answers otherwise for one example than within a batch")
+    if not torch.allclose(together[1], alone[1], rtol=1e-3, atol=1e-6):
+        raise ContractError("certify() gives another radius for one example than within a batch")
+
+
+def determinism(rehearsal: Rehearsal) -> None:
+    """Draw from the global generators, which are seeded, or from train.seed. Keep no state
+    between fits, and read no clock.
+    """
+
+    def run() -> tuple[object, str]:
+        with _without_cache():
+            record, table = rehearsal.bench.execute(rehearsal.job)
+        return record.summary, "" if table is None else table.to_csv()
+
+    if run() != run():
+        raise ContractError("two runs with the same seed gave different results")
+
+
+def soundness(rehearsal: Rehearsal) -> None:
+    """The certificate claims too much. Derive it again, and mind ties, rounding and the exact
+    edge of the radius.
+    """
+    trial = rehearsal.trial()
+    if trial.certifies and (counterexample := rehearsal.threat.brute_force(trial)):
+        raise ContractError(counterexample)
+
+
+def audit(rehearsal: Rehearsal) -> None:
+    """This is what a run would report. The message names the witness or the error."""
+    verdict = rehearsal.bench.execute(rehearsal.job)[0].verdict
+    if verdict.status in ("failed", "refuted"):
+        raise ContractError(f"{verdict.status}: {verdict.message}")

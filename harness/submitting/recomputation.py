@@ -1,0 +1,130 @@
+"""`harness verify --recompute`: this runs the submission's code, with the user's rights."""
+
+import json
+import random
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from harness.cache import seed_from
+from harness.errors import InputError
+from harness.job import Workbench
+from harness.leaderboard.ledger import seal
+from harness.leaderboard.standings import standings
+from harness.plan import Job, make_plan
+from harness.progress import track
+from harness.records import Record
+from harness.submitting.agreement import differences, overclaim
+from harness.submitting.submission import CODE, sha256
+from harness.submitting.verification import Submission
+
+SAME_HARDWARE = 1e-3
+OTHER_HARDWARE = 0.03, 0.1  # of a share; and of any other number, relative to it
+AUDITED = 4  # examples of the sample
+JOBS = 3  # of a row that has many seeds and data sets
+
+
+def recomputed_faults(
+    submission: Submission, weights: Path | None, sample: int, device: torch.device
+) -> list[str]:
+    results = submission.results
+    # From the submission's whole content, so that an author cannot edit around the sample.
+    tables = [results.shelf.folder / f"{record.key}.parquet" for record in results.records]
+    stream = random.Random(seed_from([seal(results.board, r) for r in results.records], *tables))
+    with TemporaryDirectory() as scratch:
+        bench = _workbench(submission, weights, Path(scratch), device)
+        if bench.plan.board.terms() != submission.official.board.terms():
+            return ["its code changes the board's terms."]
+        jobs = {job.key: job for job in bench.plan.jobs}
+        rows: dict[str, list[tuple[Record, Job | None]]] = {}
+        for own, contest in zip(
+            bench.plan.board.variants or [bench.plan.board], results.contests(), strict=True
+        ):
+            planned = {
+                _what(jobs[k].entry.method.kind, jobs[k].entry.params(), jobs[k].seed): jobs[k]
+                for k in own.jobs
+            }
+            for row in standings(contest):
+                pairs = ((r, planned.get(_what(r.method, r.params, r.seed))) for r in row.records)
+                rows.setdefault(row.identity, []).extend(pairs)
+        chosen = [pair for row in rows.values() for pair in stream.sample(row, min(JOBS, len(row)))]
+        return [
+            f"{record.method}: {fault}."
+            for record, job in track(chosen, "recompute")
+            for fault in _of_job(submission, bench, record, job, sample, stream)
+        ]
+
+
+def _what(kind: str, params: object, seed: int | None) -> str:
+    return json.dumps([kind, params, seed], sort_keys=True)
+
+
+def _workbench(
+    submission: Submission, weights: Path | None, scratch: Path, device: torch.device
+) -> Workbench:
+    """The board's own suite, with the submission's methods."""
+    manifest, official = submission.manifest, submission.official
+    for name, expected in manifest.weights.items():
+        if not (weights and (weights / name).is_file()):
+            raise InputError(f"it needs {name}. Get it from its author, and give --weights FOLDER.")
+        shutil.copyfile(weights / name, scratch / name)
+        if sha256(scratch / name) != expected:
+            raise InputError(
+                f"{weights / name} is not the file that was submitted: its SHA-256 differs."
+            )
+
+    def located(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: located(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(located, value))
+        return (
+            str(scratch / value) if isinstance(value, str) and value in manifest.weights else value
+        )
+
+    own = [str((submission.folder / CODE / name).absolute()) for name in manifest.plugins]
+    content = official.file.content | {"methods": located(manifest.methods)}
+    content["plugins"] = [*content.get("plugins", []), *own]
+    return Workbench(make_plan(replace(official.file, content=content)), device)
+
+
+def _of_job(
+    submission: Submission,
+    bench: Workbench,
+    record: Record,
+    job: Job | None,
+    sample: int,
+    stream: random.Random,
+) -> list[str]:
+    if job is None:
+        return ["its parameters or weights are not those of its manifest"]
+    if (job.role, sorted(job.uses)) != (record.role, record.uses):
+        return ["its code declares other claims or badges than its record does"]
+    claimed, data = submission.results.shelf.examples(record.key), bench.data(job)
+    by_example = "certified_radius" in claimed
+    rows = sorted(stream.sample(range(len(data.test)), min(sample, len(data.test))))
+    if by_example:
+        data = replace(data, test=data.test[torch.tensor(rows)])
+        audit = job.entry.audit.model_copy(
+            update={"examples": min(AUDITED, job.entry.audit.examples)}
+        )
+        job = replace(job, entry=replace(job.entry, audit=audit))
+    again, table = bench.execute(job, data)
+    if table is None or again.verdict.status == "refuted":
+        return [f"run again, it is {again.verdict.status}: {again.verdict.message.rstrip('.')}"]
+    if again.verdict.basis != record.verdict.basis:
+        return [f"its certificate is {again.verdict.basis}, not {record.verdict.basis}"]
+    same = all(again.provenance[k] == record.provenance.get(k) for k in ("hardware", "torch"))
+    if by_example:
+        return list(filter(None, [overclaim(claimed.iloc[rows], table, same)]))
+
+    def tolerance(value: float, share: bool) -> float:
+        if same:
+            return SAME_HARDWARE * max(abs(value), 1)
+        return OTHER_HARDWARE[0] if share else OTHER_HARDWARE[1] * max(abs(value), 0.3)
+
+    found = differences(record.summary, again.summary, tolerance)[:3]
+    return [f"{difference} when run again" for difference in found]

@@ -1,0 +1,60 @@
+"""`harness new-method`: a small plugin that works as it is written."""
+
+import json
+import keyword
+import re
+import sys
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from harness.errors import InputError, suggest
+from harness.files import check_writable, write_text
+from harness.method import Method
+from harness.plugins import load_installed
+from harness.threat import ThreatModel
+
+starters = Environment(
+    loader=PackageLoader("harness.submitting", "starters"),
+    undefined=StrictUndefined,
+    keep_trailing_newline=True,
+)
+starters.filters["yaml"] = lambda value: re.sub(r'"([A-Za-z_][\w.]*)"', r"\1", json.dumps(value))
+
+TAKEN = {"harness", "numpy", "torch", "test", "tests", "true", "false", "null"}
+
+
+def new_method(name: str, threat_kind: str, parent: Path) -> Path:
+    """Gives the new folder."""
+    load_installed()
+    if not re.fullmatch(r"[a-z][a-z0-9_]*[a-z0-9]", name) or keyword.iskeyword(name):
+        raise InputError(f"'{name}' must be a Python module's name, such as my_method.")
+    if name in {*Method.kinds, *sys.stdlib_module_names, *TAKEN}:
+        raise InputError(f"'{name}' is the name of a method or a module already. Choose another.")
+    if threat_kind not in ThreatModel.kinds:
+        hint = suggest(threat_kind, ThreatModel.kinds)
+        raise InputError(f"unknown threat model '{threat_kind}'. {hint}")
+    if (folder := parent / name).exists():
+        raise InputError(f"{folder} exists already. Choose another name, or move it.")
+    check_writable(folder, "folder")
+
+    threat: type[ThreatModel] = ThreatModel.kinds[threat_kind]
+    own = threat.starter()
+    method = starters.from_string(own) if own else starters.get_template("classifier.py.jinja")
+    exported = vars(sys.modules["harness.threat_models"]).get(threat.__name__) is threat
+    values = {
+        "name": name,
+        "class_name": name.title().replace("_", "") + "Method",
+        "threat": threat,
+        "threat_module": "harness.threat_models" if exported else threat.__module__,
+        "terms": {"extends": threat.first_suite} if threat.first_suite else threat.rehearsals()[0],
+    }
+    files = {
+        f"{name}.py": method,
+        f"test_{name}.py": starters.get_template("test.py.jinja"),
+        "suite.yaml": starters.get_template("suite.yaml.jinja"),
+        "pyproject.toml": starters.get_template("pyproject.toml.jinja"),
+    }
+    for file, template in files.items():
+        write_text(folder / file, template.render(values))
+    return folder

@@ -1,0 +1,127 @@
+"""`harness submit`: a suite's records, with the code and settings behind them, in one folder."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from harness.declared import Kind, nested
+from harness.errors import InputError, first_line
+from harness.files import check_writable, write_text
+from harness.leaderboard.merge import MANIFEST
+from harness.networks.factory import Factory
+from harness.plan import Plan, make_plan
+from harness.plugins import sources
+from harness.records import FORMAT_VERSION
+from harness.store import shelf_for
+from harness.suite_file import SuiteFile
+
+CODE = "code"
+FileName = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    methods: list[dict[str, Any]]  # entries of a suite, in which a file stands by its name
+    plugins: list[FileName]  # in the folder `code`
+    weights: dict[FileName, str]  # the SHA-256 of each file that the methods name
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        try:
+            return cls.model_validate_json((folder / MANIFEST).read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(
+                f"{folder} is not what `harness submit` wrote ({first_line(error)})."
+            ) from error
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def submit(suite: Path, results: Path, out: Path) -> Manifest:
+    """The folder appears whole, or not at all."""
+    if out.exists():
+        raise InputError(f"{out} exists already. Remove it, or choose another --out.")
+    check_writable(out, "--out")
+    plan = make_plan(SuiteFile.read(suite))
+    shelf = shelf_for(results, plan.suite.name)
+    records = [shelf.record(job.key) for job in plan.jobs]
+    for job, record in zip(plan.jobs, records, strict=True):
+        if record is None or record.verdict.status in ("failed", "refuted"):
+            state = (
+                f"is {record.verdict.status}" if record else f"has no current result in {results}"
+            )
+            raise InputError(
+                f"{job.entry.method.kind} {state}. Run {suite} whole, with no --limit or --set, "
+                "or take the row out."
+            )
+    weights, code = _weights(plan), _code(plan)
+    manifest = Manifest(
+        methods=[json.loads(entry) for entry in dict.fromkeys(_entries(plan))],
+        plugins=list(code),
+        weights={name: sha256(path) for name, path in weights.items()},
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
+        draft = Path(scratch) / "draft"
+        packed = shelf_for(draft, plan.suite.name)
+        packed.save_board(plan.board)
+        for record in filter(None, records):
+            packed.save(record.publishable(), shelf.examples(record.key))
+        for name, files in code.items():
+            for place, file in files.items():
+                (draft / CODE / name / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, draft / CODE / name / place)
+        write_text(draft / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        draft.rename(out)
+    return manifest
+
+
+def _entries(plan: Plan) -> Iterator[str]:
+    for job in plan.jobs:
+        entry = {"kind": job.entry.method.kind, **job.entry.params(defaults=False)}
+        yield re.sub(
+            r'@[0-9a-f]{12}"', '"', json.dumps(entry | {"audit": job.entry.audit.model_dump()})
+        )
+
+
+def _parts(plan: Plan) -> list[Kind]:
+    return nested(Kind, [job.entry.method for job in plan.jobs])
+
+
+def _weights(plan: Plan) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for part in _parts(plan):
+        for path in (value for _, value in part if isinstance(value, Path)):
+            if not path.is_file() or files.setdefault(path.name, path) != path:
+                raise InputError(f"{path} must be one file with a name of its own, to be pinned.")
+        if isinstance(part, Factory):
+            raise InputError(
+                f"the code of {part.function} cannot be packed. Make it a Network with a kind, "
+                "in a plugin."
+            )
+    return files
+
+
+def _code(plan: Plan) -> dict[str, dict[Path, Path]]:
+    """By the name of each plugin's file or package: its files, by their places within it."""
+    classes = {
+        base for part in _parts(plan) for base in type(part).__mro__ if issubclass(base, Kind)
+    }
+    code = {}
+    for top in sorted({cls.__module__.partition(".")[0] for cls in classes} - {"harness"}):
+        module = import_module(top)
+        home = Path(module.__file__ or "")
+        home = home.parent if hasattr(module, "__path__") else home
+        code[home.name] = {file.relative_to(home): file for file in sources(module)}
+    return code

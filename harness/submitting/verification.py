@@ -1,0 +1,122 @@
+"""`harness verify`: a submission against its board's own suite. None of its code runs here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from harness.data import Splits
+from harness.errors import InputError, first_line, suggest
+from harness.leaderboard.merge import MANIFEST
+from harness.leaderboard.standings import standings
+from harness.plan import Job, Plan, make_plan
+from harness.records import Record
+from harness.store import Results, open_results
+from harness.submitting.agreement import differences
+from harness.submitting.submission import CODE, Manifest
+from harness.suite_file import SuiteFile, bundled_suites
+
+LARGEST = 50 * 2**20  # bytes in a submission
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Submission:
+    folder: Path
+    manifest: Manifest
+    results: Results
+    official: Plan
+
+    @classmethod
+    def open(cls, folder: Path, suite: Path | None) -> "Submission":
+        manifest = Manifest.read(folder)
+        _check_files(folder)
+        results, *others = open_results(folder)
+        if others:
+            raise InputError(f"{folder} holds several boards. Submit each by itself.")
+        file = SuiteFile.read(suite) if suite else _bundled(results.board.name)
+        return cls(folder, manifest, results, make_plan(file))
+
+
+def faults(submission: Submission) -> list[str]:
+    results, official = submission.results, submission.official
+    ours, theirs = official.board.terms(), results.board.terms()
+    if changed := [key for key in ours if ours[key] != theirs[key]]:
+        return [f"its {key} differs from the board's: extend the board's suite." for key in changed]
+    if results.board.threat != official.board.threat or results.board.imported:
+        return ["it describes the threat otherwise than the board does, or holds imported rows."]
+    if len(results.records) < len(results.board.jobs) or not results.records:
+        return ["some of its records are missing."]
+    found = []
+    jobs = {job.key: job for job in official.jobs}
+    for own, contest in zip(
+        official.board.variants or [official.board], results.contests(), strict=True
+    ):
+        by_seed = {jobs[key].seed: jobs[key] for key in own.jobs}
+        for row in standings(contest):
+            name = f"{row.first.method} {row.settings}".strip()
+            if sorted(record.seed or 0 for record in row.records) != sorted(by_seed):
+                found.append(f"{name}: it needs one record for each of the board's seeds.")
+                continue
+            for record in row.records:
+                job = by_seed[record.seed or 0]
+                found += [f"{name}: {fault}" for fault in _of_record(submission, record, job)]
+    if set(results.board.jobs) != {r.key for c in results.contests() for r in c.records}:
+        found.append("some of its records belong to no data set.")
+    return list(dict.fromkeys(found))
+
+
+def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str]:
+    """`job` is one of the board's own, on the same data and seed."""
+    suite = submission.official.suite
+    if record.verdict.status not in ("ok", "assumption_violated") or record.tested:
+        yield f"its status is {record.verdict.status}."
+        return
+    if record.provenance.get("data") != job.data_digest:
+        yield "it was measured on other data."
+    # The board's own slow rows set how little auditing will do.
+    for limit, wanted in suite.audit:
+        least = min(
+            wanted, *(getattr(other.entry.audit, limit) for other in submission.official.jobs)
+        )
+        if record.audit.get(limit, 0) < least:
+            yield f"its audit allows fewer {limit} than the board's {least:,}."
+    table, data = submission.results.shelf.examples(record.key), job.source.load(job.seed).data
+    if "label" in table and not _same_examples(table, data):
+        yield "its examples or labels are not the board's."
+        return
+    try:
+        summary = suite.threat_model.recounted(record, table, data, suite.alpha)
+    except Exception as error:  # a table that was edited can be wrong in any way
+        yield f"its examples do not bear it out ({first_line(error)})."
+        return
+    for difference in differences(record.summary, summary, lambda *_: ROUNDING)[:3]:
+        yield f"{difference} by its own examples."
+
+
+def _same_examples(table: pd.DataFrame, data: Splits) -> bool:
+    stored = zip(table.get("index", []), table["label"], strict=False)
+    return list(stored) == list(data.test.labels().items())
+
+
+def _check_files(folder: Path) -> None:
+    files = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
+    for path in files:
+        place = path.relative_to(folder)
+        allowed = {"records": (".json", ".parquet"), CODE: (".py", ".pyc")}.get(place.parts[0], ())
+        if path.is_symlink() or not (
+            path.suffix in allowed or place.name in (MANIFEST, "README.md", ".DS_Store")
+        ):
+            raise InputError(f"{path} does not belong in a submission. Remove it.")
+    if (size := sum(path.stat().st_size for path in files)) > LARGEST:
+        raise InputError(f"{folder} holds {size >> 20} MiB, and the limit is {LARGEST >> 20}.")
+
+
+def _bundled(name: str) -> SuiteFile:
+    files = {file.content["name"]: file for file in map(SuiteFile.read, bundled_suites().values())}
+    if name not in files:
+        raise InputError(
+            f"no bundled suite is named '{name}'. Give --suite. {suggest(name, files)}"
+        )
+    return files[name]

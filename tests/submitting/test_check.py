@@ -1,0 +1,114 @@
+"""`harness new-method` and `harness check`."""
+
+import shutil
+
+import pytest
+
+from harness import Method, check_plugin
+from harness.plugins import load_installed
+from harness.threat import ThreatModel
+from support import harness
+
+load_installed()
+BUILT_IN = sorted(k for k, m in Method.kinds.items() if m.__module__.startswith("harness."))
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in BUILT_IN if kind != "given_logits"])
+def test_every_built_in_method_conforms(kind):
+    assert check_plugin(kind) == []
+
+
+@pytest.mark.parametrize("threat", sorted(ThreatModel.kinds))
+def test_a_new_method_conforms_and_runs(threat, project):
+    assert harness("new-method", "mine", "--threat-model", threat).exit_code == 0
+    result = harness("check", "mine")
+    assert result.exit_code == 0 and f"ok    mine  {threat}: audit" in result.stdout
+    assert harness("run", "mine/suite.yaml", "--limit", 20).exit_code == 0
+    assert {(row["method"], row["status"]) for row in project.rows()} == {("mine", "ok")}
+
+
+@pytest.mark.parametrize(
+    ("threat", "old", "new", "failure"),
+    [
+        ("label_flips", "second - 1)", "second)", "soundness: with the labels"),
+        ("label_flips", '"""A vote among the nearest training examples."""', "", "no docstring"),
+        (
+            "label_flips",
+            "votes(x).argmax(1)",
+            "votes(x).argmax(1, True)",
+            "shapes: predictions must",
+        ),
+        ("l2_ball", ".amin(1))", ".amin(1) * 1.002)", "soundness: test example"),
+        ("l2_ball", ".amin(1))", ".amin(1).amin().expand(len(x)))", "batching: certify()"),
+        (
+            "l2_ball",
+            "totals /",
+            "(totals + __import__('time').time() % 1) /",
+            "determinism: two runs",
+        ),
+        ("l2_ball", "def certify(", "def certified(", "has no certify()"),
+        ("l2_ball", "    def fit(", "    k: int\n\n    def fit(", "example = "),
+        (
+            "interventions",
+            "return self.weight, self.bias",
+            "return -self.weight, self.bias",
+            "affine()",
+        ),
+        (
+            "causal_parents",
+            "frozenset.intersection(*accepted)",
+            "frozenset(others)",
+            "audit: refuted",
+        ),
+    ],
+)
+def test_a_mistake_is_named_with_its_remedy(tmp_path, threat, old, new, failure):
+    harness("new-method", "mine", "--threat-model", threat)
+    source = tmp_path / "mine" / "mine.py"
+    assert old in source.read_text()
+    source.write_text(source.read_text().replace(old, new))
+    failures = check_plugin(source)
+    assert any(failure in each and "To mend it: " in each for each in failures), failures
+
+
+def test_check_exits_with_1_on_a_failure(tmp_path):
+    (tmp_path / "p.py").write_text(
+        "from harness import *\n@register('p')\nclass P(Method):\n def fit(self, train): ..."
+    )
+    result = harness("check", "p.py")
+    assert result.exit_code == 1 and "fit() must return a harness.Model" in result.stdout
+
+
+def test_a_package_is_a_plugin(tmp_path, project):
+    harness("new-method", "mine", "--threat-model", "label_flips")
+    (tmp_path / "pack").mkdir()
+    shutil.copy("mine/mine.py", "pack/inner.py")
+    (tmp_path / "pack" / "__init__.py").write_text("from . import inner")
+    assert project.run("{kind: mine}", plugins="[pack]").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["new-method", "My-Method", "--threat-model", "l2_ball"], "module's name"),
+        (["new-method", "../x", "--threat-model", "l2_ball"], "module's name"),
+        (["new-method", "erm", "--threat-model", "l2_ball"], "already"),
+        (["new-method", "random", "--threat-model", "l2_ball"], "already"),
+        (["new-method", "mine", "--threat-model", "l2"], "l2_ball"),
+        (["new-method", "taken", "--threat-model", "l2_ball"], "exists already"),
+        (["check", "absent.py"], "there is no file"),
+        (["check", "knn_vot"], "Did you mean 'knn_vote'"),
+        (["check", "taken/empty.py"], "registers no method"),
+    ],
+)
+def test_bad_input(tmp_path, arguments, message):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "empty.py").write_text("x = 1")
+    result = harness(*arguments)
+    assert result.exit_code == 2 and message in result.stderr
+    assert (tmp_path / "taken" / "empty.py").exists()

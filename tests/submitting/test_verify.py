@@ -1,0 +1,200 @@
+"""`harness submit` and `harness verify`, honest and edited."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from harness import Method
+from harness.leaderboard.ledger import read_ledger
+from harness.leaderboard.merge import merged
+from harness.leaderboard.standings import standings
+from harness.store import open_results
+from harness.submitting.agreement import overclaim
+from harness.threat_models import LabelFlips
+from support import Project, harness
+
+PLUGIN = """
+    from pathlib import Path
+    Path("ran").touch()
+
+    @register("mine", certifies=[LabelFlips])
+    class Mine(KnnVote):
+        "A vote."
+    """
+
+
+@dataclass
+class Entrant:
+    """Someone who extends a project's suite."""
+
+    board: Project
+
+    def submit(self, method="{kind: mine, k: 15}", more=""):
+        self.board.run()
+        self.board.plugin(PLUGIN)
+        text = f"extends: suite.yaml\nplugins: [plugin.py]\nmethods: [{method}]\n{more}"
+        (self.board.folder / "own.yaml").write_text(text)
+        assert harness("run", "own.yaml", "--out", "own").exit_code == 0
+        assert harness("submit", "own.yaml", "--results", "own", "--out", "entry").exit_code == 0
+        self.folder = self.board.folder / "entry"
+        (self.board.folder / "ran").unlink()
+        return self
+
+    def verify(self, *flags):
+        return harness("verify", self.folder, "--suite", self.board.suite, *flags)
+
+    def edit(self, change):
+        [results] = open_results(self.folder)
+        record, table = results.records[0], results.shelf.examples(results.records[0].key)
+        change(record, table)
+        results.shelf.save(record, table)
+
+    def badges(self):
+        ledger = read_ledger(self.board.folder / "verified.json")
+        [results] = merged([self.board.out, self.folder], ledger)
+        return [row.badges[-1] for row in standings(results) if row.origin]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_row_says_what_it_passed(project):
+    entrant = Entrant(project).submit()
+    assert entrant.badges() == ["self-reported"]
+    assert entrant.verify().exit_code == 0 and entrant.badges() == ["verified"]
+    assert not (project.folder / "ran").exists(), "verifying ran the author's code"
+    (project.folder / "plugin.py").unlink()
+    del Method.kinds["mine"]
+    assert entrant.verify("--recompute").exit_code == 0 and entrant.badges() == ["recomputed"]
+    assert (project.folder / "ran").exists()
+    entrant.edit(lambda record, _: setattr(record, "seconds", 0.0))
+    assert entrant.badges() == ["self-reported"]
+
+
+def inflate(record, table):
+    """Consistently, so that only a new run can tell."""
+    table["certified_radius"] += 1
+    table["attacked_radius"] += 1
+    record.summary = LabelFlips(budgets=[0, 2, 5]).refreshed(record.summary, table)
+
+
+def relabel(record, table):
+    table["label"] = (table["label"] + 1) % 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda record, _: setattr(record.summary.points[2], "certified", 0.999),
+            "certified at 5 is 0.999",
+        ),
+        (lambda record, _: setattr(record.summary.figures[1], "value", 99), "Median radius is 99"),
+        (lambda record, _: record.audit.update(examples=0), "fewer examples"),
+        (lambda record, _: record.provenance.update(data="0"), "other data"),
+        (lambda record, _: setattr(record, "seed", 7), "each of the board's seeds"),
+        (
+            lambda _, table: table.__setitem__("certified_radius", 60.0),
+            "within its certified radius",
+        ),
+        (lambda _, table: table.pop("prediction"), "do not bear it out"),
+        (lambda _, table: table.pop("label"), "do not bear it out"),
+        (relabel, "labels are not the board's"),
+    ],
+)
+def test_an_edit_is_caught_without_running_code(project, change, message):
+    entrant = Entrant(project).submit()
+    entrant.edit(change)
+    result = entrant.verify()
+    assert result.exit_code == 1 and message in result.stdout
+    assert not (project.folder / "verified.json").exists()
+
+
+def test_a_consistent_edit_is_caught_by_recomputing(project):
+    entrant = Entrant(project).submit("{kind: knn_vote, k: 15}")
+    entrant.edit(inflate)
+    assert entrant.verify().exit_code == 0
+    result = entrant.verify("--recompute")
+    assert result.exit_code == 1 and "claims more than was recomputed" in result.stdout
+    assert entrant.badges() == ["verified"]
+
+
+@pytest.mark.parametrize(
+    "more", ["alpha: 0.1", "examples: {every: 2}", "features: [{kind: normalize}]"]
+)
+def test_other_terms_are_refused_and_ranked_apart(project, more):
+    entrant = Entrant(project).submit(more=more)
+    result = entrant.verify()
+    assert result.exit_code == 1 and "differs from the board's" in result.stdout
+    assert [r.board.name for r in merged([project.out, entrant.folder], {})] == [
+        "demo",
+        "demo (entry)",
+    ]
+
+
+def test_a_hull_certificate_is_recounted(grouped):
+    entrant = Entrant(grouped).submit("{kind: reweighting}")
+    assert entrant.verify("--recompute").exit_code == 0
+
+    def raise_it(record, _):
+        for point in (record.summary.points[-1], record.summary.curve[-1]):
+            point.certified = point.certified_audited = point.certified + 0.01
+        next(f for f in record.summary.figures if f.name.startswith("Certified")).value += 0.01
+
+    entrant.edit(raise_it)
+    assert "Certified worst case is" in entrant.verify().stdout
+
+
+def test_an_exact_bound_is_checked_by_recomputing(latent):
+    entrant = Entrant(latent).submit("{kind: irm}")
+
+    def raise_it(record, _):
+        for point in (record.summary.points[1], record.summary.curve[1]):
+            point.certified += 0.002
+
+    entrant.edit(raise_it)
+    assert entrant.verify().exit_code == 0
+    assert "when run again" in entrant.verify("--recompute").stdout
+
+
+def test_weights_are_pinned_and_pixels_stay_behind(halfspace):
+    entrant = Entrant(halfspace).submit(halfspace.smoothing("n: 500"))
+    assert not list(entrant.folder.rglob("*.pt"))
+    assert "give --weights" in entrant.verify("--recompute").stderr
+    assert entrant.verify("--recompute", "--weights", ".").exit_code == 0
+    halfspace.save_weights(2 * halfspace.normal, halfspace.offset)
+    assert "SHA-256 differs" in entrant.verify("--recompute", "--weights", ".").stderr
+
+
+def test_another_device_s_draws_are_allowed_for():
+    stream = np.random.default_rng(0)
+
+    def run(gain=1):
+        radius = gain * truth * (1 + 0.05 * stream.normal(size=100))
+        return pd.DataFrame(
+            {"certified_radius": radius, "prediction": 1 * (stream.random(100) < 0.97), "label": 1}
+        )
+
+    truth = stream.uniform(0.1, 1, 100)
+    assert not any(overclaim(run(), run(), same_hardware=False) for _ in range(200))
+    assert all(overclaim(run(1.1), run(), same_hardware=False) for _ in range(20))
+    assert overclaim(run(), run(), same_hardware=True)
+
+
+def test_bad_folders(project):
+    entrant = Entrant(project).submit()
+    assert "exists already" in harness("submit", "own.yaml", "--out", "entry").stderr
+    assert "no current result" in harness("submit", "own.yaml", "--out", "other").stderr
+    assert not (project.folder / "other").exists()
+    assert "not what `harness submit` wrote" in harness("verify", project.out).stderr
+    assert "Give --suite" in harness("verify", entrant.folder).stderr
+    board = next(entrant.folder.rglob("board.json"))
+    board.write_text(json.dumps(json.loads(board.read_text()) | {"jobs": ["../../../x"]}))
+    assert "is damaged" in entrant.verify().stderr
+    (entrant.folder / "weights.pt").touch()
+    assert "does not belong" in entrant.verify().stderr
