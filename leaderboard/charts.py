@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from harness.leaderboard.standings import Bracket
+from harness.leaderboard.cells import Bracket
 from harness.records import Chart, Threat
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.files import check_writable, slug, write_text
-from harness.leaderboard.standings import report_cells, standings
+from harness.leaderboard.cells import report_cells
+from harness.leaderboard.standings import Row, figure_names, standings
 from harness.logs import log_text
 from harness.records import Point, Record, Report, settings
 from harness.store import Results
@@ -71,6 +72,21 @@ def example_table(suites: Sequence[Results]) -> Table:
                 table += [
                     job | {str(k): v for k, v in row.items()} for row in examples.to_dict("records")
                 ]
+    return table
+
+
+def ranking_table(rows: Sequence[Row]) -> Table:
+    """As the board shows it, for a paper."""
+    names, table = figure_names(rows), []
+    for row in rows:
+        certified = {point.budget: point.certified for point in row.points}
+        cells = {name: row.figures.get(name) for name in names}
+        cells |= {f"Certified at {b:g}": certified.get(b) for b in row.board.threat.budgets}
+        table.append(
+            {"rank": row.rank, "method": row.first.method, "settings": row.settings}
+            | {name: cell and cell.with_spread for name, cell in cells.items()}
+            | {"status": row.status, "badges": ", ".join(row.badges)}
+        )
     return table
 
 

@@ -1,27 +1,22 @@
 """The static site: a function of the records alone."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.files import slug, write_text
+from harness.leaderboard import export
+from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
 from harness.leaderboard.charts import Frame
-from harness.leaderboard.export import as_latex, report_table
-from harness.leaderboard.standings import (
-    MOST_OPEN,
-    Row,
-    figure_names,
-    quoted,
-    report_cells,
-    standings,
-    worded_columns,
-)
-from harness.records import Board
+from harness.leaderboard.contest import Contest
+from harness.leaderboard.palette import COLOURS, Palette
+from harness.leaderboard.standings import MOST_OPEN, quoted, standings
+from harness.records import Board, Role, settings
 from harness.store import Results
-
-COLOURS = 14  # in the stylesheet
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -31,48 +26,89 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.filters["number"] = lambda value: f"{value:,}".removesuffix(".0")
+templates.filters["duration"] = duration
 templates.globals |= {
     "chart_frame": Frame.of_chart,
-    "figure_names": figure_names,
+    "colours": COLOURS,
+    "export": export,
     "quoted": quoted,
     "report_cells": report_cells,
-    "report_latex": lambda report: as_latex(report_table(report)),
+    "settings": settings,
+    "witness_table": witness_table,
     "worded_columns": worded_columns,
 }
 
 
-@dataclass(frozen=True)
-class Contest:
-    """The rows on one data set."""
+@dataclass
+class Page:
+    """A board's page, and the folder beside it with its rows' pages and its downloads."""
 
     board: Board
-    rows: list[Row]
-    palette: dict[str, int]  # shared by a page's contests, so that a row keeps its colour
+    contests: list[Contest]
+    unfinished: int
+    files: dict[str, str] = field(default_factory=dict)
 
-    def colour(self, row: Row) -> str:
-        name = f"{row.first.method} {row.all_settings}"
-        return f"c{self.palette.setdefault(name, len(self.palette)) % COLOURS}"
+    @classmethod
+    def of(cls, results: Results) -> "Page":
+        palette = Palette()
+        contests = [Contest(part.board, standings(part), palette) for part in results.contests()]
+        done = {record.key for record in results.records}
+        return cls(results.board, contests, len(set(results.board.jobs) - done))
 
-    def frame(self, width: int, height: int, *rows: Row) -> Frame:
-        curves = [row.points for row in rows or self.rows]
-        return Frame.of_brackets(width, height, self.board.threat, curves)
+    @property
+    def name(self) -> str:
+        return slug(self.board.name)
+
+    @property
+    def sweep(self) -> bool:
+        return len(self.contests) > MOST_OPEN
+
+    def offer(self, name: str, content: str) -> str:
+        """Adds a file to the folder, and gives its address from the board's page."""
+        self.files[name] = content
+        return f"{self.name}/{name}"
 
 
 def build_site(suites: Sequence[Results], folder: Path) -> Path:
-    """Writes a page per suite and the index, and returns the index."""
-    pages = []
-    for results in suites:
-        board, palette = results.board, dict[str, int]()
-        contests = [Contest(part.board, standings(part), palette) for part in results.contests()]
-        page = {
-            "path": f"boards/{slug(board.name)}.html",
-            "board": board,
-            "contests": contests,
-            "sweep": len(contests) > MOST_OPEN,
-            "unfinished": len(set(board.jobs) - {record.key for record in results.records}),
-        }
-        write_text(folder / str(page["path"]), templates.get_template("board.html").render(page))
-        pages.append(page)
-    write_text(folder / "style.css", templates.get_template("style.css").render())
-    write_text(folder / "index.html", templates.get_template("index.html").render(pages=pages))
+    """Gives the path of the front page."""
+    pages = list(map(Page.of, suites))
+    for page in pages:
+        _write_board(page, folder / "boards")
+    for name in ("style.css", "site.js"):
+        write_text(folder / name, _render(name))
+    by_threat: dict[str, list[Page]] = defaultdict(list)
+    for page in pages:
+        by_threat[page.board.threat.title].append(page)
+    write_text(
+        folder / "index.html", _render("index.html", threats=by_threat, matrix=_matrix(pages))
+    )
     return folder / "index.html"
+
+
+def _write_board(page: Page, folder: Path) -> None:
+    for contest in page.contests:
+        for row in contest.rows:
+            text = _render("row.html", page=page, contest=contest, row=row)
+            page.offer(f"{contest.name(row)}.html", text)
+    text = _render("board.html", page=page)
+    for name, content in page.files.items():
+        write_text(folder / page.name / name, content)
+    write_text(folder / f"{page.name}.html", text)
+    for file in (folder / page.name).glob("*.*"):  # of rows that have left the board
+        if file.name not in page.files and file.suffix in (".html", ".svg", ".csv", ".tex"):
+            file.unlink(missing_ok=True)
+
+
+def _render(template: str, **values: Any) -> str:
+    return templates.get_template(template).render(values)
+
+
+def _matrix(pages: Sequence[Page]) -> dict[str, dict[str, Role]]:
+    """By method and threat model's title: what it declares, or that it ran as a baseline."""
+    titles = {page.board.threat.config["kind"]: page.board.threat.title for page in pages}
+    matrix: dict[str, dict[str, Role]] = defaultdict(dict)
+    for page in pages:
+        for record in (row.first for contest in page.contests for row in contest.rows):
+            roles = {page.board.threat.config["kind"]: record.role} | record.claims
+            matrix[record.method] |= {titles[k]: role for k, role in roles.items() if k in titles}
+    return dict(sorted(matrix.items()))

@@ -2,88 +2,39 @@
 
 import json
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
+from harness.leaderboard.cells import Bracket, Cell
 from harness.records import (
     NEVER_RANKED,
     USES,
     Board,
     Interval,
-    Point,
     Record,
     Reference,
     Report,
     settings,
 )
-from harness.store import Results
+from harness.store import Origin, Results, weakest
 
 GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
 MOST_OPEN = 6  # a suite with more data sets is a sweep, and its reports come before its rows
 ROOM_FOR_SETTINGS = 40  # characters
 
 
-@dataclass(frozen=True)
-class Cell:
-    """A number over a row's seeds."""
-
-    value: float | None
-    unit: str = "share"
-    interval: Interval | None = None  # the mean of the seeds' intervals over test examples
-    spread: float | None = None  # the standard deviation over seeds, if there are several
-    note: str = ""
-
-    @classmethod
-    def over(
-        cls,
-        seeds: Sequence[tuple[float | None, Interval | None]],
-        unit: str = "share",
-        note: str = "",
-    ) -> "Cell":
-        values = [value for value, _ in seeds if value is not None]
-        if not values or len(values) < len(seeds):
-            return cls(None, unit, note=note)
-        lows, highs = ([ends[side] for _, ends in seeds if ends] for side in (0, 1))
-        interval = (fmean(lows), fmean(highs)) if lows else None
-        return cls(fmean(values), unit, interval, stdev(values) if len(values) > 1 else None, note)
-
-    def show(self, number: float) -> str:
-        if self.unit == "share":
-            return f"{100 * number:z.1f}"
-        if self.unit == "number":
-            return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
-        return f"{number:,.0f}" if self.unit == "budget" and number % 1 == 0 else f"{number:,.2f}"
-
-    def __str__(self) -> str:
-        return "–" if self.value is None else self.show(self.value)
-
-
-@dataclass(frozen=True)
-class Bracket:
-    budget: float
-    certified: Cell
-    certified_audited: Cell
-    attacked: Cell
-
-    @classmethod
-    def over(cls, seeds: Sequence[Point], unit: str) -> "Bracket":
-        return cls(
-            seeds[0].budget or 0,
-            Cell.over([(point.certified, point.certified_interval) for point in seeds], unit),
-            Cell.over([(point.certified_audited, None) for point in seeds], unit),
-            Cell.over([(point.attacked, point.attacked_interval) for point in seeds], unit),
-        )
-
-
 @dataclass
 class Row:
     board: Board
     records: list[Record]
+    origin: Origin | None = None  # if it came from another folder than its board
     rank: int | None = None
+    tied_with: int | None = None  # the best rank that it cannot be told apart from
 
     @property
     def first(self) -> Record:
@@ -127,13 +78,6 @@ class Row:
         return [*self.first.summary.reports, *searched]
 
     @property
-    def witness(self) -> str:
-        """Of the first seed, at the largest budget, to three digits."""
-        stored = [point.witness for point in self.first.summary.points[-1:] if point.witness]
-        short = json.loads(json.dumps(stored), parse_float=lambda text: float(f"{float(text):.3g}"))
-        return "".join(map(settings, short))
-
-    @property
     def remarks(self) -> list[str]:
         """What the search chose, and what the method says of its own fit."""
         chosen = dict.fromkeys(settings(r.selection.chosen) for r in self.records if r.selection)
@@ -169,9 +113,33 @@ class Row:
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         uses = [USES.get(u, u) for u in self.first.uses if self.board.features or u != "raw_inputs"]
-        return list(
-            filter(None, [self.first.verdict.basis, "unaudited" * unaudited, early, role, *uses])
-        )
+        check = self.origin and self.origin.check
+        own = [self.first.verdict.basis, "unaudited" * unaudited, early, role, *uses, check]
+        return list(filter(None, own))
+
+    @property
+    def seconds(self) -> float:
+        """Of one seed."""
+        return fmean(record.seconds for record in self.records)
+
+    @property
+    def identity(self) -> str:
+        """What tells it from the other rows on its data."""
+        origin = self.origin and self.origin.name
+        return json.dumps([self.first.method, self.first.params, origin], sort_keys=True)
+
+    @property
+    def doubt(self) -> Interval:
+        """Where the figure that ranks it may truly lie, for other test examples and seeds."""
+        cell = self.figures[self.board.threat.ranked_by]
+        value = cell.value or 0
+        low, high = cell.interval or (value, value)
+        sampled = self.points[-1].attacked
+        if not cell.interval and self.first.verdict.basis != "deterministic" and sampled.interval:
+            # A sampled bound has no interval of its own, and moves with the count behind it.
+            low, high = (value + end - (sampled.value or 0) for end in sampled.interval)
+        seeds = 2 * (cell.spread or 0) / math.sqrt(len(self.records))
+        return value - math.hypot(value - low, seeds), value + math.hypot(high - value, seeds)
 
     @property
     def n_audited(self) -> int:
@@ -214,34 +182,32 @@ class Row:
 
 def standings(results: Results) -> list[Row]:
     """Ranked rows first, where equal scores share a rank; then the others, the gravest last."""
-    groups: dict[str, list[Record]] = defaultdict(list)
+    groups: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in results.records:
         alone = record.key if record.tested else None  # an imported log is a row by itself
-        groups[json.dumps([record.method, record.params, alone], sort_keys=True)].append(record)
-    rows = [Row(results.board, records) for records in groups.values()]
+        row = Row(results.board, [record], results.origins.get(record.key))
+        groups[row.identity, alone].append(record)
+    rows = [
+        Row(results.board, records, weakest([results.origins.get(r.key) for r in records]))
+        for records in groups.values()
+    ]
     scored = sorted(((s, row) for row in rows if (s := row.score)), key=lambda pair: pair[0])
     ranks: dict[tuple[float, float], int] = {}
     for place, (score, row) in enumerate(scored, start=1):
         row.rank = ranks.setdefault(score, place)
+    _mark_ties([row for _, row in scored])
     return sorted(rows, key=lambda r: (r.rank or len(rows) + 1, -GRAVEST_FIRST.index(r.status)))
 
 
-def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
-    """A report's table as text: its header and its rows."""
-    units = [report.units.get(column) for column in report.columns]
-
-    def show(value: str | float | None, unit: str | None) -> str:
-        if isinstance(value, str):
-            return value
-        return f"{value:,}" if isinstance(value, int) else str(Cell(value, unit or "number"))
-
-    header = [f"{c} (%)" if u == "share" else c for c, u in zip(report.columns, units, strict=True)]
-    return header, [list(map(show, row, units)) for row in report.rows]
-
-
-def worded_columns(rows: list[list[str]]) -> set[int]:
-    """Those that hold words, which are set flush left."""
-    return {i for row in rows for i, cell in enumerate(row) if cell[:1].isalpha()}
+def _mark_ties(ranked: list[Row]) -> None:
+    """Two rows cannot be told apart if their intervals overlap."""
+    worst: list[float] = []  # of the rows so far; more is worse, so this never falls
+    for row in ranked:
+        sign = -1 if row.board.threat.higher_is_better else 1
+        best, own_worst = sorted(sign * end for end in row.doubt)
+        if (place := bisect_left(worst, best)) < len(worst):
+            row.tied_with = ranked[place].rank
+        worst.append(max([own_worst, *worst[-1:]]))
 
 
 def quoted(board: Board) -> list[tuple[Reference, list[str]]]:

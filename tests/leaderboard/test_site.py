@@ -2,12 +2,19 @@ import csv
 import io
 import json
 import re
+import shlex
+import subprocess
+import sys
 from html.parser import HTMLParser
+from urllib.request import urlopen
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from harness.files import slug
 from harness.leaderboard.charts import Axis, Frame
+from harness.leaderboard.merge import merged
 from harness.leaderboard.standings import standings
 from harness.store import open_results
 from support import harness
@@ -65,6 +72,8 @@ def test_only_standing_certificates_are_ranked(project):
     ]
     page = Page(project.out / "site" / "boards" / "demo.html")
     assert "audited certificates are wrong" in page.text and "<b>no</b>" in page.text
+    [own] = (project.out / "site" / "boards" / "demo").glob("boastful-*.html")
+    assert "Counterexamples" in Page(own).text and "flipped to" in Page(own).text
     assert "1 refuted" in Page(project.out / "site" / "index.html").text
 
 
@@ -82,18 +91,19 @@ def test_seeds_give_a_spread_and_a_missing_seed_unranks(project):
 
 def test_the_site_is_whole_offline_and_draws_the_records(project):
     project.run(name="other")
+    project.run()
     project.run("{kind: smoothed_ridge}")
     pages = list((project.out / "site").rglob("*.html"))
-    assert len(pages) == 3
+    assert len(pages) == 5, "the page of a row that left is gone"
     for path in pages:
-        for tag, attributes in Page(path).tags:
-            link = attributes.get("href") or attributes.get("src") or "data:,"
-            assert tag != "script" and (link == "data:," or (path.parent / link).is_file())
+        for _, attributes in Page(path).tags:
+            link = attributes.get("href") or attributes.get("src") or "#"
+            assert link.startswith(("data:", "#")) or (path.parent / link).is_file()
     assert not re.search(r"url\(|@import", (project.out / "site" / "style.css").read_text())
 
     tags = Page(project.out / "site" / "boards" / "demo.html").tags
-    _, certified, attacked = (a["points"].split() for tag, a in tags if tag == "polyline")
-    frame = Frame(360, 230, Axis(0, 5), Axis(0, 1))
+    *_, certified, attacked = (a["points"].split() for tag, a in tags if tag == "polyline")
+    frame = Frame(300, 200, Axis(0, 5), Axis(0, 1))
     for row in project.rows(suite="demo"):
         x = frame.x(row["budget"])
         assert f"{x},{frame.y(row['certified_audited'])}" in certified
@@ -115,11 +125,19 @@ def test_names_stay_text(project, name, latex, markdown):
     )
     result = project.run(f"{{kind: {json.dumps(name)}}}", name=json.dumps(name), plugins=listed)
     assert result.exit_code == 0 and name in result.stdout
-    for path in (
-        project.out / "site" / "index.html",
-        project.out / "site" / "boards" / f"{slug(name)}.html",
-    ):
-        assert name in Page(path).text and "script" not in dict(Page(path).tags)
+    files = [path for path in (project.out / "site").rglob("*") if path.is_file()]
+    assert all(re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", path.name) for path in files)
+    pages = [path for path in files if path.suffix == ".html"]
+    assert len(pages) == 3
+    for page in map(Page, pages):
+        assert name in page.text
+        assert [a["src"].lstrip("./") for tag, a in page.tags if tag == "script"] == ["site.js"]
+    [folder] = (project.out / "site" / "boards").glob("*/")
+    chart = ElementTree.parse(folder / "certified-1.svg").getroot()
+    assert name in "".join(chart.itertext()) and chart.find(".//{*}script") is None
+    [ranked] = csv.DictReader(io.StringIO((folder / "ranking-1.csv").read_text(encoding="utf-8")))
+    assert ranked["method"] == (f"'{name}" if name.startswith("=") else name)
+    assert latex in (folder / "ranking-1.tex").read_text(encoding="utf-8")
     assert [path.name for path in (project.out / "records").iterdir()] == [slug(name)]
 
     def export(form):
@@ -139,3 +157,92 @@ def test_outside_data_is_badged(project):
         project.run(dataset=f"{{kind: arrays, path: data.npz, outside_data: {flag}}}")
         [row] = standings(*open_results(project.out))
         assert row.badges == ["deterministic", *badges]
+
+
+def test_rows_whose_intervals_overlap_are_marked(grouped):
+    grouped.run("{kind: reweighting, grid: {l2: [1e-4, 1e-2]}}", "{kind: erm, l2: 1}")
+    assert [row.tied_with for row in standings(grouped.results())] == [None, 1, None]
+    assert "≈ 1" in grouped.page()
+    [own] = (grouped.out / "site" / "boards" / "demo").glob("erm-*.html")
+    assert "mixture: 1" in Page(own).text
+
+
+def test_a_rows_command_runs_that_row_again(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    flags = ["--limit", 9, "--set", f"dataset.path={project.folder / 'data.npz'}"]
+    project.run(
+        "{kind: exact_ridge}",
+        "{kind: knn_vote, grid: {k: [3, 9]}, audit: {examples: 2}}",
+        flags=flags,
+    )
+    record = project.results().records[-1]
+    assert str(project.folder) not in record.model_dump_json()
+    assert harness(*shlex.split(record.provenance["command"])[1:], "--out", "again").exit_code == 0
+    assert [r.key for r in open_results(project.folder / "again")[0].records] == [record.key]
+
+
+def test_packed_records_give_the_same_site_without_pixels(project):
+    project.save(
+        **{
+            f"x_{split}": (255 * np.random.default_rng(0).random((count, 1, 4, 4))).astype(np.uint8)
+            for split, count in (("train", 60), ("test", 12))
+        }
+    )
+    method = "{kind: undefended, network: {kind: mlp, train: {kind: standard}}}"
+    project.run(
+        method, threat_model="{kind: l2_ball, budgets: [0.1]}", audit="{examples: 12, queries: 0}"
+    )
+    packed, site = project.folder / "packed", project.folder / "site"
+    assert harness("pack", project.out, "--out", packed).exit_code == 0
+    assert harness("site", packed, "--out", site).exit_code == 0
+    assert (site / "boards" / "demo.html").read_text(encoding="utf-8") == project.page()
+
+    def pictures(site):
+        [page] = (site / "boards" / "demo").glob("*.html")
+        return {a["alt"].partition(",")[0] for tag, a in Page(page).tags if tag == "img"}
+
+    assert pictures(project.out / "site") == {"Clean", "Change", "Perturbed"}
+    assert pictures(site) == {"Change"}
+    assert "holds no examples" in harness("results", packed, "--examples").stderr
+
+
+def test_merging_repeats_no_record_and_loses_none(project):
+    project.run("{kind: exact_ridge}")
+    project.write("{kind: exact_ridge}", "{kind: knn_vote, k: 3}")
+    folders = [project.folder / person / "results" for person in ("one", "two")]
+    for folder, examples in zip(folders, (6, 5), strict=True):
+        harness("run", project.suite, "--out", folder, "--set", f"audit.examples={examples}")
+    [results] = merged([project.out, *folders], {})
+    rows = {(row.first.method, row.origin and row.origin.name) for row in standings(results)}
+    assert rows == {
+        *(("exact_ridge", None), ("exact_ridge", "two/results")),
+        *(("knn_vote", "one/results"), ("knn_vote", "two/results")),
+    }
+    project.save(x_train=project.arrays["x_train"] + 1)
+    harness("run", project.suite, "--out", folders[0])
+    assert len(merged([project.out, folders[0]], {})) == 2, "other training data"
+
+
+def test_a_long_board_keeps_to_twelve_colours_and_a_small_page(project):
+    project.run(f"{{kind: exact_ridge, grid: {{l2: {list(range(1, 41))}}}}}", audit="{examples: 1}")
+    tags = Page(project.out / "site" / "boards" / "demo.html").tags
+    swatches = [a["class"].split()[1] for _, a in tags if a.get("class", "").startswith("swatch ")][
+        :40
+    ]
+    assert len(set(swatches)) == 13 and swatches[12:] == ["grey"] * 28
+    assert sum(tag == "figure" for tag, _ in tags) == 14
+
+
+def test_serve(project):
+    project.run()
+    command = [sys.executable, "-m", "harness", "serve", project.out, "--port", "0"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
+        try:
+            address = server.stdout.readline().split()[1]
+            assert b"exact_ridge" in urlopen(f"{address}boards/demo.html").read()
+            taken = harness("serve", project.out, "--port", address.split(":")[2].strip("/"))
+            assert taken.exit_code == 2 and "another --port" in taken.stderr
+        finally:
+            server.terminate()

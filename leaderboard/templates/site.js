@@ -1,0 +1,89 @@
+// Sorts, searches and filters the rankings. The pages are whole without it.
+"use strict";
+
+function valueOf(cell) {
+  if (cell.matches("th")) return cell.querySelector(".method").textContent;
+  const text = cell.dataset.value ?? cell.querySelector("b")?.textContent ?? "";
+  return parseFloat(text.replaceAll(",", ""));
+}
+
+function enliven(contest) {
+  const table = contest.querySelector("table.ranking");
+  const form = contest.querySelector("form.controls");
+  if (!table || !form) return;
+  const rows = [...table.tBodies];
+  const headers = [...table.querySelector(".columns").cells];
+  const marks = Map.groupBy(contest.querySelectorAll("[data-row]"), (mark) => mark.dataset.row);
+
+  function sort(header, order) {
+    const sign = order === "ascending" ? 1 : -1;
+    const values = new Map(rows.map((row) => [row, valueOf(row.rows[0].cells[header.cellIndex])]));
+    const sorted = rows.toSorted((one, other) => {
+      const [a, b] = [values.get(one), values.get(other)];
+      if (typeof a === "string") return sign * a.localeCompare(b);
+      // A row without a value, or with a beaten certificate, never comes first.
+      const last = (row, value) => Number.isNaN(value) || !row.matches(".ok, .imported");
+      return last(one, a) - last(other, b) || sign * (a - b) || 0;
+    });
+    table.tHead.after(...sorted);
+    for (const each of headers) each.ariaSort = each === header ? order : null;
+  }
+
+  function firstOrder(header) {
+    const lower = "metric" in header.dataset && table.dataset.better === "lower";
+    return header.dataset.first ?? (lower ? "ascending" : "descending");
+  }
+
+  function filter() {
+    const words = form.elements.search.value.toLowerCase().split(/\s+/);
+    const off = new Set([...form.querySelectorAll("[name=badge]:not(:checked)")].map((box) => box.value));
+    let shown = 0;
+    for (const row of rows) {
+      const name = row.querySelector("th");
+      const hidden =
+        !words.every((word) => name.textContent.toLowerCase().includes(word)) ||
+        [...name.querySelectorAll(".badge")].some((badge) => off.has(badge.textContent));
+      for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("off", hidden);
+      shown += !hidden;
+    }
+    form.querySelector("output").value = shown < rows.length ? `${shown} of ${rows.length} rows` : "";
+  }
+
+  function chooseBudget(chosen) {
+    const budgets = headers.filter((header) => "budget" in header.dataset);
+    for (const line of table.querySelectorAll("tr:not(.groups, .message)")) {
+      for (const header of budgets) {
+        line.cells[header.cellIndex].hidden = chosen !== "" && header.dataset.budget !== chosen;
+      }
+    }
+    table.querySelector(".group").colSpan = chosen === "" ? budgets.length : 1;
+    table.classList.toggle("one-budget", chosen !== "");
+    const header = chosen === "" ? headers[0] : budgets[chosen];
+    sort(header, firstOrder(header));
+  }
+
+  for (const header of headers) {
+    const button = document.createElement("button");
+    button.append(...header.childNodes);
+    header.append(button);
+    button.onclick = () => {
+      const reversed = header.ariaSort === "ascending" ? "descending" : "ascending";
+      sort(header, header.ariaSort ? reversed : firstOrder(header));
+    };
+  }
+  headers[0].ariaSort = "ascending";
+  for (const row of rows) {
+    const light = (on) => () => {
+      contest.classList.toggle("lighting", on);
+      for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("lit", on);
+    };
+    for (const event of ["pointerenter", "focusin"]) row.addEventListener(event, light(true));
+    for (const event of ["pointerleave", "focusout"]) row.addEventListener(event, light(false));
+  }
+  form.onsubmit = (event) => event.preventDefault();
+  form.oninput = ({ target }) => (target.name === "budget" ? chooseBudget(target.value) : filter());
+  form.autocomplete = "off"; // or going back would restore the controls, and not the table
+  form.hidden = false;
+}
+
+document.querySelectorAll(".contest").forEach(enliven);
