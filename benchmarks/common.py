@@ -4,6 +4,7 @@ import argparse
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from harness import Data, Inputs, Method, Model
 from harness.data import Splits
+from harness.data.dataset import in_data_dir
 from harness.job import Workbench
 from harness.plan import Plan, make_plan
 from harness.suite_file import SuiteFile, find_suite
@@ -44,6 +46,14 @@ def load(description: str) -> Setting:
     print(f"{len(train):,} x {train.shape[1]} training and {len(test):,} test features")
     print(f"{options.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     return Setting(plan, data, train, test)
+
+
+def feature_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    default = in_data_dir(Path("cifar10_dinov2s_112.npz"))
+    parser.add_argument("features", nargs="?", default=default, help="with x_train and y_train")
+    parser.add_argument("--device", default="cpu", type=torch.device)
+    return parser.parse_args()
 
 
 def timed(work: Callable[..., T], *arguments: object) -> tuple[float, T]:

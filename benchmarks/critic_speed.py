@@ -4,17 +4,14 @@ Both sides have the same starting weights, rates and minibatches, and score ever
 is CIFAR-10's features, and the target is more of them, moved along a fixed direction.
 """
 
-import argparse
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
-from common import timed
+from common import feature_options, timed
 from torch.nn.functional import cross_entropy
 
 from harness import Data
-from harness.data.dataset import in_data_dir
 from harness.methods import Erm
 from harness.threat_models import disagreement_loss
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample
@@ -47,11 +44,7 @@ def one_after_another(critics: Critics, problem: Problem, seed: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    default = in_data_dir(Path("cifar10_dinov2s_112.npz"))
-    parser.add_argument("features", nargs="?", default=default, help="with x_train and y_train")
-    parser.add_argument("--device", default="cpu", type=torch.device)
-    options = parser.parse_args()
+    options = feature_options(__doc__)
     with np.load(options.features) as file:
         x = torch.tensor(file["x_train"][:12_000], device=options.device).float()
         y = torch.tensor(file["y_train"][:4000], device=options.device).long()

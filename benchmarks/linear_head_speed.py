@@ -4,17 +4,14 @@ Both minimise the mean cross-entropy plus l2 / 2 times the squared weights and b
 is given the loosest tolerance at which it gets as low as `erm` does, or within 1e-5 of that.
 """
 
-import argparse
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
-from common import timed
+from common import feature_options, timed
 from sklearn.linear_model import LogisticRegression
 
 from harness import Data
-from harness.data.dataset import in_data_dir
 from harness.methods import Erm
 
 SAME_LOSS = 1e-5
@@ -51,11 +48,7 @@ def compare(x: torch.Tensor, y: torch.Tensor, l2: float, device: torch.device) -
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    default = in_data_dir(Path("cifar10_dinov2s_112.npz"))
-    parser.add_argument("features", nargs="?", default=default, help="with x_train and y_train")
-    parser.add_argument("--device", default="cpu", type=torch.device)
-    options = parser.parse_args()
+    options = feature_options(__doc__)
     with np.load(options.features) as file:
         x, y = torch.tensor(file["x_train"]).float(), torch.tensor(file["y_train"]).long()
     print(f"{len(x):,} x {x.shape[1]}, {options.device}, {torch.get_num_threads()} threads")

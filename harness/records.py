@@ -252,6 +252,10 @@ class Board(BaseModel):
     def tested(self) -> Tested:
         return Tested(n=self.n, examples=self.examples, alpha=self.alpha)
 
+    @property
+    def jobs_by_data(self) -> list[list[str]]:
+        return [variant.jobs for variant in self.variants] or [self.jobs]
+
     def terms(self) -> dict[str, Any]:
         """All that must agree for the rows of two boards to be ranked together."""
         stated = {"name", "dataset", "features", "n_train", "n", "examples", "alpha", "seeds"}

@@ -113,7 +113,7 @@ class Row:
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         uses = [USES.get(u, u) for u in self.first.uses if self.board.features or u != "raw_inputs"]
-        check = self.origin and self.origin.check
+        check = self.origin.check if self.origin else None
         own = [self.first.verdict.basis, "unaudited" * unaudited, early, role, *uses, check]
         return list(filter(None, own))
 

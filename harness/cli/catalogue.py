@@ -15,7 +15,8 @@ from harness.threat import ThreatModel
 def print_catalogue() -> None:
     load_installed()
     console = terminal()
-    for family in dict.fromkeys([ThreatModel, Method, Dataset, *Kind.families]):
+    first: list[type[Kind]] = [ThreatModel, Method, Dataset]
+    for family in dict.fromkeys([*first, *Kind.families]):
         table = plain_table(Column(family.family.capitalize(), no_wrap=True), "", "Keys")
         for kind, member in sorted(family.kinds.items()):
             table.add_row(kind, _about(member), _keys(member))

@@ -9,8 +9,8 @@ from scipy.stats import binom
 from harness.records import Summary
 
 UNLIKELY = 1e-4  # the chance of faulting an honest row that was run on other hardware
-SAME = 0.01  # of a radius: rounding, or a few draws that fell otherwise
-NEAR = 0.05  # of a radius, on other hardware
+# Of a radius: rounding; a few draws that fell otherwise; and other draws altogether.
+EXACT, SAME, NEAR = 1e-4, 0.01, 0.05
 
 Tolerance = Callable[[float, bool], float]  # given a value, and whether it is a share
 
@@ -29,6 +29,10 @@ def differences(claimed: Summary, found: Summary, tolerance: Tolerance) -> list[
 
 def _numbers(summary: Summary) -> dict[str, tuple[float | None, bool]]:
     numbers = {figure.name: (figure.value, figure.unit == "share") for figure in summary.figures}
+    for figure in summary.figures:  # they decide which rows are marked as tied
+        for side, limit in zip(("low", "high"), figure.interval or (), strict=False):
+            numbers[f"the {side} end of {figure.name}"] = (limit, figure.unit == "share")
+    numbers["the number audited"] = (summary.n_audited, False)
     for place, points in (("at", summary.points), ("in its chart at", summary.curve)):
         for point in points:
             for end in ("certified", "certified_audited", "attacked"):
@@ -46,7 +50,9 @@ def _shown(value: float | None) -> str:
     return "absent" if value is None else f"{value:.6g}"
 
 
-def overclaim(claimed: pd.DataFrame, found: pd.DataFrame, same_hardware: bool) -> str:
+def overclaim(
+    claimed: pd.DataFrame, found: pd.DataFrame, same_hardware: bool, sampled: bool
+) -> str:
     """On the same examples. A wrong answer or an abstention counts as less than any radius.
 
     Two honest runs are alike, so each is the higher one as often as the other.
@@ -57,7 +63,9 @@ def overclaim(claimed: pd.DataFrame, found: pd.DataFrame, same_hardware: bool) -
         return np.where(table["prediction"].to_numpy() == table["label"].to_numpy(), radius, -1)
 
     ours, theirs = worth(claimed), worth(found)
-    margin = (SAME if same_hardware else NEAR) * np.maximum(theirs, 0) + 1e-9
+    margin = ((SAME if same_hardware else NEAR) if sampled else EXACT) * np.maximum(
+        theirs, 0
+    ) + 1e-9
     higher, lower = int((ours > theirs + margin).sum()), int((ours < theirs - margin).sum())
     by_chance = binom.sf(higher - 1, higher + lower, 0.5) > UNLIKELY
     if higher and (same_hardware or not by_chance):

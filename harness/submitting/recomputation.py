@@ -40,12 +40,10 @@ def recomputed_faults(
             return ["its code changes the board's terms."]
         jobs = {job.key: job for job in bench.plan.jobs}
         rows: dict[str, list[tuple[Record, Job | None]]] = {}
-        for own, contest in zip(
-            bench.plan.board.variants or [bench.plan.board], results.contests(), strict=True
-        ):
+        for own, contest in zip(bench.plan.board.jobs_by_data, results.contests(), strict=True):
             planned = {
                 _what(jobs[k].entry.method.kind, jobs[k].entry.params(), jobs[k].seed): jobs[k]
-                for k in own.jobs
+                for k in own
             }
             for row in standings(contest):
                 pairs = ((r, planned.get(_what(r.method, r.params, r.seed))) for r in row.records)
@@ -87,7 +85,7 @@ def _workbench(
 
     own = [str((submission.folder / CODE / name).absolute()) for name in manifest.plugins]
     content = official.file.content | {"methods": located(manifest.methods)}
-    content["plugins"] = [*content.get("plugins", []), *own]
+    content["plugins"] = [*official.file.content.get("plugins", []), *own]
     return Workbench(make_plan(replace(official.file, content=content)), device)
 
 
@@ -119,7 +117,8 @@ def _of_job(
         return [f"its certificate is {again.verdict.basis}, not {record.verdict.basis}"]
     same = all(again.provenance[k] == record.provenance.get(k) for k in ("hardware", "torch"))
     if by_example:
-        return list(filter(None, [overclaim(claimed.iloc[rows], table, same)]))
+        sampled = record.verdict.basis == "probabilistic"
+        return list(filter(None, [overclaim(claimed.iloc[rows], table, same, sampled)]))
 
     def tolerance(value: float, share: bool) -> float:
         if same:

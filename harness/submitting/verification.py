@@ -50,10 +50,8 @@ def faults(submission: Submission) -> list[str]:
         return ["some of its records are missing."]
     found = []
     jobs = {job.key: job for job in official.jobs}
-    for own, contest in zip(
-        official.board.variants or [official.board], results.contests(), strict=True
-    ):
-        by_seed = {jobs[key].seed: jobs[key] for key in own.jobs}
+    for own, contest in zip(official.board.jobs_by_data, results.contests(), strict=True):
+        by_seed = {jobs[key].seed: jobs[key] for key in own}
         for row in standings(contest):
             name = f"{row.first.method} {row.settings}".strip()
             if sorted(record.seed or 0 for record in row.records) != sorted(by_seed):

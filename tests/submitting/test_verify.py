@@ -181,9 +181,12 @@ def test_another_device_s_draws_are_allowed_for():
         )
 
     truth = stream.uniform(0.1, 1, 100)
-    assert not any(overclaim(run(), run(), same_hardware=False) for _ in range(200))
-    assert all(overclaim(run(1.1), run(), same_hardware=False) for _ in range(20))
-    assert overclaim(run(), run(), same_hardware=True)
+    assert not any(overclaim(run(), run(), same_hardware=False, sampled=True) for _ in range(200))
+    assert all(overclaim(run(1.1), run(), same_hardware=False, sampled=True) for _ in range(20))
+    assert overclaim(run(), run(), same_hardware=True, sampled=True)
+    exact = run()
+    raised = exact.assign(certified_radius=1.001 * exact["certified_radius"])
+    assert overclaim(raised, exact, same_hardware=False, sampled=False)
 
 
 def test_bad_folders(project):
