@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
+from harness.threat_models.latent_shift.adjustment import _class_losses
 from harness.threat_models.latent_shift.generator import Domain, LatentDomains
 from harness.threat_models.latent_shift.supremum import ErrorSet
 
@@ -107,6 +108,17 @@ def test_a_classifier_stays_under_its_loose_bounds(project):
     assert result.exit_code == 0 and network.summary.points[0].certified is None
     for _, logistic_bound, logistic, error_bound, error in linear.summary.reports[1].rows:
         assert 0 < logistic < logistic_bound and 0 < error < error_bound
+
+
+def test_the_classifier_bounds_are_approached():
+    """Near a score of 0, and for a sign that is only just wrong."""
+    truth = torch.tensor([1e-3], dtype=torch.float64)
+    for score in (-truth, -1e-9 * truth):
+        logistic_bound, logistic, error_bound, error = _class_losses(
+            float((score - truth) ** 2), score, truth
+        )
+        assert logistic <= logistic_bound <= 1.0001 * logistic and error <= error_bound
+    assert error_bound <= 1.0001 * error
 
 
 def test_a_bound_that_is_too_small_is_refuted(project, monkeypatch):

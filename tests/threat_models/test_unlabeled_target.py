@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, one_hot
 
+from harness.data import Split
 from harness.leaderboard.standings import standings
 from harness.methods import Erm
 from harness.threat_models import disagreement_loss
@@ -114,6 +115,19 @@ def test_reference_shifts(project, target, true, bound, negated, atc):
     assert found["DIS2"] == parts["source error"] + parts["discrepancy"] + parts["concentration"]
 
 
+def test_the_source_error_is_that_of_the_half_that_no_critic_saw(project):
+    y = bumps(4000, 1)[1]
+    guesses = torch.where(torch.arange(4000) < 1000, (y + 1) % 3, y)
+    same = {
+        f"{side}_{what}": torch.eye(3)[guesses]
+        for side in ("source", "target")
+        for what in ("features", "logits")
+    }
+    assert harness("run", "own_model", *outputs(project, bumps(4000, 1), **same)).exit_code == 0
+    held = Split.of(y, y).divided(4000, "halves")[0].index[2000:]
+    assert project.rows()[0]["witness"]["source error"] == float((held < 1000).double().mean())
+
+
 def test_permuted_labels_violate_the_assumption_and_change_no_bound(project):
     x, y = bumps(4000, 2)
     assert harness("run", "own_model", *outputs(project, (x, y))).exit_code == 0
@@ -159,6 +173,7 @@ def test_the_bound_covers_a_labelling_that_meets_the_assumption_with_equality():
         pairs = [Sample(x, torch.zeros(60, dtype=torch.long)) for x in (source, target)]
         problem = Problem(tuple(s[:30] for s in pairs), tuple(s[30:] for s in pairs), 2)
         found = critics.strongest(critics.standardised(problem), seed).discrepancy
+        assert found == pytest.approx(float(target[30:].mean()), abs=1e-12)
         bare, missed = bare + (found < 0.4), missed + (found + concentration(30, 30, 0.1) < 0.4)
     assert missed == 0 and bare > 5
 
