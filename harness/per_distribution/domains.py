@@ -88,7 +88,7 @@ def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]
         own = average(line)
         rank = "–" if own is None else 1 + sum(other > own + 1e-12 for other in averages)
         cells = (line.on(columns, seeds) for columns in [*([c] for c in everywhere), everywhere])
-        uses = [USES[use] for use in line.first.uses if use.startswith(("target", "test", "raw"))]
+        uses = [USES[use] for use in line.first.uses if use.startswith(("target", "test"))]
         rows.append(
             [rank, row_name(line.first, shared), *map(_mean_and_error, cells), ", ".join(uses)]
         )

@@ -281,11 +281,12 @@ def test_coverage_over_shifts(shifted):
     assert shifted.run(dataset=dataset, threat=THREAT).exit_code == 0
     [report], rows = shifted.results().board.reports, shifted.rows()
     gap = np.mean([abs(row["certified"] - row["attacked"]) for row in rows])
-    assert report.rows[0][:5] == [
+    assert report.rows[0][:6] == [
         "DIS2 (count=5, epochs=15)",
         "conditional bound",
         2,
         0.5,
+        0,
         pytest.approx(gap),
     ]
     assert {row[1] for row in report.rows[1:]} == {"estimate"}

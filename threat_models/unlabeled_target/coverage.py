@@ -55,17 +55,18 @@ def _report(
     for (name, kind), pairs in found.items():
         covered = fmean(predicted >= true for true, predicted in pairs)
         gaps = [predicted - true for true, predicted in pairs]
-        table.append([name, kind, len(pairs), covered, fmean(map(abs, gaps)), min(gaps)])
+        vacuous = fmean(predicted >= 1 for _, predicted in pairs)
+        table.append([name, kind, len(pairs), covered, vacuous, fmean(map(abs, gaps)), min(gaps)])
         if kind != COMPARISON or not series:
             true, predicted = map(list, zip(*pairs, strict=True))
             series.append(Series(name=f"{name}: {kind}", x=true, y=predicted))
-    shares = ["coverage", "mean gap", "lowest predicted − true"]
+    shares = ["coverage", "vacuous", "mean gap", "lowest predicted − true"]
     of = rows[0] if len(rows) == 1 else f"each of {len(rows)} rows"
     return Report(
         title="Predicted against true error" + ", for rows without a certificate" * (not bounded),
         caption=f"A point per seed of {of}, on {shifts} shifts. Coverage is the share of points "
-        "on or above the diagonal, and the gap is the vertical distance to it. Estimates are not "
-        "certificates.",
+        "on or above the diagonal, and the gap is the vertical distance to it. A vacuous "
+        "prediction is an error of 100%, which covers anything. Estimates are not certificates.",
         columns=["by", "kind", "points", *shares],
         units=dict.fromkeys(shares, "share"),
         rows=table,

@@ -172,7 +172,7 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
 
     def reports(self, results: Results) -> list[Report]:
         several = len({(r.method, str(r.params)) for r in results.records}) > 1
-        return coverage.coverage_reports(results) + domain_reports(results) * several
+        return domain_reports(results) * several + coverage.coverage_reports(results)
 
 
 def _dis2(
