@@ -259,8 +259,11 @@ class Board(BaseModel):
     def terms(self) -> dict[str, Any]:
         """All that must agree for the rows of two boards to be ranked together."""
         stated = {"name", "dataset", "features", "n_train", "n", "examples", "alpha", "seeds"}
+        threat = self.threat.model_dump(
+            include={"config", "higher_is_better", "ranked_by", "budgets"}
+        )
         variants = [[variant.config, variant.n] for variant in self.variants]
-        return self.model_dump(include=stated) | {"threat": self.threat.config, "data": variants}
+        return self.model_dump(include=stated) | {"threat": threat, "data": variants}
 
     def same_contest(self, other: "Board") -> bool:
         """Whether a result that was imported to one board belongs on the other."""

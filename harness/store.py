@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import Literal, TypeVar
 
 import pandas as pd
 from pydantic import BaseModel
@@ -80,16 +80,22 @@ class Origin:
     check: Check
 
 
-def weakest(origins: Sequence[Origin | None]) -> Origin | None:
-    return min(filter(None, origins), key=lambda o: get_args(Check).index(o.check), default=None)
-
-
 @dataclass(frozen=True)
 class Results:
     board: Board
     records: list[Record]  # of the jobs that have finished, then those imported
     shelf: Shelf
     origins: dict[str, Origin] = field(default_factory=dict)  # by key, of other people's records
+
+    def loss_from(self, earlier: "Results") -> str:
+        """What would be lost if these took their place."""
+        if self.board.terms() != earlier.board.terms():
+            return "was measured on other terms"
+        ours, theirs = (
+            {json.dumps([r.method, r.written, r.seed], sort_keys=True) for r in each.records}
+            for each in (self, earlier)
+        )
+        return f"would lose {len(theirs - ours)} of its results" if theirs - ours else ""
 
     def contests(self) -> list["Results"]:
         """These results by data set: only rows on the same data are ranked together."""
@@ -99,7 +105,7 @@ class Results:
                 self.board.model_copy(
                     update=dict(variant) | {"dataset": variant.label, "variants": []}
                 ),
-                [records[key] for key in variant.jobs if key in records],
+                [records[key] for key in dict.fromkeys(variant.jobs) if key in records],
                 self.shelf,
                 self.origins,
             )
@@ -113,7 +119,7 @@ def shelf_for(out: Path, suite: str) -> Shelf:
 
 def open_shelf(shelf: Shelf) -> Results:
     board = _read(Board, shelf.folder / "board.json")
-    records = map(shelf.record, [*board.jobs, *board.imported])
+    records = map(shelf.record, dict.fromkeys([*board.jobs, *board.imported]))
     return Results(board, list(filter(None, records)), shelf)
 
 

@@ -8,17 +8,20 @@ from pydantic import TypeAdapter, ValidationError
 
 from harness.errors import InputError, first_line
 from harness.files import write_text
-from harness.records import Board, Record
 from harness.store import Check
-
-LEDGER = Path("verified.json")
 
 Ledger = dict[str, Check]
 
+UNREAD = ("README.md", ".DS_Store")  # in a submission, by anything
 
-def seal(board: Board, record: Record) -> str:
-    """It changes with any number of the record, and with the terms that it is shown under."""
-    content = [board.terms(), record.model_dump(mode="json", exclude_defaults=True)]
+
+def seal(folder: Path) -> str:
+    """A hash of a submission's every file, with its place."""
+    content = {
+        path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name not in UNREAD
+    }
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -29,7 +32,11 @@ def read_ledger(path: Path) -> Ledger:
         raise InputError(f"{path} is no ledger ({first_line(error)}). Restore it.") from error
 
 
-def enter(path: Path, seals: list[str], check: Check) -> None:
-    ledger = read_ledger(path)
-    ledger |= {seal: check for seal in seals if ledger.get(seal) != "recomputed"}
-    write_text(path, json.dumps(ledger, indent=1, sort_keys=True) + "\n")
+def enter(path: Path, sealed: str, check: Check | None) -> None:
+    """None strikes it out. A recomputed one stays so when it is only verified again."""
+    before = read_ledger(path)
+    ledger = {key: value for key, value in before.items() if key != sealed}
+    if check:
+        ledger[sealed] = "recomputed" if before.get(sealed) == "recomputed" else check
+    if ledger != before:
+        write_text(path, json.dumps(ledger, indent=1, sort_keys=True) + "\n")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.leaderboard.ledger import Ledger, seal
+from harness.records import Record
 from harness.store import Origin, Results, open_results
 
 MANIFEST = "submission.json"
@@ -12,33 +13,46 @@ MANIFEST = "submission.json"
 
 def merged(folders: Sequence[Path], ledger: Ledger) -> list[Results]:
     """The first folder is one's own, unless it is a submission. Other rows say whose they are."""
-    boards: list[Results] = []
-    names: set[str] = set()
+    origins: dict[Path, Origin | None] = {}
     for position, folder in enumerate(dict.fromkeys(folder.resolve() for folder in folders)):
-        name = folder.name if folder.name not in names else f"{folder.parent.name}/{folder.name}"
-        names.add(name := name if name not in names else f"{name} {position + 1}")
+        taken = {origin.name for origin in origins.values() if origin} | {f.name for f in origins}
+        names = (
+            folder.name,
+            f"{folder.parent.name}/{folder.name}",
+            f"{folder.name} {position + 1}",
+        )
+        submitted = (folder / MANIFEST).exists()
+        check = ledger.get(seal(folder)) if submitted else None
+        origin = Origin(next(name for name in names if name not in taken), check or "self-reported")
+        origins[folder] = origin if position or submitted else None
+
+    boards: list[Results] = []
+    # A board's words are those of its first folder, so the unchecked come last.
+    unchecked = {f for f, origin in origins.items() if origin and origin.check == "self-reported"}
+    for folder in sorted(origins, key=unchecked.__contains__):
         for results in open_results(folder):
-            if position or (folder / MANIFEST).exists():
-                checks = {r.key: ledger.get(seal(results.board, r)) for r in results.records}
-                origins = {
-                    key: Origin(name, check or "self-reported") for key, check in checks.items()
-                }
-                results = replace(results, origins=origins)
-            _add(boards, results, name)
+            if own := origins[folder]:
+                results = replace(
+                    results, origins=dict.fromkeys((r.key for r in results.records), own)
+                )
+            _add(boards, results, own.name if own else folder.name)
     return boards
 
 
 def _add(boards: list[Results], results: Results, origin: str) -> None:
     for place, host in enumerate(boards):
         if host.board.terms() == results.board.terms() and _same_data(host, results):
-            boards[place] = _joined(host, results)
+            boards[place] = _joined(host, results, len(host.records))
             return
-    if any(host.board.name == results.board.name for host in boards):
+    board = results.board
+    if any(host.board.name == board.name for host in boards):
         note = "Measured on other terms than the board of this name, and so ranked apart."
-        board = results.board
         changes = {"name": f"{board.name} ({origin})", "notes": [note, *board.notes]}
-        results = replace(results, board=board.model_copy(update=changes))
-    boards.append(results)
+        board = board.model_copy(update=changes)
+    if any(own.check == "self-reported" for own in results.origins.values()):
+        note = f"All that this page says, its tables too, is as {origin} reported it."
+        board = board.model_copy(update={"notes": [note, *board.notes]})
+    boards.append(replace(results, board=board))
 
 
 def _same_data(host: Results, guest: Results) -> bool:
@@ -48,13 +62,20 @@ def _same_data(host: Results, guest: Results) -> bool:
     return not ours or theirs <= ours
 
 
-def _joined(host: Results, guest: Results) -> Results:
-    known = {record.key for record in host.records}
-    new = [record for record in guest.records if record.key not in known]
-    keys = {record.key for record in new}
+def _repeats(record: Record, known: Record | None) -> bool:
+    return known is not None and all(
+        getattr(record, field) == getattr(known, field) for field in ("method", "params", "summary")
+    )
+
+
+def _joined(host: Results, guest: Results, tag: int) -> Results:
+    """The guest's keys get the tag, since they are its author's word and may be anyone's."""
+    known = {record.key.partition("_")[0]: record for record in host.records}
+    fresh = [r for r in guest.records if not _repeats(r, known.get(r.key))]
+    keys = {record.key: f"{record.key}_{tag}" for record in fresh}
 
     def extended(ours: list[str], theirs: list[str]) -> list[str]:
-        return list(dict.fromkeys([*ours, *(key for key in theirs if key in keys)]))
+        return list(dict.fromkeys([*ours, *(keys[key] for key in theirs if key in keys)]))
 
     board, other = host.board, guest.board
     note = "The tables over all data sets leave out the rows of other folders."
@@ -65,7 +86,8 @@ def _joined(host: Results, guest: Results) -> Results:
             ours.model_copy(update={"jobs": extended(ours.jobs, theirs.jobs)})
             for ours, theirs in zip(board.variants, other.variants, strict=True)
         ],
-        "notes": list(dict.fromkeys([*board.notes, *[note] * bool(board.reports and new)])),
+        "notes": list(dict.fromkeys([*board.notes, *[note] * bool(board.reports and fresh)])),
     }
-    origins = host.origins | {key: guest.origins[key] for key in keys}
-    return Results(board.model_copy(update=changes), [*host.records, *new], host.shelf, origins)
+    records = [*host.records, *(r.model_copy(update={"key": keys[r.key]}) for r in fresh)]
+    origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}
+    return Results(board.model_copy(update=changes), records, host.shelf, origins)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
+from harness.errors import InputError, first_line
 from harness.files import slug, write_text
 from harness.leaderboard import export
 from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
@@ -71,9 +72,24 @@ class Page:
 
 def build_site(suites: Sequence[Results], folder: Path) -> Path:
     """Gives the path of the front page."""
-    pages = list(map(Page.of, suites))
-    for page in pages:
-        _write_board(page, folder / "boards")
+    pages = []
+    for results in suites:
+        try:
+            pages.append(Page.of(results))
+            _write_board(pages[-1], folder / "boards")
+        except (ArithmeticError, LookupError, TemplateError, TypeError, ValueError) as error:
+            folders = {
+                results.shelf.folder.parents[1].name,
+                *(o.name for o in results.origins.values()),
+            }
+            raise InputError(
+                f"the board '{results.board.name}' cannot be drawn ({first_line(error)}). A record "
+                f"was edited or is damaged, in one of: {', '.join(sorted(folders))}."
+            ) from error
+    for file in (folder / "boards").glob("*.html"):  # of boards that have left the site
+        if file.with_suffix("").is_dir() and file.stem not in {page.name for page in pages}:
+            _sweep(file.with_suffix(""), set())
+            file.unlink(missing_ok=True)
     for name in ("style.css", "site.js"):
         write_text(folder / name, _render(name))
     by_threat: dict[str, list[Page]] = defaultdict(list)
@@ -94,8 +110,13 @@ def _write_board(page: Page, folder: Path) -> None:
     for name, content in page.files.items():
         write_text(folder / page.name / name, content)
     write_text(folder / f"{page.name}.html", text)
-    for file in (folder / page.name).glob("*.*"):  # of rows that have left the board
-        if file.name not in page.files and file.suffix in (".html", ".svg", ".csv", ".tex"):
+    _sweep(folder / page.name, set(page.files))
+
+
+def _sweep(folder: Path, kept: set[str]) -> None:
+    """Removes the pages and downloads of rows that have left a board."""
+    for file in folder.glob("*.*"):
+        if file.name not in kept and file.suffix in (".html", ".svg", ".csv", ".tex"):
             file.unlink(missing_ok=True)
 
 
@@ -105,10 +126,10 @@ def _render(template: str, **values: Any) -> str:
 
 def _matrix(pages: Sequence[Page]) -> dict[str, dict[str, Role]]:
     """By method and threat model's title: what it declares, or that it ran as a baseline."""
-    titles = {page.board.threat.config["kind"]: page.board.threat.title for page in pages}
+    titles = {page.board.threat.config.get("kind", ""): page.board.threat.title for page in pages}
     matrix: dict[str, dict[str, Role]] = defaultdict(dict)
     for page in pages:
         for record in (row.first for contest in page.contests for row in contest.rows):
-            roles = {page.board.threat.config["kind"]: record.role} | record.claims
+            roles = {page.board.threat.config.get("kind", ""): record.role} | record.claims
             matrix[record.method] |= {titles[k]: role for k, role in roles.items() if k in titles}
     return dict(sorted(matrix.items()))

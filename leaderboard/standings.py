@@ -21,7 +21,7 @@ from harness.records import (
     Report,
     settings,
 )
-from harness.store import Origin, Results, weakest
+from harness.store import Origin, Results
 
 GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
 MOST_OPEN = 6  # a suite with more data sets is a sweep, and its reports come before its rows
@@ -62,9 +62,13 @@ class Row:
         return self.first.tested in (None, self.board.tested)
 
     @property
+    def uses(self) -> set[str]:
+        return {use for record in self.records for use in record.uses}
+
+    @property
     def competes(self) -> bool:
         """Not a reference, an oracle or a report."""
-        return bool(self.board.threat.ranked_by) and not NEVER_RANKED.intersection(self.first.uses)
+        return bool(self.board.threat.ranked_by) and not NEVER_RANKED & self.uses
 
     @property
     def certified(self) -> bool:
@@ -112,7 +116,11 @@ class Row:
         unaudited = self.first.verdict.basis == "conditional" and not self.n_audited
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
-        uses = [USES.get(u, u) for u in self.first.uses if self.board.features or u != "raw_inputs"]
+        uses = [
+            USES[u]
+            for u in sorted(self.uses & USES.keys())
+            if self.board.features or u != "raw_inputs"
+        ]
         check = self.origin.check if self.origin else None
         own = [self.first.verdict.basis, "unaudited" * unaudited, early, role, *uses, check]
         return list(filter(None, own))
@@ -188,7 +196,7 @@ def standings(results: Results) -> list[Row]:
         row = Row(results.board, [record], results.origins.get(record.key))
         groups[row.identity, alone].append(record)
     rows = [
-        Row(results.board, records, weakest([results.origins.get(r.key) for r in records]))
+        Row(results.board, records, results.origins.get(records[0].key))
         for records in groups.values()
     ]
     scored = sorted(((s, row) for row in rows if (s := row.score)), key=lambda pair: pair[0])

@@ -31,7 +31,9 @@ jobs:
             echo "A submission may change nothing outside its own folder."
             exit 1
           fi
-          cut -d/ -f1,2 changed | sort -u > folders
+          cut -d/ -f1,2 changed | sort -u | while read -r folder; do
+            if [ -d "proposed/$folder" ]; then echo "$folder"; fi
+          done > folders
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -42,7 +44,3 @@ jobs:
       - name: Recompute, which runs the submission's code
         if: github.event.action == 'labeled' && github.event.label.name == 'recompute'
         run: xargs --delimiter='\n' -I{} harness verify --recompute "proposed/{}" < folders
-      - uses: actions/upload-artifact@v4
-        with:
-          name: ledger
-          path: verified.json

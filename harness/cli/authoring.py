@@ -62,7 +62,7 @@ def submit(
 
     with bad_input_exits():
         manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
-    typer.echo(f"Wrote {out}. Next: harness verify {out}")
+    typer.echo(f"Wrote {out}. Next: harness verify {out} --recompute")
     for name in manifest.weights:
         typer.echo(f"{name} is pinned by its hash, and not packed. Say where to get it.")
 
@@ -70,7 +70,7 @@ def submit(
 @commands.command()
 def verify(
     folder: Annotated[Path, typer.Argument(help="What `submit` wrote.")],
-    suite: Annotated[Path | None, typer.Option(help="The board's, if it is not bundled.")] = None,
+    suite: Annotated[str | None, typer.Option(help="The board's, if it is not bundled.")] = None,
     recompute: Annotated[
         bool, typer.Option("--recompute", help="Also RUN ITS CODE, on a seeded sample.")
     ] = False,
@@ -81,25 +81,28 @@ def verify(
 ) -> None:
     """Check a submission against the board's suite, without running its code.
 
-    What passes is entered in the ledger. Exit status: 0 passed, 1 did not, 2 bad input.
+    It is entered in the ledger, or struck from it. Exit status: 0 passed, 1 did not, 2 bad input.
     """
+    from harness.files import check_writable
     from harness.leaderboard.ledger import enter, seal
     from harness.run import choose_device
+    from harness.store import Check
     from harness.submitting.recomputation import recomputed_faults
     from harness.submitting.verification import Submission, faults
 
     with bad_input_exits():
+        check_writable(ledger.parent, "--ledger")
         submission = Submission.open(folder.expanduser(), suite)
-        seals = [seal(submission.results.board, r) for r in submission.results.records]
-        found = faults(submission)
+        sealed, found = seal(submission.folder), faults(submission)
         if recompute and not found:
             found = recomputed_faults(submission, weights, sample, choose_device(device))
-        for fault in found:
-            typer.echo(f"FAIL  {fault}")
-        if found:
-            raise typer.Exit(1)
-        enter(ledger, seals, "recomputed" if recompute else "verified")
-    typer.echo(f"{folder}: {'recomputed' if recompute else 'verified'}, and entered in {ledger}")
+        passed: Check = "recomputed" if recompute else "verified"
+        enter(ledger, sealed, None if found else passed)
+    for fault in found:
+        typer.echo(f"FAIL  {fault}")
+    if found:
+        raise typer.Exit(1)
+    typer.echo(f'{folder} passed. In {ledger}: "{sealed}": "{passed}"')
 
 
 @commands.command()

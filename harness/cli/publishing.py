@@ -67,15 +67,25 @@ def serve(
 def pack(
     folder: Annotated[Path, typer.Argument(help="What `run` wrote to.")] = Path("results"),
     out: Annotated[Path, typer.Option(help="The folder to add them to.")] = Path("published"),
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Even if a board there would lose rows or change terms."),
+    ] = False,
 ) -> None:
     """Copy records in a form small enough to commit: all that the site needs, and no pixels."""
     from harness.files import check_writable
-    from harness.store import open_results, shelf_for
+    from harness.store import open_results, open_shelf, shelf_for
 
     with bad_input_exits():
         check_writable(out := out.expanduser(), "--out")
-        for results in open_results(folder.expanduser()):
-            shelf = shelf_for(out, results.board.name)
+        boards = open_results(folder.expanduser())
+        shelves = [shelf_for(out, results.board.name) for results in boards]
+        for results, shelf in zip(boards, shelves, strict=True):
+            if not replace and shelf.board() and (loss := results.loss_from(open_shelf(shelf))):
+                raise InputError(
+                    f"{shelf.folder} {loss}. Nothing was packed. Give --replace if that is meant."
+                )
+        for results, shelf in zip(boards, shelves, strict=True):
             shelf.pack(results.records)
             shelf.save_board(results.board)
             typer.echo(f"{shelf.folder}: {len(results.records):,} records")

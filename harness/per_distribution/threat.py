@@ -1,5 +1,6 @@
 """Fit, bound the worst case at each budget, and hold the bound to its replayed witness."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
@@ -90,16 +91,27 @@ class DistributionThreat(ThreatModel):
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
         summary, threat = record.summary, self.describe()
+        if [point.budget for point in summary.points] != self.budgets:
+            raise ValueError("its budgets are not the board's")
         if not data.regression:
             correct = torch.tensor((table["prediction"] == table["label"]).to_numpy())
             summary = summary.with_figures([observed_accuracy(data, correct)])
-            # An oracle's alpha is its own.
-            if "test_labels" not in record.uses and (found := self.counted(data, correct, alpha)):
-                points = [
-                    _point(b, bound, threat)
-                    for b, bound in zip(self.budgets, found.bounds, strict=True)
-                ]
+            if "test_labels" in record.uses and not data.target:  # it chose on these very examples
+                alpha /= record.params["search"]["trials"]
+            if found := self.counted(data, correct, alpha):
+                bounds = zip(self.budgets, found.bounds, strict=True)
+                points = [_point(budget, bound, threat) for budget, bound in bounds]
                 summary = summary.model_copy(update={"points": points, "reports": found.reports})
+        for point in summary.points:
+            if point.certified is not None:
+                low, high = point.attacked_interval or (math.nan, math.nan)
+                room = 2 * (high - low) + ROUNDING  # more than any slack that the audit allows
+                if not (
+                    point.certified <= high + room
+                    if threat.higher_is_better
+                    else point.certified >= low - room
+                ):
+                    raise ValueError(f"its witness beats its certificate at {point.budget:g}")
         summary = summary.with_figures(_headline(summary.points[-1], threat))
         return summary.model_copy(update={"curve": summary.points})
 

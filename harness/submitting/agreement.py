@@ -1,6 +1,8 @@
 """Whether a claimed result agrees with one that was worked out again."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,66 +10,69 @@ from scipy.stats import binom
 
 from harness.records import Summary
 
-UNLIKELY = 1e-4  # the chance of faulting an honest row that was run on other hardware
+UNLIKELY = 1e-4  # the chance that a test faults an honest row from other hardware
 # Of a radius: rounding; a few draws that fell otherwise; and other draws altogether.
 EXACT, SAME, NEAR = 1e-4, 0.01, 0.05
+FEW = 0.05  # of the examples, which other hardware may tip
 
-Tolerance = Callable[[float, bool], float]  # given a value, and whether it is a share
 
-
-def differences(claimed: Summary, found: Summary, tolerance: Tolerance) -> list[str]:
-    ours, theirs = _numbers(claimed), _numbers(found)
+def differences(
+    claimed: Summary, found: Summary, tolerance: Callable[[float], float], reports: bool = True
+) -> list[str]:
+    """In everything that a board shows: its order, its words and, within tolerance, its numbers."""
+    unshown: dict[str, Any] = {"exhibits": True, "diagnostics": True}
+    unshown |= {end: {"__all__": {"witness"}} for end in ("points", "curve")}
+    unshown |= {} if reports else {"reports": True}
+    ours, theirs = (dict(_leaves(each.model_dump(exclude=unshown))) for each in (claimed, found))
     if ours.keys() != theirs.keys():
-        return ["its figures or budgets are other than they should be"]
+        return [f"its {min(ours.keys() ^ theirs.keys())} is missing or out of place"]
+
+    def agree(own: object, value: object) -> bool:
+        if isinstance(own, int | float) and isinstance(value, int | float):
+            return abs(own - value) <= tolerance(value)
+        return own == value
+
     return [
-        f"{name} is {_shown(ours[name][0])}, but {_shown(value)}"
-        for name, (value, share) in theirs.items()
-        if (own := ours[name][0]) != value
-        and (own is None or value is None or not abs(own - value) <= tolerance(value, share))
+        f"{name} is {_shown(ours[name])}, but {_shown(value)}"
+        for name, value in theirs.items()
+        if not agree(ours[name], value)
     ]
 
 
-def _numbers(summary: Summary) -> dict[str, tuple[float | None, bool]]:
-    numbers = {figure.name: (figure.value, figure.unit == "share") for figure in summary.figures}
-    for figure in summary.figures:  # they decide which rows are marked as tied
-        for side, limit in zip(("low", "high"), figure.interval or (), strict=False):
-            numbers[f"the {side} end of {figure.name}"] = (limit, figure.unit == "share")
-    numbers["the number audited"] = (summary.n_audited, False)
-    for place, points in (("at", summary.points), ("in its chart at", summary.curve)):
-        for point in points:
-            for end in ("certified", "certified_audited", "attacked"):
-                value = getattr(point, end)
-                numbers[f"{end} {place} {point.budget}"] = (value, 0 <= (value or 0) <= 1)
-    for report in summary.reports:
-        for number, row in enumerate(report.rows):
-            for column, cell in zip(report.columns, row, strict=False):
-                if report.units.get(column) == "share" and not isinstance(cell, str):
-                    numbers[f"{report.title}: {column} in row {number + 1}"] = (cell, True)
-    return numbers
+def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, f"{name} {key}".strip())
+    elif isinstance(value, list | tuple):
+        for place, item in enumerate(value, start=1):
+            label = item.get("name", item.get("budget", "")) if isinstance(item, dict) else ""
+            yield from _leaves(item, f"{name} {place}" + f" ({label})" * (label != ""))
+    else:
+        yield name, value
 
 
-def _shown(value: float | None) -> str:
-    return "absent" if value is None else f"{value:.6g}"
+def _shown(value: object) -> str:
+    return (
+        f"{value:.6g}" if isinstance(value, float) else "absent" if value is None else repr(value)
+    )
 
 
 def overclaim(
     claimed: pd.DataFrame, found: pd.DataFrame, same_hardware: bool, sampled: bool
 ) -> str:
-    """On the same examples. A wrong answer or an abstention counts as less than any radius.
-
-    Two honest runs are alike, so each is the higher one as often as the other.
-    """
-
-    def worth(table: pd.DataFrame) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
-        radius = table["certified_radius"].fillna(0).to_numpy(float)
-        return np.where(table["prediction"].to_numpy() == table["label"].to_numpy(), radius, -1)
-
-    ours, theirs = worth(claimed), worth(found)
-    margin = ((SAME if same_hardware else NEAR) if sampled else EXACT) * np.maximum(
-        theirs, 0
-    ) + 1e-9
-    higher, lower = int((ours > theirs + margin).sum()), int((ours < theirs - margin).sum())
-    by_chance = binom.sf(higher - 1, higher + lower, 0.5) > UNLIKELY
-    if higher and (same_hardware or not by_chance):
-        return f"it claims more than was recomputed for {higher} of {len(ours)} examples"
-    return ""
+    """On the same examples. A wrong answer or an abstention counts as less than any radius."""
+    right = [(t["prediction"].to_numpy() == t["label"].to_numpy()) for t in (claimed, found)]
+    radii = [t["certified_radius"].fillna(0).to_numpy(float) for t in (claimed, found)]
+    ours, theirs = (np.where(own, radius, -1e-6) for own, radius in zip(right, radii, strict=True))
+    margin = ((SAME if same_hardware else NEAR) if sampled else EXACT) * np.abs(theirs) + 1e-9
+    excess = np.where(np.abs(ours - theirs) > margin, ours - theirs, 0)
+    higher, lower = int((excess > 0).sum()), int((excess < 0).sum())
+    if same_hardware or not sampled:
+        wrong = higher > (0 if same_hardware else FEW * len(ours))
+    else:
+        # Two honest runs are alike, so each difference is as likely as its negative. Hence the
+        # sign test, and Hoeffding's bound on their sum.
+        far = (excess > np.abs(theirs).mean() / 2).mean() > 2 * FEW
+        large = excess.sum() > math.sqrt(2 * math.log(1 / UNLIKELY) * np.square(excess).sum())
+        wrong = bool(far or large or binom.sf(higher - 1, higher + lower, 0.5) < UNLIKELY)
+    return f"it claims more than was recomputed for {higher} of {len(ours)} examples" * wrong

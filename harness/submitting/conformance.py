@@ -50,8 +50,11 @@ def outcomes(plugin: str | Path) -> Iterator[Outcome]:
 def _methods(plugin: str | Path) -> list[type[Method]]:
     plugins.load_installed()
     path = Path(plugin).expanduser()
-    if (path / f"{path.resolve().name}.py").is_file():  # what `new-method` wrote
-        path /= f"{path.resolve().name}.py"
+    if path.is_dir() and not (path / "__init__.py").exists():  # as `new-method` writes it
+        files = [file for file in path.glob("*.py") if not file.name.startswith("test_")]
+        if len(files) != 1:
+            raise InputError(f"{path} is no package, and holds {len(files)} modules. Name a file.")
+        [path] = files
     if not path.exists() and path.suffix != ".py":
         if str(plugin) not in Method.kinds:
             hint = suggest(plugin, Method.kinds)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from harness.cache import seed_from
+from harness.cache import digest_files
 from harness.errors import InputError
 from harness.job import Workbench
 from harness.leaderboard.ledger import seal
@@ -19,10 +19,10 @@ from harness.progress import track
 from harness.records import Record
 from harness.submitting.agreement import differences, overclaim
 from harness.submitting.submission import CODE, sha256
-from harness.submitting.verification import Submission
+from harness.submitting.verification import Submission, declared
 
 SAME_HARDWARE = 1e-3
-OTHER_HARDWARE = 0.03, 0.1  # of a share; and of any other number, relative to it
+OTHER_HARDWARE = 0.03, 0.1  # of a number up to 1; and of a larger one, relative to it
 AUDITED = 4  # examples of the sample
 JOBS = 3  # of a row that has many seeds and data sets
 
@@ -32,8 +32,7 @@ def recomputed_faults(
 ) -> list[str]:
     results = submission.results
     # From the submission's whole content, so that an author cannot edit around the sample.
-    tables = [results.shelf.folder / f"{record.key}.parquet" for record in results.records]
-    stream = random.Random(seed_from([seal(results.board, r) for r in results.records], *tables))
+    stream = random.Random(seal(submission.folder))
     with TemporaryDirectory() as scratch:
         bench = _workbench(submission, weights, Path(scratch), device)
         if bench.plan.board.terms() != submission.official.board.terms():
@@ -83,10 +82,19 @@ def _workbench(
             str(scratch / value) if isinstance(value, str) and value in manifest.weights else value
         )
 
-    own = [str((submission.folder / CODE / name).absolute()) for name in manifest.plugins]
+    # Copies, so that running them leaves nothing in the folder. The board's own are loaded already.
+    loaded = [_content(path) for path in official.suite.plugins]
+    packed = (submission.folder / CODE / name for name in manifest.plugins)
+    own = [str(scratch / CODE / path.name) for path in packed if _content(path) not in loaded]
+    if (submission.folder / CODE).is_dir():
+        shutil.copytree(submission.folder / CODE, scratch / CODE)
     content = official.file.content | {"methods": located(manifest.methods)}
     content["plugins"] = [*official.file.content.get("plugins", []), *own]
     return Workbench(make_plan(replace(official.file, content=content)), device)
+
+
+def _content(plugin: Path) -> str:
+    return digest_files(path for path in (plugin, *plugin.rglob("*.py")) if path.is_file())
 
 
 def _of_job(
@@ -99,8 +107,6 @@ def _of_job(
 ) -> list[str]:
     if job is None:
         return ["its parameters or weights are not those of its manifest"]
-    if (job.role, sorted(job.uses)) != (record.role, record.uses):
-        return ["its code declares other claims or badges than its record does"]
     claimed, data = submission.results.shelf.examples(record.key), bench.data(job)
     by_example = "certified_radius" in claimed
     rows = sorted(stream.sample(range(len(data.test)), min(sample, len(data.test))))
@@ -113,6 +119,8 @@ def _of_job(
     again, table = bench.execute(job, data)
     if table is None or again.verdict.status == "refuted":
         return [f"run again, it is {again.verdict.status}: {again.verdict.message.rstrip('.')}"]
+    if changed := [k for k, v in declared(again).items() if declared(record)[k] != v]:
+        return [f"its code gives another '{changed[0]}' than its record does"]
     if again.verdict.basis != record.verdict.basis:
         return [f"its certificate is {again.verdict.basis}, not {record.verdict.basis}"]
     same = all(again.provenance[k] == record.provenance.get(k) for k in ("hardware", "torch"))
@@ -120,10 +128,11 @@ def _of_job(
         sampled = record.verdict.basis == "probabilistic"
         return list(filter(None, [overclaim(claimed.iloc[rows], table, same, sampled)]))
 
-    def tolerance(value: float, share: bool) -> float:
+    def tolerance(value: float) -> float:
         if same:
             return SAME_HARDWARE * max(abs(value), 1)
-        return OTHER_HARDWARE[0] if share else OTHER_HARDWARE[1] * max(abs(value), 0.3)
+        return OTHER_HARDWARE[0] if abs(value) <= 1 else OTHER_HARDWARE[1] * abs(value)
 
-    found = differences(record.summary, again.summary, tolerance)[:3]
+    # A report's counts and p-values follow every tipped example.
+    found = differences(record.summary, again.summary, tolerance, reports=same)[:3]
     return [f"{difference} when run again" for difference in found]

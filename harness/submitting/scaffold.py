@@ -4,6 +4,7 @@ import json
 import keyword
 import re
 import sys
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,7 +22,7 @@ starters = Environment(
 )
 starters.filters["yaml"] = lambda value: re.sub(r'"([A-Za-z_][\w.]*)"', r"\1", json.dumps(value))
 
-TAKEN = {"harness", "numpy", "torch", "test", "tests", "true", "false", "null"}
+TAKEN = {"harness", "test", "tests", "true", "false", "null"}
 
 
 def new_method(name: str, threat_kind: str, parent: Path) -> Path:
@@ -29,7 +30,7 @@ def new_method(name: str, threat_kind: str, parent: Path) -> Path:
     load_installed()
     if not re.fullmatch(r"[a-z][a-z0-9_]*[a-z0-9]", name) or keyword.iskeyword(name):
         raise InputError(f"'{name}' must be a Python module's name, such as my_method.")
-    if name in {*Method.kinds, *sys.stdlib_module_names, *TAKEN}:
+    if name in {*Method.kinds, *sys.stdlib_module_names, *packages_distributions(), *TAKEN}:
         raise InputError(f"'{name}' is the name of a method or a module already. Choose another.")
     if threat_kind not in ThreatModel.kinds:
         hint = suggest(threat_kind, ThreatModel.kinds)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +18,7 @@ from harness.leaderboard.merge import MANIFEST
 from harness.networks.factory import Factory
 from harness.plan import Plan, make_plan
 from harness.plugins import sources
-from harness.records import FORMAT_VERSION
+from harness.records import FORMAT_VERSION, Board
 from harness.store import shelf_for
 from harness.suite_file import SuiteFile
 
@@ -66,8 +65,9 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
                 "or take the row out."
             )
     weights, code = _weights(plan), _code(plan)
+    entries = (suite_entry(r.method, r.written, r.audit) for r in filter(None, records))
     manifest = Manifest(
-        methods=[json.loads(entry) for entry in dict.fromkeys(_entries(plan))],
+        methods=list({json.dumps(entry): entry for entry in entries}.values()),
         plugins=list(code),
         weights={name: sha256(path) for name, path in weights.items()},
     )
@@ -75,7 +75,7 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
     with TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
         draft = Path(scratch) / "draft"
         packed = shelf_for(draft, plan.suite.name)
-        packed.save_board(plan.board)
+        packed.save_board(as_submitted(plan.board))
         for record in filter(None, records):
             packed.save(record.publishable(), shelf.examples(record.key))
         for name, files in code.items():
@@ -87,12 +87,16 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
     return manifest
 
 
-def _entries(plan: Plan) -> Iterator[str]:
-    for job in plan.jobs:
-        entry = {"kind": job.entry.method.kind, **job.entry.params(defaults=False)}
-        yield re.sub(
-            r'@[0-9a-f]{12}"', '"', json.dumps(entry | {"audit": job.entry.audit.model_dump()})
-        )
+def as_submitted(board: Board) -> Board:
+    """Notes may be about the rows of one suite, and so are left to the board's keeper."""
+    return board.model_copy(update={"notes": []})
+
+
+def suite_entry(kind: str, written: dict[str, Any], audit: dict[str, int]) -> dict[str, Any]:
+    """A row, as a suite would list it."""
+    text = json.dumps({"kind": kind, **written, "audit": audit})
+    entry: dict[str, Any] = json.loads(re.sub(r'@[0-9a-f]{12}"', '"', text))
+    return entry
 
 
 def _parts(plan: Plan) -> list[Kind]:

@@ -1,21 +1,26 @@
 """`harness verify`: a submission against its board's own suite. None of its code runs here."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 
 from harness.data import Splits
 from harness.errors import InputError, first_line, suggest
+from harness.leaderboard.ledger import UNREAD
 from harness.leaderboard.merge import MANIFEST
+from harness.leaderboard.site import build_site
 from harness.leaderboard.standings import standings
 from harness.plan import Job, Plan, make_plan
-from harness.records import Record
+from harness.records import USES, Board, Record
 from harness.store import Results, open_results
 from harness.submitting.agreement import differences
-from harness.submitting.submission import CODE, Manifest
-from harness.suite_file import SuiteFile, bundled_suites
+from harness.submitting.submission import CODE, Manifest, as_submitted, suite_entry
+from harness.suite_file import SuiteFile, bundled_suites, find_suite
 
 LARGEST = 50 * 2**20  # bytes in a submission
 ROUNDING = 1e-6
@@ -29,13 +34,13 @@ class Submission:
     official: Plan
 
     @classmethod
-    def open(cls, folder: Path, suite: Path | None) -> "Submission":
+    def open(cls, folder: Path, suite: str | None) -> "Submission":
         manifest = Manifest.read(folder)
         _check_files(folder)
         results, *others = open_results(folder)
         if others:
             raise InputError(f"{folder} holds several boards. Submit each by itself.")
-        file = SuiteFile.read(suite) if suite else _bundled(results.board.name)
+        file = SuiteFile.read(find_suite(suite)) if suite else _bundled(results.board.name)
         return cls(folder, manifest, results, make_plan(file))
 
 
@@ -44,25 +49,40 @@ def faults(submission: Submission) -> list[str]:
     ours, theirs = official.board.terms(), results.board.terms()
     if changed := [key for key in ours if ours[key] != theirs[key]]:
         return [f"its {key} differs from the board's: extend the board's suite." for key in changed]
-    if results.board.threat != official.board.threat or results.board.imported:
-        return ["it describes the threat otherwise than the board does, or holds imported rows."]
-    if len(results.records) < len(results.board.jobs) or not results.records:
-        return ["some of its records are missing."]
+    if changed := [
+        k for k, v in _words(as_submitted(official.board)).items() if _words(results.board)[k] != v
+    ]:
+        return [f"its board's {key} is not what the board's suite gives." for key in changed]
+    listed = [key for keys in results.board.jobs_by_data for key in keys]
+    if not listed or not listed == results.board.jobs == [record.key for record in results.records]:
+        return ["some of its records are missing, repeated or misplaced."]
+    with TemporaryDirectory() as scratch:
+        build_site([results], Path(scratch))
     found = []
     jobs = {job.key: job for job in official.jobs}
     for own, contest in zip(official.board.jobs_by_data, results.contests(), strict=True):
         by_seed = {jobs[key].seed: jobs[key] for key in own}
         for row in standings(contest):
             name = f"{row.first.method} {row.settings}".strip()
-            if sorted(record.seed or 0 for record in row.records) != sorted(by_seed):
+            if Counter(record.seed for record in row.records) != Counter(by_seed.keys()):
                 found.append(f"{name}: it needs one record for each of the board's seeds.")
-                continue
-            for record in row.records:
-                job = by_seed[record.seed or 0]
-                found += [f"{name}: {fault}" for fault in _of_record(submission, record, job)]
-    if set(results.board.jobs) != {r.key for c in results.contests() for r in c.records}:
-        found.append("some of its records belong to no data set.")
+            elif any(declared(record) != declared(row.first) for record in row.records):
+                found.append(f"{name}: its seeds declare different things.")
+            else:
+                for record in row.records:
+                    job = by_seed[record.seed or 0]
+                    found += [f"{name}: {fault}" for fault in _of_record(submission, record, job)]
     return list(dict.fromkeys(found))
+
+
+def declared(record: Record) -> dict[str, Any]:
+    """What a row says of itself, beside its numbers."""
+    stated = {"method", "params", "written", "about", "citation", "role", "claims", "uses"}
+    return record.model_dump(include=stated) | {"searched": record.selection is not None}
+
+
+def _words(board: Board) -> dict[str, Any]:
+    return board.model_dump(exclude={"jobs": True, "variants": {"__all__": {"jobs"}}})
 
 
 def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str]:
@@ -71,6 +91,9 @@ def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str
     if record.verdict.status not in ("ok", "assumption_violated") or record.tested:
         yield f"its status is {record.verdict.status}."
         return
+    entry = suite_entry(record.method, record.written, record.audit)
+    if entry not in submission.manifest.methods or not USES.keys() >= set(record.uses):
+        yield "its settings or badges are not those of its manifest."
     if record.provenance.get("data") != job.data_digest:
         yield "it was measured on other data."
     # The board's own slow rows set how little auditing will do.
@@ -89,7 +112,7 @@ def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str
     except Exception as error:  # a table that was edited can be wrong in any way
         yield f"its examples do not bear it out ({first_line(error)})."
         return
-    for difference in differences(record.summary, summary, lambda *_: ROUNDING)[:3]:
+    for difference in differences(record.summary, summary, lambda _: ROUNDING)[:3]:
         yield f"{difference} by its own examples."
 
 
@@ -102,10 +125,8 @@ def _check_files(folder: Path) -> None:
     files = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
     for path in files:
         place = path.relative_to(folder)
-        allowed = {"records": (".json", ".parquet"), CODE: (".py", ".pyc")}.get(place.parts[0], ())
-        if path.is_symlink() or not (
-            path.suffix in allowed or place.name in (MANIFEST, "README.md", ".DS_Store")
-        ):
+        allowed = {"records": (".json", ".parquet"), CODE: (".py",)}.get(place.parts[0], ())
+        if path.is_symlink() or not (path.suffix in allowed or place.name in (MANIFEST, *UNREAD)):
             raise InputError(f"{path} does not belong in a submission. Remove it.")
     if (size := sum(path.stat().st_size for path in files)) > LARGEST:
         raise InputError(f"{folder} holds {size >> 20} MiB, and the limit is {LARGEST >> 20}.")

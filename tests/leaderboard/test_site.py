@@ -204,6 +204,11 @@ def test_packed_records_give_the_same_site_without_pixels(project):
     assert pictures(project.out / "site") == {"Clean", "Change", "Perturbed"}
     assert pictures(site) == {"Change"}
     assert "holds no examples" in harness("results", packed, "--examples").stderr
+    project.rerun("--limit", 5)
+    assert "other terms" in harness("pack", project.out, "--out", packed).stderr
+    project.rerun("--set", "methods.0.network.hidden=[4]")
+    assert "would lose 1 of" in harness("pack", project.out, "--out", packed).stderr
+    assert harness("pack", project.out, "--out", packed, "--replace").exit_code == 0
 
 
 def test_merging_repeats_no_record_and_loses_none(project):

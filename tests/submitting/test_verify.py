@@ -1,6 +1,7 @@
 """`harness submit` and `harness verify`, honest and edited."""
 
 import json
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from harness import Method
 from harness.leaderboard.ledger import read_ledger
 from harness.leaderboard.merge import merged
 from harness.leaderboard.standings import standings
+from harness.records import Reference
 from harness.store import open_results
 from harness.submitting.agreement import overclaim
 from harness.threat_models import LabelFlips
@@ -32,15 +34,15 @@ class Entrant:
 
     board: Project
 
-    def submit(self, method="{kind: mine, k: 15}", more=""):
-        self.board.run()
-        self.board.plugin(PLUGIN)
-        text = f"extends: suite.yaml\nplugins: [plugin.py]\nmethods: [{method}]\n{more}"
+    def submit(self, method="{kind: mine, k: 15}", more="", **terms):
+        self.board.run(**terms)
+        plugins = terms.get("plugins") or self.board.plugin(PLUGIN)
+        text = f"extends: suite.yaml\nplugins: {plugins}\nmethods: [{method}]\n{more}"
         (self.board.folder / "own.yaml").write_text(text)
         assert harness("run", "own.yaml", "--out", "own").exit_code == 0
         assert harness("submit", "own.yaml", "--results", "own", "--out", "entry").exit_code == 0
         self.folder = self.board.folder / "entry"
-        (self.board.folder / "ran").unlink()
+        (self.board.folder / "ran").unlink(missing_ok=True)
         return self
 
     def verify(self, *flags):
@@ -92,9 +94,12 @@ def relabel(record, table):
     [
         (
             lambda record, _: setattr(record.summary.points[2], "certified", 0.999),
-            "certified at 5 is 0.999",
+            "points 3 (5) certified is 0.999",
         ),
-        (lambda record, _: setattr(record.summary.figures[1], "value", 99), "Median radius is 99"),
+        (
+            lambda record, _: setattr(record.summary.figures[1], "value", 99),
+            "(Median radius) value is 99",
+        ),
         (lambda record, _: record.audit.update(examples=0), "fewer examples"),
         (lambda record, _: record.provenance.update(data="0"), "other data"),
         (lambda record, _: setattr(record, "seed", 7), "each of the board's seeds"),
@@ -104,6 +109,10 @@ def relabel(record, table):
         ),
         (lambda _, table: table.pop("prediction"), "do not bear it out"),
         (lambda _, table: table.pop("label"), "do not bear it out"),
+        (lambda record, _: record.summary.points.reverse(), "out of place"),
+        (lambda record, _: setattr(record.summary.figures[1], "unit", "share"), "unit is 'share'"),
+        (lambda record, _: record.uses.append("recomputed"), "not those of its manifest"),
+        (lambda record, _: record.written.update(k=7), "not those of its manifest"),
         (relabel, "labels are not the board's"),
     ],
 )
@@ -121,7 +130,65 @@ def test_a_consistent_edit_is_caught_by_recomputing(project):
     assert entrant.verify().exit_code == 0
     result = entrant.verify("--recompute")
     assert result.exit_code == 1 and "claims more than was recomputed" in result.stdout
-    assert entrant.badges() == ["verified"]
+    assert entrant.badges() == ["self-reported"]
+    entrant.edit(lambda record, _: record.provenance.update(hardware="another"))
+    assert entrant.verify("--recompute").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (lambda board: {"jobs": board.jobs * 2}, "missing, repeated or misplaced"),
+        (
+            lambda _: {"references": [Reference(name="x", citation="", values={0: 1})]},
+            "references is not",
+        ),
+        (
+            lambda board: {"threat": board.threat.model_copy(update={"higher_is_better": False})},
+            "threat differs",
+        ),
+    ],
+)
+def test_an_edited_board_loses_its_badge(project, changes, message):
+    entrant = Entrant(project).submit()
+    assert entrant.verify().exit_code == 0
+    [results] = open_results(entrant.folder)
+    results.shelf.save_board(results.board.model_copy(update=changes(results.board)))
+    ledger = read_ledger(project.folder / "verified.json")
+    [origin] = {
+        o for r in merged([project.out, entrant.folder], ledger) for o in r.origins.values()
+    }
+    assert origin.check == "self-reported" and message in entrant.verify().stdout
+
+
+def test_one_seed_cannot_differ_in_what_it_declares(grouped):
+    entrant = Entrant(grouped).submit("{kind: reweighting}", seeds=[0, 1])
+    entrant.edit(lambda record, _: record.uses.append("test_labels"))
+    assert "seeds declare different things" in entrant.verify().stdout
+
+
+def test_an_honest_search_and_oracle_pass_with_the_boards_own_plugin(grouped):
+    plugin = grouped.plugin(
+        'register("theirs")(type("Theirs", (Erm,), {"__module__": __name__}))', "board.py"
+    )
+    search = "search: {trials: 2, l2: {uniform: [0, 1]}}"
+    method = f"{{kind: theirs, {search}, select: [training_domain, oracle]}}"
+    assert Entrant(grouped).submit(method, plugins=plugin).verify("--recompute").exit_code == 0
+
+
+def test_a_borrowed_key_hides_no_row_and_a_broken_record_is_named(project):
+    entrant = Entrant(project).submit()
+    shutil.copytree(entrant.folder, "earlier")
+    entrant.edit(lambda record, _: setattr(record, "method", "impostor"))
+    [results] = merged([project.out, entrant.folder, project.folder / "earlier"], {})
+    assert {row.first.method for row in standings(results)} == {"exact_ridge", "impostor", "mine"}
+    entrant.edit(lambda record, _: record.summary.figures.clear())
+    for result in (entrant.verify(), harness("site", project.out, entrant.folder)):
+        assert (
+            result.exit_code == 2
+            and "cannot be drawn" in result.stderr
+            and "entry" in result.stderr
+        )
 
 
 @pytest.mark.parametrize(
@@ -147,7 +214,7 @@ def test_a_hull_certificate_is_recounted(grouped):
         next(f for f in record.summary.figures if f.name.startswith("Certified")).value += 0.01
 
     entrant.edit(raise_it)
-    assert "Certified worst case is" in entrant.verify().stdout
+    assert "(Certified worst case) value is" in entrant.verify().stdout
 
 
 def test_an_exact_bound_is_checked_by_recomputing(latent):
@@ -184,6 +251,8 @@ def test_another_device_s_draws_are_allowed_for():
     assert not any(overclaim(run(), run(), same_hardware=False, sampled=True) for _ in range(200))
     assert all(overclaim(run(1.1), run(), same_hardware=False, sampled=True) for _ in range(20))
     assert overclaim(run(), run(), same_hardware=True, sampled=True)
+    balanced = run(np.where(np.arange(100) % 2, 2, 0.9))
+    assert overclaim(balanced, run(), same_hardware=False, sampled=True)
     exact = run()
     raised = exact.assign(certified_radius=1.001 * exact["certified_radius"])
     assert overclaim(raised, exact, same_hardware=False, sampled=False)

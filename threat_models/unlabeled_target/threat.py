@@ -108,16 +108,9 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
             observed = accuracy(ON_TARGET, target.predicted == test.y)
             point = _audited(point, observed)
             errors.append(("Target labels", coverage.TRUTH, 1 - (observed.value or 0)))
-        gap = None if certified is None or observed.value is None else observed.value - certified
         summary = Summary(
             n_audited=len(test) * data.labelled,
-            figures=[
-                accuracy(ON_SOURCE, right),
-                observed,
-                Figure(name=CERTIFIED, unit="share", value=certified),
-                Figure(name="Gap", unit="share", value=gap),
-                Figure(name="Tightness", unit="ratio", value=point.tightness),
-            ],
+            figures=[accuracy(ON_SOURCE, right), observed, *_figures(point)],
             points=[point],
             reports=[coverage.predicted_errors(errors)],
             diagnostics=trial.diagnostics(model),
@@ -167,8 +160,9 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         point = _audited(point, observed)
         if _verdict(point, "").status != record.verdict.status:
             raise ValueError(f"its status is not {record.verdict.status}")
-        figures = [observed, Figure(name=CERTIFIED, unit="share", value=point.certified)]
-        return record.summary.with_figures(figures).model_copy(update={"points": [point]})
+        return record.summary.with_figures([observed, *_figures(point)]).model_copy(
+            update={"points": [point]}
+        )
 
     def reports(self, results: Results) -> list[Report]:
         several = len({(r.method, str(r.params)) for r in results.records}) > 1
@@ -207,6 +201,16 @@ def _audited(point: Point, observed: Figure) -> Point:
             "tightness": None if ends.beaten() else ends.tightness(),
         }
     )
+
+
+def _figures(point: Point) -> list[Figure]:
+    certified, true = point.certified, point.attacked
+    gap = None if certified is None or true is None else true - certified
+    return [
+        Figure(name=CERTIFIED, unit="share", value=certified),
+        Figure(name="Gap", unit="share", value=gap),
+        Figure(name="Tightness", unit="ratio", value=point.tightness),
+    ]
 
 
 def _verdict(point: Point, obstacle: str) -> Verdict:
