@@ -134,7 +134,7 @@ def nested(family: type[K], value: object) -> list[K]:
 def _plain(value: object, defaults: bool) -> Any:
     if isinstance(value, Path):
         # Parameters are published and hashed: what a file holds matters, and not where it lies.
-        files = [path for path in (value, *value.glob("*")) if path.is_file()]
+        files = [path for path in (value, *value.glob("[!.]*")) if path.is_file()]
         return f"{value.name}@{digest_files(files)[:12]}"
     if isinstance(value, Kind):
         return {"kind": value.kind, **value.params(defaults)}

@@ -64,6 +64,10 @@ class Page:
     def sweep(self) -> bool:
         return len(self.contests) > MOST_OPEN
 
+    @property
+    def certifying(self) -> int:
+        return sum(row.first.role == "certifies" for row in self.contests[0].rows)
+
     def offer(self, name: str, content: str) -> str:
         """Adds a file to the folder, and gives its address from the board's page."""
         self.files[name] = content
@@ -93,7 +97,8 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
     for name in ("style.css", "site.js"):
         write_text(folder / name, _render(name))
     by_threat: dict[str, list[Page]] = defaultdict(list)
-    for page in pages:
+    # First, the boards on which most methods bring a certificate of their own.
+    for page in sorted(pages, key=lambda page: -page.certifying):
         by_threat[page.board.threat.title].append(page)
     write_text(
         folder / "index.html", _render("index.html", threats=by_threat, matrix=_matrix(pages))

@@ -14,7 +14,8 @@ from harness.data import (
     table,
     wilds,
 )
-from harness.data.dataset import Dataset, Generated, Split, Splits, as_float
+from harness.data.dataset import Dataset, Generated
+from harness.data.splits import Split, Splits, as_float
 
 __all__ = [
     "Dataset",

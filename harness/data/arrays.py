@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from harness.data.dataset import DataPath, Dataset, Split, Splits, data_dir
+from harness.data.dataset import DataPath, Dataset, data_dir
+from harness.data.splits import Split, Splits
 from harness.declared import SuitePath
 from harness.errors import InputError, first_line, require_file
 

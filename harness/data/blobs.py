@@ -6,7 +6,8 @@ import torch
 from pydantic import Field, PositiveInt, field_validator
 
 from harness.cache import seed_from
-from harness.data.dataset import Generated, Split, Splits
+from harness.data.dataset import Generated
+from harness.data.splits import Split, Splits
 
 MOST_INPUTS = 4096
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from harness.cache import seed_from
-from harness.data.dataset import Split, as_float
+from harness.data.splits import Split, as_float
 from harness.errors import InputError
 
 Corruption = Literal["noise", "blur", "contrast", "pixelate", "jpeg", "label_shift"]

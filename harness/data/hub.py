@@ -6,8 +6,9 @@ import torch
 from pydantic import PositiveInt
 
 from harness.cache import cache_dir
-from harness.data.dataset import Dataset, Split, Splits
+from harness.data.dataset import Dataset
 from harness.data.images import alike, decode
+from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line, suggest
 from harness.hub import HubName, hub_title
 

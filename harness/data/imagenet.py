@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from harness.data.dataset import DataPath, Dataset, Split, Splits, in_data_dir
+from harness.data.dataset import DataPath, Dataset, in_data_dir
+from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line
 from harness.progress import track
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from harness.data.arrays import Archive, Array, inputs_of
-from harness.data.dataset import UNKNOWN, DataPath, Dataset, Split, Splits
+from harness.data.dataset import DataPath, Dataset
+from harness.data.splits import UNKNOWN, Split, Splits
 
 
 class Outputs(Dataset, kind="outputs"):

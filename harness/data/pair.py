@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from harness.data.corruptions import Corruption, corrupted
-from harness.data.dataset import Dataset, Share, Split, Splits, as_float
+from harness.data.dataset import Dataset, Share
+from harness.data.splits import Split, Splits, as_float
 from harness.declared import ByName
 from harness.errors import InputError, located
 

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from harness.cache import cache_dir
-from harness.data.dataset import Dataset, Split, Splits, data_dir
+from harness.data.dataset import Dataset, data_dir
 from harness.data.images import decode, once
+from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line
 
 DIGITS = [str(digit) for digit in range(10)]

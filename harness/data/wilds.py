@@ -12,8 +12,9 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness.data.dataset import DataPath, Dataset, Split, Splits, data_dir
+from harness.data.dataset import DataPath, Dataset, data_dir
 from harness.data.images import stack
+from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line, suggest
 from harness.progress import track
 

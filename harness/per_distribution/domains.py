@@ -92,7 +92,8 @@ def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]
         rows.append(
             [rank, row_name(line.first, shared), *map(_mean_and_error, cells), ", ".join(uses)]
         )
-    spread = f"mean ± standard error over {len(seeds)} seeds" if seeds[1:] else "of one seed"
+    spread = f"mean ± standard error over {len(seeds)} seeds, which share their test examples"
+    spread = spread if seeds[1:] else "of one seed"
     return Report(
         title=f"Accuracy by held-out domain ({rule})",
         caption=f"In percent, {spread}. These are observed accuracies, and not certificates. "
