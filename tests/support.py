@@ -138,6 +138,10 @@ class Project:
     def page(self, name="demo"):
         return (self.out / "site" / "boards" / f"{name}.html").read_text(encoding="utf-8")
 
+    def row_pages(self):
+        pages = (self.out / "site" / "boards" / "demo").glob("*.html")
+        return "".join(page.read_text(encoding="utf-8") for page in pages)
+
     def snapshot(self):
         files = (path for path in self.out.rglob("*") if path.is_file())
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}

@@ -94,7 +94,8 @@ def test_seeds_search_apart_and_share_a_row(grouped):
 def test_a_failing_trial_cannot_win_and_all_failing_fails(grouped):
     plugins = grouped.plugin(SPY)
     grouped.run("{kind: axis, search: {trials: 6, axis: {choice: [0, 7]}}}", plugins=plugins)
-    assert grouped.rows()[0]["chosen"] == {"axis": 0} and "failed: list index" in grouped.page()
+    assert grouped.rows()[0]["chosen"] == {"axis": 0}
+    assert "failed: list index" in grouped.row_pages()
     assert (
         grouped.run("{kind: axis, search: {axis: {choice: [7]}}}", plugins=plugins).exit_code == 1
     )

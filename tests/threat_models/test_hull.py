@@ -166,7 +166,7 @@ def test_the_known_certificate_from_a_suite(grouped):
     assert whole["witness"] == {"mixture": {"0": 0, "1": 0, "2": 1, "3": 0}}
     assert whole["tightness"] == pytest.approx((1 - 0.30515) / 0.8, abs=1e-5)
     assert (whole["basis"], whole["n"], whole["message"]) == ("probabilistic", 1650, "")
-    assert len(grouped.rows("--examples")) == 1650 and "By group" in grouped.page()
+    assert len(grouped.rows("--examples")) == 1650 and "By group" in grouped.row_pages()
 
 
 @pytest.mark.parametrize("size", [0, 1])
