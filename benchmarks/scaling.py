@@ -25,8 +25,8 @@ def certifying(setting: Setting, model: Model, tests: int) -> float:
 if __name__ == "__main__":
     setting = load(__doc__)
     n, tests = len(setting.train), len(setting.test)
-    certifying = (job.entry.method for job in setting.plan.jobs if job.role == "certifies")
-    methods = {method.kind: method for method in certifying}
+    entries = (job.entry for job in setting.plan.jobs if job.role == "certifies")
+    methods = {entry.method.kind: entry.method for entry in entries}
     print(f"{'':24}{'fit':>8}{'certify':>9}{'train x4':>10}{'test x4':>9}")
     totals = [0.0] * 4
     for kind, method in methods.items():
