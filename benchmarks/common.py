@@ -13,8 +13,8 @@ from torch import Tensor
 from harness import Data, Inputs, Method, Model
 from harness.data import Splits
 from harness.data.dataset import in_data_dir
-from harness.job import Workbench
 from harness.plan import Plan, make_plan
+from harness.running.bench import Workbench
 from harness.suite_file import SuiteFile, find_suite
 
 T = TypeVar("T")

@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from harness.leaderboard.export import budget_table, example_table
-from harness.leaderboard.site import build_site
+from harness.leaderboard.site import update_site
 from harness.progress import bars
-from harness.run import Request, run
+from harness.running.request import Request
+from harness.running.run import run
 from harness.store import open_results
 
 
@@ -18,8 +19,10 @@ def run_suite(
     *,
     limit: int | None = None,
     device: str = "auto",
-    workers: int = 1,
+    workers: int | None = None,
     overrides: Sequence[str] = (),
+    ray: str | None = None,
+    time_limit: float | None = None,
 ) -> pd.DataFrame:
     """As `harness run`. Gives a row per data set, method, seed and budget.
 
@@ -27,9 +30,12 @@ def run_suite(
     """
     folder = Path(out).expanduser()
     changes = (overrides,) if isinstance(overrides, str) else tuple(overrides)
+    request = Request(
+        str(suite), folder, limit, changes, device, workers, ray=ray, time_limit=time_limit
+    )
     with bars:
-        results = run(Request(str(suite), folder, limit, device, workers, changes))
-    build_site(open_results(folder), folder / "site")
+        results = run(request)
+    update_site(folder)
     return pd.DataFrame(budget_table([results], nested=True))
 
 

@@ -3,20 +3,23 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import torch
-from filelock import FileLock
 from platformdirs import user_cache_path
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
-from harness.files import replacing
+from harness.files import locked, replacing
+
+Stored = dict[str, str]  # files in the cache, with a hash of each
+
+_recordings: list[set[str]] = []
 
 
 def cache_dir() -> Path:
@@ -61,7 +64,10 @@ class Checkpoint:
 
     @classmethod
     def at(cls, shelf: str, key: str) -> Self:
-        return cls(cache_dir() / shelf / f"{key}.safetensors")
+        name = f"{shelf}/{key}.safetensors"
+        for names in _recordings:
+            names.add(name)
+        return cls(cache_dir() / name)
 
     def load(self) -> dict[str, Tensor] | None:
         """What was last saved, on the CPU; None if nothing was, or if it is damaged."""
@@ -79,15 +85,30 @@ class Checkpoint:
         }
         if self.path and copies:
             with replacing(self.path) as draft:
-                save_file(copies, draft)
+                draft.write_bytes(save(copies))  # `save_file` hides a full disk in its own error
         return copies
 
     def lock(self) -> AbstractContextManager[object]:
         """Held while working, it makes other processes wait for the result and not repeat it."""
-        return FileLock(self.path.with_suffix(".lock")) if self.path else nullcontext()
+        return locked(self.path.with_suffix(".lock")) if self.path else nullcontext()
 
 
 def cached(shelf: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """The tensors stored under `key`, on the CPU; computed and stored if absent or damaged."""
     checkpoint = Checkpoint.at(shelf, key)
-    return checkpoint.load() or checkpoint.save(compute())
+    if found := checkpoint.load():
+        return found
+    with checkpoint.lock():
+        return checkpoint.load() or checkpoint.save(compute())
+
+
+@contextmanager
+def recording() -> Iterator[Stored]:
+    """At the end, it holds the checkpoints that were read or written inside."""
+    stored: Stored = {}
+    _recordings.append(names := set())
+    try:
+        yield stored
+    finally:
+        _recordings.pop()
+    stored |= {name: digest(path) for name in names if (path := cache_dir() / name).exists()}

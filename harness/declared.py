@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -54,7 +55,27 @@ class Declared(BaseModel):
                 raise InputError(f"unknown key '{key}'. {hint}", key)
             if isinstance(item, bool) and cls.model_fields[key].annotation in (int, float):
                 raise InputError(f"{key}: {str(item).lower()} is not allowed: give a number.", key)
-        return value
+        if not isinstance(value, dict):
+            return value
+        types = {key: field.annotation for key, field in cls.model_fields.items()}
+        return {key: _as_meant(item, types.get(key)) for key, item in value.items()}
+
+
+def _as_meant(value: object, wanted: Any) -> object:
+    """YAML reads 695e0514 as a number. Where only text will do, it is taken as it was typed."""
+    if isinstance(value, int | float) and _only_text(wanted):
+        return getattr(value, "text", str(value).lower())
+    if isinstance(value, list) and get_origin(wanted) is list:
+        return [_as_meant(item, get_args(wanted)[0]) for item in value]
+    return value
+
+
+def _only_text(wanted: Any) -> bool:
+    if get_origin(wanted) is Annotated:
+        return _only_text(get_args(wanted)[0])
+    if get_origin(wanted) in (Union, UnionType):
+        return all(map(_only_text, get_args(wanted)))
+    return wanted in (str, Path, NoneType)
 
 
 class Kind(Declared):
@@ -112,6 +133,15 @@ class Kind(Declared):
     def config(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.params()}
 
+    def files(self) -> list[Path]:
+        """Those that it reads. They travel to the workers of a cluster."""
+        values = (v for _, item in self for v in (item if isinstance(item, list) else [item]))
+        return [file for value in values if isinstance(value, Path) for file in _files(value)]
+
+    def downloads(self) -> list[str]:
+        """What it would fetch, being without a copy."""
+        return []
+
     @classmethod
     def summary(cls) -> str:
         return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
@@ -131,11 +161,14 @@ def nested(family: type[K], value: object) -> list[K]:
     return own + [member for part in parts for member in nested(family, part)]
 
 
+def _files(path: Path) -> list[Path]:
+    return [file for file in (path, *path.glob("[!.]*")) if file.is_file()]
+
+
 def _plain(value: object, defaults: bool) -> Any:
     if isinstance(value, Path):
         # Parameters are published and hashed: what a file holds matters, and not where it lies.
-        files = [path for path in (value, *value.glob("[!.]*")) if path.is_file()]
-        return f"{value.name}@{digest_files(files)[:12]}"
+        return f"{value.name}@{digest_files(_files(value))[:12]}"
     if isinstance(value, Kind):
         return {"kind": value.kind, **value.params(defaults)}
     if isinstance(value, list | tuple):

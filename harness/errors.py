@@ -17,6 +17,10 @@ class InputError(ValueError):
         self.at = at
 
 
+class WriteError(InputError):
+    """The disk is full, or refuses. It ends the run, and is no job's failure."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The nearest choice to a misspelt word, or all of them."""
     names = sorted(choices)

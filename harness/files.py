@@ -3,24 +3,57 @@
 import hashlib
 import re
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from harness.errors import InputError
+from filelock import FileLock
+
+from harness.errors import InputError, WriteError, first_line
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write to, which takes `path`'s place once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
-        yield draft
-        draft.replace(path)
+        with writing(path):
+            yield draft
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Other processes wait here. The system frees the lock of one that is killed."""
+    with ExitStack() as held:
+        with writing(path):
+            held.enter_context(FileLock(path))
+        yield
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"cannot write {path} ({error.strerror or first_line(error)}). If the disk is full, "
+            "free some space and run again: what has finished is kept."
+        ) from error
+
+
+def remove_old_drafts(folder: Path) -> None:
+    """A killed run leaves its own behind. A recent one may be another run's."""
+    for draft in folder.rglob(".*.draft"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > 3600:
+                draft.unlink()
 
 
 def check_writable(out: Path, setting: str) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -46,9 +47,25 @@ class GridPoint:
         return at
 
 
-def expand(
-    written: object, family: type[Kind], schema: type[G], folder: Path
-) -> tuple[G, list[GridPoint]]:
+@dataclass(frozen=True)
+class Grid:
+    """Its points are made on demand, so that a suite's size is known first."""
+
+    fixed: dict[str, Any]
+    values: dict[str, list[Any]]
+    folder: Path
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.values.values()))
+
+    def __iter__(self) -> Iterator[GridPoint]:
+        for indices in itertools.product(*(range(len(each)) for each in self.values.values())):
+            chosen = dict(zip(self.values, indices, strict=True))
+            values = {key: self.values[key][index] for key, index in chosen.items()}
+            yield GridPoint(self.fixed | values, chosen, self.folder)
+
+
+def expand(written: object, family: type[Kind], schema: type[G], folder: Path) -> tuple[G, Grid]:
     if not isinstance(written, dict):
         raise InputError(
             f"a {family.family} is written {{kind: {written}}}, with any parameters after it."
@@ -63,10 +80,4 @@ def expand(
         raise InputError(f"'{min(both)}' is both set and in the grid. Keep one.", "grid", min(both))
     if (size := math.prod(map(len, grid.values()))) > LARGEST_GRID:
         raise InputError(f"this grid has {size:,} points. Keep to {LARGEST_GRID:,}.", "grid")
-
-    points = []
-    for indices in itertools.product(*(range(len(values)) for values in grid.values())):
-        chosen = dict(zip(grid, indices, strict=True))
-        values = {key: grid[key][index] for key, index in chosen.items()}
-        points.append(GridPoint(fixed | values, chosen, folder))
-    return options, points
+    return options, Grid(fixed, grid, folder)

@@ -1,16 +1,21 @@
 """Names that mean a local folder or else a repository on the Hugging Face hub."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
+from safetensors import SafetensorError, safe_open
 
-from harness.cache import cache_dir
+from harness.cache import cache_dir, digest
 from harness.declared import beside_suite
 from harness.errors import InputError, first_line
+from harness.files import write_text
+from harness.progress import console
 
 MODEL_FILES = [
     *("config.json", "preprocessor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("*.safetensors", "*.safetensors.index.json"),
 ]
 
@@ -28,22 +33,63 @@ def hub_title(name: str | Path) -> str:
     return name.name if isinstance(name, Path) else name
 
 
+def model_downloads(name: str | Path, revision: str | None) -> list[str]:
+    return [] if _at_hand(name, revision) else [f"the model {name}"]
+
+
 def fetch_model(name: str | Path, revision: str | None) -> Path:
-    """The folder of a Transformers model: its settings and safetensors weights, and no code."""
-    if isinstance(name, Path):
-        return name
+    """The folder of a Transformers model: its settings and safetensors weights, and no code.
+
+    The hub is asked once, so that neither an outage nor an update reaches a later run.
+    """
+    if folder := _at_hand(name, revision):
+        return folder
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    disable_progress_bars()  # they garble ours, and show even when there is nothing to fetch
+    console.print(f"Fetching {name}")
+    disable_progress_bars()  # they garble ours
+    hub = cache_dir() / "hub"
     try:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=MODEL_FILES, cache_dir=cache_dir() / "hub"
-            )
+        found = snapshot_download(
+            str(name), revision=revision, allow_patterns=MODEL_FILES, cache_dir=hub
         )
+        files = _verified(Path(found))
     except Exception as error:  # the library passes on those of its HTTP client
         raise InputError(
             f"'{name}' could not be fetched ({first_line(error)}). "
             "Check the name and the network, or give a local folder."
         ) from error
+    write_text(_receipt(name, revision), "\n".join(str(file.relative_to(hub)) for file in files))
+    return Path(found)
+
+
+def _receipt(name: str | Path, revision: str | None) -> Path:
+    return cache_dir() / "hub" / "verified" / digest(name, revision)
+
+
+def _at_hand(name: str | Path, revision: str | None) -> Path | None:
+    if isinstance(name, Path):
+        return name
+    if not (receipt := _receipt(name, revision)).exists():
+        return None
+    files = [cache_dir() / "hub" / line for line in receipt.read_text("utf-8").splitlines()]
+    return files[0].parent if files and all(file.exists() for file in files) else None
+
+
+def _verified(folder: Path) -> list[Path]:
+    """The library checks lengths. A proxy's error page, given its own length, passes that."""
+    files = sorted(file for pattern in MODEL_FILES for file in folder.glob(pattern))
+    for file in files:
+        try:
+            if file.suffix == ".json":
+                json.loads(file.read_bytes())
+            else:
+                safe_open(file, "pt")
+        except (SafetensorError, ValueError) as error:
+            file.resolve().unlink()
+            file.unlink(missing_ok=True)
+            raise ValueError(f"its {file.name} arrived damaged, and was not kept") from error
+    if not any(file.suffix == ".safetensors" for file in files):
+        raise ValueError("it has no safetensors weights")
+    return files

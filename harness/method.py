@@ -101,7 +101,7 @@ class Certificate:
 class Model(ABC):
     """What `fit` returns."""
 
-    examples_per_call: ClassVar[int] = 500  # a slow model sets fewer, so that progress shows
+    examples_per_call: ClassVar[int] = 500  # rows of x at most, in `predict` and `certify`
 
     @abstractmethod
     def predict(self, x: Tensor) -> Tensor:
@@ -158,6 +158,7 @@ class Method(Kind, family="method"):
     takes_population: ClassVar[bool] = False  # whether `fit` can work from `train.population`
     takes_regression: ClassVar[bool] = False  # whether the second class's logit can fit a number
     example: ClassVar[dict[str, Any]] = {}  # settings for `harness check`, whose data is tiny
+    examples_per_shard: ClassVar[int] = 500  # a slow method sets fewer, so that less can be lost
     keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from harness.errors import InputError, suggest
+from harness.yaml_text import parse
 
 Place = tuple[str, ...]
 
@@ -35,8 +35,10 @@ def apply_override(content: dict[str, Any], text: str) -> tuple[dict[str, Any], 
 def read_value(written: str) -> Any:
     """YAML from the command line, where paths start at the working folder."""
     try:
-        return _from_here(YAML(typ="safe", pure=True).load(written))
-    except (RecursionError, ValueError, YAMLError) as error:
+        return _from_here(parse(written)[0])
+    except InputError:
+        raise
+    except (TypeError, ValueError, YAMLError) as error:
         raise InputError(f"'{written}' is not valid YAML. Check its brackets.") from error
 
 

@@ -16,11 +16,9 @@ from harness.networks import Training
 from harness.plugins import source_digest
 from harness.records import Board, Role, Tested, Variant
 from harness.source import Source
-from harness.suite import Entry, Suite, read_suite
+from harness.suite import Entry, Suite, check_size, read_suite
 from harness.suite_file import SuiteFile
 from harness.threat import ThreatModel
-
-MOST_JOBS = 100_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Job:
     entry: Entry
     source: Source
     data_digest: str
+    n_test: int
     code: str  # a hash of the method's
     seed: int
     role: Role
@@ -49,8 +48,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     with file.blamed():
         suite, written, entries = read_suite(file)
         datasets = [variant for entry in written for variant in entry.variants()]
-        if (count := len(datasets) * len(entries) * len(suite.all_seeds)) > MOST_JOBS:
-            raise InputError(f"this suite has {count:,} jobs. Keep to {MOST_JOBS:,}.", "dataset")
+        check_size(len(datasets) * len(entries) * len(suite.all_seeds))
         planner = Planner(suite, entries, [type(entry.dataset) for entry in datasets])
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
             planner.add(Source(entry, suite.examples, limit, suite.threat_model))
@@ -112,7 +110,7 @@ class Planner:
         for seed in suite.all_seeds:
             for entry, code, weights in admitted:
                 row = digest(entry.method.kind, entry.params(), seed)
-                job = self._job(row, entry, source, code, weights[seed], seed)
+                job = self._job(row, entry, source, len(data.test), code, weights[seed], seed)
                 if jobs.setdefault(row, job).key != job.key:
                     message = "this row is listed twice, with different audits. Keep one."
                     raise InputError(message, "methods", entry.position)
@@ -140,7 +138,14 @@ class Planner:
         return list(dict.fromkeys(causes))
 
     def _job(
-        self, row: str, entry: Entry, source: Source, code: str, weights: list[str], seed: int
+        self,
+        row: str,
+        entry: Entry,
+        source: Source,
+        n_test: int,
+        code: str,
+        weights: list[str],
+        seed: int,
     ) -> Job:
         uses = method_uses(entry, seed)
         applied = [] if "raw_inputs" in uses else self.steps
@@ -152,7 +157,7 @@ class Planner:
         given = [data, weights, sorted(uses), *(identity for _, identity in applied)]
         key = digest(self.terms, entry.audit.model_dump(), given, row, code)
         role = _role(entry.method, self.suite.threat_model)
-        return Job(key, entry, source, data, code, seed, role, uses)
+        return Job(key, entry, source, data, n_test, code, seed, role, uses)
 
 
 def _told_apart(variants: list[Variant]) -> list[Variant]:

@@ -28,16 +28,22 @@ def load_installed() -> None:
             console.print(f"warning: skipped the plugin '{entry.name}' ({first_line(error)})")
 
 
-def load_file(path: Path) -> ModuleType:
-    """A Python file, or the folder of a package."""
-    package, path = (path, path / "__init__.py") if path.is_dir() else (None, path)
-    require_file(path, ".py")
-    installed = sys.modules.get((package or path).stem)
-    if installed and digest_files(sources(installed)) == digest_files(
-        package.rglob("*.py") if package else [path]
-    ):
-        return installed
-    module = ModuleType(f"harness_plugin_{digest(str(path.resolve()))}")
+def module_name(path: Path) -> str:
+    """That of the installed module, if this is the same code."""
+    installed = sys.modules.get(path.stem)
+    own = path.rglob("*.py") if path.is_dir() else [path]
+    if installed and digest_files(sources(installed)) == digest_files(own):
+        return path.stem
+    return f"harness_plugin_{digest(str(path.resolve()))}"
+
+
+def load_file(path: Path, name: str | None = None) -> ModuleType:
+    """A Python file, or the folder of a package. A worker gives it the name that the run did."""
+    package, file = (path, path / "__init__.py") if path.is_dir() else (None, path)
+    require_file(file, ".py")
+    if (found := module_name(path)) == path.stem:
+        return sys.modules[found]
+    module, path = ModuleType(name or found), file
     module.__file__ = str(path)
     if package:
         module.__path__, module.__package__ = [str(package)], module.__name__

@@ -1,6 +1,7 @@
 """Progress bars with time left, and one-line messages, on standard error."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -23,12 +24,19 @@ bars = Progress(
 )
 
 
-def track(steps: Sequence[T], description: str) -> Iterator[T]:
-    task = bars.add_task(description, total=len(steps))
+@contextmanager
+def counter(description: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar, and what advances it."""
+    task = bars.add_task(description, total=total)
     bars.advance(task, 0)  # a first sample, so that one step is enough to estimate from
     try:
-        for step in steps:
-            yield step
-            bars.advance(task)
+        yield lambda: bars.advance(task)
     finally:
         bars.remove_task(task)
+
+
+def track(steps: Sequence[T], description: str) -> Iterator[T]:
+    with counter(description, len(steps)) as advance:
+        for step in steps:
+            yield step
+            advance()

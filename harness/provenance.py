@@ -12,30 +12,30 @@ from pathlib import Path
 
 import torch
 
+from harness.hardware import describe
 from harness.plan import Job, Plan
 
 DISTRIBUTION = "threat-harness"
 
 
-def provenance(plan: Plan, job: Job, device: torch.device) -> dict[str, str]:
+def provenance(plan: Plan, job: Job, worker: dict[str, str]) -> dict[str, str]:
     return {
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "harness": version(DISTRIBUTION),
+        "harness": _version(DISTRIBUTION),
         "commit": _commit(),
-        "python": platform.python_version(),
-        **{package: version(package) for package in ("torch", "numpy", "scipy")},
-        "hardware": _hardware(device),
+        **worker,
         "data": job.data_digest,
         "source": job.code,
         "command": _command(plan, job),
     }
 
 
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    threads, instructions = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
-    return f"{platform.machine()} CPU ({instructions}), {threads} thread{'s' * (threads > 1)}"
+def machine(device: torch.device) -> dict[str, str]:
+    versions = {package: _version(package) for package in ("torch", "numpy", "scipy")}
+    return {"python": platform.python_version(), **versions, "hardware": describe(device)}
+
+
+_version = cache(version)
 
 
 @cache

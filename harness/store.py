@@ -46,6 +46,16 @@ class Shelf:
         path = self.folder / f"{key}.json"
         return _read(Record, path) if path.exists() else self._packed.get(key)
 
+    def remove_damaged(self, key: str) -> None:
+        try:
+            self.record(key)
+        except InputError:
+            (self.folder / f"{key}.json").unlink(missing_ok=True)
+
+    def results(self, board: Board) -> "Results":
+        records = map(self.record, dict.fromkeys([*board.jobs, *board.imported]))
+        return Results(board, list(filter(None, records)), self)
+
     def pack(self, records: Sequence[Record]) -> None:
         """In one small file, without their examples: enough for the site."""
         lines = "".join(f"{r.publishable().model_dump_json()}\n" for r in records)
@@ -118,9 +128,7 @@ def shelf_for(out: Path, suite: str) -> Shelf:
 
 
 def open_shelf(shelf: Shelf) -> Results:
-    board = _read(Board, shelf.folder / "board.json")
-    records = map(shelf.record, dict.fromkeys([*board.jobs, *board.imported]))
-    return Results(board, list(filter(None, records)), shelf)
+    return shelf.results(_read(Board, shelf.folder / "board.json"))
 
 
 def open_results(out: Path) -> list[Results]:

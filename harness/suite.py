@@ -12,12 +12,14 @@ from harness.data.dataset import DataPath
 from harness.declared import ByName, Declared, SuitePath
 from harness.errors import InputError, located
 from harness.features import Step
-from harness.grids import Gridded, GridPoint, expand
+from harness.grids import Grid, Gridded, GridPoint, expand
 from harness.method import Method
 from harness.search import Search, with_draw
 from harness.selection import Candidate, Rule, TrainingDomain
 from harness.suite_file import SuiteFile
 from harness.threat import AuditLimits, ThreatModel
+
+MOST_JOBS = 100_000
 
 OneOrMore = BeforeValidator(
     lambda value: value if isinstance(value, list) else [value],
@@ -134,28 +136,45 @@ def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
         with located("plugins", position):
             plugins.load_file(path)
     suite = Suite.model_validate(file.content, context=folder)
-    datasets = _datasets(suite.dataset, folder)
-    entries: list[Entry] = []
+    data_grids, method_grids = _data_grids(suite.dataset, folder), []
     for position, written in enumerate(suite.methods):
         with located("methods", position):
-            entries += _methods(written, position, suite, folder)
+            method_grids.append(expand(written, Method, Options, folder))
+    fits = len(suite.all_seeds) * sum(
+        len(grid) * len(options.select) * (options.search.trials if options.search else 1)
+        for options, grid in method_grids
+    )
+    check_size(sum(map(len, data_grids.values())) * fits)
+    datasets, entries = list[DataEntry](), list[Entry]()
+    for at, grid in data_grids.items():
+        with located(*at):
+            datasets += [DataEntry(point.build(Dataset), at) for point in grid]
+    for position, (options, grid) in enumerate(method_grids):
+        with located("methods", position):
+            entries += _methods(options, grid, position, suite)
     return suite, datasets, entries
 
 
-def _datasets(written: object, folder: Path) -> list[DataEntry]:
+def check_size(jobs: int) -> None:
+    if jobs > MOST_JOBS:
+        raise InputError(
+            f"this suite has {jobs:,} jobs, counting trials of searches. Keep to {MOST_JOBS:,}.",
+            "methods",
+        )
+
+
+def _data_grids(written: object, folder: Path) -> dict[tuple[str | int, ...], Grid]:
     places: dict[tuple[str | int, ...], object] = {("dataset",): written}
     if isinstance(written, list) and written:
         places = {("dataset", position): entry for position, entry in enumerate(written)}
-    entries = []
+    grids = {}
     for at, entry in places.items():
         with located(*at):
-            _, points = expand(entry, Dataset, Gridded, folder)
-            entries += [DataEntry(point.build(Dataset), at) for point in points]
-    return entries
+            grids[at] = expand(entry, Dataset, Gridded, folder)[1]
+    return grids
 
 
-def _methods(written: object, position: int, suite: Suite, folder: Path) -> list[Entry]:
-    options, points = expand(written, Method, Options, folder)
+def _methods(options: Options, points: Grid, position: int, suite: Suite) -> list[Entry]:
     audit = suite.audit.model_copy(update=options.audit.model_dump(exclude_unset=True))
     search = options.search
     if search and (suite.threat_model.changes_training_data or suite.threat_model.takes):

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from harness.errors import InputError, first_line, located, suggest
 from harness.overrides import Override, apply_override
+from harness.yaml_text import LARGEST, parse
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -59,19 +59,20 @@ class SuiteFile:
     @classmethod
     def read(cls, path: Path, seen: tuple[Path, ...] = ()) -> "SuiteFile":
         try:
-            text = path.read_bytes()
-            content = YAML(typ="safe", pure=True).load(text)
-            tree = YAML(typ="safe", pure=True).compose(text)
+            with path.open("rb") as source:
+                content, tree = parse(source.read(LARGEST + 1))
+        except InputError as error:
+            raise InputError(f"{path} is past a limit: {error}") from error
         except MarkedYAMLError as error:
             raise InputError(
                 f"{path}:{error.problem_mark.line + 1}: not valid YAML: {error.problem}. "
                 "Check the brackets and indentation (spaces only) here and just above."
             ) from error
-        except (OSError, RecursionError, ValueError, YAMLError) as error:
+        except (OSError, TypeError, ValueError, YAMLError) as error:
             raise InputError(
                 f"{path} cannot be read ({first_line(error)}). Save it as YAML, in UTF-8."
             ) from error
-        if not isinstance(content, dict):
+        if not (tree and isinstance(content, dict)):
             raise InputError(
                 f"{path}:1: not a suite. It needs the keys name, dataset, threat_model and methods."
             )

@@ -4,7 +4,7 @@ import inspect
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Protocol, final
 
 import pandas as pd
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
@@ -29,8 +29,11 @@ Ascending = AfterValidator(_in_order)
 
 class AuditLimits(Declared):
     examples: NonNegativeInt = 200
-    refits: PositiveInt = 5000  # replays of a witness, per job
+    refits: PositiveInt = 10_000  # replays of a witness, per job: its examples have equal shares
     queries: NonNegativeInt = 5000  # by an attack that sees only labels, per example
+
+    def audited(self, available: int) -> int:
+        return min(self.examples, self.refits, available)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,28 @@ class ThreatModel(Kind, family="threat model"):
         )
         said = {name: getattr(self, name) for name in shown}
         return Threat(**{"config": self.config(), "statement": self.summary()} | said | wording)
+
+
+class Examiner(Protocol):
+    """A fitted model, ready to be measured a few test examples at a time."""
+
+    def examine(self, positions: range) -> pd.DataFrame:
+        """A row for each, indexed by position. It must not depend on what else was examined."""
+
+    def conclude(self, examined: pd.DataFrame) -> Measurement:
+        """From the rows of all test examples."""
+
+
+class ShardedThreat(ThreatModel):
+    """One whose jobs can be cut up by test example, and spread over workers."""
+
+    @abstractmethod
+    def examiner(self, trial: Trial, data: Splits, limits: AuditLimits) -> Examiner: ...
+
+    @final
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+        examiner = self.examiner(trial, data, limits)
+        return examiner.conclude(examiner.examine(range(len(data.test))))
 
 
 def on_blobs(threat: dict[str, Any], **sizes: Any) -> list[dict[str, Any]]:

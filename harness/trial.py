@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from harness.data import as_float
+from harness.hardware import fitting
 from harness.method import ABSTAIN, Certificate, Data, Method, Model, OwnBasis, seed_globals
-from harness.progress import track
 
 if TYPE_CHECKING:
     from harness.threat import ThreatModel
@@ -36,7 +36,8 @@ class Trial:
         shared = [train.x, *train.prepared.values()]
         versions = [tensor._version for tensor in shared]
         sample = train.x[:8].clone()  # NumPy's writes leave the version as it was
-        model = self.method.seeded_fit(replace(train, y=train.y.clone()))
+        with fitting():
+            model = self.method.seeded_fit(replace(train, y=train.y.clone()))
         if versions != [tensor._version for tensor in shared] or not sample.equal(train.x[:8]):
             raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
         seed_globals(train.noise_seed, train.x)  # for a model that just calls torch.randn
@@ -89,7 +90,7 @@ class Trial:
     def certify(self, model: Model, x: Tensor, threat: "ThreatModel") -> Certificate:
         parts = [
             self._checked(model.certify(part.clone(), threat), len(part))
-            for part in track(x.split(model.examples_per_call), "certify")
+            for part in x.split(model.examples_per_call)
         ]
         if len({part.basis for part in parts}) > 1:
             raise ContractError("certify() gave different bases for different examples")

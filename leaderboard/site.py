@@ -8,8 +8,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
-from harness.errors import InputError, first_line
-from harness.files import slug, write_text
+from harness.errors import InputError, WriteError, first_line
+from harness.files import locked, slug, write_text
 from harness.leaderboard import export
 from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
 from harness.leaderboard.charts import Frame
@@ -17,7 +17,7 @@ from harness.leaderboard.contest import Contest
 from harness.leaderboard.palette import COLOURS, Palette
 from harness.leaderboard.standings import MOST_OPEN, quoted, standings
 from harness.records import Board, Role, settings
-from harness.store import Results
+from harness.store import Results, open_results
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -74,6 +74,12 @@ class Page:
         return f"{self.name}/{name}"
 
 
+def update_site(out: Path) -> Path:
+    """That of a results folder, which several runs may be writing to."""
+    with locked(out / ".lock"):
+        return build_site(open_results(out), out / "site")
+
+
 def build_site(suites: Sequence[Results], folder: Path) -> Path:
     """Gives the path of the front page."""
     pages = []
@@ -81,6 +87,8 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
         try:
             pages.append(Page.of(results))
             _write_board(pages[-1], folder / "boards")
+        except WriteError:
+            raise
         except (ArithmeticError, LookupError, TemplateError, TypeError, ValueError) as error:
             folders = {
                 results.shelf.folder.parents[1].name,

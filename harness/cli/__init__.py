@@ -7,55 +7,20 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import authoring, publishing
-from harness.cli.common import Device, bad_input_exits
+from harness.cli import authoring, publishing, running
+from harness.cli.common import Out, bad_input_exits
 
 app = typer.Typer(
     help="Certify methods against a declared threat, audit the certificates, and rank them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing rich would double the time of `--help`
 )
 
 Format = StrEnum("Format", "table json csv markdown latex")
-Out = Annotated[Path, typer.Option(help="The folder for records and the site.")]
 
-
-@app.command()
-def run(
-    suite: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled suite.")],
-    out: Out = Path("results"),
-    limit: Annotated[int | None, typer.Option(min=1, help="Keep this many test examples.")] = None,
-    device: Device = "auto",
-    workers: Annotated[int, typer.Option(min=1, help="Jobs to run at once.")] = 1,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="PATH=VALUE",
-            help="Change the suite, as in audit.examples=10 or 'methods.*.n=1000'. Repeatable.",
-        ),
-    ] = None,
-) -> None:
-    """Run what is new in a suite, print its table and write the leaderboard.
-
-    Exit status: 0 all well, 1 a job failed or was refuted, 2 bad input.
-    """
-    from harness.cli.tables import print_board
-    from harness.leaderboard.site import build_site
-    from harness.progress import bars
-    from harness.run import Request, run
-    from harness.store import open_results
-
-    out = out.expanduser()
-    with bad_input_exits():
-        with bars:
-            results = run(Request(suite, out, limit, device, workers, tuple(overrides or ())))
-        print_board(results)
-        index = build_site(open_results(out), out / "site")
-    typer.echo(f"Leaderboard: {index}")
-    if any(record.verdict.status in ("failed", "refuted") for record in results.records):
-        raise typer.Exit(1)
+app.command()(running.run)
 
 
 @app.command()
@@ -110,9 +75,8 @@ def import_logs(
 ) -> None:
     """Add ℓ2 certification logs (idx, label, predict, radius, correct, time) as imported rows."""
     from harness.cli.tables import print_board
-    from harness.leaderboard.site import build_site
+    from harness.leaderboard.site import update_site
     from harness.overrides import read_value
-    from harness.store import open_results
     from harness.threat_models.l2_ball.importing import import_logs
 
     out = out.expanduser()
@@ -130,7 +94,7 @@ def import_logs(
             board=board,
         ):
             print_board(results)
-        index = build_site(open_results(out), out / "site")
+        index = update_site(out)
     typer.echo(f"Leaderboard: {index}")
 
 

@@ -84,8 +84,8 @@ def verify(
     It is entered in the ledger, or struck from it. Exit status: 0 passed, 1 did not, 2 bad input.
     """
     from harness.files import check_writable
+    from harness.hardware import choose_devices
     from harness.leaderboard.ledger import enter, seal
-    from harness.run import choose_device
     from harness.store import Check
     from harness.submitting.recomputation import recomputed_faults
     from harness.submitting.verification import Submission, faults
@@ -95,7 +95,7 @@ def verify(
         submission = Submission.open(folder.expanduser(), suite)
         sealed, found = seal(submission.folder), faults(submission)
         if recompute and not found:
-            found = recomputed_faults(submission, weights, sample, choose_device(device))
+            found = recomputed_faults(submission, weights, sample, choose_devices(device)[0])
         passed: Check = "recomputed" if recompute else "verified"
         enter(ledger, sealed, None if found else passed)
     for fault in found:

@@ -1,13 +1,15 @@
 """Data that a user brings as NumPy .npz files."""
 
+import math
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
@@ -15,7 +17,8 @@ from torch import Tensor
 from harness.data.dataset import DataPath, Dataset, data_dir
 from harness.data.splits import Split, Splits
 from harness.declared import SuitePath
-from harness.errors import InputError, first_line, require_file
+from harness.errors import InputError, first_line, located, require_file
+from harness.hardware import require_memory
 
 MOST_CLASSES = 100_000
 
@@ -56,13 +59,25 @@ class Archive:
             )
         try:
             with np.load(self.path) as file:
+                with located("path"), file.zip.open(f"{matches[0]}.npy") as member:
+                    size, advice = _size_as_floats(member), "Keep fewer examples, or fewer inputs."
+                    require_memory(size, f"{self.path}: {name}", advice)
                 return Array(self.path, matches[0], file[matches[0]])
-        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except InputError:
+            raise
+        except (KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"{self.path}: {name} cannot be read ({first_line(error)}). "
                 "Save it again as an array of numbers or text.",
                 "path",
             ) from error
+
+
+def _size_as_floats(member: IO[bytes]) -> int:
+    """From the header alone: a small compressed file can hold any amount."""
+    first = npy.read_magic(member) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
+    return math.prod(shape) * max(dtype.itemsize, 4)
 
 
 class Arrays(Dataset, kind="arrays"):

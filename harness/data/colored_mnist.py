@@ -22,6 +22,9 @@ class ColoredMnist(Dataset, kind="colored_mnist"):
     label_noise: Chance = 0.25
     seed: int = Field(0, ge=0, lt=2**31)
 
+    def downloads(self) -> list[str]:
+        return Mnist().downloads()
+
     def read(self) -> Splits:
         digits = Mnist().read()
         flips = sorted({*self.train_flips, *self.test_flips})

@@ -1,15 +1,17 @@
 """Any image classification set that the `datasets` library can load."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import PositiveInt
 
-from harness.cache import cache_dir
+from harness.cache import cache_dir, digest
 from harness.data.dataset import Dataset
 from harness.data.images import alike, decode
 from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line, suggest
+from harness.files import write_text
 from harness.hub import HubName, hub_title
 
 
@@ -24,6 +26,15 @@ class HuggingFace(Dataset, kind="huggingface"):
     image_column: str | None = None
     label_column: str | None = None
     size: PositiveInt | None = None
+
+    def downloads(self) -> list[str]:
+        at_hand = isinstance(self.name, Path) or self._receipt().exists()
+        return [] if at_hand else [f"the data set {self.name}"]
+
+    def _receipt(self) -> Path:
+        return (
+            cache_dir() / "datasets" / "loaded" / digest(str(self.name), self.subset, self.revision)
+        )
 
     def read(self) -> Splits:
         import datasets
@@ -42,6 +53,7 @@ class HuggingFace(Dataset, kind="huggingface"):
                 "Check its name and splits, and the network.",
                 "name",
             ) from error
+        write_text(self._receipt(), "")
         image = self._column("image_column", train.features, datasets.Image)
         label = self._column("label_column", train.features, datasets.ClassLabel)
 

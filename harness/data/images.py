@@ -1,6 +1,7 @@
 """Image files and the image cells of tables, decoded to tensors."""
 
 import io
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,7 @@ from torch import Tensor
 
 from harness.cache import cached, digest
 from harness.errors import InputError, first_line
-
-LARGEST = 16 * 2**30  # bytes of decoded pixels in one split
+from harness.hardware import require_memory
 
 Named = tuple[str, Callable[[], Image.Image]]  # what to call an image, and how to open it
 
@@ -55,11 +55,8 @@ def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
             rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
         shape = (3, rgb.height, rgb.width)
         if row == 0:
-            if (needed := count * 3 * rgb.height * rgb.width) > LARGEST:
-                raise InputError(
-                    f"the images would take {needed / 2**30:.0f} GiB, and the limit is "
-                    f"{LARGEST // 2**30}. Set a smaller 'size', or take fewer of them."
-                )
+            advice = "Set a smaller 'size', or take fewer of them."
+            require_memory(count * math.prod(shape), "the images", advice)
             pixels = np.empty((count, *shape), np.uint8)
         if shape != pixels.shape[1:]:
             raise InputError(

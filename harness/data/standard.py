@@ -1,9 +1,12 @@
 """CIFAR-10, MNIST and scikit-learn's digits."""
 
 import gzip
+import shutil
 import zlib
 from abc import abstractmethod
+from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 import numpy as np
@@ -15,7 +18,8 @@ from harness.cache import cache_dir
 from harness.data.dataset import Dataset, data_dir
 from harness.data.images import decode, once
 from harness.data.splits import Split, Splits
-from harness.errors import InputError, first_line
+from harness.errors import InputError, WriteError, first_line
+from harness.files import locked
 
 DIGITS = [str(digit) for digit in range(10)]
 
@@ -34,23 +38,55 @@ class Downloadable(Dataset):
     def read_torchvision(self, root: Path, split: str, download: bool) -> Split: ...
 
     def read(self) -> Splits:
-        return Splits(self.title, self.class_names, self._split("train"), self._split("test"))
+        root = self._root() or self._download()
+        train, test = (self._split(name, root) for name in ("train", "test"))
+        return Splits(self.title, self.class_names, train, test)
 
-    def _split(self, name: str) -> Split:
+    def downloads(self) -> list[str]:
+        return [] if self._root() else [self.title]
+
+    def _shards(self, split: str) -> list[Path]:
         own = data_dir()
-        shards = sorted((own / self.kind).rglob(f"{name}-*.parquet")) if own else []
-        found = own is not None and bool(shards or (own / self.torchvision_folder).is_dir())
-        root = own if own and found else cache_dir() / "data"
+        return sorted((own / self.kind).rglob(f"{split}-*.parquet")) if own else []
+
+    def _root(self) -> Path | None:
+        if self._shards("train") and self._shards("test"):
+            return data_dir()
+        roots = filter(None, (data_dir(), cache_dir() / "data" / self.kind))
+        return next((root for root in roots if (root / self.torchvision_folder).is_dir()), None)
+
+    def _download(self) -> Path:
+        """Beside its place, which it takes only once its checksums and sizes have passed."""
+        root = cache_dir() / "data" / self.kind
+        with locked(root.with_suffix(".lock")), TemporaryDirectory(dir=root.parent) as scratch:
+            if not self._root():
+                for name in self.sizes:
+                    self._split(name, Path(scratch, "draft"), download=True)
+                shutil.rmtree(root, ignore_errors=True)
+                Path(scratch, "draft").rename(root)
+        return root
+
+    def _split(self, name: str, root: Path, download: bool = False) -> Split:
         try:
-            if shards:
+            if not download and (shards := self._shards(name)):
                 split = Split.of(**once(lambda: self._read_shards(shards), *shards))
             else:
-                split = self.read_torchvision(root, name, download=not found)
+                split = self.read_torchvision(root, name, download)
             if not len(split.x) == len(split.y) == self.sizes[name]:
                 raise ValueError(f"{len(split):,} {name} examples, not {self.sizes[name]:,}")
-        except (OSError, EOFError, KeyError, RuntimeError, ValueError, zlib.error) as error:
+        except WriteError:
+            raise
+        except (
+            OSError,
+            EOFError,
+            HTTPException,
+            KeyError,
+            RuntimeError,
+            ValueError,
+            zlib.error,
+        ) as error:
             raise InputError(
-                f"{self.title} could not be {'read from' if found else 'downloaded to'} {root} "
+                f"{self.title} could not be {'downloaded' if download else f'read from {root}'} "
                 f"({first_line(error)}). Point HARNESS_DATA_DIR at a folder with a whole copy: "
                 f"{self.torchvision_folder}/, or the hub's Parquet files in {self.kind}/."
             ) from error

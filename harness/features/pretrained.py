@@ -16,7 +16,8 @@ from harness.data import as_float
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
 from harness.features.step import Step
-from harness.hub import MODEL_FILES, HubName, fetch_model, hub_title
+from harness.files import locked
+from harness.hub import MODEL_FILES, HubName, fetch_model, hub_title, model_downloads
 from harness.progress import console, track
 
 CHUNK = 500
@@ -33,10 +34,11 @@ class Pretrained(Step, kind="pretrained"):
 
     @cached_property
     def folder(self) -> Path:
-        if isinstance(self.model, str):
-            console.print(f"Fetching {self.model}, unless it is cached")
         with located("model"):
             return fetch_model(self.model, self.revision)
+
+    def downloads(self) -> list[str]:
+        return model_downloads(self.model, self.revision)
 
     def identity(self) -> str:
         files = [file for pattern in MODEL_FILES for file in self.folder.glob(pattern)]
@@ -73,7 +75,9 @@ class Pretrained(Step, kind="pretrained"):
                     "model",
                 ) from error
 
-        features = _by_image([*train, *test], embed, cache_dir() / "embedded" / self.identity())
+        folder = cache_dir() / "embedded" / self.identity()
+        with locked(folder.with_suffix(".lock")):
+            features = _by_image([*train, *test], embed, folder)
         return features[: len(train)], features[len(train) :]
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from harness.cache import digest_files
 from harness.errors import InputError, first_line, suggest
+from harness.hardware import threads
 from harness.networks.network import Network, Statistics
 from harness.plugins import load_file, sources
 
@@ -42,6 +43,9 @@ class Factory(Network, kind="factory"):
         shown = "/".join(path.parts[-2:]) if path.is_absolute() else self.function
         return super().params(defaults) | {"function": shown}
 
+    def files(self) -> list[Path]:
+        return [*super().files(), *self._read]
+
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         module_name, _, name = self.function.rpartition(":")
         with _imported(module_name, self._folder) as (module, code):
@@ -61,13 +65,8 @@ class Factory(Network, kind="factory"):
 
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
         """Its scores too: TorchScript and plain attributes hold weights that are no parameters."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # rounding varies with their number
-        try:
-            with torch.no_grad():
-                return [digest_files(self._read), network(sample.clone()).double()]
-        finally:
-            torch.set_num_threads(threads)
+        with threads(1), torch.no_grad():  # rounding varies with their number
+            return [digest_files(self._read), network(sample.clone()).double()]
 
 
 @contextmanager

@@ -1,14 +1,16 @@
 """Classifiers by name, with the library's published weights unless a checkpoint is given."""
 
 import json
+from pathlib import Path
 from pickle import UnpicklingError
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from harness.cache import cache_dir
 from harness.errors import InputError, first_line, suggest
-from harness.hub import HubName, fetch_model
+from harness.hub import HubName, fetch_model, model_downloads
 from harness.networks.network import Network, Statistics
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -28,17 +30,28 @@ class Torchvision(Published, kind="torchvision"):
     name: str
     weights: str = "DEFAULT"
 
-    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+    def downloads(self) -> list[str]:
+        if self.checkpoint:
+            return []
+        url = self._weights().url
+        return [] if Path(torch.hub.get_dir(), "checkpoints", Path(url).name).exists() else [url]
+
+    def _weights(self) -> Any:
         from torchvision import models
 
         if self.name not in (names := models.list_models(models)):
             raise InputError(f"torchvision has no '{self.name}'. {suggest(self.name, names)}")
-        if self.checkpoint:
-            return models.get_model(self.name, num_classes=n_classes), IMAGENET_STATISTICS
         versions = models.get_model_weights(self.name).__members__
         if self.weights not in versions:
             raise InputError(f"there are no weights '{self.weights}'. {suggest('', versions)}")
-        weights = versions[self.weights]
+        return versions[self.weights]
+
+    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+        from torchvision import models
+
+        weights = self._weights()
+        if self.checkpoint:
+            return models.get_model(self.name, num_classes=n_classes), IMAGENET_STATISTICS
         try:
             # First by hand, as the builder would unpickle the file without restriction.
             weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
@@ -55,6 +68,17 @@ class Timm(Published, kind="timm"):
     """A classifier of the timm library, such as resnet50.a1_in1k."""
 
     name: str
+
+    def downloads(self) -> list[str]:
+        from huggingface_hub import try_to_load_from_cache
+        from timm.models import get_pretrained_cfg
+
+        repository = getattr(get_pretrained_cfg(self.name), "hf_hub_id", None)
+        at_hand = self.checkpoint or (
+            repository
+            and try_to_load_from_cache(repository, "model.safetensors", cache_dir() / "hub")
+        )
+        return [] if at_hand else [f"timm's {self.name}"]
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         import timm
@@ -79,6 +103,9 @@ class HuggingFace(Published, kind="huggingface"):
 
     name: HubName
     revision: str | None = None
+
+    def downloads(self) -> list[str]:
+        return model_downloads(self.name, self.revision)
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         from transformers import AutoModelForImageClassification

@@ -6,17 +6,14 @@ A witness counts once it has been admitted to the threat set and replayed throug
 
 import math
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-import torch
 from torch import Tensor
 
 from harness.cache import digest, seed_from
-from harness.method import ABSTAIN, Model
-from harness.progress import track
+from harness.method import ABSTAIN, Model, seed_globals
+from harness.threat import AuditLimits
 from harness.trial import ContractError, Trial
 
 Witness = TypeVar("Witness")
@@ -33,9 +30,13 @@ class Finding:
     radius: float  # NaN where nothing is claimed
     probed: bool = False
     searched: bool = False
+    cut_short: bool = False  # its share of the replays ran out
+    decisive: bool = True  # the model answers here, at the level of a replay
     cost: float = math.inf  # of the cheapest witness
     witness: dict[str, Any] | None = None
     outcome: int | None = None  # the class that the witness produced
+    beaten: bool = False  # the witness lies within the radius
+    full_radius: float = math.nan  # had the certificate not stopped early
     tried: dict[str, bool] = field(default_factory=dict)
 
 
@@ -68,73 +69,68 @@ class OutOfRefitsError(Exception):
 
 
 class Audit(Generic[Witness]):
+    """Each example has its own share of the replays and its own random streams, so that what is
+    found about one does not depend on which others were audited in the same process.
+    """
+
     def __init__(
         self,
         trial: Trial,
         model: Model,
         adversary: Adversary[Witness],
-        cap: int,
+        limits: AuditLimits,
         probabilistic: bool,
     ) -> None:
-        self.trial, self.model, self.adversary, self.cap = trial, model, adversary, cap
-        self.probabilistic = probabilistic
-        self.refits = 0
-        self.powerless = False
+        self.trial, self.adversary, self.probabilistic = trial, adversary, probabilistic
+        self.allowance = limits.refits // limits.audited(len(trial.test))
+        self.strict_alpha = strict_alpha(limits)
+        self.refitted = trial.fit()
+        # For attacks to rehearse on: at the level of a replay, but on other draws.
+        self.strict_model = trial.fit(alpha=self.strict_alpha) if probabilistic else model
 
-    @property
-    def strict_alpha(self) -> float:
-        """One replay's share of the risk of a false accusation. The retrial has half of it."""
-        return FALSE_ACCUSATION / 2 / self.cap
-
-    @cached_property
-    def strict_model(self) -> Model:
-        """For attacks to rehearse on: at the level of a replay, but on other draws."""
-        return self.trial.fit(alpha=self.strict_alpha) if self.probabilistic else self.model
-
-    def run(self, findings: list[Finding]) -> None:
-        if not findings:
-            return
-        self._replay_nothing(findings)
+    def run(self, finding: Finding) -> None:
+        x = self.trial.test[finding.position][None]
+        seed_globals(seed_from(self.trial.train.noise_seed, "audit", finding.position), x)
+        self._replay_nothing(finding, x)
         if self.probabilistic:
-            points = (self.trial.test[finding.position][None] for finding in findings)
-            strict = (int(self.trial.predict(self.strict_model, x)) for x in points)
-            self.powerless = all(prediction == ABSTAIN for prediction in strict)
-            if self.powerless:  # every replay would abstain, and look like a failed attack
-                return
-        with suppress(OutOfRefitsError):
-            for finding in track([f for f in findings if f.radius >= 0], "probe"):
+            finding.decisive = int(self.trial.predict(self.strict_model, x)) != ABSTAIN
+        try:
+            if finding.radius >= 0:
                 self.adversary.probe(finding.position, finding.radius, Attempts(self, finding))
                 finding.probed = True
-            # In the seeded order and without gaps, so that those searched are a fair sample.
-            for finding in track(findings, "attack"):
-                if finding.prediction != ABSTAIN:
-                    self.adversary.search(finding.position, Attempts(self, finding))
-                finding.searched = True
+            if finding.prediction != ABSTAIN:
+                self.adversary.search(finding.position, Attempts(self, finding))
+        except OutOfRefitsError:
+            finding.cut_short = True
+        finding.searched = finding.witness is not None or not finding.cut_short
 
-    def replay(self, position: int, witness: Witness) -> int:
-        if self.refits >= self.cap:
+    def replay(self, finding: Finding, witness: Witness) -> int:
+        if len(finding.tried) >= self.allowance:
             raise OutOfRefitsError
-        self.refits += 1
         if not self.probabilistic:
-            return self.adversary.replay(position, witness)
+            return self.adversary.replay(finding.position, witness)
         # Draws that no attack has seen, so a witness cannot have been fitted to its own test.
-        fresh = seed_from(self.trial.train.noise_seed, self.refits)
-        return self.adversary.replay(position, witness, noise_seed=fresh, alpha=self.strict_alpha)
+        fresh = seed_from(self.trial.train.noise_seed, finding.position, len(finding.tried))
+        return self.adversary.replay(
+            finding.position, witness, noise_seed=fresh, alpha=self.strict_alpha
+        )
 
-    def _replay_nothing(self, findings: list[Finding]) -> None:
+    def _replay_nothing(self, finding: Finding, x: Tensor) -> None:
         """Without this, a method that is merely flaky would be called unsound."""
-        model = self.trial.fit()
-        # One at a time, as witnesses are replayed: a prediction may not depend on its batch.
-        for finding in track(findings, "reproduce"):
-            x = self.trial.test[torch.tensor([finding.position])]
-            again = int(self.trial.predict(model, x))
-            undecided = self.probabilistic and ABSTAIN in (again, finding.prediction)
-            if again != finding.prediction and not undecided:
-                raise ContractError(
-                    f"not reproducible: with the same data and seed, a prediction of "
-                    f"{finding.prediction} became {again}. predict() must agree with certify(), "
-                    "whatever the batch, and all randomness must come from train.seed"
-                )
+        # Alone, as witnesses are replayed: a prediction may not depend on its batch.
+        again = int(self.trial.predict(self.refitted, x))
+        undecided = self.probabilistic and ABSTAIN in (again, finding.prediction)
+        if again != finding.prediction and not undecided:
+            raise ContractError(
+                f"not reproducible: with the same data and seed, a prediction of "
+                f"{finding.prediction} became {again}. predict() must agree with certify(), "
+                "whatever the batch, and all randomness must come from train.seed"
+            )
+
+
+def strict_alpha(limits: AuditLimits) -> float:
+    """One replay's share of the risk of a false accusation. The retrial has half of it."""
+    return FALSE_ACCUSATION / 2 / limits.refits
 
 
 @dataclass(frozen=True)
@@ -157,7 +153,7 @@ class Attempts(Generic[Witness]):
         cost, content = self.audit.adversary.admit(witness)
         key = digest(*content.values())
         if key not in finding.tried:
-            outcome = self.audit.replay(finding.position, witness)
+            outcome = self.audit.replay(finding, witness)
             finding.tried[key] = outcome not in (finding.prediction, ABSTAIN)
             if finding.tried[key] and cost < finding.cost:
                 finding.cost, finding.outcome = cost, outcome

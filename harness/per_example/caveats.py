@@ -1,34 +1,38 @@
 """What a reader should know about a row that was not refuted."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from harness.intervals import clopper_pearson
 from harness.method import ABSTAIN
-from harness.per_example.audit import Audit, Finding
+from harness.per_example.audit import Finding, strict_alpha
+from harness.threat import AuditLimits
 
 
-def audit_caveats(audit: Audit[Any], findings: list[Finding], crossed: list[Finding]) -> str:
+def powerless(findings: list[Finding]) -> bool:
+    """Every replay abstained, which would look like a failed attack."""
+    return not any(finding.decisive or finding.witness for finding in findings)
+
+
+def audit_caveats(findings: list[Finding], limits: AuditLimits) -> str:
     if not findings:
         return "Not audited: the suite asks for no audit examples."
-    if audit.powerless:
+    if powerless(findings):
         return (
-            f"Not audited: at the level that a refutation needs, {audit.strict_alpha:.0e}, the "
+            f"Not audited: at the level that a refutation needs, {strict_alpha(limits):.0e}, the "
             "method always abstains. Give it more samples."
         )
     notes = []
-    if crossed:
+    if beaten := sum(finding.beaten for finding in findings):
         notes.append(
-            f"Witnesses beat {len(crossed)} of {len(findings)} audited bounds, but too "
+            f"Witnesses beat {beaten} of {len(findings)} audited bounds, but too "
             "seldom once they were certified again on fresh draws: too little to refute."
         )
-    if (searched := sum(finding.searched for finding in findings)) < len(findings):
-        probed = sum(finding.probed for finding in findings)
+    if cut := sum(finding.cut_short for finding in findings):
+        unsearched = sum(not finding.searched for finding in findings)
         notes.append(
-            f"The cap on refits was reached: of {len(findings)} examples, {searched} were "
-            f"searched and {probed} had a bound probed."
+            f"The cap on refits cut short the attack on {cut} of {len(findings)} examples; "
+            f"{unsearched} of those had no witness yet, and do not count as searched."
         )
     return " ".join(notes)
 

@@ -12,8 +12,8 @@ import torch
 
 from harness import plugins
 from harness.errors import InputError, suggest
-from harness.job import explain
 from harness.method import ABSTAIN, Method, Model, Procedure
+from harness.running.work import explain
 from harness.submitting.rehearsal import Rehearsal
 from harness.threat import ThreatModel
 from harness.trial import ContractError

@@ -11,12 +11,12 @@ import torch
 
 from harness.cache import digest_files
 from harness.errors import InputError
-from harness.job import Workbench
 from harness.leaderboard.ledger import seal
 from harness.leaderboard.standings import standings
 from harness.plan import Job, make_plan
 from harness.progress import track
 from harness.records import Record
+from harness.running.bench import Workbench
 from harness.submitting.agreement import differences, overclaim
 from harness.submitting.submission import CODE, sha256
 from harness.submitting.verification import Submission, declared

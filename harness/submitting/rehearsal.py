@@ -9,9 +9,9 @@ import torch
 
 from harness.data import Splits
 from harness.errors import InputError
-from harness.job import Workbench
 from harness.method import Method
 from harness.plan import Job, make_plan
+from harness.running.bench import Workbench
 from harness.suite_file import SuiteFile
 from harness.threat import ThreatModel
 from harness.trial import Trial
@@ -24,7 +24,9 @@ class Rehearsal:
     data: Splits
 
     @classmethod
-    def of(cls, method: type[Method], threats: list[type[ThreatModel]]) -> "Rehearsal":
+    def of(
+        cls, method: type[Method], threats: list[type[ThreatModel]], device: str = "cpu"
+    ) -> "Rehearsal":
         """The first of these threat models' that the method can run on."""
         causes = []
         for terms in (terms for threat in threats for terms in threat.rehearsals()):
@@ -40,7 +42,7 @@ class Rehearsal:
                 except InputError as error:
                     causes.append(str(error).removeprefix(f"{path}:1: "))
                     continue
-            bench = Workbench(plan, torch.device("cpu"))
+            bench = Workbench(plan, torch.device(device))
             return cls(bench, plan.jobs[0], bench.data(plan.jobs[0]))
         raise InputError(causes[0] if causes else "the threat model has no rehearsals().")
 
@@ -49,4 +51,4 @@ class Rehearsal:
         return self.bench.plan.suite.threat_model
 
     def trial(self) -> Trial:
-        return self.bench.chosen(self.job, self.data)[0]
+        return self.bench.work(self.job, self.data).chosen[0]

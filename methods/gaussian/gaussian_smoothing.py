@@ -32,6 +32,7 @@ COUNTING_CODE = [
 class GaussianSmoothing(Method):
     """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
 
+    examples_per_shard = 25
     example: ClassVar = {
         "sigma": 0.1,
         "n": 500,
@@ -68,7 +69,7 @@ class GaussianSmoothing(Method):
 
 
 class SmoothedModel(Model):
-    examples_per_call = 25
+    examples_per_call = GaussianSmoothing.examples_per_shard
 
     def __init__(self, method: GaussianSmoothing, train: Data) -> None:
         self.method, self.train = method, train

@@ -31,6 +31,7 @@ class Dense:
 
 
 class ReluMethod(Method):
+    examples_per_shard = 50
     example: ClassVar = {
         "network": {
             "kind": "mlp",
@@ -52,7 +53,7 @@ class ReluMethod(Method):
 
 
 class ReluModel(Model):
-    examples_per_call = 50
+    examples_per_call = ReluMethod.examples_per_shard
 
     def __init__(self, layers: list[Dense]) -> None:
         self.layers = layers

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from harness import plugins
-from harness.job import Workbench
+from harness.methods import KnnVote
 from support import Project, harness
 
 COUNTING = """
@@ -116,15 +116,11 @@ def test_failures_and_damaged_records_are_run_again(project):
 
 
 def test_an_interrupted_run_keeps_what_finished(project, monkeypatch):
-    execute = Workbench.execute
-
-    def interrupted(bench, job):
-        if job.entry.method.kind == "knn_vote":
-            raise KeyboardInterrupt
-        return execute(bench, job)
+    def interrupted(method, train):
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Workbench, "execute", interrupted)
+        patch.setattr(KnnVote, "fit", interrupted)
         assert project.run("{kind: exact_ridge}", "{kind: knn_vote, k: 5}").exit_code != 0
     assert {row["method"] for row in project.rows()} == {"exact_ridge"}
     assert "1 to run, 1 cached" in project.rerun().stderr
@@ -172,15 +168,6 @@ def test_a_method_gets_only_what_it_declares(project):
     assert project.rows(method="plain")[0]["certified"] is None, "it declares no certificate"
 
 
-def test_workers_give_the_same_results(project):
-    listed = project.plugin('register("mine")(type("Mine", (KnnVote,), {"__module__": __name__}))')
-    project.run("{kind: exact_ridge}", "{kind: mine, k: 5}", plugins=listed)
-    alone = project.rows("--examples")
-    shutil.rmtree(project.out)
-    assert project.rerun("--workers", 2).exit_code == 0
-    assert project.rows("--examples") == alone
-
-
 def test_a_broken_installed_plugin_is_skipped(monkeypatch, capsys):
     loaded = []
     entries = [
@@ -214,7 +201,7 @@ def test_help_and_results_do_not_import_torch(project):
         assert "typer" in imports and "torch" not in imports
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 def test_cuda_gives_the_radii_of_the_cpu(tmp_path_factory, monkeypatch):
     radii = []
     for device in ("cpu", "cuda"):

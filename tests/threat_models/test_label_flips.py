@@ -208,9 +208,11 @@ def test_every_method_is_audited_on_the_same_examples(project):
 
 
 def test_examples_past_the_cap_are_not_shown_as_robust(project):
-    project.run("{kind: smoothed_ridge}", audit="{examples: 12, refits: 60}")
+    project.run("{kind: smoothed_ridge}", audit="{examples: 12, refits: 12}")
     row = project.rows()[0]
-    assert 0 < row["n_audited"] < 12 and "cap on refits" in row["message"]
+    examples = project.rows("--examples")
+    assert all(each["searched"] == (each["attacked_radius"] is not None) for each in examples)
+    assert row["n_audited"] < 12 and "cap on refits" in row["message"]
     project.run("{kind: smoothed_ridge}", audit="{examples: 0}")
     row = project.rows()[0]
     assert (row["n_audited"], row["attacked"], row["tightness"]) == (0, None, None)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.cache import seed_from
-from harness.method import ABSTAIN, Model
+from harness.method import ABSTAIN, Model, seed_globals
 from harness.per_example import Adversary, Attempts
 from harness.threat import ThreatModel
 from harness.threat_models.l2_ball.gradient import gradient_attack
@@ -29,8 +29,8 @@ class Perturber(Adversary[Tensor]):
     def __init__(self, trial: Trial, model: Model, threat: ThreatModel, queries: int) -> None:
         self.trial, self.model, self.threat, self.queries = trial, model, threat, queries
         self.judge: Model | None = None
-        self.rays: dict[int, list[Ray]] = {}
-        self.misled: list[bool] = []  # per example whose labels were read from scores
+        self.rays: dict[int, list[Ray]] = {}  # of the example at hand
+        self.misled = False  # by its scores, about the example at hand
 
     def probe(self, position: int, radius: float, attempt: Attempts[Tensor]) -> None:
         # Just inside the claim, where a false one is plainest and a prediction abstains least.
@@ -40,8 +40,7 @@ class Perturber(Adversary[Tensor]):
 
     def search(self, position: int, attempt: Attempts[Tensor]) -> None:
         rays = self._rays(position, attempt)
-        del self.rays[position]
-        if 3 * sum(self.misled) > len(self.misled):  # the scores are only the method's word
+        if self.misled:  # the scores are only the method's word
             rays += filter(None, [self._labels_only(position, attempt.prediction, self._predict)])
         self._settle(position, rays, attempt)
 
@@ -50,9 +49,12 @@ class Perturber(Adversary[Tensor]):
 
     def replay(self, position: int, witness: Tensor, **changes: Any) -> int:
         # The training data is never touched, so one fit on fresh noise judges every witness.
-        if self.judge is None:
-            self.judge = self.trial.fit(**changes) if changes else self.model
-        return int(self.trial.predict(self.judge, (self.trial.test[position] + witness)[None]))
+        x, judge = self.trial.test[position] + witness, self.model
+        if changes:
+            fresh = seed_from("judge", self.trial.train.noise_seed)
+            judge = self.judge = self.judge or self.trial.fit(**changes | {"noise_seed": fresh})
+            seed_globals(changes["noise_seed"], x)  # for a model that just calls torch.randn
+        return int(self.trial.predict(judge, x[None]))
 
     def beats(self, position: int, cost: float, radius: float) -> bool:
         return cost < radius - self._slack(position, radius)
@@ -83,6 +85,7 @@ class Perturber(Adversary[Tensor]):
         if position in self.rays:
             return self.rays[position]
         x, prediction = self.trial.test[position], attempt.prediction
+        self.rays.clear()
         torch.manual_seed(seed_from(self.trial.train.seed, x))
         with torch.no_grad():
             scored = self.trial.scores(self.model, x[None]) is not None
@@ -92,8 +95,7 @@ class Perturber(Adversary[Tensor]):
         rays = [self._labels_only(position, prediction, labels)]
         if scored:
             rays.append(gradient_attack(partial(self._scores_at, x), x * 0, prediction))
-        if by_proxy:
-            self.misled.append(not self._borne_out(x, prediction, _in_order(rays)))
+        self.misled = by_proxy and not self._borne_out(x, prediction, _in_order(rays))
         rays += (self._well_formed(own, x) for own in self.trial.attack(self.model, x, self.threat))
         return self.rays.setdefault(position, _in_order(rays))
 

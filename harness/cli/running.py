@@ -1,0 +1,78 @@
+"""`harness run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from harness.cli.common import Device, Out, bad_input_exits
+
+INTERRUPTED = 130  # as shells report Ctrl-C
+
+
+def run(
+    suite: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled suite.")],
+    out: Out = Path("results"),
+    limit: Annotated[int | None, Option(help="Keep this many test examples.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="PATH=VALUE",
+            help="Change the suite, as in audit.examples=10 or 'methods.*.n=1000'. Repeatable.",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="List the jobs, what is cached and what would be downloaded."),
+    ] = False,
+    device: Device = "auto",
+    workers: Annotated[
+        int | None, Option(help="Processes. By default one per GPU, or else one.")
+    ] = None,
+    threads: Annotated[int | None, Option(help="Of each worker, in place of its share.")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Fail a job that takes longer.")
+    ] = None,
+    shard_size: Annotated[
+        int | None, Option(help="Test examples that are stored together. By default the method's.")
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Do part I of N, beside other runs into --out.")
+    ] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
+    ] = None,
+    gpus_per_task: Annotated[float, Option(max=1, help="On Ray; 0.5 puts two on a GPU.")] = 1,
+) -> None:
+    """Run what is new in a suite, print its table and write the leaderboard.
+
+    Exit status: 0 all well, 1 a job failed or was refuted, 2 bad input or a full disk.
+    """
+    from harness.cli.tables import print_board
+    from harness.leaderboard.site import update_site
+    from harness.progress import bars
+    from harness.running.preview import preview
+    from harness.running.request import Request
+    from harness.running.run import run
+
+    try:
+        with bad_input_exits():
+            request = Request(
+                *(suite, out.expanduser(), limit, tuple(overrides or ()), device, workers),
+                *(threads, shard_size, shard, ray, gpus_per_task, time_limit),
+            )
+            if dry_run:
+                typer.echo("\n".join(preview(request)))
+                return
+            with bars:
+                results = run(request)
+            print_board(results)
+            index = update_site(request.out)
+    except KeyboardInterrupt:
+        typer.echo("Stopped. What has finished is kept: run again to carry on.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    typer.echo(f"Leaderboard: {index}")
+    if any(record.verdict.status in ("failed", "refuted") for record in results.records):
+        raise typer.Exit(1)

@@ -1,0 +1,137 @@
+"""Workers on a Ray cluster. Its nodes need the harness installed, and share no folder."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import RayError, RayTaskError
+
+from harness.cache import cache_dir, digest
+from harness.errors import InputError, first_line
+from harness.files import replacing
+from harness.hardware import Threads
+from harness.plan import Plan
+from harness.progress import console
+from harness.running.parcel import Briefing, Outpost, declared, mirrored, packed
+from harness.running.work import Fit, Outcome
+from harness.running.worker import Message, Worker, WorkerLostError
+
+Files = dict[str, bytes]  # by path
+
+
+@contextmanager
+def cluster_workers(
+    plan: Plan, address: str, count: int | None, device: str, gpus: float, threads: int | None
+) -> Iterator[list[Worker]]:
+    """By default, as many as the cluster has GPUs for, or else cores."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError("on a cluster, Ray picks the GPU. Give --device auto, cpu or cuda.")
+    joined = ray.is_initialized()  # by a notebook, whose connection it stays
+    try:
+        if not joined:
+            ray.init(address, logging_level="error", log_to_driver=False)
+    except (ConnectionError, ImportError, RuntimeError, ValueError) as error:
+        raise InputError(f"no Ray cluster answers at {address} ({first_line(error)}).") from error
+    try:
+        offered = ray.cluster_resources()
+        on_gpu = device == "cuda" or (device == "auto" and "GPU" in offered)
+        needs = {"CPU": threads or 1} | ({"GPU": gpus} if on_gpu else {})
+        room = min(int(offered.get(name, 0) / amount) for name, amount in needs.items())
+        if not room:
+            has = {name: offered.get(name, 0) for name in needs}
+            raise InputError(f"a task needs {needs}, and the cluster at {address} has {has}.")
+        briefing = Briefing.of(plan, Threads(threads or torch.get_num_threads(), threads or 1))
+        luggage = Luggage.of(plan, briefing)
+        console.print(f"Ray: up to {count or room} workers, each with {needs}")
+        yield [ClusterWorker(briefing, luggage, needs) for _ in range(count or room)]
+    finally:
+        if not joined:
+            ray.shutdown()
+
+
+@dataclass(frozen=True)
+class Luggage:
+    """The plugins, weights and factories that a suite names, in Ray's object store."""
+
+    name: str
+    files: Any
+
+    @classmethod
+    def of(cls, plan: Plan, briefing: Briefing) -> "Luggage":
+        code = (f for path in briefing.plugins.values() for f in (path, *path.rglob("*")))
+        named = (file for part in declared(plan) for file in part.files())
+        paths = sorted({path.absolute() for path in (*code, *named) if path.is_file()})
+        files = {str(path): path.read_bytes() for path in paths}
+        return cls(digest(list(files), *paths), ray.put(files))
+
+
+class Node:
+    """An actor, and not a Ray task each time: that would import torch and fit for every shard."""
+
+    def start(self, briefing: Briefing, name: str, files: Files, on_gpu: bool) -> None:
+        mirror = cache_dir().absolute() / "shipped" / name
+        for path, content in files.items():
+            _write(mirrored(Path(path), mirror), content)
+        self.outpost = Outpost(briefing, torch.device("cuda:0" if on_gpu else "cpu"), mirror)
+
+    def perform(self, parcel: bytes, stored: Files, returns: bool) -> tuple[Outcome, Files]:
+        """What a job's fit stores travels to the run's cache, and on to the other nodes."""
+        _keep(stored)
+        outcome = self.outpost.perform(parcel)
+        return outcome, _kept(list(outcome.stored) if returns else [])
+
+
+class ClusterWorker(Worker):
+    def __init__(self, briefing: Briefing, luggage: Luggage, needs: dict[str, float]) -> None:
+        self.briefing, self.luggage, self.needs = briefing, luggage, needs
+
+    def start(self) -> Future[Any]:
+        """It waits for room on the cluster, so a node that joins later is used."""
+        gpus = self.needs.get("GPU", 0)
+        self.node: Any = (
+            ray.remote(Node).options(num_cpus=self.needs["CPU"], num_gpus=gpus).remote()
+        )
+        luggage = self.luggage
+        started = self.node.start.remote(self.briefing, luggage.name, luggage.files, gpus > 0)
+        future: Future[Any] = started.future()
+        return future
+
+    def submit(self, message: Message) -> Future[Any]:
+        stored = _kept(list(message.stored) if message.order else [])
+        sent = self.node.perform.remote(packed(message), stored, isinstance(message.task, Fit))
+        future: Future[Any] = sent.future()
+        return future
+
+    def result(self, future: Future[Any]) -> Any:
+        try:
+            outcome, stored = future.result() or (None, {})
+        except RayTaskError as error:
+            if isinstance(error.cause, InputError):
+                raise error.cause from error
+            raise
+        except RayError as error:
+            raise WorkerLostError(str(error).strip().splitlines()[-1]) from error
+        _keep(stored)
+        return outcome
+
+    def stop(self) -> None:
+        ray.kill(self.node)
+
+
+def _kept(names: list[str]) -> Files:
+    return {name: path.read_bytes() for name in names if (path := cache_dir() / name).exists()}
+
+
+def _keep(stored: Files) -> None:
+    for name, content in stored.items():
+        _write(cache_dir() / name, content)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)

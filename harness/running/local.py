@@ -1,0 +1,84 @@
+"""Workers that are processes on this machine."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from harness.errors import InputError
+from harness.running.parcel import Briefing, Outpost, packed
+from harness.running.worker import Message, Worker, WorkerLostError
+
+SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+
+
+class LocalWorker(Worker):
+    """Not an executor's: that cannot kill a process, and all of a pool's break with one."""
+
+    def __init__(self, briefing: Briefing, device: torch.device) -> None:
+        self.briefing, self.device = briefing, device
+
+    def start(self) -> Future[Any]:
+        self.pipe, theirs = SPAWN.Pipe()
+        self.process = SPAWN.Process(target=_serve, args=(theirs, self.briefing, self.device))
+        threads = self.briefing.threads
+        # Idle threads must not spin while there are more of them than cores.
+        sharing = {"OMP_WAIT_POLICY": "passive"} if threads.fitting > threads.otherwise else {}
+        with patch.dict(os.environ, sharing), theirs:
+            self.process.start()
+        return self._reply(None)
+
+    def submit(self, message: Message) -> Future[Any]:
+        return self._reply(packed(message))
+
+    def result(self, future: Future[Any]) -> Any:
+        if isinstance(reply := future.result(), Exception):
+            raise reply
+        return reply
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+    def _reply(self, parcel: bytes | None) -> Future[Any]:
+        future, pipe = Future[Any](), self.pipe
+
+        def exchange() -> None:
+            try:
+                if parcel:
+                    pipe.send_bytes(parcel)
+                future.set_result(pipe.recv())
+            except (EOFError, OSError):
+                future.set_result(WorkerLostError("its process ended"))
+            except Exception as error:  # of unpickling: the schedule must not wait for ever
+                future.set_result(error)
+
+        threading.Thread(target=exchange, daemon=True).start()
+        return future
+
+
+def _serve(pipe: Connection, briefing: Briefing, device: torch.device) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the run stops all
+    threading.Thread(target=_die_with_the_run, daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        try:
+            outpost = Outpost(briefing, device, None)
+            pipe.send(None)
+            while True:
+                pipe.send(outpost.perform(pipe.recv_bytes()))
+        except InputError as error:
+            pipe.send(error)
+
+
+def _die_with_the_run() -> None:
+    """After kill -9, nobody else would free the GPU."""
+    if run := multiprocessing.parent_process():
+        run.join()
+        os._exit(1)

@@ -1,0 +1,42 @@
+"""What to run, and how to spread it. Nothing after `overrides` changes a result."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.suite_file import SuiteFile, find_suite
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: str
+    out: Path = Path("results")
+    limit: int | None = None
+    overrides: tuple[str, ...] = ()
+    device: str = "auto"
+    workers: int | None = None
+    threads: int | None = None
+    shard_size: int | None = None
+    shard: str | None = None  # I/N
+    ray: str | None = None
+    gpus_per_task: float = 1
+    time_limit: float | None = None  # seconds a job
+
+    def __post_init__(self) -> None:
+        for name in ("limit", "workers", "threads", "shard_size", "gpus_per_task", "time_limit"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise InputError(f"--{name.replace('_', '-')} must be above 0.")
+
+    @property
+    def part(self) -> tuple[int, int]:
+        """Job arrays count from 0 or from 1: part N is part 0."""
+        found = re.fullmatch(
+            r"(\d{1,9})/([1-9]\d{0,8})", "0/1" if self.shard is None else self.shard
+        )
+        if not found or int(found[1]) > int(found[2]):
+            raise InputError(f"--shard {self.shard}: write I/N with I at most N, as in 3/8.")
+        return int(found[1]), int(found[2])
+
+    def file(self) -> SuiteFile:
+        return SuiteFile.read(find_suite(self.suite)).overridden(self.overrides)
