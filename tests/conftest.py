@@ -6,8 +6,9 @@ import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
-from harness.method import Method
+from harness.declared import Kind
 from harness.plugins import load_installed
+from processes import Telling
 from support import Grouped, Halfspace, Latent, Project, Shifted
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
@@ -18,14 +19,24 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # there is one for each core already
     torch.set_num_threads(1)
 
 
+def own_kinds(patch):
+    load_installed()
+    for family in Kind.families:
+        patch.setattr(family, "kinds", dict(family.kinds))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own cache and registry, none of the user's data, and only loopback."""
     monkeypatch.setenv("HARNESS_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("HARNESS_DATA_DIR", raising=False)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    load_installed()
-    monkeypatch.setattr(Method, "kinds", dict(Method.kinds))
+    own_kinds(monkeypatch)
     resolve = socket.getaddrinfo
 
     def loopback_only(host, *args, **options):
@@ -71,3 +82,20 @@ def latent(tmp_path):
 @pytest.fixture
 def shifted(tmp_path):
     return Shifted(tmp_path)
+
+
+@pytest.fixture
+def telling(tmp_path):
+    return Telling(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """That suite, run in this process, in one piece and from an empty cache."""
+    project = Telling(tmp_path_factory.mktemp("undisturbed"))
+    with pytest.MonkeyPatch.context() as patch:
+        own_kinds(patch)
+        patch.setenv("HARNESS_CACHE_DIR", str(project.folder / "cache"))
+        patch.setenv("TRAIL", str(project.trail))
+        assert project.rerun("--shard-size", 1000).exit_code == 0
+    return project

@@ -116,6 +116,19 @@ def test_mnist_is_downloaded_once(mnist_files, server, monkeypatch):
     assert_holds(load("mnist"), GREY)
 
 
+@pytest.mark.parametrize("damage", [lambda _: b"<html>Log in</html>", lambda whole: whole[:-30]])
+def test_a_bad_download_is_not_kept(tmp_path, mnist_files, server, monkeypatch, damage):
+    monkeypatch.setattr(MNIST, "resources", [(p.name, md5(p)) for p in mnist_files.iterdir()])
+    monkeypatch.setattr(MNIST, "mirrors", [f"{server}/MNIST/raw/"])
+    path = mnist_files / "t10k-images-idx3-ubyte.gz"
+    path.write_bytes(damage(whole := path.read_bytes()))
+    with pytest.raises(InputError, match="MNIST could not be downloaded"):
+        load("mnist")
+    assert not list((tmp_path / "cache").rglob("*ubyte*"))
+    path.write_bytes(whole)
+    assert_holds(load("mnist"), GREY)
+
+
 def test_cifar_is_downloaded(tmp_path, cifar_files, server, monkeypatch):
     with tarfile.open(tmp_path / "cifar.tar.gz", "w:gz") as archive:
         archive.add(cifar_files, cifar_files.name)

@@ -11,7 +11,6 @@ from harness.methods.gaussian.sampler import Sampler
 from harness.threat_models import L2Ball
 
 THREAT = L2Ball(budgets=[0.1, 0.3, 0.5])
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def smoothed(halfspace, network=(), train=(), **params):
@@ -125,7 +124,7 @@ def test_batches_are_filled_across_examples_in_memory_that_does_not_grow():
     assert few.sizes == [400, 400] and few.held == many.held
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_running_out_of_memory_shrinks_the_batch_and_loses_no_draw(device):
     cramped = Watched(70)
     votes = count(cramped, 1050, device)
@@ -139,8 +138,8 @@ def test_running_out_of_memory_shrinks_the_batch_and_loses_no_draw(device):
     ("device", "network"),
     [
         ("cpu", {"precision": "bfloat16"}),
-        pytest.param("cuda", {}, marks=needs_gpu),
-        pytest.param("cuda", {"precision": "bfloat16", "compile": True}, marks=needs_gpu),
+        pytest.param("cuda", {}, marks=pytest.mark.gpu),
+        pytest.param("cuda", {"precision": "bfloat16", "compile": True}, marks=pytest.mark.gpu),
     ],
 )
 def test_other_ways_to_execute_give_the_same_radii(halfspace, device, network):

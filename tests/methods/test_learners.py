@@ -218,7 +218,7 @@ def test_tensors_follow_the_data_not_the_default_device(kind):
         assert method.seeded_fit(grouped_data(x, y, group, 3)).predict(x).device == x.device
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.gpu
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("kind", LEARNERS)
 def test_on_cuda(kind, architecture):

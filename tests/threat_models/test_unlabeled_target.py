@@ -16,9 +16,7 @@ from harness.threat_models.unlabeled_target.losses import disagreement_slopes
 from support import bumps, fitted, harness
 
 THREAT = "kind: unlabeled_target, critics: {count: 5, epochs: 15}"
-CUDA = pytest.param(
-    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-)
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def moved_marks():
