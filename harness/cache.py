@@ -106,7 +106,7 @@ def cached(shelf: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> di
 def recording() -> Iterator[Stored]:
     """At the end, it holds the checkpoints that were read or written inside."""
     stored: Stored = {}
-    _recordings.append(names := set())
+    _recordings.append(names := set[str]())
     try:
         yield stored
     finally:

@@ -1,17 +1,18 @@
 """Two-sided 95% intervals for the error of having a finite test set."""
 
-from scipy.stats import beta, binom
+import numpy as np
+from scipy.special import bdtr
+
+from harness.proportions import lower_bound, upper_bound
 
 TAIL = 0.025
 
 
 def clopper_pearson(hits: float, trials: int) -> tuple[float, float]:
-    low = beta.ppf(TAIL, hits, trials - hits + 1) if hits else 0
-    high = beta.isf(TAIL, hits + 1, trials - hits) if hits < trials else 1
-    return float(low), float(high)
+    return float(lower_bound(hits, trials, TAIL)), float(upper_bound(hits, trials, TAIL))
 
 
 def median_ranks(count: int) -> tuple[int, int] | None:
     """The two positions in a sorted sample that enclose the median, if it is large enough."""
-    outside = int(binom.ppf(TAIL, count, 0.5))
+    outside = int((bdtr(np.arange(count), count, 0.5) < TAIL).sum())
     return (outside - 1, count - outside) if outside else None

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from typer.testing import CliRunner
 
-from harness import ABSTAIN, Data, Inputs
+from harness import ABSTAIN, Data, Inputs, Method
 from harness.cli import app
 from harness.leaderboard.standings import standings
+from harness.plugins import load_installed
 from harness.store import open_results
 from harness.threat_models import LabelFlips
 
@@ -251,3 +252,10 @@ class Shifted(Project):
     def write(self, *methods, threat="kind: latent_shift, budgets: [0, 1, 2]", **keys):
         keys = {"dataset": self.DATA, "threat_model": f"{{{threat}}}"} | keys
         super().write(*methods or ["{kind: erm}"], **keys)
+
+
+def built_in_methods():
+    """But for `given_logits`, which needs a file of a model's outputs."""
+    load_installed()
+    own = [method for method in Method.kinds.values() if method.__module__.startswith("harness.")]
+    return sorted((m for m in own if m.kind != "given_logits"), key=lambda method: method.kind)

@@ -1,5 +1,7 @@
 """`harness run`."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -57,6 +59,7 @@ def run(
     from harness.running.request import Request
     from harness.running.run import run
 
+    atexit.register(gc.freeze)  # collecting torch's modules at exit takes up to a second
     try:
         with bad_input_exits():
             request = Request(

@@ -47,12 +47,15 @@ class Training(Kind, family="training"):
         code = digest_files(Path(inspect.getfile(cls)) for cls in classes)
         checkpoint = train.checkpoint(start, self.config(), code, train.seed, train.x, train.y)
         body = network[-1]
-        optimiser = self._optimiser(body)
         order = torch.randperm(len(train.y), generator=torch.Generator().manual_seed(train.seed))
         rows = order[: self.examples].to(train.x.device)
         with checkpoint.lock():
-            done = _restore(body, optimiser, checkpoint.load())
-            if done < self.epochs and train.keeps:
+            done, moments = _restore(body, checkpoint.load())
+            if done == self.epochs:  # torch takes seconds to make its first optimiser
+                return
+            optimiser = self._optimiser(body)
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+            if train.keeps:
                 console.print(f"Training ({self.kind}) from epoch {done + 1} of {self.epochs}")
             for epoch in track(range(done, self.epochs), "epochs"):
                 seed_globals(seed_from(train.seed, epoch), train.x)  # so resuming changes nothing
@@ -118,17 +121,15 @@ def _state(body: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) -> di
 
 
 def _restore(
-    body: nn.Module, optimiser: torch.optim.Optimizer, state: dict[str, Tensor] | None
-) -> int:
-    """Gives the number of epochs that are done."""
+    body: nn.Module, state: dict[str, Tensor] | None
+) -> tuple[int, dict[int, dict[str, Tensor]]]:
+    """Gives the number of epochs that are done, and the optimiser's state."""
     if state is None:
-        return 0
+        return 0, {}
     epochs = int(state.pop("epochs"))
     parts: dict[str, dict[str, Tensor]] = {}
     for key, tensor in state.items():
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = tensor
     body.load_state_dict(parts.pop("weights"))
-    moments = {int(number): tensors for number, tensors in parts.items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
-    return epochs
+    return epochs, {int(number): tensors for number, tensors in parts.items()}

@@ -45,7 +45,7 @@ class RadiusExaminer:
         # Rounding varies with the batch, so the model's calls are the same whatever the shards.
         step = self.model.examples_per_call
         starts = range(positions.start // step * step, positions.stop, step)
-        claims = pd.concat(map(self.call, track(starts, "certify"))).loc[positions]
+        claims = pd.concat(map(self.call, track(starts, "certify"))).loc[list(positions)]
         findings = pd.Series(None, claims.index, dtype="string")
         for position in track([p for p in self.audited if p in positions], "audit"):
             findings[position] = json.dumps(vars(self._finding(position, claims.loc[position])))
@@ -148,7 +148,10 @@ def _table(test: Split, examined: pd.DataFrame, findings: list[Finding]) -> pd.D
             "probed": False,
             "searched": False,
             "witness": pd.Series([None] * len(test), dtype="string"),
-            **{name: rows.to_numpy() for name, rows in examined.filter(like="details.").items()},
+            **{
+                str(name): rows.to_numpy()
+                for name, rows in examined.filter(like="details.").items()
+            },
             "full_radius": math.nan,
         }
     )

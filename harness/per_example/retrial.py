@@ -10,7 +10,8 @@ import math
 from collections.abc import Callable
 from itertools import cycle
 
-from scipy.stats import binom
+import numpy as np
+from scipy.special import bdtrc
 
 from harness.per_example.audit import FALSE_ACCUSATION, Finding
 
@@ -24,7 +25,7 @@ def beyond_chance(
 ) -> bool:
     """`beaten_again` certifies an example on the fresh draws of this number."""
     trials = PATIENCE * math.ceil(math.log(RISK) / math.log(alpha))
-    needed = int(binom.isf(RISK, trials, alpha)) + 1
+    needed = int((bdtrc(np.arange(trials), trials, alpha) > RISK).sum()) + 1
     suspects = cycle(sorted(beaten, key=lambda finding: finding.cost - finding.radius)[:SUSPECTS])
     misses = 0
     for number, finding in zip(range(trials), suspects, strict=False):

@@ -44,8 +44,15 @@ class Order:
     def of(cls, plan: Plan, job: Job) -> Self:
         suite, entry = plan.suite, job.entry
         return cls(
-            *(suite.threat_model, suite.alpha, entry.candidates[job.seed], entry.select),
-            *(entry.audit, job.seed, job.code, job.role == "certifies", "test_labels" in job.uses),
+            threat=suite.threat_model,
+            alpha=suite.alpha,
+            candidates=entry.candidates[job.seed],
+            rule=entry.select,
+            audit=entry.audit,
+            seed=job.seed,
+            code=job.code,
+            certifies=job.role == "certifies",
+            peeks="test_labels" in job.uses,
         )
 
 

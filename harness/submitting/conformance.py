@@ -14,7 +14,7 @@ from harness import plugins
 from harness.errors import InputError, suggest
 from harness.method import ABSTAIN, Method, Model, Procedure
 from harness.running.work import explain
-from harness.submitting.rehearsal import Rehearsal
+from harness.submitting.rehearsal import Rehearsal, contests
 from harness.threat import ThreatModel
 from harness.trial import ContractError
 
@@ -40,9 +40,7 @@ def check_plugin(plugin: str | Path) -> list[str]:
 def outcomes(plugin: str | Path) -> Iterator[Outcome]:
     for method in _methods(plugin):
         yield _attempt(method, "declarations", declarations, method)
-        declared = [*method.declaration.certifies, *method.declaration.defends]
-        # One that declares nothing is tried under the first that takes it.
-        for threats in [[threat] for threat in declared] or [list(ThreatModel.kinds.values())]:
+        for threats in contests(method):
             with _without_cache():
                 yield from _under(method, threats)
 

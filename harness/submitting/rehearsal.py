@@ -52,3 +52,9 @@ class Rehearsal:
 
     def trial(self) -> Trial:
         return self.bench.work(self.job, self.data).chosen[0]
+
+
+def contests(method: type[Method]) -> list[list[type[ThreatModel]]]:
+    """Each threat model that it declares. If it declares none, the first that takes it."""
+    declared = [*method.declaration.certifies, *method.declaration.defends]
+    return [[threat] for threat in declared] or [list(ThreatModel.kinds.values())]

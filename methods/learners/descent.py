@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
@@ -50,7 +50,7 @@ def lbfgs(
     start = coordinates.flatten().numpy(force=True).copy()
     # SciPy's idle threads would spin on the cores that torch needs.
     with pools.select(internal_api="openblas").limit(limits=1):
-        found = minimize(
+        found = scipy.optimize.minimize(
             evaluate,
             start,
             jac=True,

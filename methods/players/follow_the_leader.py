@@ -1,5 +1,5 @@
 import numpy as np
-from scipy.linalg import eigvalsh
+import scipy
 
 from harness import register
 from harness.threat_models import Game, OnlineHull, Player, Strategy
@@ -26,7 +26,7 @@ class FollowTheLeader(Player):
         of the c_h - c_g, so its square is at most D^2 = max |c_h - c_g|^2, in the norm of A_h.
         """
         curvatures, best = game.curvature, game.minimisers
-        k = max(eigvalsh(a, b)[-1] for a in curvatures for b in curvatures)
+        k = max(scipy.linalg.eigvalsh(a, b)[-1] for a in curvatures for b in curvatures)
         steps = best[:, None] - best
         spread = np.einsum("hgi,hij,hgj->hg", steps, curvatures, steps).max()
         first = (best * game.pull).sum(1).max()  # R_g(0) - min R_g

@@ -4,13 +4,12 @@ import shutil
 
 import pytest
 
-from harness import Method, check_plugin
+from harness import check_plugin
 from harness.plugins import load_installed
 from harness.threat import ThreatModel
-from support import harness
+from support import built_in_methods, harness
 
 load_installed()
-BUILT_IN = sorted(k for k, m in Method.kinds.items() if m.__module__.startswith("harness."))
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +17,7 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in BUILT_IN if kind != "given_logits"])
+@pytest.mark.parametrize("kind", [method.kind for method in built_in_methods()])
 def test_every_built_in_method_conforms(kind):
     assert check_plugin(kind) == []
 

@@ -2,8 +2,8 @@
 
 import math
 
+import scipy
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -14,7 +14,7 @@ def temperature(logits: Tensor, y: Tensor) -> float:
     def loss(logarithm: float) -> float:
         return float(cross_entropy(logits / math.exp(logarithm), y))
 
-    return math.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x)
+    return math.exp(scipy.optimize.minimize_scalar(loss, bounds=(-5, 5), method="bounded").x)
 
 
 def estimates(source: Tensor, y: Tensor, error: float, target: Tensor) -> dict[str, float]:
