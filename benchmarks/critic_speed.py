@@ -12,7 +12,7 @@ from common import feature_options, timed
 from torch.nn.functional import cross_entropy
 
 from harness import Data
-from harness.methods import Erm
+from harness.methods.learners.erm import Erm
 from harness.threat_models import disagreement_loss
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample
 

@@ -12,7 +12,7 @@ from common import feature_options, timed
 from sklearn.linear_model import LogisticRegression
 
 from harness import Data
-from harness.methods import Erm
+from harness.methods.learners.erm import Erm
 
 SAME_LOSS = 1e-5
 REPEATS = 3

@@ -8,8 +8,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 from torch import Tensor
 
-from harness.methods import ExactRidge, SmoothedRidge
+from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.noise import LOG_HALF, tight_radius
+from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
 from harness.threat_models import ridge_map
 
 L2, Q = 1000.0, 0.12

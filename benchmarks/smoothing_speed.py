@@ -18,7 +18,7 @@ from torch import Tensor
 from harness import Certificate, Data
 from harness.cache import seed_from
 from harness.data import as_float
-from harness.methods import GaussianSmoothing
+from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
 from harness.plan import Plan, make_plan
 from harness.suite_file import SuiteFile, find_suite
 from harness.trial import Trial

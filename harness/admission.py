@@ -63,6 +63,7 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
         n_groups=int(data.group_sizes().count_nonzero()),
         population=data.population is not None,
         validation=bool(data.validation),
+        disclosed=threat.disclosed(data),
     )
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Names that mean a local folder or else a repository on the Hugging Face hub."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -33,53 +34,65 @@ def hub_title(name: str | Path) -> str:
     return name.name if isinstance(name, Path) else name
 
 
-def model_downloads(name: str | Path, revision: str | None) -> list[str]:
-    return [] if _at_hand(name, revision) else [f"the model {name}"]
+@dataclass(frozen=True)
+class HubModel:
+    """A Transformers model: its settings, tokenizer and safetensors weights, and no code."""
+
+    name: str | Path
+    revision: str | None = None
+
+    @property
+    def title(self) -> str:
+        return hub_title(self.name)
+
+    def downloads(self) -> list[str]:
+        return [] if self._at_hand() else [f"the model {self.name}"]
+
+    def files(self) -> list[Path]:
+        return _model_files(self.folder())
+
+    def folder(self) -> Path:
+        """The hub is asked once, so that neither an outage nor an update reaches a later run."""
+        if folder := self._at_hand():
+            return folder
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        console.print(f"Fetching {self.name}")
+        disable_progress_bars()  # they garble ours
+        hub = cache_dir() / "hub"
+        try:
+            found = snapshot_download(
+                str(self.name), revision=self.revision, allow_patterns=MODEL_FILES, cache_dir=hub
+            )
+            files = _verified(Path(found))
+        except Exception as error:  # the library passes on those of its HTTP client
+            raise InputError(
+                f"'{self.name}' could not be fetched ({first_line(error)}). "
+                "Check the name and the network, or give a local folder."
+            ) from error
+        write_text(self._receipt(), "\n".join(str(file.relative_to(hub)) for file in files))
+        return Path(found)
+
+    def _receipt(self) -> Path:
+        return cache_dir() / "hub" / "verified" / digest(self.name, self.revision)
+
+    def _at_hand(self) -> Path | None:
+        if isinstance(self.name, Path):
+            return self.name
+        if not (receipt := self._receipt()).exists():
+            return None
+        files = [cache_dir() / "hub" / line for line in receipt.read_text("utf-8").splitlines()]
+        return files[0].parent if files and all(file.exists() for file in files) else None
 
 
-def fetch_model(name: str | Path, revision: str | None) -> Path:
-    """The folder of a Transformers model: its settings and safetensors weights, and no code.
-
-    The hub is asked once, so that neither an outage nor an update reaches a later run.
-    """
-    if folder := _at_hand(name, revision):
-        return folder
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    console.print(f"Fetching {name}")
-    disable_progress_bars()  # they garble ours
-    hub = cache_dir() / "hub"
-    try:
-        found = snapshot_download(
-            str(name), revision=revision, allow_patterns=MODEL_FILES, cache_dir=hub
-        )
-        files = _verified(Path(found))
-    except Exception as error:  # the library passes on those of its HTTP client
-        raise InputError(
-            f"'{name}' could not be fetched ({first_line(error)}). "
-            "Check the name and the network, or give a local folder."
-        ) from error
-    write_text(_receipt(name, revision), "\n".join(str(file.relative_to(hub)) for file in files))
-    return Path(found)
-
-
-def _receipt(name: str | Path, revision: str | None) -> Path:
-    return cache_dir() / "hub" / "verified" / digest(name, revision)
-
-
-def _at_hand(name: str | Path, revision: str | None) -> Path | None:
-    if isinstance(name, Path):
-        return name
-    if not (receipt := _receipt(name, revision)).exists():
-        return None
-    files = [cache_dir() / "hub" / line for line in receipt.read_text("utf-8").splitlines()]
-    return files[0].parent if files and all(file.exists() for file in files) else None
+def _model_files(folder: Path) -> list[Path]:
+    return sorted(file for pattern in MODEL_FILES for file in folder.glob(pattern))
 
 
 def _verified(folder: Path) -> list[Path]:
     """The library checks lengths. A proxy's error page, given its own length, passes that."""
-    files = sorted(file for pattern in MODEL_FILES for file in folder.glob(pattern))
+    files = _model_files(folder)
     for file in files:
         try:
             if file.suffix == ".json":

@@ -38,6 +38,7 @@ class Task:
     n_groups: int = 0  # that have training data
     population: bool = False  # `fit` will get exact moments, and no examples
     validation: bool = False  # the data set has its own split for model selection
+    disclosed: Any = None  # as in Data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,7 @@ class Data(Inputs):
     keeps: bool = False  # whether checkpoints reach the disk: not for each of many relabellings
     population: Population | None = None  # in place of examples, of which there are then none
     generator: Any = None  # of synthetic data, for a reference row that uses "generator"
+    disclosed: Any = None  # what the threat model tells every method, such as a set of costs
     target_x: Tensor | None = None  # of the test domain, if it uses target data; no test example
     target_y: Tensor | None = None  # for an oracle that uses "target_labels"
 

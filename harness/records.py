@@ -72,13 +72,13 @@ class Chart(BaseModel):
 
 
 class Report(BaseModel):
-    """A table, and perhaps a chart, that the site shows without knowing their subject."""
+    """A table, a chart or both, which the site shows without knowing their subject."""
 
     title: str
     caption: str = ""
-    columns: list[str]
+    columns: list[str] = []
     units: dict[str, Unit] = {}  # of the columns that hold fractions
-    rows: list[list[Entry]]
+    rows: list[list[Entry]] = []
     chart: Chart | None = None
 
 
@@ -89,7 +89,7 @@ class Picture(BaseModel):
 
 
 class Exhibit(BaseModel):
-    """One example's witness."""
+    """Something to look at, such as one example's witness."""
 
     title: str = ""
     caption: str = ""

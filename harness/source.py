@@ -26,7 +26,7 @@ class Loaded:
         data = self.data
         columns = [column for split in data.splits.values() for column in vars(split).values()]
         names = data.group_names, data.input_names, list(data.splits)
-        return digest(len(data.class_names), data.shifted, *names, *columns)
+        return digest(len(data.class_names), data.shifted, *names, *columns, *data.identity)
 
 
 @dataclass(frozen=True, eq=False)

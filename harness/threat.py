@@ -4,10 +4,10 @@ import inspect
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Protocol, final
+from typing import Any, ClassVar, Protocol, final
 
 import pandas as pd
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from harness.data import Splits
 from harness.declared import Declared, Kind
@@ -16,15 +16,6 @@ from harness.method import Method, Procedure
 from harness.records import Record, Reference, Report, Summary, Threat, Unit, Verdict
 from harness.store import Results
 from harness.trial import Trial
-
-
-def _in_order(budgets: list[float]) -> list[float]:
-    if len(set(budgets)) < len(budgets):
-        raise InputError("a budget is listed twice. Remove one, and write 1000, not 1,000.")
-    return sorted(budgets)
-
-
-Ascending = AfterValidator(_in_order)
 
 
 class AuditLimits(Declared):
@@ -68,7 +59,14 @@ class ThreatModel(Kind, family="threat model"):
     # Fields that only `refreshed` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 
-    budgets: Annotated[list[Any], Field(min_length=1), Ascending]
+    budgets: list[Any] = Field(min_length=1)
+
+    @field_validator("budgets")
+    @classmethod
+    def _in_order(cls, budgets: list[float]) -> list[float]:
+        if len(set(budgets)) < len(budgets):
+            raise InputError("a budget is listed twice. Remove one, and write 1000, not 1,000.")
+        return sorted(budgets)
 
     def arranged(self, data: Splits) -> Splits:
         """Before anything is learned from the data: the place to reserve some of it."""
@@ -76,6 +74,10 @@ class ThreatModel(Kind, family="threat model"):
 
     def check(self, data: Splits, has_features: bool) -> None:
         """Raise InputError if the threat makes no sense on this data."""
+
+    def disclosed(self, data: Splits) -> Any:
+        """What a method may know of the threat before it is fitted: `train.disclosed`."""
+        return None
 
     def references(self, dataset: str) -> list[Reference]:
         """Published results on the data set of this title."""
@@ -121,11 +123,13 @@ class ThreatModel(Kind, family="threat model"):
     def identity(self) -> dict[str, Any]:
         return {k: v for k, v in self.config().items() if k not in self.only_summarised}
 
-    def describe(self) -> Threat:
-        return self.described()
+    def wording(self) -> dict[str, Any]:
+        """In place of what the class says, where that depends on the fields."""
+        return {}
 
-    def described(self, **wording: Any) -> Threat:
-        """`wording` replaces what the class says, where that depends on the fields."""
+    @final
+    def describe(self) -> Threat:
+        wording = self.wording()
         shown = (
             name for name in Threat.model_fields if name not in {"config", "statement", *wording}
         )

@@ -14,6 +14,8 @@ from harness.method import ABSTAIN, Certificate, Data, Method, Model, OwnBasis, 
 if TYPE_CHECKING:
     from harness.threat import ThreatModel
 
+FLOAT32_ROUNDING = 2e-5  # of a long sum, relative to its terms
+
 
 class ContractError(Exception):
     """A method broke its side of the contract. Its row is `failed`."""
@@ -82,6 +84,21 @@ class Trial:
         if not (weight.isfinite().all() and bias.isfinite().all()):
             raise ContractError("affine() gave NaN or infinite weights")
         return weight, bias
+
+    @staticmethod
+    def hold_to(affine: tuple[Tensor, Tensor], x: Tensor, prediction: Tensor) -> None:
+        """A certificate that rests on declared weights needs them to be the ones that predict."""
+        # What all classes share decides nothing, and must not widen the room for rounding.
+        weight, bias = (values - values.mean(0) for values in affine)
+        x = x.flatten(1).double().cpu()
+        scores = x @ weight.T + bias
+        behind = scores.amax(1) - scores.gather(1, prediction.clamp(min=0)[:, None])[:, 0]
+        rounding = FLOAT32_ROUNDING * (x.abs() @ weight.abs().T + bias.abs()).amax(1)
+        if wrong := int(((behind > rounding) | (prediction == ABSTAIN)).sum()):
+            raise ContractError(
+                f"predict() differs from the weights that affine() declares, on {wrong} of "
+                f"{len(x):,} inputs"
+            )
 
     def diagnostics(self, model: Model) -> dict[str, float]:
         numbers = {str(name): float(value) for name, value in model.diagnostics().items()}

@@ -76,7 +76,8 @@ class Frame:
         if chart.scatter:
             shares = Axis(0, 1.0, percent=True)
             return cls(width, height, shares, shares, top=30)
-        across = Axis.spanning((x for line in chart.series for x in line.x), chart.logarithmic)
+        xs = [x for line in chart.series for x in line.x] or [0]
+        across = Axis.spanning(xs, True) if chart.logarithmic else Axis(min(xs), max(xs))
         up = Axis.spanning((y for line in chart.series for y in line.y), chart.logarithmic)
         return cls(width, height, across, up.padded(), top=30)
 

@@ -15,7 +15,7 @@ from harness.leaderboard.cells import duration, report_cells, witness_table, wor
 from harness.leaderboard.charts import Frame
 from harness.leaderboard.contest import Contest
 from harness.leaderboard.palette import COLOURS, Palette
-from harness.leaderboard.standings import MOST_OPEN, quoted, standings
+from harness.leaderboard.standings import MOST_OPEN, quoted, side_by_side, standings
 from harness.records import Board, Role, settings
 from harness.store import Results, open_results
 
@@ -35,6 +35,7 @@ templates.globals |= {
     "quoted": quoted,
     "report_cells": report_cells,
     "settings": settings,
+    "side_by_side": side_by_side,
     "witness_table": witness_table,
     "worded_columns": worded_columns,
 }

@@ -234,3 +234,16 @@ def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
 
 def figure_names(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.figures))
+
+
+def side_by_side(rows: Sequence[Row]) -> Report | None:
+    """The figures of rows that are not ranked, a column each."""
+    if not (names := figure_names(rows)):
+        return None
+    seeds = len(rows[0].board.seeds)
+    return Report(
+        title="Side by side",
+        caption=f"Means over {seeds} seeds, ± their standard deviation." * (seeds > 1),
+        columns=["", *(f"{row.first.method} {row.settings}".strip() for row in rows)],
+        rows=[[n, *(row.figures.get(n, Cell(None)).with_spread for row in rows)] for n in names],
+    )

@@ -103,6 +103,9 @@ class Project:
             "import torch\nfrom dataclasses import replace\nfrom harness import *\n"
             "from harness.methods import *\nfrom harness.threat_models import *\n"
         )
+        for method in built_in_methods():  # those that the source builds on
+            if re.search(rf"\b{method.__name__}\b", source):
+                header = f"from {method.__module__} import {method.__name__}; {header}"
         (self.folder / name).write_text(header + textwrap.dedent(source))
         return f"[{name}]"
 

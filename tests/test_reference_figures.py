@@ -5,7 +5,11 @@ import torch
 
 from harness.data import Dataset
 from harness.features.linear import Normalize
-from harness.methods import ExactRidge, KnnVote, PartitionVote, SmoothedRidge, SpectralVote
+from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.votes.knn_vote import KnnVote
+from harness.methods.votes.partition_vote import PartitionVote
+from harness.methods.votes.spectral_vote import SpectralVote
 from support import THREAT, fitted
 
 RIDGE, SMOOTHED = ExactRidge(l2=1000), SmoothedRidge(l2=1000, q=0.12)

@@ -1,7 +1,5 @@
 """The threat models, and what a method needs in order to certify or attack under them."""
 
-from harness.proportions import lower_bound, upper_bound
-from harness.threat import ThreatModel
 from harness.threat_models.causal_parents.threat import CausalParents, ParentFinder, Parents
 from harness.threat_models.interventions import generator  # noqa: F401 (makes its kind known)
 from harness.threat_models.interventions.threat import Interventions
@@ -15,12 +13,24 @@ from harness.threat_models.latent_shift.threat import LatentShift
 from harness.threat_models.online_hull import two_points  # noqa: F401 (makes its kind known)
 from harness.threat_models.online_hull.game import Game, Player, Strategy, shrinkage
 from harness.threat_models.online_hull.threat import OnlineHull
+from harness.threat_models.opposing_signals import planted  # noqa: F401 (makes its kind known)
+from harness.threat_models.opposing_signals.descent import Descent
+from harness.threat_models.opposing_signals.threat import OpposingSignals
+from harness.threat_models.phrase_emission import ngrams, pretrained  # noqa: F401 (their kinds)
+from harness.threat_models.phrase_emission.decoder import Decoder, NextToken
+from harness.threat_models.phrase_emission.threat import PhraseEmission
+from harness.threat_models.strategic_costs import two_gaussians  # noqa: F401 (makes its kind known)
+from harness.threat_models.strategic_costs.costs import Costs
+from harness.threat_models.strategic_costs.threat import StrategicCosts
 from harness.threat_models.subpopulation_hull.threat import SubpopulationHull
 from harness.threat_models.unlabeled_target.losses import disagreement_loss
 from harness.threat_models.unlabeled_target.threat import UnlabeledTarget
 
 __all__ = [
     "CausalParents",
+    "Costs",
+    "Decoder",
+    "Descent",
     "Flips",
     "Game",
     "Interventions",
@@ -28,18 +38,19 @@ __all__ = [
     "LabelFlips",
     "LatentModel",
     "LatentShift",
+    "NextToken",
     "OnlineHull",
+    "OpposingSignals",
     "ParentFinder",
     "Parents",
+    "PhraseEmission",
     "Player",
+    "StrategicCosts",
     "Strategy",
     "SubpopulationHull",
-    "ThreatModel",
     "UnlabeledTarget",
     "World",
     "disagreement_loss",
-    "lower_bound",
     "ridge_map",
     "shrinkage",
-    "upper_bound",
 ]

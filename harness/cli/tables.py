@@ -14,6 +14,7 @@ from harness.leaderboard.standings import (
     Row,
     figure_names,
     quoted,
+    side_by_side,
     standings,
 )
 from harness.records import Board, Report
@@ -55,8 +56,10 @@ def print_board(results: Results) -> None:
 
 
 def _print_reports(board: Board, rows: list[Row], console: Console) -> None:
+    if not board.threat.ranked_by and (comparison := side_by_side(rows)):
+        _print_report(comparison, console)
     for row in rows:
-        for report in row.reports:
+        for report in (report for report in row.reports if report.columns):
             _print_report(report, console, f"{row.first.method} {row.settings}".strip() + ": ")
 
 

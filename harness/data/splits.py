@@ -63,6 +63,7 @@ class Splits:
     input_names: list[str] = field(default_factory=list)  # of a table's columns
     population: Population | None = None  # what learners get in place of training examples
     generator: Any = None  # of synthetic data: for threat models and reference rows
+    identity: tuple[Any, ...] = ()  # what it holds beside examples: JSON values, and files
 
     validation: Split | None = None  # the official one, for model selection
     target: Split | None = None  # more of the test distribution, for the methods that declare it

@@ -17,7 +17,7 @@ from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
 from harness.features.step import Step
 from harness.files import locked
-from harness.hub import MODEL_FILES, HubName, fetch_model, hub_title, model_downloads
+from harness.hub import HubModel, HubName, hub_title
 from harness.progress import console, track
 
 CHUNK = 500
@@ -35,13 +35,13 @@ class Pretrained(Step, kind="pretrained"):
     @cached_property
     def folder(self) -> Path:
         with located("model"):
-            return fetch_model(self.model, self.revision)
+            return HubModel(self.model, self.revision).folder()
 
     def downloads(self) -> list[str]:
-        return model_downloads(self.model, self.revision)
+        return HubModel(self.model, self.revision).downloads()
 
     def identity(self) -> str:
-        files = [file for pattern in MODEL_FILES for file in self.folder.glob(pattern)]
+        files = HubModel(self.folder).files()
         return digest(self.size, digest_files([*files, Path(inspect.getfile(Backbone))]))
 
     def describe(self) -> str:

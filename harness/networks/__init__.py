@@ -1,7 +1,7 @@
 """Networks, which methods take as parameters. Importing this package makes their kinds known."""
 
 from harness.networks import architectures, factory, libraries
-from harness.networks.network import Network
+from harness.networks.network import Backbone, Network
 from harness.networks.training import Training
 
-__all__ = ["Network", "Training", "architectures", "factory", "libraries"]
+__all__ = ["Backbone", "Network", "Training", "architectures", "factory", "libraries"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from harness.cache import cache_dir
 from harness.errors import InputError, first_line, suggest
-from harness.hub import HubName, fetch_model, model_downloads
+from harness.hub import HubModel, HubName
 from harness.networks.network import Network, Statistics
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -105,7 +105,7 @@ class HuggingFace(Published, kind="huggingface"):
     revision: str | None = None
 
     def downloads(self) -> list[str]:
-        return model_downloads(self.name, self.revision)
+        return HubModel(self.name, self.revision).downloads()
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         from transformers import AutoModelForImageClassification
@@ -114,7 +114,7 @@ class HuggingFace(Published, kind="huggingface"):
         if self.checkpoint:
             raise InputError("a Transformers model brings its weights: give its folder as 'name'.")
         disable_progress_bar()
-        folder = fetch_model(self.name, self.revision)
+        folder = HubModel(self.name, self.revision).folder()
         body, loading = AutoModelForImageClassification.from_pretrained(
             folder,
             dtype=torch.float32,

@@ -4,10 +4,10 @@ import inspect
 from abc import abstractmethod
 from collections import OrderedDict
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from harness.cache import digest, seed_from
@@ -168,6 +168,12 @@ class Network(Kind, family="network"):
                 "BatchNorm without running statistics, or a maximum over the whole batch."
             )
         return self.fingerprint(network, sample)
+
+
+# As a field's type: a network without its last layer, whose owner trains it.
+Backbone = Annotated[
+    Network, BeforeValidator(lambda v: v | {"headless": True} if isinstance(v, dict) else v)
+]
 
 
 def _evaluating(network: nn.Sequential) -> nn.Sequential:

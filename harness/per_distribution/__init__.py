@@ -1,6 +1,6 @@
 """What threat models share whose certificate is a bound on accuracy over a set of distributions."""
 
 from harness.per_distribution.counts import GroupCounts
-from harness.per_distribution.threat import Assessment, Bound, DistributionThreat, Subject
+from harness.per_distribution.threat import DistributionThreat, Subject
 
-__all__ = ["Assessment", "Bound", "DistributionThreat", "GroupCounts", "Subject"]
+__all__ = ["DistributionThreat", "GroupCounts", "Subject"]

@@ -1,16 +1,11 @@
 """A few witnesses, for a person to look at: counterexamples first, then the cheapest."""
 
-import base64
-import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from PIL import Image
-from torch import Tensor
-
 from harness.data import Splits
 from harness.per_example.audit import Finding
-from harness.records import Exhibit, Picture
+from harness.records import Exhibit
 
 SHOWN = 3
 
@@ -47,13 +42,3 @@ def exhibits(
     # The cheapest, the median and the dearest.
     places = sorted({(len(right) - 1) * step // (SHOWN - 1) for step in range(SHOWN)})
     return [shown(right[place], False) for place in places] if right else []
-
-
-def picture(label: str, pixels: Tensor, of_the_data: bool) -> Picture:
-    """Of (channels, height, width) in [0, 1]."""
-    array = (255 * pixels.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2).numpy()
-    file = io.BytesIO()
-    Image.fromarray(array).save(file, "PNG")
-    return Picture(
-        label=label, png=base64.b64encode(file.getvalue()).decode(), of_the_data=of_the_data
-    )

@@ -187,6 +187,7 @@ class Work:
             group=None if groups is None else own(groups),
             population=data.population and data.population.to(self.device),
             generator=deepcopy(data.generator) if "generator" in uses else None,
+            disclosed=self.order.threat.disclosed(data),
             n_classes=n_classes,
             seed=seed,
             noise_seed=seed_from("noise", seed),

@@ -12,8 +12,8 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import pad
 
-from harness import Data, Inputs, Method, Model, register
-from harness.threat_models import Flips, ThreatModel
+from harness import Data, Inputs, Method, Model, ThreatModel, register
+from harness.threat_models import Flips
 
 TYPICAL_CURVATURE = 0.03  # of the loss per example: p (1 - p), averaged
 TOLERANCE = 2e-8  # the fall in loss per example at which L-BFGS stops

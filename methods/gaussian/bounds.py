@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from harness.threat_models import lower_bound, upper_bound
+from harness import lower_bound, upper_bound
 
 Floats = NDArray[np.float64]
 BoundName = Literal["cohen", "li", "lecuyer"]

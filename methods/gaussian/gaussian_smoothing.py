@@ -10,12 +10,22 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator
 from torch import Tensor
 
-from harness import ABSTAIN, Certificate, Data, Method, Model, Network, register
+from harness import (
+    ABSTAIN,
+    Certificate,
+    Data,
+    Method,
+    Model,
+    Network,
+    ThreatModel,
+    lower_bound,
+    register,
+)
 from harness.methods.gaussian.bounds import Bound, BoundName
 from harness.methods.gaussian.recipes import Noisy
 from harness.methods.gaussian.sampler import Sampler, default_batch_size
 from harness.methods.gaussian.stopping import Draw, Look, elect, gather, looks
-from harness.threat_models import L2Ball, ThreatModel, lower_bound
+from harness.threat_models import L2Ball
 
 Draws = Annotated[int, Field(ge=1, le=10**9)]
 

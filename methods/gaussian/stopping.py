@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from harness import ABSTAIN
+from harness import ABSTAIN, lower_bound, upper_bound
 from harness.methods.gaussian.bounds import Bound
-from harness.threat_models import lower_bound, upper_bound
 
 BLOCK = 100  # looks fall on multiples of this, as noise is drawn in such blocks
 GROWTH = 1.3

@@ -5,21 +5,18 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import torch
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness import Data, Method, Network, Task
+from harness import Backbone, Data, Method, Task
 from harness.methods.learners.batches import Batch, Examples, Source, source_of
 from harness.methods.learners.descent import adam, lbfgs, linear_head
 from harness.methods.learners.predictor import Classifier, Head, Predictor
 
 Objective = Callable[[Batch], Tensor]
-Backbone = Annotated[
-    Network, BeforeValidator(lambda v: v | {"headless": True} if isinstance(v, dict) else v)
-]
 
 
 class Architecture(Method):

@@ -13,8 +13,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from harness import Certificate, Data, Method, Model, Network, Task
-from harness.threat_models import ThreatModel
+from harness import Certificate, Data, Method, Model, Network, Task, ThreatModel
 
 LARGEST = 20_000_000  # entries of one dense layer
 SHRINK = 1 - 1e-9  # far more than float64's rounding

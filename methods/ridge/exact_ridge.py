@@ -8,10 +8,10 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from harness import Certificate, Data, Inputs, Method, Model, register
+from harness import Certificate, Data, Inputs, Method, Model, ThreatModel, register
 from harness.methods.blocks import per_product
 from harness.methods.ridge.selection import safe_flips
-from harness.threat_models import Flips, LabelFlips, ThreatModel, ridge_map
+from harness.threat_models import Flips, LabelFlips, ridge_map
 
 BUFFER_BLOCKS = 4  # a buffer that is reused can be larger, which makes the product faster
 

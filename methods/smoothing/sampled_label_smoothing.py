@@ -7,11 +7,21 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Certificate, Data, Inputs, Method, Model, Task, register
+from harness import (
+    Certificate,
+    Data,
+    Inputs,
+    Method,
+    Model,
+    Task,
+    ThreatModel,
+    register,
+    upper_bound,
+)
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.noise import LabelSmoothing, decide, noisy_labels
 from harness.methods.votes.counting import ballots, fit_each, tally
-from harness.threat_models import Flips, LabelFlips, ThreatModel, upper_bound
+from harness.threat_models import Flips, LabelFlips
 
 
 @register(

@@ -4,11 +4,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from harness import Certificate, Data, Model, register
+from harness import Certificate, Data, Model, ThreatModel, register
 from harness.methods.ridge.exact_ridge import Ridge, RidgeModel
 from harness.methods.smoothing.chernoff import log_error
 from harness.methods.smoothing.noise import LabelSmoothing, decide
-from harness.threat_models import Flips, LabelFlips, ThreatModel
+from harness.threat_models import Flips, LabelFlips
 
 
 @register(

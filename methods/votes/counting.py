@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from harness import ABSTAIN, Certificate, Data, Method, Model
+from harness import ABSTAIN, Certificate, Data, Method, Model, ThreatModel
 from harness.methods.blocks import per_product
-from harness.threat_models import Flips, ThreatModel
+from harness.threat_models import Flips
 
 
 def fit_each(method: Method, datasets: Iterator[Data]) -> list[Model]:

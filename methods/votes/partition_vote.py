@@ -7,10 +7,10 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Certificate, Data, Inputs, Method, Model, Task, register
+from harness import Certificate, Data, Inputs, Method, Model, Task, ThreatModel, register
 from harness.methods.ridge.exact_ridge import ExactRidge, RidgeModel
 from harness.methods.votes.counting import ballots, certify_vote, contest, fit_each, tally
-from harness.threat_models import Flips, LabelFlips, ThreatModel
+from harness.threat_models import Flips, LabelFlips
 
 
 @register("partition_vote", certifies=[LabelFlips], citation="Levine and Feizi, 2021")

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save
 
 from harness.errors import InputError
-from harness.hub import fetch_model, model_downloads
+from harness.hub import HubModel
 
 WHOLE = {"config.json": b"{}", "model.safetensors": save({"weight": torch.ones(9)})}
 
@@ -24,10 +24,10 @@ def test_a_model_is_kept_only_once_it_is_whole(monkeypatch, name, damage):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     with pytest.raises(InputError, match=f"{name} arrived damaged"):
-        fetch_model("some/model", None)
-    assert model_downloads("some/model", None)
+        HubModel("some/model").folder()
+    assert HubModel("some/model").downloads()
     served = WHOLE
-    folder = fetch_model("some/model", None)
+    folder = HubModel("some/model").folder()
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == WHOLE
     monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
-    assert fetch_model("some/model", None) == folder and not model_downloads("some/model", None)
+    assert HubModel("some/model").folder() == folder and not HubModel("some/model").downloads()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import plugins
-from harness.methods import KnnVote
+from harness.methods.votes.knn_vote import KnnVote
 from support import Project, harness
 
 COUNTING = """

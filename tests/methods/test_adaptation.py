@@ -8,8 +8,10 @@ from sklearn.datasets import make_moons
 from torch import nn
 
 from harness import Data, Method, Task
-from harness.methods import Dare, Erm, JustInTimeDare, TargetOracle
 from harness.methods.adaptation import batch_norm
+from harness.methods.adaptation.dare import Dare, JustInTimeDare
+from harness.methods.adaptation.oracle import TargetOracle
+from harness.methods.learners.erm import Erm
 from harness.threat_models.latent_shift.generator import Domain, LatentDomains
 from support import bumps
 

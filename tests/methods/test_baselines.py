@@ -3,7 +3,8 @@ import torch
 from sklearn.linear_model import LogisticRegression as Reference
 
 from harness.data import Dataset
-from harness.methods import LogisticRegression, SmallCnn
+from harness.methods.baselines.logistic_regression import LogisticRegression
+from harness.methods.baselines.small_cnn import SmallCnn
 from support import THREAT, blobs, fitted
 
 

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from harness import ABSTAIN, Method
-from harness.methods import __all__ as exported
-from support import THREAT, blobs, fitted
+from support import THREAT, blobs, built_in_methods, fitted
 
 METHODS = [
     {"kind": "exact_ridge"},
@@ -34,16 +33,8 @@ def exercise(method, x, y, test):
 
 
 def test_the_list_is_whole():
-    listed = {type(Method.model_validate(method)).__name__ for method in METHODS}
-    networks = {"SmallCnn", "GaussianSmoothing", "LinearBounds", "LipschitzMargin", "Undefended"}
-    grouped = {  # in test_learners.py and the threat models' own tests
-        *("Batch", "Coral", "Dann", "Decoy", "Dfr", "Erm", "FeasibleIrm", "FixedStep"),
-        *("FollowTheLeader", "GroupDro", "Icp", "Ifm", "Irm", "Isr", "MinimaxPlayer"),
-        *("OptimalInvariant", "Penalised", "Reweighting", "Vrex"),
-        *("AdversarialAdaptation", "BatchNormStatistics", "Dare", "GivenLogits"),
-        *("JustInTimeDare", "TargetOracle"),
-    }
-    assert listed == set(exported) - networks - grouped
+    certifying = {m.kind for m in built_in_methods() if type(THREAT) in m.declaration.certifies}
+    assert certifying == {method["kind"] for method in METHODS} - {"logistic_regression"}
 
 
 @every_method

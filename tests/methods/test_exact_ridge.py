@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 import torch
 
-from harness.methods import ExactRidge
+from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.ridge.selection import safe_flips
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem
 

@@ -7,11 +7,16 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy
 
 from harness import Data, Method
-from harness.methods import Coral, Dann, Dfr, Erm, GroupDro, Irm, Reweighting, Vrex
 from harness.methods.learners.batches import Examples, source_of
-from harness.methods.learners.dfr import lasso
-from harness.methods.learners.group_dro import GroupWeights, Minimax
+from harness.methods.learners.coral import Coral
+from harness.methods.learners.dann import Dann
+from harness.methods.learners.dfr import Dfr, lasso
+from harness.methods.learners.erm import Erm
+from harness.methods.learners.group_dro import GroupDro, GroupWeights, Minimax
+from harness.methods.learners.irm import Irm
 from harness.methods.learners.predictor import Head, Predictor
+from harness.methods.learners.reweighting import Reweighting
+from harness.methods.learners.vrex import Vrex
 from harness.threat_models.interventions.generator import LatentGaussian
 from support import blobs, spurious
 

@@ -9,9 +9,12 @@ from scipy.special import logsumexp
 from scipy.stats import binom
 
 from harness import ABSTAIN
-from harness.methods import ExactRidge, KnnVote, SampledLabelSmoothing, SmoothedRidge
+from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing import chernoff
 from harness.methods.smoothing.noise import kl_radius, log_thresholds, noisy_labels, tight_radius
+from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmoothing
+from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.votes.knn_vote import KnnVote
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem, training_data
 
 

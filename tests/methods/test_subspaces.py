@@ -6,7 +6,12 @@ import torch
 from scipy.special import ndtr
 
 from harness import Data
-from harness.methods import Coral, Erm, Ifm, Irm, Isr, Vrex
+from harness.methods.learners.coral import Coral
+from harness.methods.learners.erm import Erm
+from harness.methods.learners.irm import Irm
+from harness.methods.learners.vrex import Vrex
+from harness.methods.subspaces.ifm import Ifm
+from harness.methods.subspaces.isr import Isr
 from harness.methods.subspaces.moments import Moments
 from harness.threat_models import Interventions
 from harness.threat_models.interventions.exact import LinearRule

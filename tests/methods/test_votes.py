@@ -2,17 +2,15 @@ import pytest
 import torch
 
 from harness import ABSTAIN, Method, Model
-from harness.methods import (
-    ClusterVote,
-    ExactRidge,
-    KnnVote,
-    PartitionVote,
-    SmallCnn,
-    SmoothedRidge,
-    SpectralVote,
-)
+from harness.methods.baselines.small_cnn import SmallCnn
+from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.votes.cluster_vote import ClusterVote
 from harness.methods.votes.counting import tally
+from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
+from harness.methods.votes.partition_vote import PartitionVote
+from harness.methods.votes.spectral_vote import SpectralVote
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem
 
 SIZES = [(2, 7), (3, 5), (4, 4)]

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from harness.leaderboard.standings import standings
-from harness.methods import Icp
+from harness.methods.causal.icp import Icp
 from harness.methods.causal.invariance import by_coefficients, by_residuals, invariance
 from harness.threat_models.causal_parents.linear_sem import LinearSem
 from support import harness

@@ -9,7 +9,8 @@ from scipy.special import ndtr
 from scipy.stats import chi2
 
 from harness import Data
-from harness.methods import Decoy, FeasibleIrm
+from harness.methods.references.decoy import Decoy
+from harness.methods.references.feasible_irm import FeasibleIrm
 from harness.threat_models import Interventions, World
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.exact import LinearRule

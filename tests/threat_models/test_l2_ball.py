@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from harness.methods import ExactRidge
+from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.per_example.audit import Finding
 from harness.per_example.retrial import beyond_chance
 from harness.store import open_results

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from harness.methods import ExactRidge
+from harness.methods.ridge.exact_ridge import ExactRidge
 from support import fitted
 
 WRAPPER = """

@@ -6,7 +6,10 @@ import pytest
 import torch
 
 from harness import Data
-from harness.methods import Erm, FixedStep, FollowTheLeader, MinimaxPlayer
+from harness.methods.learners.erm import Erm
+from harness.methods.players.fixed_step import FixedStep
+from harness.methods.players.follow_the_leader import FollowTheLeader
+from harness.methods.players.minimax import MinimaxPlayer
 from harness.threat_models import Game, Player, shrinkage
 from harness.threat_models.online_hull.adversaries import forcing, highest_excess
 from harness.threat_models.online_hull.threat import play

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from harness.data import Split
 from harness.leaderboard.standings import standings
-from harness.methods import Erm
+from harness.methods.learners.erm import Erm
 from harness.threat_models import disagreement_loss
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample, concentration
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature, transport_cost

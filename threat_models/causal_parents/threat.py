@@ -9,14 +9,14 @@ from pydantic import Field
 from torch import Tensor
 
 from harness.admission import NEEDS_GROUPS
+from harness.assessment import Assessment, ProcedureThreat
 from harness.data import Split, Splits
 from harness.data.sheet import plain
 from harness.errors import InputError
 from harness.method import Procedure, seed_globals
 from harness.progress import track
 from harness.proportions import lower_bound
-from harness.records import Report, Summary, Verdict
-from harness.threat import AuditLimits, Measurement, ThreatModel
+from harness.records import Report
 from harness.threat_models.causal_parents.linear_sem import LinearSem
 from harness.trial import ContractError, Trial
 
@@ -37,7 +37,7 @@ class ParentFinder(Procedure):
         """Columns of x that, but for a chance of alpha, are all parents of the target column."""
 
 
-class CausalParents(ThreatModel, kind="causal_parents"):
+class CausalParents(ProcedureThreat, kind="causal_parents"):
     """Environments intervene on any variables but the target, which is a linear function of its
     parents plus Gaussian noise that is the same everywhere. A method may then name a variable
     that is no parent with a chance of at most alpha.
@@ -89,7 +89,7 @@ class CausalParents(ThreatModel, kind="causal_parents"):
                 raise InputError(message, "targets")
         return [names[plain(name)] for name in self.targets] if self.targets else data.input_names
 
-    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+    def assess(self, trial: Trial, data: Splits) -> Assessment:
         names, alpha = data.input_names, trial.train.alpha
         sem = data.generator if isinstance(data.generator, LinearSem) else None
         rows: list[dict[str, Any]] = []
@@ -125,10 +125,6 @@ class CausalParents(ThreatModel, kind="causal_parents"):
             "The model is rejected for every target: the data contradicts the assumptions, so "
             "nothing is claimed about any parent."
         )
-        verdict = Verdict(
-            status="refuted" if refutations else "ok",
-            message=" ".join(refutations) or caveat * (rejected == len(rows)),
-        )
         simulated = f" The shares are over {self.simulations:,} fresh simulations." * bool(sem)
         report = Report(
             title="Parents of each target",
@@ -138,7 +134,12 @@ class CausalParents(ThreatModel, kind="causal_parents"):
             | dict.fromkeys(("false inclusions", "recall", "rejected"), "share"),
             rows=[list(row.values()) for row in rows],
         )
-        return Measurement(verdict, Summary(reports=[report]), pd.DataFrame(rows))
+        return Assessment(
+            reports=[report],
+            caveats=[caveat] * (rejected == len(rows)),
+            refutations=refutations,
+            table=pd.DataFrame(rows),
+        )
 
 
 def _ask(

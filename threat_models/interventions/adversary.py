@@ -11,7 +11,6 @@ from harness.cache import seed_from
 from harness.per_distribution import Subject
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.world import Noise, World
-from harness.trial import ContractError
 
 BATCH = 10_000  # draws held at once
 SEARCH_DRAWS = 1000
@@ -32,7 +31,7 @@ class Intervener:
             raise ArithmeticError("the witness lies outside the declared set")
         return sum(int(self._correct(ball, shift, noise).sum()) for noise in self._noises(draws))
 
-    def check_weights(self, ball: Ball, weight: Tensor, bias: float, draws: int) -> None:
+    def check_weights(self, ball: Ball, affine: tuple[Tensor, Tensor], draws: int) -> None:
         """Holds `predict` to the declared rule, on a draw from each of many environments.
 
         Half lie anywhere in the ball, and half on its rim where the inputs stray furthest.
@@ -48,13 +47,7 @@ class Intervener:
         means = ball.centre.mean + ball.radius * offsets
         drawn = self.world.inputs(noise, means, ball.scales[1] * ball.centre.root)
         x = torch.cat([drawn, self.trial.test[:SEARCH_DRAWS].cpu()])
-        score = x @ weight + bias
-        clear = score.abs() >= 1e-5 * (x.abs() @ weight.abs() + abs(bias))  # of float32's rounding
-        if wrong := int((self._predict(x) != (score > 0))[clear].sum()):
-            raise ContractError(
-                f"predict() differs from the weights that affine() declares, on {wrong} of "
-                f"{len(x):,} inputs"
-            )
+        self.trial.hold_to(affine, x, self._predict(x))
 
     def search(self, ball: Ball, known: list[Shift]) -> Shift:
         """The worst of some guesses, and of the ends of climbs from the best of those."""

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.assessment import Assessment, Bound
 from harness.intervals import clopper_pearson
-from harness.per_distribution import Assessment, Bound, Subject
+from harness.per_distribution import Subject
 from harness.proportions import lower_bound, upper_bound
 from harness.records import Figure
 from harness.threat_models.interventions.adversary import Intervener
@@ -27,7 +28,7 @@ def assess_balls(subject: Subject, balls: list[Ball], draws: int) -> Assessment:
         rule = LinearRule.on_inputs(world, weight, float(bias))
         bounds = [_replayed(adversary, ball, *rule.worst(ball), draws) for ball in balls]
         if not any(bound.beaten() for bound in bounds):
-            adversary.check_weights(balls[-1], weight, float(bias), draws)
+            adversary.check_weights(balls[-1], declared, draws)
         found = Assessment("deterministic", bounds, draws)
         leak, penalty = rule.leak, rule.irm_penalty()
         if (radius := rule.break_even(balls[-1].centre)) and radius < FAR * world.typical_norm:

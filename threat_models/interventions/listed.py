@@ -3,8 +3,9 @@
 import numpy as np
 from torch import Tensor
 
+from harness.assessment import Assessment, Bound
 from harness.data import Splits
-from harness.per_distribution import Assessment, Bound, GroupCounts
+from harness.per_distribution import GroupCounts
 
 
 def assess_listed(

@@ -3,13 +3,14 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
+from harness.assessment import Assessment
 from harness.data import Splits
 from harness.declared import NamedKeys
 from harness.errors import InputError, suggest
-from harness.per_distribution import Assessment, DistributionThreat, Subject
-from harness.records import Report, Threat
+from harness.per_distribution import DistributionThreat, Subject
+from harness.records import Report
 from harness.store import Results
-from harness.threat import Ascending, on_blobs
+from harness.threat import on_blobs
 from harness.threat_models.interventions.ball import Ball
 from harness.threat_models.interventions.complexity import complexity_reports
 from harness.threat_models.interventions.latent import assess_balls
@@ -36,7 +37,7 @@ class Interventions(DistributionThreat, kind="interventions"):
     title = "Interventions"
     formula = "accuracy in e ≥ certified, for every environment e within the budget"
 
-    budgets: Annotated[list[Budget], Field(min_length=1), Ascending]
+    budgets: list[Budget] = Field(min_length=1)
     # Either observed environments, by name, each with its strength...
     environments: Annotated[dict[str, NonNegativeFloat], Field(min_length=1), NamedKeys] | None = (
         None
@@ -59,19 +60,19 @@ class Interventions(DistributionThreat, kind="interventions"):
                 raise InputError(message, "budgets")
         return self
 
-    def describe(self) -> Threat:
+    def wording(self) -> dict[str, Any]:
         if self.environments:
             listed = ", ".join(f"{name} ({size:g})" for name, size in self.environments.items())
-            return self.described(
-                statement=f"The test data comes from any listed environment of strength up to the "
-                f"budget, and no other is covered: {listed}.",
-                budget_label="strength",
-                assumptions=["Test examples are independent draws from their environments."],
-                reading="A certificate is a lower bound on accuracy in every environment within "
+            return {
+                "statement": "The test data comes from any listed environment of strength up to "
+                f"the budget, and no other is covered: {listed}.",
+                "budget_label": "strength",
+                "assumptions": ["Test examples are independent draws from their environments."],
+                "reading": "A certificate is a lower bound on accuracy in every environment within "
                 "the budget, from their counts of test errors; it needs no interval. The witness "
                 "is the worst of them on those same examples. The worst case is at the largest "
                 "budget, and tightness is its ratio to the witness.",
-            )
+            }
         centre = (
             "the origin" if self.around is None else f"that of training environment {self.around}"
         )
@@ -80,17 +81,17 @@ class Interventions(DistributionThreat, kind="interventions"):
             spread = "deviation is " + " to ".join(f"{s:g}" for s in dict.fromkeys(self.deviation))
         else:
             spread = "deviation is the typical one" if self.around is None else "covariance stays"
-        return self.described(
-            statement=f"{self.summary()} Their mean lies within the radius of {centre}{unit}, and "
-            f"their {spread}.",
-            budget_label="relative radius" if self.relative else "radius",
-            assumptions=["The data comes from the declared generator, which the harness knows."],
-            reading="A linear predictor's certificate is exact, given the generator and the "
+        return {
+            "statement": f"{self.summary()} Their mean lies within the radius of {centre}{unit}, "
+            f"and their {spread}.",
+            "budget_label": "relative radius" if self.relative else "radius",
+            "assumptions": ["The data comes from the declared generator, which the harness knows."],
+            "reading": "A linear predictor's certificate is exact, given the generator and the "
             "weights that it declares, which are spot-checked; any other's is a sampled bound. "
             "The witness is an environment, sampled afresh, with a 95% "
             "interval. The worst case is at the largest budget, and tightness is its ratio to the "
             "witness. Leak is the share of a linear predictor's weight on environmental features.",
-        )
+        }
 
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:

@@ -11,10 +11,10 @@ from harness.data import Splits, as_float
 from harness.errors import InputError
 from harness.method import Model
 from harness.per_example import PerExampleThreat
-from harness.per_example.exhibits import picture
 from harness.per_example.figures import MEAN_CERTIFIED, average_radius, mean_certified
+from harness.pictures import picture
 from harness.records import Entry, Exhibit, Figure, Reference, Report
-from harness.threat import Ascending, AuditLimits, on_blobs
+from harness.threat import AuditLimits, on_blobs
 from harness.threat_models.l2_ball.adversary import Perturber
 from harness.threat_models.l2_ball.sweep import counterexample
 from harness.trial import Trial
@@ -42,7 +42,7 @@ class L2Ball(PerExampleThreat, kind="l2_ball"):
     whole_budgets = False
     only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
 
-    budgets: Annotated[list[Radius], Field(min_length=1), Ascending]
+    budgets: list[Radius] = Field(min_length=1)
     range: tuple[float, float] | None = (0.0, 1.0)
 
     def check(self, data: Splits, has_features: bool) -> None:

@@ -12,7 +12,7 @@ from harness.method import Model
 from harness.per_example import PerExampleThreat
 from harness.per_example.figures import MEDIAN, median_radius
 from harness.records import Entry, Exhibit, Figure, Report
-from harness.threat import Ascending, AuditLimits, on_blobs
+from harness.threat import AuditLimits, on_blobs
 from harness.threat_models.label_flips.adversary import LabelFlipper
 from harness.threat_models.label_flips.enumeration import counterexample
 from harness.threat_models.label_flips.flips import Flips
@@ -40,7 +40,7 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
     changes_training_data = True
     only_summarised = frozenset({"budgets"})
 
-    budgets: Annotated[list[Annotated[int, Field(ge=0, le=10**9)]], Field(min_length=1), Ascending]
+    budgets: list[Annotated[int, Field(ge=0, le=10**9)]] = Field(min_length=1)
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not len(data.train):

@@ -9,10 +9,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
+from harness.assessment import Assessment, Bound
 from harness.cache import seed_from
 from harness.data import Splits
 from harness.errors import InputError
-from harness.per_distribution import Assessment, Bound, Subject
+from harness.per_distribution import Subject
 from harness.records import Basis, Entry, Figure, Report
 from harness.threat_models.latent_shift.generator import MOST_NUMBERS, Domain, LatentModel
 from harness.threat_models.latent_shift.shifts import Head, Shifts

@@ -8,10 +8,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness.admission import uses_of
+from harness.assessment import Assessment, Bound
 from harness.data import Splits
 from harness.errors import InputError
 from harness.intervals import clopper_pearson
-from harness.per_distribution import Assessment, Bound, Subject
+from harness.per_distribution import Subject
 from harness.per_distribution.predictions import ON_SOURCE, accuracy, predictions
 from harness.proportions import lower_bound
 from harness.records import Figure

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from harness.admission import uses_of
+from harness.assessment import Assessment
 from harness.data import Splits
 from harness.declared import Kind
 from harness.method import Model
-from harness.per_distribution import Assessment, Subject
+from harness.per_distribution import Subject
 from harness.records import TARGET_USES
-from harness.trial import ContractError
 
 SURROGATE_EXAMPLES = 10_000
 
@@ -57,18 +57,8 @@ class Head:
         return self.trial.fit(target_x=self.trial.given(target_x())) if self.adapts else self.model
 
     def hold_to(self, x: Tensor, prediction: Tensor) -> None:
-        """A certificate rests on the declared weights, so they must be the ones that predict."""
-        if self.why_uncertified:
-            return
-        x = x.flatten(1).double().cpu()
-        scores = x @ self.weight.T + self.bias
-        lead = scores.amax(1) - scores.gather(1, prediction.clamp(min=0)[:, None])[:, 0]
-        sizes = (x.abs() @ self.weight.abs().T + self.bias.abs()).amax(1)
-        if (wrong := (lead > 1e-5 * sizes) | (prediction < 0)).any():
-            raise ContractError(
-                f"predict() differs from the weights of affine() on {int(wrong.sum())} of "
-                f"{len(x)} inputs"
-            )
+        if not self.why_uncertified:
+            self.trial.hold_to((self.weight, self.bias), x, prediction)
 
     def _fitted(self) -> tuple[Tensor, Tensor]:
         train = self.trial.train

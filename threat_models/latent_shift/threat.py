@@ -2,13 +2,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from harness.assessment import Assessment
 from harness.data import Splits
 from harness.declared import ByName
-from harness.per_distribution import Assessment, DistributionThreat, Subject
+from harness.per_distribution import DistributionThreat, Subject
 from harness.per_distribution.domains import domain_reports
-from harness.records import Report, Threat
+from harness.records import Report
 from harness.store import Results
-from harness.threat import Ascending, on_blobs
+from harness.threat import on_blobs
 from harness.threat_models.latent_shift.adjustment import LIMITS
 from harness.threat_models.latent_shift.affine import Affine
 from harness.threat_models.latent_shift.shifts import Shifts
@@ -23,15 +24,15 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     takes_regression = True
     gives_target_data = True
 
-    budgets: Annotated[list[Budget], Field(min_length=1), Ascending] = Field([0, 0.25, 0.5, 1])
+    budgets: list[Budget] = Field([0, 0.25, 0.5, 1], min_length=1)
     set: Annotated[Shifts, ByName] = Affine()
 
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:
         return on_blobs({"kind": cls.kind, "budgets": [0, 1]}, target_share=0.3)
 
-    def describe(self) -> Threat:
-        return self.described(**self.set.wording())
+    def wording(self) -> dict[str, Any]:
+        return self.set.wording()
 
     def arranged(self, data: Splits) -> Splits:
         return self.set.arranged(data)

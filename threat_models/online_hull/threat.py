@@ -7,25 +7,24 @@ import pandas as pd
 from pydantic import Field
 
 from harness.admission import NEEDS_GROUPS
+from harness.assessment import Assessment, Bound, ProcedureThreat
 from harness.data import Splits, as_float
 from harness.errors import InputError
 from harness.method import seed_globals
 from harness.progress import track
 from harness.proportions import Floats
-from harness.records import Figure, Point, Summary, Verdict
-from harness.threat import Ascending, AuditLimits, Measurement, ThreatModel
+from harness.records import Figure
 from harness.threat_models.online_hull.adversaries import ADVERSARIES, Adversary
 from harness.threat_models.online_hull.game import Game, Player
 from harness.trial import ContractError, Trial
 
-BOUND = "Regret bound"
 MOST_INPUTS = 1000  # a round solves a system of this size for every group
 ROUNDING = 1e-11  # per round
 
 Horizon = Annotated[int, Field(ge=1, le=10**6, strict=True)]
 
 
-class OnlineHull(ThreatModel, kind="online_hull"):
+class OnlineHull(ProcedureThreat, kind="online_hull"):
     """In each round the player fits a linear predictor, and then an adversary who has seen it picks
     a mixture of the training groups. The player pays that mixture's ridge-regression risk.
     Regret is the total paid, less that of the best single predictor in hindsight.
@@ -37,7 +36,7 @@ class OnlineHull(ThreatModel, kind="online_hull"):
     higher_is_better = False
     budget_label = "rounds"
     log_budget = True
-    ranked_by = BOUND
+    ranked_by = "Regret bound"
     reading = (
         "A certificate is the player's bound on regret against every adversary. The witness is "
         "the worst sequence of mixtures found, replayed. Each number of rounds is its own game, "
@@ -48,7 +47,7 @@ class OnlineHull(ThreatModel, kind="online_hull"):
     assumptions = ("The risks are those of the training groups, and the player knows them.",)
     takes = Player
 
-    budgets: Annotated[list[Horizon], Field(min_length=1), Ascending]
+    budgets: list[Horizon] = Field(min_length=1)
     l2: float = Field(1.0, ge=1e-6, le=1e6)
 
     @classmethod
@@ -66,35 +65,27 @@ class OnlineHull(ThreatModel, kind="online_hull"):
         if not has_features and data.train.x[0].numel() > MOST_INPUTS:
             raise InputError(f"the game takes at most {MOST_INPUTS:,} inputs. Add a `pca` step.")
 
-    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+    def assess(self, trial: Trial, data: Splits) -> Assessment:
         assert data.train.group is not None
         game = Game.least_squares(as_float(data.train.x), data.train.y, data.train.group, self.l2)
         names = np.array(data.group_names)[data.train.group.unique().numpy()]
-        points, tables = [], []
+        bounds, tables = [], []
         for horizon in track(self.budgets, "games"):
-            point, mixtures = _bracket(trial, game, horizon)
-            points.append(point)
+            bound, mixtures = _bracket(trial, game, horizon)
+            bounds.append(bound)
             sequence = pd.DataFrame(mixtures, columns=[f"weight of {name}" for name in names])
             tables.append(sequence.assign(rounds=horizon, round=np.arange(1, horizon + 1)))
-        refutations = [
-            f"Over {rounds:,} rounds the bound is {p.certified:.6g}, but a sequence of mixtures "
-            f"forces a regret of {p.attacked:.6g}."
-            for rounds, p in zip(self.budgets, points, strict=True)
-            if p.certified is not None and (p.attacked or 0) > p.certified + ROUNDING * rounds
-        ]
-        verdict = Verdict(
-            status="refuted" if refutations else "ok",
-            message="".join(refutations[-1:]),
-            basis=None if points[-1].certified is None else "deterministic",
-            refits=len(points),
-        )
-        summary = Summary(
+        growth = None
+        if len(bounds) > 1:
+            added = bounds[-1].attacked - bounds[-2].attacked
+            growth = added / math.log(self.budgets[-1] / self.budgets[-2])
+        return Assessment(
+            basis=None if bounds[-1].certified is None else "deterministic",
+            bounds=bounds,
             n_audited=sum(self.budgets),
-            figures=_figures(points, self.budgets),
-            points=points,
-            curve=points,
+            figures=[Figure(name="Added per ln T", unit="number", value=growth)],
+            table=pd.concat(tables),
         )
-        return Measurement(verdict, summary, pd.concat(tables))
 
 
 def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[float, Floats]:
@@ -119,7 +110,7 @@ def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[
     return math.fsum(losses) - game.least(total), mixtures
 
 
-def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, Floats]:
+def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Bound, Floats]:
     games = {name: play(trial, game, horizon, a(game, horizon)) for name, a in ADVERSARIES.items()}
     name = max(games, key=lambda name: games[name][0])
     regret, mixtures = games[name]
@@ -129,25 +120,4 @@ def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Point, Floats]:
     bound = trial.method.regret_bound(deepcopy(game), horizon) if trial.certifies else None
     if bound is not None and not math.isfinite(bound):
         raise ContractError("regret_bound() gave NaN or infinity: to claim nothing, give None")
-    point = Point(
-        budget=horizon,
-        certified=bound,
-        certified_audited=bound,
-        attacked=regret,
-        tightness=regret / bound if bound else None,
-        witness={"adversary": name},
-    )
-    return point, mixtures
-
-
-def _figures(points: list[Point], rounds: list[int]) -> list[Figure]:
-    last, growth = points[-1], None
-    if len(points) > 1:
-        added = (last.attacked or 0) - (points[-2].attacked or 0)
-        growth = added / math.log(rounds[-1] / rounds[-2])
-    return [
-        Figure(name=BOUND, unit="number", value=last.certified),
-        Figure(name="Regret", unit="number", value=last.attacked),
-        Figure(name="Added per ln T", unit="number", value=growth),
-        Figure(name="Tightness", unit="ratio", value=last.tightness),
-    ]
+    return Bound(bound, regret, None, {"adversary": name}, ROUNDING * horizon), mixtures

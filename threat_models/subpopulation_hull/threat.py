@@ -5,13 +5,12 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
 from harness.admission import NEEDS_GROUPS
+from harness.assessment import Assessment, Bound
 from harness.data import Splits
 from harness.declared import ByName, NamedKeys
 from harness.errors import InputError
-from harness.per_distribution import Assessment, Bound, DistributionThreat, GroupCounts, Subject
+from harness.per_distribution import DistributionThreat, GroupCounts, Subject
 from harness.proportions import Floats
-from harness.records import Threat
-from harness.threat import Ascending, on_blobs
 from harness.threat_models.subpopulation_hull.mixtures import Mixtures, Region, Simplex, by_group
 
 Budget = Annotated[float, Field(ge=0, strict=True)]
@@ -35,7 +34,7 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         "The worst case is at the largest budget, and tightness is its ratio to the witness."
     )
 
-    budgets: Annotated[list[Budget], Field(min_length=1), Ascending] = Field([0, 0.25, 0.5, 1])
+    budgets: list[Budget] = Field([0, 0.25, 0.5, 1], min_length=1)
     set: Annotated[Mixtures, ByName] = Simplex()
     base: Annotated[Literal["train", "uniform"] | dict[str, NonNegativeFloat], NamedKeys] = "train"
 
@@ -46,14 +45,10 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
             raise InputError(message, "budgets")
         return self
 
-    def describe(self) -> Threat:
+    def wording(self) -> dict[str, Any]:
         base = {"train": "that of the training set", "uniform": "uniform"}.get(str(self.base))
         statement = f"{self.summary()} {self.set.summary()} The base is {base or 'declared'}."
-        return self.described(statement=statement, budget_label=self.set.budget_label)
-
-    @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
-        return on_blobs({"kind": cls.kind})
+        return {"statement": statement, "budget_label": self.set.budget_label}
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not data.group_names:

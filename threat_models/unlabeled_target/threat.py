@@ -6,13 +6,13 @@ from pydantic import Field
 from torch import Tensor
 
 from harness.admission import uses_of
+from harness.assessment import Bound
 from harness.cache import seed_from
 from harness.data import Split, Splits
 from harness.declared import nested
 from harness.errors import InputError
 from harness.method import Method
 from harness.networks import Network
-from harness.per_distribution import Bound
 from harness.per_distribution.domains import domain_reports
 from harness.per_distribution.predictions import (
     ON_SOURCE,

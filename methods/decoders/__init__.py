@@ -1,0 +1,1 @@
+"""Ways to draw a response from a language model."""

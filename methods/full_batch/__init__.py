@@ -1,0 +1,1 @@
+"""Full-batch optimisers, whose training runs are studied."""

@@ -1,0 +1,1 @@
+"""A diagnostic of training: small groups whose losses swing against each other."""
