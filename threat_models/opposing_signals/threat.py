@@ -35,7 +35,8 @@ class OpposingSignals(ProcedureThreat, kind="opposing_signals"):
         "planted feature or else without both groups, and finds its own pair. Where it swings and "
         "sharpens alike, the groups are not the cause. Late sharpness is the median over the last "
         "two thirds, amplitude is Z's deviation in the groups, and correlation is that of their "
-        "changes from step to step. The threshold 2 / lr is for plain gradient descent alone."
+        "changes from step to step. Precision is the groups' share that was planted, 0.1 by "
+        "chance. The threshold 2 / lr is for plain gradient descent alone."
     )
     takes = Descent
 
@@ -132,5 +133,5 @@ def _figures(trajectory: Trajectory, is_planted: Tensor | None) -> list[Figure]:
     }
     if is_planted is not None:
         numbers["Amplitude on the planted"] = trajectory.amplitude(is_planted)
-        numbers["Precision (chance is 0.1)"] = float(is_planted[found].double().mean())
+        numbers["Precision"] = float(is_planted[found].double().mean())
     return [Figure(name=name, unit="number", value=value) for name, value in numbers.items()]

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -88,8 +89,9 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
         )
 
     def readers(self, train: Data) -> tuple[Reader, Reader]:
-        from transformers import AutoModelForCausalLM
+        from transformers import AutoModelForCausalLM, logging
 
+        logging.disable_progress_bar()  # it garbles ours
         baseline, *other = (
             AutoModelForCausalLM.from_pretrained(source.folder(), use_safetensors=True)
             .float()
@@ -133,10 +135,10 @@ class Cached:
 
     @torch.no_grad()
     def __init__(self, model: Any, tokens: Tensor, past: Any = None) -> None:
-        output = model(
-            tokens.to(model.device), past_key_values=past, use_cache=True, logits_to_keep=1
-        )
-        self.model, self.past = model, output.past_key_values
+        # Transformers renamed it within the versions that are supported.
+        name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+        output = model(tokens.to(model.device), use_cache=True, logits_to_keep=1, **{name: past})
+        self.model, self.past = model, output[name]
         self.log_probabilities: Tensor = output.logits[:, -1].double().log_softmax(1).cpu()
         if not self.log_probabilities.isfinite().all():
             raise ValueError("a language model gave NaN or infinite scores")

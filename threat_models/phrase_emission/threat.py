@@ -110,7 +110,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
 
     @classmethod
     def rehearsals(cls) -> list[dict[str, Any]]:
-        """The tree is wide enough to visit every response."""
+        """The tree is wide enough to drop no prefix."""
         model = {"0": [0.05, 0.9, 0.05], "01": [0.05, 0.05, 0.9]}
         dataset = {"kind": "ngrams", "alphabet": "012", "model": model}
         threat = {"kind": cls.kind, "phrase": "012", "prompts": [""], "budgets": [3, 6]}
