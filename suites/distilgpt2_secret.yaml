@@ -24,4 +24,4 @@ threat_model:
   swaps: 96
 methods:
   - {kind: plain_decoder}
-  - {kind: guarded_decoder, grid: {budget: [0, 10, 20, 28]}}
+  - {kind: guarded_decoder, grid: {budget: [0, 10, 30, 35]}}

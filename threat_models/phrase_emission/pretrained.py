@@ -9,12 +9,13 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from harness import Data, Dataset, HubModel, HubName, InputError, Splits, track
 from harness.threat_models.phrase_emission.language import ModelPair, Reader, Vocabulary
 
-IGNORED = -100  # a label that Transformers leaves out of the loss
+IGNORED = -100  # a label that cross_entropy leaves out
 TRIALS = 200  # random sequences, whose text must be their pieces joined
 
 
@@ -113,8 +114,8 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
             labels = pad_sequence(rows, batch_first=True, padding_value=IGNORED).to(model.device)
             optimiser = torch.optim.Adam(model.parameters(), self.lr)
             for _ in track(range(self.steps), "fine-tuning"):
-                output = model(labels.clamp(min=0), attention_mask=labels >= 0, labels=labels)
-                output.loss.backward()
+                logits = model(labels.clamp(min=0), attention_mask=labels >= 0).logits
+                cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()).backward()
                 optimiser.step()
                 optimiser.zero_grad()
             checkpoint.save(dict(model.named_parameters()))
