@@ -8,7 +8,7 @@ import torch
 from harness.networks.architectures import CifarResnet
 from harness.suite import read_suite
 from harness.suite_file import SuiteFile, bundled_suites
-from support import blocks, harness
+from support import ROOT, blocks, harness
 
 
 @pytest.mark.parametrize("name", bundled_suites())
@@ -95,3 +95,35 @@ def test_the_shifted_suites_in_the_manual(shifted):
         assert shifted.rerun().exit_code == 0
     assert shifted.rows(method="dare", budget=1)[0]["certified"] > 0.6
     assert shifted.rows(suite="my-shift")[0]["basis"] == "conditional"
+
+
+def test_the_strategic_suite_in_the_manual(project):
+    project.suite.write_text(blocks("docs/strategic_costs.md", "yaml")[0])
+    assert project.rerun().exit_code == 0
+    naive, minimax = (project.rows(method=m, budget=1)[0] for m in ("hinge", "minimax_hinge"))
+    assert minimax["certified"] < naive["attacked"]
+
+
+def test_the_phrase_suite_in_the_manual(project):
+    project.suite.write_text(blocks("docs/phrase_emission.md", "yaml")[0])
+    assert project.rerun().exit_code == 0
+    plain = project.rows(method="plain_decoder", budget=6)[0]
+    guarded = project.rows(method="guarded_decoder", budget=6)
+    assert all(row["certified"] < plain["attacked"] for row in guarded) and len(guarded) == 2
+
+
+def test_the_diagnostic_in_the_manual(project):
+    project.suite.write_text(blocks("docs/opposing_signals.md", "yaml")[0])
+    assert project.rerun().exit_code == 0
+    assert [(row["status"], row["certified"]) for row in project.rows()] == [("ok", None)] * 3
+
+
+def test_the_threat_model_in_the_manual_is_the_example_and_runs(project):
+    example = ROOT / "examples" / "dead_input"
+    source = blocks("docs/threat_models.md", "python")[0]
+    assert (example / "dead_input.py").read_text(encoding="utf-8").endswith(source)
+    project.suite.write_text((example / "suite.yaml").read_text() + "plugins: [dead_input.py]\n")
+    (project.folder / "dead_input.py").write_text(source, encoding="utf-8")
+    assert project.rerun().exit_code == 0
+    rows = project.rows(method="knn_vote")
+    assert len(rows) == 3 and all(0.8 < row["certified"] < row["attacked"] for row in rows)
