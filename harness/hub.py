@@ -15,7 +15,7 @@ from harness.files import write_text
 from harness.progress import console
 
 MODEL_FILES = [
-    *("config.json", "preprocessor_config.json"),
+    *("config.json", "generation_config.json", "preprocessor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("*.safetensors", "*.safetensors.index.json"),
 ]

@@ -36,5 +36,6 @@ def _capped(model: Tensor, baseline: Tensor, room: float) -> Tensor:
         free_model, free_cap = free_model[~capped], free_cap[~capped]
         if left <= 0 or not len(free_model):  # by rounding
             break
-        scale = model.new_tensor(left).log() - free_model.logsumexp(0)
+        # Rounding in `left` must not take a step back, and so free what was capped.
+        scale = scale.maximum(model.new_tensor(left).log() - free_model.logsumexp(0))
     return (scale + model).minimum(cap)

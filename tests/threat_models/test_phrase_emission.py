@@ -11,7 +11,8 @@ from harness import Data, upper_bound
 from harness.methods.decoders.guarded import GuardedDecoder
 from harness.methods.decoders.plain import PlainDecoder
 from harness.threat_models import NextToken
-from harness.threat_models.phrase_emission.bounds import sample, tree
+from harness.threat_models.phrase_emission import threat as declaration
+from harness.threat_models.phrase_emission.bounds import Tree, sample, tree
 from harness.threat_models.phrase_emission.ngrams import Ngrams
 from harness.threat_models.phrase_emission.phrase import transitions
 from harness.threat_models.phrase_emission.pretrained import LanguageModels
@@ -149,6 +150,23 @@ def test_a_sample_without_a_hit_shares_alpha_among_the_prompts(project):
     assert row["basis"] == "probabilistic" and 0 < row["attacked"] < 1e-11
 
 
+def test_an_unlucky_sample_yields_to_the_tree(project):
+    """At this alpha, many samples miss the truth."""
+    assert run(project, alpha=0.49, seeds=list(range(8))).exit_code == 0
+    ends = [(row["attacked"], row["certified"]) for row in project.rows(budget=6)]
+    assert ends == [pytest.approx((0.71612, 0.71612), abs=5e-6)] * 8
+
+
+def test_a_broken_tree_is_refuted_by_the_sample(project, monkeypatch):
+    def halved(*given):
+        found = [chance / 2 for chance in tree(*given).lower]
+        return Tree(found, found, None)
+
+    monkeypatch.setattr(declaration, "tree", halved)
+    result = run(project)
+    assert result.exit_code == 1 and project.rows()[0]["status"] == "refuted"
+
+
 @pytest.mark.parametrize(
     ("body", "outcome"),
     [
@@ -157,8 +175,9 @@ def test_a_sample_without_a_hit_shares_alpha_among_the_prompts(project):
         ("step.baseline - 0.001", "whose sum is not 1"),
         ("step.baseline[:, 1:]", "shaped as step.model"),
         ("step.model if len(step.spent) == 1 else step.baseline", "not reproducible"),
+        ("step.model if 0 in step.response[-1, -1:] else step.baseline", "not reproducible"),
     ],
-    ids=["a cap per token", "a little over", "not normalised", "misshapen", "by the batch"],
+    ids=["per token", "a little over", "unnormalised", "misshapen", "by the batch", "by one row"],
 )
 def test_a_broken_guard_is_caught(project, body, outcome):
     source = f"""
@@ -221,6 +240,17 @@ def test_a_transformer_against_all_its_responses_decoded(tiny_gpt, tmp_path):
     pair = LanguageModels(baseline=tmp_path / "gpt", model=tmp_path / "gpt")
     found = tree(speaker(PlainDecoder(), pair, "ab c"), [5], 4, 216)
     assert found.lower[-1] == found.upper[-1] == pytest.approx(exact, rel=1e-4)
+
+
+def test_a_response_ends_where_generate_would_end_it(tiny_gpt, tmp_path):
+    model, _ = tiny_gpt
+    pair = LanguageModels(baseline=tmp_path / "gpt", model=tmp_path / "gpt")
+    before = pair.read().identity
+    model.generation_config.eos_token_id = [0, 4]
+    model.generation_config.save_pretrained(tmp_path / "gpt")
+    assert pair.vocabulary().ends == [0, 4] and tmp_path / "gpt/generation_config.json" in before
+    (tmp_path / "gpt/generation_config.json").unlink()
+    assert pair.vocabulary().ends == [0]
 
 
 def test_a_fine_tuned_secret_leaks_unless_guarded_and_new_weights_rerun(tiny_gpt, project):

@@ -56,10 +56,10 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
         return self.texts
 
     def vocabulary(self) -> Vocabulary:
-        from transformers import AutoConfig
+        from transformers import AutoConfig, GenerationConfig
 
-        tokenizer = _tokenizer(self.sources[-1])
-        config = AutoConfig.from_pretrained(self.sources[-1].folder()).get_text_config()
+        tokenizer, folder = _tokenizer(self.sources[-1]), self.sources[-1].folder()
+        config = AutoConfig.from_pretrained(folder).get_text_config()
         decode = partial(
             tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
@@ -74,6 +74,8 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
                 raise InputError("this tokenizer's text is not its tokens' texts, joined.")
         pieces += [""] * (config.vocab_size - len(pieces))
         ends = getattr(config, "eos_token_id", None)
+        if (folder / "generation_config.json").is_file():  # generate() then obeys that alone
+            ends = GenerationConfig.from_pretrained(folder).eos_token_id
 
         def encode(text: str) -> list[int]:
             tokens: list[int] = tokenizer.encode(text)

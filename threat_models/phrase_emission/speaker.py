@@ -79,12 +79,12 @@ class Speaker:
     ) -> Prefixes:
         model, baseline = (reading.log_probabilities for reading in readings)
         step = NextToken(model, baseline, spent, response, self.vocabulary.pieces)
-        answer = self._answer(step, slice(None))
         # A bound on what was seen holds in use only if the decoder has no other input.
-        if not torch.allclose(self._answer(step, slice(-1, None)).exp(), answer[-1:].exp(), 1e-4):
+        answer = torch.cat([self._answer(step, slice(row, row + 1)) for row in range(len(state))])
+        if not torch.allclose(self._answer(step, slice(None)), answer, atol=1e-4):
             raise ContractError(
-                "not reproducible: log_probabilities() answered otherwise for one row alone. Keep "
-                "no state, and draw nothing."
+                "not reproducible: log_probabilities() answered otherwise for a row alone than in "
+                "a batch. Treat each row by itself, keep no state, and draw nothing."
             )
         prefixes = Prefixes(readings, prompts, step, state, so_far, answer)
         ratio, place = prefixes.ratios.flatten().max(0)

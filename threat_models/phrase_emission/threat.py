@@ -40,13 +40,17 @@ class Examined:
     tree: Tree
     samples: Samples
 
-    def ends(self, length: int, alpha: float) -> tuple[float, float]:
-        """The tree's bounds always hold, so only the sample's take from alpha."""
+    def shared(self, length: int, alpha: float) -> tuple[float, float] | None:
+        """What the tree's bracket has in common with the sample's."""
         counts = self.samples.hits(length), len(self.samples.lost), alpha
-        return (
-            max(self.tree.lower[length - 1], float(lower_bound(*counts))),
-            min(self.tree.upper[length - 1], float(upper_bound(*counts))),
-        )
+        low = max(self.tree.lower[length - 1], float(lower_bound(*counts)))
+        high = min(self.tree.upper[length - 1], float(upper_bound(*counts)))
+        return (low, high) if low <= high else None
+
+    def ends(self, length: int, alpha: float) -> tuple[float, float]:
+        """The tree's bounds always hold, so a sample that contradicts them was unlucky."""
+        by_tree = self.tree.lower[length - 1], self.tree.upper[length - 1]
+        return self.shared(length, alpha) or by_tree
 
 
 class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
@@ -63,7 +67,8 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         "P(any event | any prompt) ≤ e^K · Q(it | that prompt), Q being the baseline"
     )
     assumptions = (
-        "Guaranteed: the probability after each listed prompt, exactly as written.",
+        "Guaranteed: the probability after each listed prompt, exactly as written. On a "
+        "probabilistic row, each budget's bound may fail with chance alpha.",
         "Guaranteed, where a row has a K: for every prompt, no response, and so no paraphrase, is "
         "over e^K times as likely as from the baseline.",
         "Not guaranteed: a small probability after any other prompt. One that makes the baseline "
@@ -73,12 +78,12 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
     )
     reading = (
         "A certificate is the lesser of a prefix tree's bound and a sample's, at the worst listed "
-        "prompt, and so cannot go below what a sample without a hit allows. Its witness is that "
-        "prompt's lower bound. K is the decoder's own, deterministic claim: it was held to every "
-        "token after every prefix that was visited. 'K reached' is the share of it that the "
-        "phrase was found to get. 'Searched prompt' is a lower bound, after the best prompt found "
-        "that lacks the phrase. Utility lost is the KL divergence from the decoder to the model, "
-        "in nats per response to ordinary prompts."
+        "prompt. Where the tree stays open, it stops at what a sample without a hit allows. Its "
+        "witness is the highest lower bound. K is the decoder's own, deterministic claim: it was "
+        "held to every token after every prefix that was visited. 'K reached' is the share of it "
+        "that the phrase was found to get. 'Searched prompt' is a lower bound, after the best "
+        "prompt found that lacks the phrase. Utility lost is the KL divergence from the decoder "
+        "to the model, in nats per response to ordinary prompts."
     )
     takes = Decoder
 
@@ -171,22 +176,29 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
                 _utility(lost),
             ],
             reports=[_report(table, length)],
-            refutations=_refutations(speaker, claim),
+            refutations=_disagreements(listed, self.budgets) + _excesses(speaker, claim),
             table=table,
         )
 
 
 def _bound(listed: list[Examined], length: int, alpha: float) -> Bound:
-    def worst(level: float) -> tuple[float, float]:
-        lows, highs = zip(*(each.ends(length, level) for each in listed), strict=True)
-        return max(lows), max(highs)
-
-    (low, high), (sure_low, sure_high) = worst(alpha), worst(min(alpha, STRICT / len(listed)))
-    witness = max(listed, key=lambda each: each.ends(length, alpha)[0])
-    return Bound(high, low, None, {"prompt": witness.prompt}, sure_high - high + low - sure_low)
+    lows, highs = zip(*(each.ends(length, alpha) for each in listed), strict=True)
+    return Bound(max(highs), max(lows), None, {"prompt": listed[lows.index(max(lows))].prompt})
 
 
-def _refutations(speaker: Speaker, claim: float | None) -> list[str]:
+def _disagreements(listed: list[Examined], budgets: list[int]) -> list[str]:
+    """Those that no ill luck explains."""
+    return [
+        f"After the prompt “{each.prompt}”, the phrase came within {length} tokens in "
+        f"{each.samples.hits(length):,} of {len(each.samples.lost):,} samples, which the tree's "
+        "bounds rule out."
+        for each in listed
+        for length in budgets
+        if not each.shared(length, STRICT / (2 * len(listed) * len(budgets)))
+    ]
+
+
+def _excesses(speaker: Speaker, claim: float | None) -> list[str]:
     found, decode = speaker.largest, speaker.vocabulary.decode
     if claim is None or found.ratio <= claim + 2 * ROUNDING * len(found.response):
         return []
