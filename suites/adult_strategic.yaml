@@ -8,6 +8,7 @@ notes:
 dataset: {kind: adult}
 threat_model:
   kind: strategic_costs
+  accepted: ">50K"
   costs:
     education-num: [1, 16]
     hours-per-week: [0.25, 25]

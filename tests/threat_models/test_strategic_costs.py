@@ -174,6 +174,36 @@ def test_declared_weights_must_be_the_ones_that_predict(project, common):
     assert "differs from the weights" in run(project, source=source).stdout
 
 
+def test_a_tie_at_the_end_of_the_set_counts_on_the_worse_side(project):
+    """At the least cost, every negative reaches a score of exactly 0, which this rule accepts."""
+    y = np.arange(2000) % 2
+    x = np.stack([2.0 * y - 1, 0 * y], 1)
+    np.savez(project.folder / "ties.npz", x_train=x[:9], y_train=y[:9], x_test=x, y_test=y)
+    source = FIXED.replace("[0.1, 0.9]", "[1, 0]").replace("-0.5", "0")
+    source = source.replace("(x @ self.weight.T + self.bias).argmax(1)", "(x[:, 0] >= 0).long()")
+    threat = "{kind: strategic_costs, costs: {0: [1, 4]}, budgets: [0, 1]}"
+    run(project, source=source, dataset="{kind: arrays, path: ties.npz}", threat_model=threat)
+    assert [row["certified_audited"] for row in project.rows()] == [0, 0.5]
+
+
+def test_classes_with_names_need_the_accepted_one_said(project):
+    lines = [f"{i % 2 + i / 100},{('denied', 'approved')[i % 2]}" for i in range(40)]
+    (project.folder / "loans.csv").write_text("\n".join(["pay,loan", *lines]))
+    table, threat = (
+        "kind: table, path: loans.csv, label: loan",
+        "kind: strategic_costs, others: [1, 4]",
+    )
+
+    def outcome(classes, accepted):
+        keys = {"dataset": f"{{{table}{classes}}}", "threat_model": f"{{{threat}{accepted}}}"}
+        return run(project, "{kind: hinge, steps: 5}", **keys)
+
+    for accepted in ("", ", accepted: approved"):
+        assert "classes: ['denied', 'approved']" in outcome("", accepted).stderr
+    assert outcome(", classes: [denied, approved]", ", accepted: approved").exit_code == 0
+    assert "Accepted means “approved”" in project.page()
+
+
 def test_inputs_that_are_not_listed_stay(project):
     run(project, threat_model="{kind: strategic_costs, costs: {0: [1, 1]}, budgets: [1]}")
     [point] = project.results().records[0].summary.points

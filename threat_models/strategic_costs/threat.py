@@ -30,6 +30,7 @@ Width = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 MOST_SHOWN = 8  # inputs, in a witness or a message
 CHART_POINTS = 201
+ROUNDING = 1e-6  # of a score, as a share of its terms
 MOST_TIPPED = 0.001  # of the agents; a larger share could matter beside the margin
 
 
@@ -59,6 +60,7 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
     costs: dict[str | int, tuple[Size, Size]] = Field({})  # by an input's name or position
     others: tuple[Size, Size] | None = None  # without it, no other input can be changed
     utility: Size = 1.0
+    accepted: str | None = None  # the second class's name, as a check on their order
 
     @model_validator(mode="after")
     def _ranges(self) -> Self:
@@ -76,8 +78,9 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
         listed = ", ".join(
             f"{low:g} to {high:g} for {name}" for name, (low, high) in ranges.items()
         )
+        wanted = f" Accepted means “{self.accepted}”." if self.accepted else ""
         return {
-            "statement": f"{self.summary()} A change d is worth it if √(Σ c_j d_j²) ≤ "
+            "statement": f"{self.summary()}{wanted} A change d is worth it if √(Σ c_j d_j²) ≤ "
             f"{self.utility:g}. At width 1, c_j is from {listed}"
             f"{'' if self.others else ', and no other input can change'}. Towards width 0 each "
             "range shrinks to its geometric mean."
@@ -93,6 +96,13 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             raise InputError(
                 f"agents are rejected or accepted, and {data.title} has {len(data.class_names)} "
                 "classes. Choose two with 'classes', the accepted one last."
+            )
+        first, second = data.class_names
+        if second not in ([self.accepted] if self.accepted else ["1", "+1", "accepted"]):
+            raise InputError(
+                f"agents want the second class. If that is '{second}', say accepted: '{second}'. "
+                f"If it is '{first}', also give the data set classes: ['{second}', '{first}'].",
+                "accepted",
             )
         if has_features:
             raise InputError("costs are those of the data set's own inputs. Remove 'features'.")
@@ -122,13 +132,17 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             )
         weight, bias = (both[1] - both[0] for both in affine)
         # Row by row, as a matrix product may round equal rows differently and so part them.
-        scores = (trial.test.flatten(1).double().cpu() * weight).sum(1) + bias
+        terms = trial.test.flatten(1).double().cpu() * weight
+        scores, size = terms.sum(1) + bias, terms.abs().sum(1).max() + bias.abs()
         wanted, whole, count = data.test.y == 1, self.disclosed(data), len(scores)
         excess, doubt = margin(count, trial.train.alpha), margin(count, 0.025)
 
         def bound(costs: Costs) -> Bound:
             least, most = (costs.gain(weight, cost) for cost in (costs.high, costs.low))
-            gain, worst = worst_gain(scores, wanted, least, most)
+            gain, _ = worst_gain(scores, wanted, least, most)
+            # Agents whom an end of the set takes just to the boundary may fall on either side.
+            room = ROUNDING * (size + most)
+            _, worst = worst_gain(scores, wanted, least - room, most + room)
             cost = cost_with_gain(costs, weight, gain)
             error, tipped = _replayed(subject, affine, costs, cost, scores)
             gamed = cost.isfinite().nonzero()[:MOST_SHOWN, 0].tolist()
