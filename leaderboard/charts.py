@@ -126,4 +126,5 @@ def _even_ticks(low: float, high: float, most: int) -> list[float]:
     least = max((high - low) / most, 1 if isinstance(high, int) else 0)
     power = 10 ** math.floor(math.log10(least))
     step = next(m * power for m in (1, 2, 5, 10) if m * power >= least)
-    return [round(i * step, 12) for i in range(math.ceil(low / step), int(high / step + 1e-9) + 1)]
+    places = range(math.ceil(low / step), int(high / step + 1e-9) + 1)
+    return [round(place * step, 3 - math.floor(math.log10(step))) for place in places]
