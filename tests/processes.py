@@ -1,6 +1,7 @@
 """`harness run` as a process of its own, on a suite that tells what it is doing."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -89,6 +90,8 @@ class Telling(Halfspace):
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            # As in a terminal: a shell's background job hands down that Ctrl-C is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
             try:
                 if hold_at:

@@ -123,7 +123,7 @@ def test_the_board(project):
     assert project.run(*methods, **TWO_POINTS).exit_code == 0
     minimax, leader, fixed = project.figures()
     assert minimax["Tightness"] == pytest.approx(1) and fixed["Regret bound"] is None
-    assert leader["Regret"] < leader["Regret bound"] and leader["Added per ln T"] < 4
+    assert leader["Under its witness"] < leader["Regret bound"] and leader["Added per ln T"] < 4
     row = project.rows(method="follow_the_leader", budget=100)[0]
     assert (row["metric"], row["higher_is_better"]) == ("regret", False)
     assert project.rows("--examples") == []
