@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness import Data, Inputs, Method, Model, ThreatModel, register
+from harness.methods.learners.descent import TYPICAL_CURVATURE
 from harness.threat_models import Flips
 
-TYPICAL_CURVATURE = 0.03  # of the loss per example: p (1 - p), averaged
 TOLERANCE = 2e-8  # the fall in loss per example at which L-BFGS stops
 REFINEMENTS = 10  # warm-started refits per attacked example, at most
 

@@ -8,12 +8,12 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from harness import Certificate, Data, Method, Model, Network, Task, ThreatModel
+from harness.methods.baselines.undefended import Undefended
 
 LARGEST = 20_000_000  # entries of one dense layer
 SHRINK = 1 - 1e-9  # far more than float64's rounding
@@ -31,13 +31,7 @@ class Dense:
 
 class ReluMethod(Method):
     examples_per_shard = 50
-    example: ClassVar = {
-        "network": {
-            "kind": "mlp",
-            "hidden": [8],
-            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
-        }
-    }
+    example = Undefended.example
 
     network: Network
 

@@ -13,9 +13,10 @@ from harness.assessment import Assessment, Bound
 from harness.cache import seed_from
 from harness.data import Splits
 from harness.errors import InputError
+from harness.hardware import require_memory
 from harness.per_distribution import Subject
 from harness.records import Basis, Entry, Figure, Report
-from harness.threat_models.latent_shift.generator import MOST_NUMBERS, Domain, LatentModel
+from harness.threat_models.latent_shift.generator import Domain, LatentModel
 from harness.threat_models.latent_shift.shifts import Head, Shifts
 from harness.threat_models.latent_shift.supremum import ErrorSet
 from harness.trial import ContractError
@@ -53,8 +54,8 @@ class Adjustment(Shifts, kind="adjustment"):
     def check(self, data: Splits, has_features: bool) -> None:
         if not isinstance(data.generator, LatentModel) or has_features:
             raise InputError("'adjustment' needs latent_domains, with no 'features'.", "set")
-        if self.draws * len(data.generator.coefficients) > MOST_NUMBERS:
-            raise InputError("a witness would take over 2 GiB. Lower 'draws'.", "set", "draws")
+        numbers = self.draws * len(data.generator.coefficients)
+        require_memory(8 * numbers, "a witness", "Lower 'draws'.")
 
     def assess(self, subject: Subject, budgets: list[float]) -> Assessment:
         trial, model, regression = subject.trial, subject.data.generator, subject.data.regression
