@@ -20,7 +20,8 @@ class Axis:
     @classmethod
     def spanning(cls, values: Iterable[float], logarithmic: bool) -> Self:
         shown = [value for value in values if value > 0 or not logarithmic] or [1]
-        return cls(min(shown) if logarithmic else min(*shown, 0), max(shown), logarithmic)
+        high = float(max(shown)) if any(value % 1 for value in shown) else max(shown)
+        return cls(min(shown) if logarithmic else min(*shown, 0), high, logarithmic)
 
     def padded(self) -> "Axis":
         if self.logarithmic:
