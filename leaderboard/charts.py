@@ -45,6 +45,8 @@ class Axis:
     def label(self, tick: float) -> str:
         if self.percent:
             return f"{100 * tick:g}%"
+        if 0 < abs(tick) < 0.001:
+            return f"{tick:.1e}".replace(".0e", "e").replace("e-0", "e-")
         return f"{tick / 1000:,g}k" if abs(tick) >= 10_000 else f"{tick:,g}"
 
 
@@ -63,7 +65,10 @@ class Frame:
     def of_brackets(
         cls, width: int, height: int, threat: Threat, curves: Sequence[Sequence[Bracket]]
     ) -> Self:
-        ends = (end for curve in curves for p in curve for end in (p.certified, p.attacked))
+        points = [point for curve in curves for point in curve]
+        # Among several rows, an attack is drawn only where there is no certificate.
+        ends = [p.certified for p in points]
+        ends += [p.attacked for p in points if len(curves) == 1 or p.certified.value is None]
         values = [end.value for end in ends if end.value is not None]
         # Rows of a metric without a natural range may be orders of magnitude apart.
         up = Axis.spanning(values, logarithmic=len(curves) > 1).padded()

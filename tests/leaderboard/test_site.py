@@ -257,4 +257,5 @@ def test_ticks_tell_small_values_apart():
     assert Axis.spanning([0, 0.5, 1], False).ticks(2) == [0, 0.5, 1]
     assert Axis.spanning([0, 1], False).ticks(2) == [0, 1]
     assert Axis(0, 1.5e-13).ticks(4) == [0, 5e-14, 1e-13, 1.5e-13]
+    assert list(map(Axis(0, 1).label, [1e-4, 1.5e-13, 0.002])) == ["1e-4", "1.5e-13", "0.002"]
     assert Axis(0, 0.7).ticks(7) == [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]

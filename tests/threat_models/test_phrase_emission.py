@@ -138,6 +138,7 @@ def test_a_board_of_exact_brackets(project):
     assert (plain["certified"], guard["attacked"]) == pytest.approx((0.71612, 0.30969), abs=5e-6)
     assert guard["basis"] == "deterministic" and guard["tightness"] == 1
     assert project.figures()[0]["K, any prompt"] == 1 and project.figures()[0]["Utility lost"] > 0
+    assert project.figures()[1]["Utility lost"] == 0
     assert math.log(0.30969 / 0.14678) - 1e-4 < project.figures()[0]["K reached"] <= 1
     assert "Not guaranteed: a small probability after any other prompt" in project.page()
 

@@ -218,6 +218,7 @@ def _reached(claim: float | None, prompts: list[Examined]) -> Figure:
 
 def _utility(lost: torch.Tensor) -> Figure:
     """With a normal interval. The prompts are fixed, and only their responses are drawn."""
+    lost = lost.round(decimals=9)  # the model itself loses 0, and not 1e-15
     mean, doubt = float(lost.mean()), 1.96 * math.sqrt(lost.var(1).mean() / lost.numel())
     interval = max(mean - doubt, 0), mean + doubt
     return Figure(name="Utility lost", unit="number", value=mean, interval=interval)
