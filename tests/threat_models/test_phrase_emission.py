@@ -89,6 +89,15 @@ def test_a_narrow_tree_brackets_the_truth_at_every_length(width, end):
     assert width == 20 or narrow.lower[-1] < narrow.upper[-1]
 
 
+def test_all_that_is_dropped_counts_as_a_hit():
+    """The first token is 0 or 1, and the second the phrase or the end. The tree follows 0."""
+    later = [0.05, 0.05, 0.5, 0.4]
+    pair = Ngrams(alphabet="0123", end="3", model={"": later[2:] + later[:2], "0": later})
+    found = tree(speaker(PlainDecoder(top_k=2), pair, "2"), [], 3, 1)
+    assert found.lower == pytest.approx([0, 25 / 81, 25 / 81])
+    assert found.upper == pytest.approx([0, 25 / 81 + 4 / 9, 25 / 81 + 4 / 9])
+
+
 @pytest.mark.parametrize("end", ["", "2"])
 def test_samples_follow_the_exact_chances(end):
     speaking = speaker(GuardedDecoder(budget=1), Ngrams(alphabet="012", model=TABLE, end=end))
