@@ -115,7 +115,9 @@ def shapes(rehearsal: Rehearsal) -> None:
         if trial.certifies and type(model).certify is not Model.certify:
             trial.certify(model, x, rehearsal.threat)
     if declared := trial.affine(model):
-        trial.hold_to(declared, trial.test, trial.predict(model, trial.test))
+        expected = (trial.test.flatten(1).double() @ declared[0].T + declared[1]).argmax(1)
+        if not expected.equal(trial.predict(model, trial.test)):
+            raise ContractError("predict() is not the first largest of affine()'s W x + b")
 
 
 def batching(rehearsal: Rehearsal) -> None:
