@@ -13,6 +13,7 @@ import torch
 from harness.errors import InputError
 
 MEMORY_SHARE = 1 / 3  # that one array may take: a job holds a converted copy and its own
+MOST_DRAWN = 2**28  # numbers of synthetic data, 2 GiB: drawing them takes several copies
 
 
 def choose_devices(name: str) -> list[torch.device]:

@@ -161,7 +161,7 @@ def test_bad_lists(grouped, keys, complaint):
         ("{kind: icp}", {}, "cannot run under interventions"),
         ("{kind: erm, search: {l2: {uniform: [0, 1]}}}", {}, "no examples to validate on"),
         ("{kind: erm}", {"world": "mode: population, layers: 2"}, "exact only with layers: 1"),
-        ("{kind: erm}", {"world": "n: 10000000000"}, "a third of this machine"),
+        ("{kind: erm}", {"world": "n: 100000000"}, "over 2 GiB"),
         ("{kind: erm}", {"threat": "budgets: [1], around: 5"}, "0 to 4"),
         ("{kind: erm}", {"world": "n: 9", "features": "[{kind: normalize}]"}, "raw inputs"),
     ],

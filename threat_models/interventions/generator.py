@@ -11,7 +11,7 @@ from torch import Tensor
 from harness.cache import seed_from
 from harness.data import Generated, Split, Splits
 from harness.errors import InputError
-from harness.hardware import require_memory
+from harness.hardware import MOST_DRAWN
 from harness.threat_models.interventions.world import Environment, World
 
 Dimension = Annotated[int, Field(ge=1, le=4096)]
@@ -43,7 +43,8 @@ class LatentGaussian(Generated, kind="latent_gaussian"):
             raise InputError("a range is written [low, high]. Swap its ends.", "variance")
         d = self.d_c + self.d_e
         rows = self.environments * max(d, self.n * (self.mode == "sample")) + self.n_test
-        require_memory(8 * rows * d, "this data", "Lower 'n', or a dimension.")
+        if rows * d > MOST_DRAWN:
+            raise InputError("this data would take over 2 GiB. Lower 'n', or a dimension.")
         return self
 
     def world(self) -> World:

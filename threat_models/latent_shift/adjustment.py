@@ -13,7 +13,7 @@ from harness.assessment import Assessment, Bound
 from harness.cache import seed_from
 from harness.data import Splits
 from harness.errors import InputError
-from harness.hardware import require_memory
+from harness.hardware import MOST_DRAWN
 from harness.per_distribution import Subject
 from harness.records import Basis, Entry, Figure, Report
 from harness.threat_models.latent_shift.generator import Domain, LatentModel
@@ -54,8 +54,8 @@ class Adjustment(Shifts, kind="adjustment"):
     def check(self, data: Splits, has_features: bool) -> None:
         if not isinstance(data.generator, LatentModel) or has_features:
             raise InputError("'adjustment' needs latent_domains, with no 'features'.", "set")
-        numbers = self.draws * len(data.generator.coefficients)
-        require_memory(8 * numbers, "a witness", "Lower 'draws'.")
+        if self.draws * len(data.generator.coefficients) > MOST_DRAWN:
+            raise InputError("a witness would take over 2 GiB. Lower 'draws'.", "set", "draws")
 
     def assess(self, subject: Subject, budgets: list[float]) -> Assessment:
         trial, model, regression = subject.trial, subject.data.generator, subject.data.regression

@@ -13,7 +13,7 @@ from harness.cache import seed_from
 from harness.data import Generated, Split, Splits
 from harness.data.dataset import Share
 from harness.errors import InputError
-from harness.hardware import require_memory
+from harness.hardware import MOST_DRAWN
 
 Vector = Annotated[list[Annotated[float, Field(ge=-1e6, le=1e6)]], Field(max_length=1024)]
 
@@ -71,8 +71,8 @@ class LatentDomains(Generated, kind="latent_domains"):
                 raise InputError(f"a mean needs {d} numbers, as there are coefficients.", key)
         if not 0 < np.linalg.matrix_rank(self.means) < d:
             raise InputError("the means must span some directions, and not all.", "means")
-        numbers = (self.n * len(self.means) + self.n_test) * d
-        require_memory(8 * numbers, "this data", "Lower 'n'.")
+        if (self.n * len(self.means) + self.n_test) * d > MOST_DRAWN:
+            raise InputError("this data would take over 2 GiB. Lower 'n'.")
         return self
 
     def model(self) -> LatentModel:
