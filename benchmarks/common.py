@@ -13,9 +13,9 @@ from torch import Tensor
 from harness import Data, Inputs, Method, Model
 from harness.data import Splits
 from harness.data.dataset import in_data_dir
-from harness.plan import Plan, make_plan
-from harness.running.bench import Workbench
-from harness.suite_file import SuiteFile, find_suite
+from harness.running.runner import PlanRunner
+from harness.suite.file import SuiteFile, find_suite
+from harness.suite.plan import Plan, make_plan
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def load(description: str) -> Setting:
     parser.add_argument("--device", default="cpu", type=torch.device)
     options = parser.parse_args()
     plan = make_plan(SuiteFile.read(find_suite(options.suite)))
-    data = Workbench(plan, options.device).data(plan.jobs[0])
+    data = PlanRunner(plan, options.device).data(plan.jobs[0])
     train, test = data.train.x.to(options.device), data.test.x.to(options.device)
     print(f"{len(train):,} x {train.shape[1]} training and {len(test):,} test features")
     print(f"{options.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")

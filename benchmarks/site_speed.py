@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from common import timed
 
 from harness.leaderboard.site import build_site
-from harness.store import Results, open_shelf, shelf_for
+from harness.results.store import Results, open_store, store_for
 
 REPEATS = 3
 
@@ -25,7 +25,7 @@ def repeated(results: Results, rows: int) -> Results:
 
 
 def main() -> None:
-    results = open_shelf(shelf_for(Path(__file__).parents[1] / "published", "quickstart"))
+    results = open_store(store_for(Path(__file__).parents[1] / "published", "quickstart"))
     seconds = {}
     for rows in (100, 1000):
         times = []

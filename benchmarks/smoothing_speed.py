@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness import Certificate, Data
-from harness.cache import seed_from
+from harness.contracts.trial import Trial
 from harness.data import as_float
 from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
-from harness.plan import Plan, make_plan
-from harness.suite_file import SuiteFile, find_suite
-from harness.trial import Trial
+from harness.suite.file import SuiteFile, find_suite
+from harness.suite.plan import Plan, make_plan
+from harness.utils.cache import seed_from
 
 BATCH_SIZES = (50, 100, 200, 400, 1000, 4000)
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from harness.leaderboard.export import budget_table, example_table
 from harness.leaderboard.site import update_site
-from harness.progress import bars
+from harness.results.store import open_results
 from harness.running.request import Request
 from harness.running.run import run
-from harness.store import open_results
+from harness.utils.progress import bars
 
 
 def run_suite(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from harness.records import Entry, Interval, Point, Report
+from harness.results.records import Entry, Interval, Point, Report
 
 LONGEST_WITNESS = 400  # characters of a vector or a matrix; the record has all of it
 

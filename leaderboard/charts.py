@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from harness.leaderboard.cells import Bracket
-from harness.records import Chart, Threat
+from harness.results.records import Chart, Threat
 
 
 @dataclass(frozen=True)

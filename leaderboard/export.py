@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.files import check_writable, slug, write_text
 from harness.leaderboard.cells import report_cells
 from harness.leaderboard.standings import Row, figure_names, standings
-from harness.logs import log_text
-from harness.records import Point, Record, Report, settings
-from harness.store import Results
+from harness.results.logs import log_text
+from harness.results.records import Point, Record, Report, settings
+from harness.results.store import Results
+from harness.utils.files import check_writable, slug, write_text
 
 Table = list[dict[str, Any]]
 
@@ -37,7 +37,7 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
     `nested` adds what does not fit in a cell.
     """
     table = []
-    for results in (contest for suite in suites for contest in suite.contests()):
+    for results in (section for suite in suites for section in suite.by_dataset()):
         threat = results.board.threat
         for record in results.records:
             summary = record.summary
@@ -62,11 +62,11 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
 def example_table(suites: Sequence[Results]) -> Table:
     """A row per method, parameters, seed and test example, for the methods that classify."""
     table = []
-    for results in (contest for suite in suites for contest in suite.contests()):
+    for results in (section for suite in suites for section in suite.by_dataset()):
         for record in results.records:
             if record.verdict.status == "failed":
                 continue
-            if "prediction" in (stored := results.shelf.examples(record.key)):
+            if "prediction" in (stored := results.store.examples(record.key)):
                 examples = stored.reindex(columns=EXAMPLE_COLUMNS).convert_dtypes()
                 job = _job(results, record)
                 table += [
@@ -114,14 +114,14 @@ def reports_text(suites: Sequence[Results], form: str) -> str:
 def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
     """A log per job whose certificates stand. Gives a line on each."""
     check_writable(folder, "--out")
-    for results in (contest for suite in suites for contest in suite.contests()):
+    for results in (section for suite in suites for section in suite.by_dataset()):
         for row in standings(results):
             job = f"{row.first.method} {row.settings}"
             if row.first.role != "certifies" or not row.stands:
                 why = "no certificate" if row.stands else row.status
                 yield f"left out ({why}): {job}"
                 continue
-            if "certified_radius" not in results.shelf.examples(row.first.key):
+            if "certified_radius" not in results.store.examples(row.first.key):
                 yield f"left out (no radii): {job}"
                 continue
             for record in row.records:
@@ -129,7 +129,7 @@ def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
                 name = f"{slug(record.method)}-{record.key[:8]}{'-stopped-early' * early}.tsv"
                 path = folder / slug(results.board.name) / name
                 write_text(
-                    path, log_text(results.shelf.examples(record.key), record.seconds, early)
+                    path, log_text(results.store.examples(record.key), record.seconds, early)
                 )
                 seed = "" if record.seed is None else f", seed {record.seed}"
                 warning = " (its radii stop at the board's: take no average of them)" * early

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.leaderboard.ledger import Ledger, seal
-from harness.records import Record
-from harness.store import Origin, Results, open_results
+from harness.leaderboard.verified import Verified, seal
+from harness.results.records import Record
+from harness.results.store import Origin, Results, open_results
 
 MANIFEST = "submission.json"
 
 
-def merged(folders: Sequence[Path], ledger: Ledger) -> list[Results]:
+def merged(folders: Sequence[Path], ledger: Verified) -> list[Results]:
     """The first folder is one's own, unless it is a submission. Other rows say whose they are."""
     origins: dict[Path, Origin | None] = {}
     for position, folder in enumerate(dict.fromkeys(folder.resolve() for folder in folders)):
@@ -90,4 +90,4 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
     }
     records = [*host.records, *(r.model_copy(update={"key": keys[r.key]}) for r in fresh)]
     origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}
-    return Results(board.model_copy(update=changes), records, host.shelf, origins)
+    return Results(board.model_copy(update=changes), records, host.store, origins)

@@ -9,15 +9,15 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
 from harness.errors import InputError, WriteError, first_line
-from harness.files import locked, slug, write_text
 from harness.leaderboard import export
 from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
 from harness.leaderboard.charts import Frame
-from harness.leaderboard.contest import Contest
 from harness.leaderboard.palette import COLOURS, Palette
+from harness.leaderboard.section import Section
 from harness.leaderboard.standings import MOST_OPEN, quoted, side_by_side, standings
-from harness.records import Board, Role, settings
-from harness.store import Results, open_results
+from harness.results.records import Board, Role, settings
+from harness.results.store import Results, open_results
+from harness.utils.files import locked, slug, write_text
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -46,16 +46,16 @@ class Page:
     """A board's page, and the folder beside it with its rows' pages and its downloads."""
 
     board: Board
-    contests: list[Contest]
+    sections: list[Section]
     unfinished: int
     files: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, results: Results) -> "Page":
         palette = Palette()
-        contests = [Contest(part.board, standings(part), palette) for part in results.contests()]
+        sections = [Section(part.board, standings(part), palette) for part in results.by_dataset()]
         done = {record.key for record in results.records}
-        return cls(results.board, contests, len(set(results.board.jobs) - done))
+        return cls(results.board, sections, len(set(results.board.jobs) - done))
 
     @property
     def name(self) -> str:
@@ -63,11 +63,11 @@ class Page:
 
     @property
     def sweep(self) -> bool:
-        return len(self.contests) > MOST_OPEN
+        return len(self.sections) > MOST_OPEN
 
     @property
     def certifying(self) -> int:
-        return sum(row.first.role == "certifies" for row in self.contests[0].rows)
+        return sum(row.first.role == "certifies" for row in self.sections[0].rows)
 
     def offer(self, name: str, content: str) -> str:
         """Adds a file to the folder, and gives its address from the board's page."""
@@ -92,7 +92,7 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
             raise
         except (ArithmeticError, LookupError, TemplateError, TypeError, ValueError) as error:
             folders = {
-                results.shelf.folder.parents[1].name,
+                results.store.folder.parents[1].name,
                 *(o.name for o in results.origins.values()),
             }
             raise InputError(
@@ -116,10 +116,10 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
 
 
 def _write_board(page: Page, folder: Path) -> None:
-    for contest in page.contests:
-        for row in contest.rows:
-            text = _render("row.html", page=page, contest=contest, row=row)
-            page.offer(f"{contest.name(row)}.html", text)
+    for section in page.sections:
+        for row in section.rows:
+            text = _render("row.html", page=page, section=section, row=row)
+            page.offer(f"{section.name(row)}.html", text)
     text = _render("board.html", page=page)
     for name, content in page.files.items():
         write_text(folder / page.name / name, content)
@@ -143,7 +143,7 @@ def _matrix(pages: Sequence[Page]) -> dict[str, dict[str, Role]]:
     titles = {page.board.threat.config.get("kind", ""): page.board.threat.title for page in pages}
     matrix: dict[str, dict[str, Role]] = defaultdict(dict)
     for page in pages:
-        for record in (row.first for contest in page.contests for row in contest.rows):
+        for record in (row.first for section in page.sections for row in section.rows):
             roles = {page.board.threat.config.get("kind", ""): record.role} | record.claims
             matrix[record.method] |= {titles[k]: role for k, role in roles.items() if k in titles}
     return dict(sorted(matrix.items()))

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from harness.leaderboard.cells import Bracket, Cell
-from harness.records import (
+from harness.results.records import (
     NEVER_RANKED,
     USES,
     Board,
@@ -21,7 +21,7 @@ from harness.records import (
     Report,
     settings,
 )
-from harness.store import Origin, Results
+from harness.results.store import Origin, Results
 
 GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
 MOST_OPEN = 6  # a suite with more data sets is a sweep, and its reports come before its rows

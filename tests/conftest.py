@@ -6,8 +6,8 @@ import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
-from harness.declared import Kind
-from harness.plugins import load_installed
+from harness.contracts.kinds import Kind
+from harness.utils.plugins import load_installed
 from processes import Telling
 from support import Grouped, Halfspace, Latent, Project, Shifted
 

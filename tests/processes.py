@@ -71,7 +71,7 @@ class Telling(Halfspace):
         results = self.results()
         records = [(r.key, r.verdict, r.summary) for r in results.records]
         return records, [
-            repr(results.shelf.examples(r.key).to_dict("split")) for r in results.records
+            repr(results.store.examples(r.key).to_dict("split")) for r in results.records
         ]
 
     def environment(self, hold_at=0):

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 from harness import ABSTAIN, Data, Inputs, Method
 from harness.cli import app
 from harness.leaderboard.standings import standings
-from harness.plugins import load_installed
-from harness.store import open_results
+from harness.results.store import open_results
 from harness.threat_models import LabelFlips
+from harness.utils.plugins import load_installed
 
 THREAT = LabelFlips(budgets=[0])
 ROOT = Path(__file__).parents[1]

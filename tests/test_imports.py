@@ -11,7 +11,7 @@ from support import ROOT
 
 PUBLIC = ("harness", "harness.threat_models", "harness.methods")
 OUTSIDE_THE_CORE = ("harness.methods", "harness.threat_models", "harness.leaderboard")
-RECORDS = ("harness.records", "harness.store", "harness.logs", "harness.files", "harness.errors")
+RECORDS = ("harness.results", "harness.utils.files", "harness.errors")
 # What people call, which puts the layers together.
 FRONT_DOORS = ("harness/cli", "harness/submitting", "harness/api.py")
 
@@ -52,6 +52,8 @@ RULES = {
     folder: written_as_an_outsider(folder)
     for folder in (
         "examples",
+        "threat_models/l2_ball",
+        "threat_models/label_flips",
         "threat_models/opposing_signals",
         "threat_models/phrase_emission",
         "threat_models/strategic_costs",
@@ -76,7 +78,7 @@ def test_a_folder_imports_only_what_it_may(folder):
     [
         ("harness", "from harness import methods"),
         ("threat_models", "def late():\n    import harness.methods.votes"),
-        ("methods", "from harness.method import Method"),
+        ("methods", "from harness.contracts.method import Method"),
         ("methods", "from harness import store"),
         ("leaderboard", "from harness.threat_models import L2Ball"),
         ("threat_models/strategic_costs", "from harness.threat_models.l2_ball import rays"),

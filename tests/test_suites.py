@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from harness.networks.architectures import CifarResnet
-from harness.suite import read_suite
-from harness.suite_file import SuiteFile, bundled_suites
+from harness.suite.entries import read_suite
+from harness.suite.file import SuiteFile, bundled_suites
 from support import ROOT, blocks, harness
 
 

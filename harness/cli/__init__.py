@@ -41,7 +41,7 @@ def results(
         example_table,
         reports_text,
     )
-    from harness.store import open_results
+    from harness.results.store import open_results
 
     with bad_input_exits():
         suites = open_results(folder.expanduser())
@@ -76,8 +76,8 @@ def import_logs(
     """Add ℓ2 certification logs (idx, label, predict, radius, correct, time) as imported rows."""
     from harness.cli.tables import print_board
     from harness.leaderboard.site import update_site
-    from harness.overrides import read_value
-    from harness.threat_models.l2_ball.importing import import_logs
+    from harness.submitting.importing import import_logs
+    from harness.suite.overrides import read_value
 
     out = out.expanduser()
     with bad_input_exits():
@@ -105,7 +105,7 @@ def export(
 ) -> None:
     """Write each job's certified radii as a log, in the format that `import` reads."""
     from harness.leaderboard.export import write_logs
-    from harness.store import open_results
+    from harness.results.store import open_results
 
     with bad_input_exits():
         for line in write_logs(open_results(folder.expanduser()), out.expanduser()):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.common import Device, LedgerFile, bad_input_exits
+from harness.cli.common import Device, VerifiedFile, bad_input_exits
 
 commands = typer.Typer()
 
@@ -58,7 +58,7 @@ def submit(
 ) -> None:
     """Pack a suite's records and plugins into a folder for a pull request."""
     from harness.submitting.submission import submit
-    from harness.suite_file import find_suite
+    from harness.suite.file import find_suite
 
     with bad_input_exits():
         manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
@@ -77,18 +77,18 @@ def verify(
     sample: Annotated[int, typer.Option(min=1, help="Test examples to recompute.")] = 100,
     weights: Annotated[Path | None, typer.Option(help="The folder of the files it pins.")] = None,
     device: Device = "auto",
-    ledger: LedgerFile = Path("verified.json"),
+    ledger: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Check a submission against the board's suite, without running its code.
 
     It is entered in the ledger, or struck from it. Exit status: 0 passed, 1 did not, 2 bad input.
     """
-    from harness.files import check_writable
-    from harness.hardware import choose_devices
-    from harness.leaderboard.ledger import enter, seal
-    from harness.store import Check
+    from harness.leaderboard.verified import enter, seal
+    from harness.results.store import Check
     from harness.submitting.recomputation import recomputed_faults
     from harness.submitting.verification import Submission, faults
+    from harness.utils.files import check_writable
+    from harness.utils.hardware import choose_devices
 
     with bad_input_exits():
         check_writable(ledger.parent, "--ledger")
@@ -108,6 +108,6 @@ def verify(
 @commands.command()
 def schema() -> None:
     """Print the JSON Schema of suites, for an editor's completion."""
-    from harness.schema import suite_schema
+    from harness.suite.schema import suite_schema
 
     typer.echo(json.dumps(suite_schema(), indent=1))

@@ -3,13 +3,13 @@
 from rich.table import Column
 
 from harness.cli.tables import plain_table, terminal
+from harness.contracts.kinds import Kind
+from harness.contracts.method import Method
+from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
-from harness.declared import Kind
-from harness.method import Method
-from harness.plugins import load_installed
-from harness.records import settings
-from harness.suite_file import SuiteFile, bundled_suites
-from harness.threat import ThreatModel
+from harness.results.records import settings
+from harness.suite.file import SuiteFile, bundled_suites
+from harness.utils.plugins import load_installed
 
 
 def print_catalogue() -> None:

@@ -11,7 +11,7 @@ from harness.errors import InputError
 
 Device = Annotated[str, typer.Option(help="auto (CUDA, else CPU), cpu, cuda or cuda:N.")]
 Out = Annotated[Path, typer.Option(help="The folder for records and the site.")]
-LedgerFile = Annotated[Path, typer.Option(help="The list of what `verify` has passed.")]
+VerifiedFile = Annotated[Path, typer.Option(help="The list of what `verify` has passed.")]
 
 
 @contextmanager

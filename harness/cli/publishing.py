@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.common import LedgerFile, bad_input_exits
+from harness.cli.common import VerifiedFile, bad_input_exits
 from harness.errors import InputError
 
 commands = typer.Typer()
@@ -17,17 +17,17 @@ commands = typer.Typer()
 def site(
     folders: Annotated[list[Path], typer.Argument(help="Folders of results, your own first.")],
     out: Annotated[Path, typer.Option(help="The folder for the pages.")] = Path("site"),
-    ledger: LedgerFile = Path("verified.json"),
+    ledger: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Merge several people's records into one site."""
-    from harness.files import check_writable
-    from harness.leaderboard.ledger import read_ledger
     from harness.leaderboard.merge import merged
     from harness.leaderboard.site import build_site
+    from harness.leaderboard.verified import read_verified
+    from harness.utils.files import check_writable
 
     with bad_input_exits():
         check_writable(out := out.expanduser(), "--out")
-        boards = merged([folder.expanduser() for folder in folders], read_ledger(ledger))
+        boards = merged([folder.expanduser() for folder in folders], read_verified(ledger))
         typer.echo(f"Leaderboard: {build_site(boards, out)}")
 
 
@@ -37,21 +37,21 @@ def serve(
         list[Path] | None, typer.Argument(help="Folders of results to merge, or a built site.")
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
-    ledger: LedgerFile = Path("verified.json"),
+    ledger: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Preview a site on localhost, until Ctrl-C."""
     from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
     from tempfile import TemporaryDirectory
 
-    from harness.leaderboard.ledger import read_ledger
     from harness.leaderboard.merge import merged
     from harness.leaderboard.site import build_site
+    from harness.leaderboard.verified import read_verified
 
     given = [folder.expanduser() for folder in folders or [Path("results")]]
     with bad_input_exits(), TemporaryDirectory() as scratch:
         root = given[0]
         if given[1:] or not (root / "index.html").is_file():
-            root = build_site(merged(given, read_ledger(ledger)), Path(scratch)).parent
+            root = build_site(merged(given, read_verified(ledger)), Path(scratch)).parent
         try:
             server = ThreadingHTTPServer(
                 ("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=root)
@@ -73,19 +73,19 @@ def pack(
     ] = False,
 ) -> None:
     """Copy records in a form small enough to commit: all that the site needs, and no pixels."""
-    from harness.files import check_writable
-    from harness.store import open_results, open_shelf, shelf_for
+    from harness.results.store import open_results, open_store, store_for
+    from harness.utils.files import check_writable
 
     with bad_input_exits():
         check_writable(out := out.expanduser(), "--out")
         boards = open_results(folder.expanduser())
-        shelves = [shelf_for(out, results.board.name) for results in boards]
-        for results, shelf in zip(boards, shelves, strict=True):
-            if not replace and shelf.board() and (loss := results.loss_from(open_shelf(shelf))):
+        stores = [store_for(out, results.board.name) for results in boards]
+        for results, store in zip(boards, stores, strict=True):
+            if not replace and store.board() and (loss := results.loss_from(open_store(store))):
                 raise InputError(
-                    f"{shelf.folder} {loss}. Nothing was packed. Give --replace if that is meant."
+                    f"{store.folder} {loss}. Nothing was packed. Give --replace if that is meant."
                 )
-        for results, shelf in zip(boards, shelves, strict=True):
-            shelf.pack(results.records)
-            shelf.save_board(results.board)
-            typer.echo(f"{shelf.folder}: {len(results.records):,} records")
+        for results, store in zip(boards, stores, strict=True):
+            store.pack(results.records)
+            store.save_board(results.board)
+            typer.echo(f"{store.folder}: {len(results.records):,} records")

@@ -54,10 +54,10 @@ def run(
     """
     from harness.cli.tables import print_board
     from harness.leaderboard.site import update_site
-    from harness.progress import bars
     from harness.running.preview import preview
     from harness.running.request import Request
     from harness.running.run import run
+    from harness.utils.progress import bars
 
     atexit.register(gc.freeze)  # collecting torch's modules at exit takes up to a second
     try:

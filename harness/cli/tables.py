@@ -17,8 +17,8 @@ from harness.leaderboard.standings import (
     side_by_side,
     standings,
 )
-from harness.records import Board, Report
-from harness.store import Results
+from harness.results.records import Board, Report
+from harness.results.store import Results
 
 
 def terminal() -> Console:
@@ -35,11 +35,11 @@ def plain_table(*columns: Column | str) -> Table:
 
 
 def print_board(results: Results) -> None:
-    contests, console = results.contests(), terminal()
-    for contest in contests:
-        board, rows = contest.board, standings(contest)
+    sections, console = results.by_dataset(), terminal()
+    for section in sections:
+        board, rows = section.board, standings(section)
         lines: Iterator[str]
-        if len(contests) > MOST_OPEN:
+        if len(sections) > MOST_OPEN:
             lines = (
                 f"{board.dataset}: {line}" for line in _messages([r for r in rows if not r.stands])
             )
@@ -51,8 +51,8 @@ def print_board(results: Results) -> None:
             console.print(line, soft_wrap=True)
     for report in results.board.reports:
         _print_report(report, console)
-    if len(contests) > MOST_OPEN:
-        console.print(f"\nThe tables of the {len(contests)} data sets are on the board's page.")
+    if len(sections) > MOST_OPEN:
+        console.print(f"\nThe tables of the {len(sections)} data sets are on the board's page.")
 
 
 def _print_reports(board: Board, rows: list[Row], console: Console) -> None:

@@ -1,5 +1,6 @@
 """Data sets. Importing this package makes their kinds known."""
 
+from harness.contracts.splits import Split, Splits, as_float
 from harness.data import (
     adult,
     arrays,
@@ -15,7 +16,6 @@ from harness.data import (
     wilds,
 )
 from harness.data.dataset import Dataset, Generated
-from harness.data.splits import Split, Splits, as_float
 
 __all__ = [
     "Dataset",

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
 from harness.data.sheet import Sheet
-from harness.data.splits import Splits
 from harness.data.table import Names, Table
 from harness.errors import InputError
 

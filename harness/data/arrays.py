@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from harness.contracts.kinds import SuitePath
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, data_dir
-from harness.data.splits import Split, Splits
-from harness.declared import SuitePath
 from harness.errors import InputError, first_line, located, require_file
-from harness.hardware import require_memory
+from harness.utils.hardware import require_memory
 
 MOST_CLASSES = 100_000
 

@@ -5,9 +5,9 @@ import math
 import torch
 from pydantic import Field, PositiveInt, field_validator
 
-from harness.cache import seed_from
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import Generated
-from harness.data.splits import Split, Splits
+from harness.utils.cache import seed_from
 
 MOST_INPUTS = 4096
 

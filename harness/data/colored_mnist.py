@@ -5,8 +5,8 @@ from typing import Annotated
 import torch
 from pydantic import Field
 
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import Dataset
-from harness.data.splits import Split, Splits
 from harness.data.standard import Mnist
 
 Chance = Annotated[float, Field(ge=0, le=1)]

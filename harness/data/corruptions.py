@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from harness.cache import seed_from
-from harness.data.splits import Split, as_float
+from harness.contracts.splits import Split, as_float
 from harness.errors import InputError
+from harness.utils.cache import seed_from
 
 Corruption = Literal["noise", "blur", "contrast", "pixelate", "jpeg", "label_shift"]
 JPEG_QUALITY = (70, 45, 25, 15, 8)

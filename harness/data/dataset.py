@@ -9,8 +9,8 @@ from typing import Annotated, ClassVar, Self
 import torch
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 
-from harness.data.splits import Split, Splits
-from harness.declared import Kind, beside_suite
+from harness.contracts.kinds import Kind, beside_suite
+from harness.contracts.splits import Split, Splits
 from harness.errors import InputError, suggest
 
 HOLDOUT_SEED = 0  # fixed, so that every method and seed is tested on the same examples

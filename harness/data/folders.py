@@ -8,9 +8,9 @@ from typing import Annotated, Self
 import torch
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, Share
 from harness.data.images import alike, read_files
-from harness.data.splits import Split, Splits
 from harness.errors import InputError, suggest
 
 # With some that Pillow may not read: those get an error, and are not passed over as strays.

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from pydantic import PositiveInt
 
-from harness.cache import cache_dir, digest
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import Dataset
+from harness.data.hub_files import HubName, hub_title
 from harness.data.images import alike, decode
-from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line, suggest
-from harness.files import write_text
-from harness.hub import HubName, hub_title
+from harness.utils.cache import cache_dir, digest
+from harness.utils.files import write_text
 
 
 class HuggingFace(Dataset, kind="huggingface"):

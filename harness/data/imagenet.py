@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
-from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line
-from harness.progress import track
+from harness.utils.progress import track
 
 CLASSES, PER_CLASS = 1000, 50
 RESIZED, CROPPED = 256, 224

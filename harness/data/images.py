@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from harness.cache import cached, digest
 from harness.errors import InputError, first_line
-from harness.hardware import require_memory
+from harness.utils.cache import cached, digest
+from harness.utils.hardware import require_memory
 
 Named = tuple[str, Callable[[], Image.Image]]  # what to call an image, and how to open it
 

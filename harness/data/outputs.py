@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from harness.contracts.splits import UNKNOWN, Split, Splits
 from harness.data.arrays import Archive, Array, inputs_of
 from harness.data.dataset import DataPath, Dataset
-from harness.data.splits import UNKNOWN, Split, Splits
 
 
 class Outputs(Dataset, kind="outputs"):

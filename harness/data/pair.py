@@ -8,10 +8,10 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from harness.contracts.kinds import ByName
+from harness.contracts.splits import Split, Splits, as_float
 from harness.data.corruptions import Corruption, corrupted
 from harness.data.dataset import Dataset, Share
-from harness.data.splits import Split, Splits, as_float
-from harness.declared import ByName
 from harness.errors import InputError, located
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as Pillow has it

@@ -14,12 +14,12 @@ import pyarrow.parquet as parquet
 import torch
 from torch import Tensor
 
-from harness.cache import cache_dir
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import Dataset, data_dir
 from harness.data.images import decode, once
-from harness.data.splits import Split, Splits
 from harness.errors import InputError, WriteError, first_line
-from harness.files import locked
+from harness.utils.cache import cache_dir
+from harness.utils.files import locked
 
 DIGITS = [str(digit) for digit in range(10)]
 

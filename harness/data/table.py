@@ -10,10 +10,10 @@ import torch
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset
 from harness.data.encoding import categories, looks_numeric, numbers, one_hot, positions, spelt
 from harness.data.sheet import Sheet, plain
-from harness.data.splits import Split, Splits
 from harness.errors import InputError, located
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows

@@ -12,11 +12,11 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, data_dir
 from harness.data.images import stack
-from harness.data.splits import Split, Splits
 from harness.errors import InputError, first_line, suggest
-from harness.progress import track
+from harness.utils.progress import track
 
 DOWNLOADS = "https://wilds.stanford.edu/downloads"
 SPLITS = ("train", "val", "test")

@@ -11,14 +11,14 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness.cache import Checkpoint, cache_dir, digest, digest_files
 from harness.data import as_float
+from harness.data.hub_files import HubModel, HubName, hub_title
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
 from harness.features.step import Step
-from harness.files import locked
-from harness.hub import HubModel, HubName, hub_title
-from harness.progress import console, track
+from harness.utils.cache import Checkpoint, cache_dir, digest, digest_files
+from harness.utils.files import locked
+from harness.utils.progress import console, track
 
 CHUNK = 500
 

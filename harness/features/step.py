@@ -10,9 +10,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from harness.cache import cached, digest, digest_files
-from harness.declared import Kind
+from harness.contracts.kinds import Kind
 from harness.errors import InputError, located
+from harness.utils.cache import cached, digest, digest_files
 
 
 class Step(Kind, family="feature step"):

@@ -14,11 +14,12 @@ import torch
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from torch import Tensor, nn
 
-from harness.cache import digest_files
 from harness.errors import InputError, first_line, suggest
-from harness.hardware import threads
 from harness.networks.network import Network, Statistics
-from harness.plugins import load_file, sources
+from harness.utils.cache import digest_files
+from harness.utils.code_hash import sources
+from harness.utils.hardware import threads
+from harness.utils.plugins import load_file
 
 _users_modules: set[str] = set()  # what the last factory imported, other than libraries
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.cache import cache_dir
+from harness.data.hub_files import HubModel, HubName
 from harness.errors import InputError, first_line, suggest
-from harness.hub import HubModel, HubName
 from harness.networks.network import Network, Statistics
+from harness.utils.cache import cache_dir
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 

@@ -10,14 +10,14 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.cache import digest, seed_from
+from harness.contracts.kinds import Kind, nested
+from harness.contracts.method import Data, Task, seed_globals
 from harness.data.dataset import DataPath
-from harness.declared import Kind, nested
 from harness.errors import InputError, first_line
-from harness.method import Data, Task, seed_globals
 from harness.networks.execution import Executable, agree
 from harness.networks.training import Training
 from harness.networks.weights import load_weights
+from harness.utils.cache import digest, seed_from
 
 Statistics = tuple[list[float], list[float]]  # a mean and a deviation per channel
 

@@ -10,10 +10,10 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness.cache import digest_files, seed_from
-from harness.declared import Kind
-from harness.method import Data, Task, seed_globals
-from harness.progress import console, track
+from harness.contracts.kinds import Kind
+from harness.contracts.method import Data, Task, seed_globals
+from harness.utils.cache import digest_files, seed_from
+from harness.utils.progress import console, track
 
 MOMENTUM = 0.9
 PADDING = 4  # pixels, for random crops

@@ -11,15 +11,15 @@ import ray
 import torch
 from ray.exceptions import RayError, RayTaskError
 
-from harness.cache import cache_dir, digest
 from harness.errors import InputError, first_line
-from harness.files import replacing
-from harness.hardware import Threads
-from harness.plan import Plan
-from harness.progress import console
-from harness.running.parcel import Briefing, Outpost, declared, mirrored, packed
-from harness.running.work import Fit, Outcome
+from harness.running.remote import RemoteTaskRunner, WorkerSetup, declared, mirrored, packed
+from harness.running.tasks import Fit, Outcome
 from harness.running.worker import Message, Worker, WorkerLostError
+from harness.suite.plan import Plan
+from harness.utils.cache import cache_dir, digest
+from harness.utils.files import replacing
+from harness.utils.hardware import Threads
+from harness.utils.progress import console
 
 Files = dict[str, bytes]  # by path
 
@@ -45,25 +45,25 @@ def cluster_workers(
         if not room:
             has = {name: offered.get(name, 0) for name in needs}
             raise InputError(f"a task needs {needs}, and the cluster at {address} has {has}.")
-        briefing = Briefing.of(plan, Threads(threads or torch.get_num_threads(), threads or 1))
-        luggage = Luggage.of(plan, briefing)
+        setup = WorkerSetup.of(plan, Threads(threads or torch.get_num_threads(), threads or 1))
+        shared = SharedFiles.of(plan, setup)
         console.print(f"Ray: up to {count or room} workers, each with {needs}")
-        yield [ClusterWorker(briefing, luggage, needs) for _ in range(count or room)]
+        yield [ClusterWorker(setup, shared, needs) for _ in range(count or room)]
     finally:
         if not joined:
             ray.shutdown()
 
 
 @dataclass(frozen=True)
-class Luggage:
+class SharedFiles:
     """The plugins, weights and factories that a suite names, in Ray's object store."""
 
     name: str
     files: Any
 
     @classmethod
-    def of(cls, plan: Plan, briefing: Briefing) -> "Luggage":
-        code = (f for path in briefing.plugins.values() for f in (path, *path.rglob("*")))
+    def of(cls, plan: Plan, setup: WorkerSetup) -> "SharedFiles":
+        code = (f for path in setup.plugins.values() for f in (path, *path.rglob("*")))
         named = (file for part in declared(plan) for file in part.files())
         paths = sorted({path.absolute() for path in (*code, *named) if path.is_file()})
         files = {str(path): path.read_bytes() for path in paths}
@@ -73,22 +73,22 @@ class Luggage:
 class Node:
     """An actor, and not a Ray task each time: that would import torch and fit for every shard."""
 
-    def start(self, briefing: Briefing, name: str, files: Files, on_gpu: bool) -> None:
+    def start(self, setup: WorkerSetup, name: str, files: Files, on_gpu: bool) -> None:
         mirror = cache_dir().absolute() / "shipped" / name
         for path, content in files.items():
             _write(mirrored(Path(path), mirror), content)
-        self.outpost = Outpost(briefing, torch.device("cuda:0" if on_gpu else "cpu"), mirror)
+        self.runner = RemoteTaskRunner(setup, torch.device("cuda:0" if on_gpu else "cpu"), mirror)
 
-    def perform(self, parcel: bytes, stored: Files, returns: bool) -> tuple[Outcome, Files]:
+    def perform(self, payload: bytes, stored: Files, returns: bool) -> tuple[Outcome, Files]:
         """What a job's fit stores travels to the run's cache, and on to the other nodes."""
         _keep(stored)
-        outcome = self.outpost.perform(parcel)
+        outcome = self.runner.perform(payload)
         return outcome, _kept(list(outcome.stored) if returns else [])
 
 
 class ClusterWorker(Worker):
-    def __init__(self, briefing: Briefing, luggage: Luggage, needs: dict[str, float]) -> None:
-        self.briefing, self.luggage, self.needs = briefing, luggage, needs
+    def __init__(self, setup: WorkerSetup, shared: SharedFiles, needs: dict[str, float]) -> None:
+        self.setup, self.shared, self.needs = setup, shared, needs
 
     def start(self) -> Future[Any]:
         """It waits for room on the cluster, so a node that joins later is used."""
@@ -96,13 +96,13 @@ class ClusterWorker(Worker):
         self.node: Any = (
             ray.remote(Node).options(num_cpus=self.needs["CPU"], num_gpus=gpus).remote()
         )
-        luggage = self.luggage
-        started = self.node.start.remote(self.briefing, luggage.name, luggage.files, gpus > 0)
+        shared = self.shared
+        started = self.node.start.remote(self.setup, shared.name, shared.files, gpus > 0)
         future: Future[Any] = started.future()
         return future
 
     def submit(self, message: Message) -> Future[Any]:
-        stored = _kept(list(message.stored) if message.order else [])
+        stored = _kept(list(message.stored) if message.spec else [])
         sent = self.node.perform.remote(packed(message), stored, isinstance(message.task, Fit))
         future: Future[Any] = sent.future()
         return future

@@ -8,30 +8,30 @@ from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
 from harness.errors import InputError
-from harness.running.parcel import Briefing, Outpost, packed
+from harness.running.remote import RemoteTaskRunner, WorkerSetup, packed
 from harness.running.worker import Message, Worker, WorkerLostError
+from harness.utils.hardware import environment
 
 SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
 
 
 class LocalWorker(Worker):
-    """Not an executor's: that cannot kill a process, and all of a pool's break with one."""
+    """One worker process. Unlike a pool's, it can be killed alone."""
 
-    def __init__(self, briefing: Briefing, device: torch.device) -> None:
-        self.briefing, self.device = briefing, device
+    def __init__(self, setup: WorkerSetup, device: torch.device) -> None:
+        self.setup, self.device = setup, device
 
     def start(self) -> Future[Any]:
         self.pipe, theirs = SPAWN.Pipe()
-        self.process = SPAWN.Process(target=_serve, args=(theirs, self.briefing, self.device))
-        threads = self.briefing.threads
+        self.process = SPAWN.Process(target=_serve, args=(theirs, self.setup, self.device))
+        threads = self.setup.threads
         # Idle threads must not spin while there are more of them than cores.
         sharing = {"OMP_WAIT_POLICY": "passive"} if threads.fitting > threads.otherwise else {}
-        with patch.dict(os.environ, sharing), theirs:
+        with environment(**sharing), theirs:
             self.process.start()
         return self._reply(None)
 
@@ -47,13 +47,13 @@ class LocalWorker(Worker):
         self.process.kill()
         self.process.join()
 
-    def _reply(self, parcel: bytes | None) -> Future[Any]:
+    def _reply(self, payload: bytes | None) -> Future[Any]:
         future, pipe = Future[Any](), self.pipe
 
         def exchange() -> None:
             try:
-                if parcel:
-                    pipe.send_bytes(parcel)
+                if payload:
+                    pipe.send_bytes(payload)
                 future.set_result(pipe.recv())
             except (EOFError, OSError):
                 future.set_result(WorkerLostError("its process ended"))
@@ -64,15 +64,15 @@ class LocalWorker(Worker):
         return future
 
 
-def _serve(pipe: Connection, briefing: Briefing, device: torch.device) -> None:
+def _serve(pipe: Connection, setup: WorkerSetup, device: torch.device) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the run stops all
     threading.Thread(target=_die_with_the_run, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         try:
-            outpost = Outpost(briefing, device, None)
+            runner = RemoteTaskRunner(setup, device, None)
             pipe.send(None)
             while True:
-                pipe.send(outpost.perform(pipe.recv_bytes()))
+                pipe.send(runner.perform(pipe.recv_bytes()))
         except InputError as error:
             pipe.send(error)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from harness.declared import Kind, nested
-from harness.plan import make_plan
-from harness.records import settings
-from harness.running.assignment import Assignment, assignments
+from harness.contracts.kinds import Kind, nested
+from harness.results.records import settings
+from harness.results.store import RecordStore, store_for
+from harness.running.job_state import JobState, job_states
 from harness.running.request import Request
 from harness.running.run import reusable
 from harness.running.shards import Shards, covered
-from harness.store import Shelf, shelf_for
-from harness.suite import Entry, read_suite
+from harness.suite.entries import Entry, read_suite
+from harness.suite.plan import make_plan
 
 
 def preview(request: Request) -> Iterator[str]:
@@ -26,10 +26,10 @@ def preview(request: Request) -> Iterator[str]:
         yield from (f"Would download {name}" for name in missing)
         return
     plan = make_plan(file, request.limit)
-    shelf, states = shelf_for(request.out, suite.name), []
+    store, states = store_for(request.out, suite.name), []
     labels = {key: f"{each.label}: " for each in plan.board.variants for key in each.jobs}
-    for each in assignments(plan, Shards(shelf.folder / "shards"), request.shard_size, part):
-        states.append(_state(each, shelf))
+    for each in job_states(plan, Shards(store.folder / "shards"), request.shard_size, part):
+        states.append(_state(each, store))
         yield f"{labels.get(each.job.key, '')}{_row(each.job.entry, each.job.seed)}: {states[-1]}"
     yield from plan.left_out
     cached = states.count("cached")
@@ -41,13 +41,13 @@ def _row(entry: Entry, seed: int) -> str:
     return f"{entry.method.kind}{f' ({written})' * bool(written)}, seed {seed}"
 
 
-def _state(assignment: Assignment, shelf: Shelf) -> str:
-    if reusable(shelf, assignment.job.key):
+def _state(state: JobState, store: RecordStore) -> str:
+    if reusable(store, state.job.key):
         return "cached"
-    if not assignment.own:
+    if not state.own:
         return "for other parts"
-    if len(assignment.pieces) == 1:
+    if len(state.pieces) == 1:
         return "to run"
-    done = covered(assignment.store.load(assignment.job.key))
-    left = sum(not done.issuperset(piece) for piece in assignment.own)
-    return f"to run {left} of its {len(assignment.pieces)} shards"
+    done = covered(state.store.load(state.job.key))
+    left = sum(not done.issuperset(piece) for piece in state.own)
+    return f"to run {left} of its {len(state.pieces)} shards"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.suite_file import SuiteFile, find_suite
+from harness.suite.file import SuiteFile, find_suite
 
 
 @dataclass(frozen=True)

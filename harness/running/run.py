@@ -8,22 +8,22 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from harness import hardware
-from harness.cache import cache_dir
 from harness.errors import InputError
-from harness.files import check_writable, remove_old_drafts
-from harness.plan import Plan, make_plan
-from harness.progress import console
-from harness.records import Record
-from harness.running.assignment import Assignment, assignments
-from harness.running.bench import Workbench
+from harness.results.records import Record
+from harness.results.store import RecordStore, Results, store_for
+from harness.running.job_state import JobState, job_states
 from harness.running.local import LocalWorker
-from harness.running.parcel import Briefing
+from harness.running.remote import WorkerSetup
 from harness.running.request import Request
+from harness.running.runner import PlanRunner
 from harness.running.schedule import Schedule
 from harness.running.shards import Shards
 from harness.running.worker import InProcess, Worker
-from harness.store import Results, Shelf, shelf_for
+from harness.suite.plan import Plan, make_plan
+from harness.utils import hardware
+from harness.utils.cache import cache_dir
+from harness.utils.files import check_writable, remove_old_drafts
+from harness.utils.progress import console
 
 MOST_LINES = 100  # about jobs that went well: a sweep has thousands
 
@@ -37,44 +37,45 @@ def run(request: Request) -> Results:
         "auto" if request.ray and request.device != "cpu" else request.device
     )
     plan = make_plan(request.file(), request.limit)
-    bench, shelf = Workbench(plan, devices[0]), shelf_for(request.out, plan.suite.name)
-    shards, board = Shards(shelf.folder / "shards"), plan.board
-    dealt = list(assignments(plan, shards, request.shard_size, part))
-    new = [each for each in dealt if reusable(shelf, each.job.key) is None]
+    runner, store = PlanRunner(plan, devices[0]), store_for(request.out, plan.suite.name)
+    shards, board = Shards(store.folder / "shards"), plan.board
+    dealt = list(job_states(plan, shards, request.shard_size, part))
+    new = [each for each in dealt if reusable(store, each.job.key) is None]
     console.print(f"{plan.suite.name}: {len(new)} to run, {len(dealt) - len(new)} cached")
     for note in plan.left_out:
         console.print(note)
     with hardware.threads(request.threads):
-        for assignment in new if plan.steps else ():
-            bench.data(assignment.job)  # the last place where input can prove bad
+        for state in new if plan.steps else ():
+            runner.data(state.job)  # the last place where input can prove bad
         with _workers(request, plan, devices, new) as workers:
-            imported = [key for key in _imported(plan, shelf) if reusable(shelf, key)]
+            imported = [key for key in _imported(plan, store) if reusable(store, key)]
             board = board.model_copy(update={"imported": imported})
+            about = {job.key: job.entry.method.summary() for job in plan.jobs}
             for key in {*board.jobs, *imported} - {each.job.key for each in new}:
-                _refresh(plan, shelf, key)
-            for assignment in new:
-                shelf.remove_damaged(assignment.job.key)
-            shelf.save_board(board)
-            with closing(Schedule(bench, new, request.time_limit).run(workers)) as ended:
+                _refresh(plan, store, key, about.get(key))
+            for state in new:
+                store.remove_damaged(state.job.key)
+            store.save_board(board)
+            with closing(Schedule(runner, new, request.time_limit).run(workers)) as ended:
                 for number, (job, outcome) in enumerate(ended, start=1):
-                    record, table = bench.record(job, outcome)
-                    shelf.save(record, table)
+                    record, table = runner.record(job, outcome)
+                    store.save(record, table)
                     if table is not None:  # those of a failed job spare its next run some work
                         shards.clear(job.key)
                     _report(record, number, len(new))
-    remove_old_drafts(shelf.folder)
-    results = shelf.results(board)
+    remove_old_drafts(store.folder)
+    results = store.results(board)
     if waiting := len({*board.jobs, *board.imported}) - len(results.records):
         console.print(f"Part {request.shard} is done. {waiting} of the jobs wait for other parts")
     else:
         board = board.model_copy(update={"reports": plan.suite.threat_model.reports(results)})
-        shelf.save_board(board)
+        store.save_board(board)
     return replace(results, board=board)
 
 
 @contextmanager
 def _workers(
-    request: Request, plan: Plan, devices: list[torch.device], new: list[Assignment]
+    request: Request, plan: Plan, devices: list[torch.device], new: list[JobState]
 ) -> Iterator[list[Worker]]:
     most = sum(len(each.own) or 1 for each in new)
     count = min(request.workers or len(devices), most)
@@ -87,44 +88,45 @@ def _workers(
         with cluster_workers(plan, request.ray, *asked) as workers:
             yield workers[:most]
     elif count > 1 or (count and request.time_limit):  # only another process can be stopped
-        briefing = Briefing.of(plan, hardware.Threads.among(count, request.threads))
-        yield [LocalWorker(briefing, devices[i % len(devices)]) for i in range(count)]
+        setup = WorkerSetup.of(plan, hardware.Threads.among(count, request.threads))
+        yield [LocalWorker(setup, devices[i % len(devices)]) for i in range(count)]
     else:
         yield [InProcess(devices[0])]
 
 
-def reusable(shelf: Shelf, key: str) -> tuple[Record, pd.DataFrame] | None:
+def reusable(store: RecordStore, key: str) -> tuple[Record, pd.DataFrame] | None:
     """A failure may have been the machine's, and a damaged record can be made again."""
     try:
-        record = shelf.record(key)
+        record = store.record(key)
         if record is None or record.verdict.status == "failed":
             return None
-        return record, shelf.examples(key)
+        return record, store.examples(key)
     except InputError:
         return None
 
 
-def _imported(plan: Plan, shelf: Shelf) -> list[str]:
+def _imported(plan: Plan, store: RecordStore) -> list[str]:
     """Rows that were imported to this board stay on it, while it is about the same thing."""
     try:
-        before = shelf.board()
+        before = store.board()
     except InputError:
         return []
     if before is None or not before.imported:
         return []
-    if not before.same_contest(plan.board):
+    if not before.same_benchmark(plan.board):
         console.print("The rows imported to this board are of other data or threats: left off")
         return []
     return before.imported
 
 
-def _refresh(plan: Plan, shelf: Shelf, key: str) -> None:
-    """The suite may now ask for other budgets."""
-    if kept := reusable(shelf, key):
+def _refresh(plan: Plan, store: RecordStore, key: str, about: str | None) -> None:
+    """Updates what a job's key leaves out: the method's docstring, and some budgets."""
+    if kept := reusable(store, key):
         record, table = kept
         summary = plan.suite.threat_model.refreshed(record.summary, table)
-        if summary != record.summary:
-            shelf.save(record.model_copy(update={"summary": summary}))
+        updated = record.model_copy(update={"summary": summary, "about": about or record.about})
+        if updated != record:
+            store.save(updated)
 
 
 def _report(record: Record, number: int, total: int) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.cache import Stored
-from harness.files import replacing
-from harness.running.work import Outcome
+from harness.running.tasks import Outcome
+from harness.utils.cache import Stored
+from harness.utils.files import replacing
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Shards:
     folder: Path
 
     def save(self, key: str, shard: Outcome) -> None:
-        assert shard.examined is not None
-        table = shard.examined.copy(deep=False)
+        assert shard.rows is not None
+        table = shard.rows.copy(deep=False)
         table.attrs = {"stored": shard.stored, "seconds": shard.seconds, "machine": shard.machine}
         name = f"{key}.{table.index[0]}-{table.index[-1] + 1}.parquet"
         with replacing(self.folder / name) as draft:
@@ -31,7 +31,7 @@ class Shards:
             with suppress(OSError, TypeError, ValueError):
                 table = pd.read_parquet(path)
                 notes, table.attrs = {str(name): v for name, v in table.attrs.items()}, {}
-                shards.append(Outcome(examined=table, **notes))
+                shards.append(Outcome(rows=table, **notes))
         return shards
 
     def clear(self, key: str) -> None:
@@ -48,10 +48,10 @@ def of_fit(shards: Iterable[Outcome], stored: Stored) -> list[Outcome]:
 
 
 def covered(shards: Iterable[Outcome]) -> set[int]:
-    return {row for shard in shards if shard.examined is not None for row in shard.examined.index}
+    return {row for shard in shards if shard.rows is not None for row in shard.rows.index}
 
 
 def joined(shards: Iterable[Outcome]) -> pd.DataFrame:
     """Those of runs with different shard sizes overlap, and agree where they do."""
-    table = pd.concat(shard.examined for shard in shards if shard.examined is not None)
+    table = pd.concat(shard.rows for shard in shards if shard.rows is not None)
     return table[~table.index.duplicated()].sort_index()

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from harness.cache import Stored
 from harness.data import Splits
-from harness.running.work import Order, Outcome, Task, Work
+from harness.running.tasks import JobRunner, JobSpec, Outcome, Task
+from harness.utils.cache import Stored
 
 
 class WorkerLostError(Exception):
@@ -19,22 +19,22 @@ class WorkerLostError(Exception):
 @dataclass(frozen=True)
 class Message:
     task: Task
-    order: Order | None  # None if it is that of the worker's last task; and likewise the data
+    spec: JobSpec | None  # None if it is that of the worker's last task; and likewise the data
     data: Splits | None
     stored: Stored  # by the job's fit
 
 
-class Desk:
+class TaskRunner:
     """What a worker keeps from one task to the next."""
 
-    work: Work
+    work: JobRunner
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
     def perform(self, message: Message) -> Outcome:
-        if message.order:
-            self.work = Work(message.order, message.data or self.work.data, self.device)
+        if message.spec:
+            self.work = JobRunner(message.spec, message.data or self.work.data, self.device)
         return self.work.perform(message.task)
 
 
@@ -59,14 +59,14 @@ class Worker(ABC):
 
 class InProcess(Worker):
     def __init__(self, device: torch.device) -> None:
-        self.desk = Desk(device)
+        self.runner = TaskRunner(device)
 
     def start(self) -> None:
         pass
 
     def submit(self, message: Message) -> Future[Any]:
         future: Future[Outcome] = Future()
-        future.set_result(self.desk.perform(message))
+        future.set_result(self.runner.perform(message))
         return future
 
     def result(self, future: Future[Any]) -> Any:

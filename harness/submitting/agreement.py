@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from harness.records import Summary
+from harness.results.records import Summary
 
 UNLIKELY = 1e-4  # the chance that a test faults an honest row from other hardware
 # Of a radius: rounding; a few draws that fell otherwise; and other draws altogether.

@@ -1,22 +1,21 @@
 """`harness check`: what every method must get right, and how to mend what it does not."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import torch
 
-from harness import plugins
+from harness.contracts.method import ABSTAIN, Method, Model, Procedure
+from harness.contracts.threat import ThreatModel
+from harness.contracts.trial import ContractError
 from harness.errors import InputError, suggest
-from harness.method import ABSTAIN, Method, Model, Procedure
-from harness.running.work import explain
-from harness.submitting.rehearsal import Rehearsal, contests
-from harness.threat import ThreatModel
-from harness.trial import ContractError
+from harness.running.tasks import explain
+from harness.submitting.check_suite import CheckSuite, threats_to_check
+from harness.utils import plugins
+from harness.utils.hardware import environment
 
 ONE_BY_ONE = 8  # examples
 
@@ -40,7 +39,7 @@ def check_plugin(plugin: str | Path) -> list[str]:
 def outcomes(plugin: str | Path) -> Iterator[Outcome]:
     for method in _methods(plugin):
         yield _attempt(method, "declarations", declarations, method)
-        for threats in contests(method):
+        for threats in threats_to_check(method):
             with _without_cache():
                 yield from _under(method, threats)
 
@@ -68,20 +67,22 @@ def _methods(plugin: str | Path) -> list[type[Method]]:
 @contextmanager
 def _without_cache() -> Iterator[None]:
     """Stored work would make any second run agree with the first."""
-    with TemporaryDirectory() as folder, patch.dict(os.environ, HARNESS_CACHE_DIR=folder):
+    with TemporaryDirectory() as folder, environment(HARNESS_CACHE_DIR=folder):
         yield
 
 
 def _under(method: type[Method], threats: list[type[ThreatModel]]) -> Iterator[Outcome]:
     try:
-        rehearsal = Rehearsal.of(method, threats)
+        check_suite = CheckSuite.of(method, threats)
     except InputError as error:
         remedy = "give the class small settings that suit tiny data, as in example = {'k': 3}."
         yield Outcome(method.kind, f"{threats[0].kind}: set-up", str(error), remedy)
         return
     checks = [determinism, soundness, audit]
     for check in checks if issubclass(method, Procedure) else [shapes, batching, *checks]:
-        outcome = _attempt(method, f"{rehearsal.threat.kind}: {check.__name__}", check, rehearsal)
+        outcome = _attempt(
+            method, f"{check_suite.threat.kind}: {check.__name__}", check, check_suite
+        )
         yield outcome
         if outcome.fault and check is shapes:  # the others would only repeat it
             return
@@ -105,26 +106,26 @@ def declarations(method: type[Method]) -> None:
         raise ContractError(f"it both certifies and defends {both.pop().kind}")
 
 
-def shapes(rehearsal: Rehearsal) -> None:
+def shapes(check_suite: CheckSuite) -> None:
     """Return a tensor with one entry per input row, as docs/plugins.md gives for each hook."""
-    trial = rehearsal.trial()
+    trial = check_suite.trial()
     model = trial.fit()
     for x in (trial.test[:1], trial.test[:ONE_BY_ONE]):
         trial.predict(model, x)
         trial.scores(model, x)
         if trial.certifies and type(model).certify is not Model.certify:
-            trial.certify(model, x, rehearsal.threat)
+            trial.certify(model, x, check_suite.threat)
     if declared := trial.affine(model):
         expected = (trial.test.flatten(1).double() @ declared[0].T + declared[1]).argmax(1)
         if not expected.equal(trial.predict(model, trial.test)):
             raise ContractError("predict() is not the first largest of affine()'s W x + b")
 
 
-def batching(rehearsal: Rehearsal) -> None:
+def batching(check_suite: CheckSuite) -> None:
     """Answer for each row alone: use no statistic of the batch, put networks in evaluation mode,
     and take an example's Monte Carlo draws from train.noise(example).
     """
-    trial = rehearsal.trial()
+    trial = check_suite.trial()
     x = trial.test[:ONE_BY_ONE]
 
     def answers(parts: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -132,7 +133,7 @@ def batching(rehearsal: Rehearsal) -> None:
         predictions = torch.cat([trial.predict(model, part) for part in parts])
         if not trial.certifies or type(model).certify is Model.certify:
             return predictions, torch.zeros(len(x))
-        claims = [trial.certify(model, part, rehearsal.threat) for part in parts]
+        claims = [trial.certify(model, part, check_suite.threat) for part in parts]
         radii = torch.cat([c.radius.where(c.prediction != ABSTAIN, -1) for c in claims])
         return predictions, radii
 
@@ -143,31 +144,31 @@ def batching(rehearsal: Rehearsal) -> None:
         raise ContractError("certify() gives another radius for one example than within a batch")
 
 
-def determinism(rehearsal: Rehearsal) -> None:
+def determinism(check_suite: CheckSuite) -> None:
     """Draw from the global generators, which are seeded, or from train.seed. Keep no state
     between fits, and read no clock.
     """
 
     def run() -> tuple[object, str]:
         with _without_cache():
-            record, table = rehearsal.bench.execute(rehearsal.job)
+            record, table = check_suite.runner.execute(check_suite.job)
         return record.summary, "" if table is None else table.to_csv()
 
     if run() != run():
         raise ContractError("two runs with the same seed gave different results")
 
 
-def soundness(rehearsal: Rehearsal) -> None:
+def soundness(check_suite: CheckSuite) -> None:
     """The certificate claims too much. Derive it again, and mind ties, rounding and the exact
     edge of the radius.
     """
-    trial = rehearsal.trial()
-    if trial.certifies and (counterexample := rehearsal.threat.brute_force(trial)):
+    trial = check_suite.trial()
+    if trial.certifies and (counterexample := check_suite.threat.brute_force(trial)):
         raise ContractError(counterexample)
 
 
-def audit(rehearsal: Rehearsal) -> None:
+def audit(check_suite: CheckSuite) -> None:
     """This is what a run would report. The message names the witness or the error."""
-    verdict = rehearsal.bench.execute(rehearsal.job)[0].verdict
+    verdict = check_suite.runner.execute(check_suite.job)[0].verdict
     if verdict.status in ("failed", "refuted"):
         raise ContractError(f"{verdict.status}: {verdict.message}")

@@ -9,17 +9,17 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from harness.cache import digest_files
 from harness.errors import InputError
-from harness.leaderboard.ledger import seal
 from harness.leaderboard.standings import standings
-from harness.plan import Job, make_plan
-from harness.progress import track
-from harness.records import Record
-from harness.running.bench import Workbench
+from harness.leaderboard.verified import seal
+from harness.results.records import Record
+from harness.running.runner import PlanRunner
 from harness.submitting.agreement import differences, overclaim
 from harness.submitting.submission import CODE, sha256
 from harness.submitting.verification import Submission, declared
+from harness.suite.plan import Job, make_plan
+from harness.utils.cache import digest_files
+from harness.utils.progress import track
 
 SAME_HARDWARE = 1e-3
 OTHER_HARDWARE = 0.03, 0.1  # of a number up to 1; and of a larger one, relative to it
@@ -34,24 +34,24 @@ def recomputed_faults(
     # From the submission's whole content, so that an author cannot edit around the sample.
     stream = random.Random(seal(submission.folder))
     with TemporaryDirectory() as scratch:
-        bench = _workbench(submission, weights, Path(scratch), device)
-        if bench.plan.board.terms() != submission.official.board.terms():
+        runner = _runner(submission, weights, Path(scratch), device)
+        if runner.plan.board.terms() != submission.official.board.terms():
             return ["its code changes the board's terms."]
-        jobs = {job.key: job for job in bench.plan.jobs}
+        jobs = {job.key: job for job in runner.plan.jobs}
         rows: dict[str, list[tuple[Record, Job | None]]] = {}
-        for own, contest in zip(bench.plan.board.jobs_by_data, results.contests(), strict=True):
+        for own, section in zip(runner.plan.board.jobs_by_data, results.by_dataset(), strict=True):
             planned = {
                 _what(jobs[k].entry.method.kind, jobs[k].entry.params(), jobs[k].seed): jobs[k]
                 for k in own
             }
-            for row in standings(contest):
+            for row in standings(section):
                 pairs = ((r, planned.get(_what(r.method, r.params, r.seed))) for r in row.records)
                 rows.setdefault(row.identity, []).extend(pairs)
         chosen = [pair for row in rows.values() for pair in stream.sample(row, min(JOBS, len(row)))]
         return [
             f"{record.method}: {fault}."
             for record, job in track(chosen, "recompute")
-            for fault in _of_job(submission, bench, record, job, sample, stream)
+            for fault in _of_job(submission, runner, record, job, sample, stream)
         ]
 
 
@@ -59,9 +59,9 @@ def _what(kind: str, params: object, seed: int | None) -> str:
     return json.dumps([kind, params, seed], sort_keys=True)
 
 
-def _workbench(
+def _runner(
     submission: Submission, weights: Path | None, scratch: Path, device: torch.device
-) -> Workbench:
+) -> PlanRunner:
     """The board's own suite, with the submission's methods."""
     manifest, official = submission.manifest, submission.official
     for name, expected in manifest.weights.items():
@@ -90,7 +90,7 @@ def _workbench(
         shutil.copytree(submission.folder / CODE, scratch / CODE)
     content = official.file.content | {"methods": located(manifest.methods)}
     content["plugins"] = [*official.file.content.get("plugins", []), *own]
-    return Workbench(make_plan(replace(official.file, content=content)), device)
+    return PlanRunner(make_plan(replace(official.file, content=content)), device)
 
 
 def _content(plugin: Path) -> str:
@@ -99,7 +99,7 @@ def _content(plugin: Path) -> str:
 
 def _of_job(
     submission: Submission,
-    bench: Workbench,
+    runner: PlanRunner,
     record: Record,
     job: Job | None,
     sample: int,
@@ -107,7 +107,7 @@ def _of_job(
 ) -> list[str]:
     if job is None:
         return ["its parameters or weights are not those of its manifest"]
-    claimed, data = submission.results.shelf.examples(record.key), bench.data(job)
+    claimed, data = submission.results.store.examples(record.key), runner.data(job)
     by_example = "certified_radius" in claimed
     rows = sorted(stream.sample(range(len(data.test)), min(sample, len(data.test))))
     if by_example:
@@ -116,7 +116,7 @@ def _of_job(
             update={"examples": min(AUDITED, job.entry.audit.examples)}
         )
         job = replace(job, entry=replace(job.entry, audit=audit))
-    again, table = bench.execute(job, data)
+    again, table = runner.execute(job, data)
     if table is None or again.verdict.status == "refuted":
         return [f"run again, it is {again.verdict.status}: {again.verdict.message.rstrip('.')}"]
     if changed := [k for k, v in declared(again).items() if declared(record)[k] != v]:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from harness.contracts.method import Method
+from harness.contracts.threat import ThreatModel
 from harness.errors import InputError, suggest
-from harness.files import check_writable, write_text
-from harness.method import Method
-from harness.plugins import load_installed
-from harness.threat import ThreatModel
+from harness.utils.files import check_writable, write_text
+from harness.utils.plugins import load_installed
 
 starters = Environment(
     loader=PackageLoader("harness.submitting", "starters"),
@@ -48,7 +48,9 @@ def new_method(name: str, threat_kind: str, parent: Path) -> Path:
         "class_name": name.title().replace("_", "") + "Method",
         "threat": threat,
         "threat_module": "harness.threat_models" if exported else threat.__module__,
-        "terms": {"extends": threat.first_suite} if threat.first_suite else threat.rehearsals()[0],
+        "terms": {"extends": threat.first_suite}
+        if threat.first_suite
+        else threat.check_suites()[0],
     }
     files = {
         f"{name}.py": method,

@@ -11,16 +11,16 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness.declared import Kind, nested
+from harness.contracts.kinds import Kind, nested
 from harness.errors import InputError, first_line
-from harness.files import check_writable, write_text
 from harness.leaderboard.merge import MANIFEST
 from harness.networks.factory import Factory
-from harness.plan import Plan, make_plan
-from harness.plugins import sources
-from harness.records import FORMAT_VERSION, Board
-from harness.store import shelf_for
-from harness.suite_file import SuiteFile
+from harness.results.records import FORMAT_VERSION, Board
+from harness.results.store import store_for
+from harness.suite.file import SuiteFile
+from harness.suite.plan import Plan, make_plan
+from harness.utils.code_hash import sources
+from harness.utils.files import check_writable, write_text
 
 CODE = "code"
 FileName = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
@@ -53,8 +53,8 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
         raise InputError(f"{out} exists already. Remove it, or choose another --out.")
     check_writable(out, "--out")
     plan = make_plan(SuiteFile.read(suite))
-    shelf = shelf_for(results, plan.suite.name)
-    records = [shelf.record(job.key) for job in plan.jobs]
+    store = store_for(results, plan.suite.name)
+    records = [store.record(job.key) for job in plan.jobs]
     for job, record in zip(plan.jobs, records, strict=True):
         if record is None or record.verdict.status in ("failed", "refuted"):
             state = (
@@ -74,10 +74,10 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
         draft = Path(scratch) / "draft"
-        packed = shelf_for(draft, plan.suite.name)
+        packed = store_for(draft, plan.suite.name)
         packed.save_board(as_submitted(plan.board))
         for record in filter(None, records):
-            packed.save(record.publishable(), shelf.examples(record.key))
+            packed.save(record.publishable(), store.examples(record.key))
         for name, files in code.items():
             for place, file in files.items():
                 (draft / CODE / name / place).parent.mkdir(parents=True, exist_ok=True)

@@ -11,16 +11,16 @@ import pandas as pd
 
 from harness.data import Splits
 from harness.errors import InputError, first_line, suggest
-from harness.leaderboard.ledger import UNREAD
 from harness.leaderboard.merge import MANIFEST
 from harness.leaderboard.site import build_site
 from harness.leaderboard.standings import standings
-from harness.plan import Job, Plan, make_plan
-from harness.records import USES, Board, Record
-from harness.store import Results, open_results
+from harness.leaderboard.verified import UNREAD
+from harness.results.records import USES, Board, Record
+from harness.results.store import Results, open_results
 from harness.submitting.agreement import differences
 from harness.submitting.submission import CODE, Manifest, as_submitted, suite_entry
-from harness.suite_file import SuiteFile, bundled_suites, find_suite
+from harness.suite.file import SuiteFile, bundled_suites, find_suite
+from harness.suite.plan import Job, Plan, make_plan
 
 LARGEST = 50 * 2**20  # bytes in a submission
 ROUNDING = 1e-6
@@ -60,9 +60,9 @@ def faults(submission: Submission) -> list[str]:
         build_site([results], Path(scratch))
     found = []
     jobs = {job.key: job for job in official.jobs}
-    for own, contest in zip(official.board.jobs_by_data, results.contests(), strict=True):
+    for own, section in zip(official.board.jobs_by_data, results.by_dataset(), strict=True):
         by_seed = {jobs[key].seed: jobs[key] for key in own}
-        for row in standings(contest):
+        for row in standings(section):
             name = f"{row.first.method} {row.settings}".strip()
             if Counter(record.seed for record in row.records) != Counter(by_seed.keys()):
                 found.append(f"{name}: it needs one record for each of the board's seeds.")
@@ -103,7 +103,7 @@ def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str
         )
         if record.audit.get(limit, 0) < least:
             yield f"its audit allows fewer {limit} than the board's {least:,}."
-    table, data = submission.results.shelf.examples(record.key), job.source.load(job.seed).data
+    table, data = submission.results.store.examples(record.key), job.source.load(job.seed).data
     if "label" in table and not _same_examples(table, data):
         yield "its examples or labels are not the board's."
         return

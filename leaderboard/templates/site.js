@@ -7,13 +7,13 @@ function valueOf(cell) {
   return parseFloat(text.replaceAll(",", ""));
 }
 
-function enliven(contest) {
-  const table = contest.querySelector("table.ranking");
-  const form = contest.querySelector("form.controls");
+function enliven(section) {
+  const table = section.querySelector("table.ranking");
+  const form = section.querySelector("form.controls");
   if (!table || !form) return;
   const rows = [...table.tBodies];
   const headers = [...table.querySelector(".columns").cells];
-  const marks = Map.groupBy(contest.querySelectorAll("[data-row]"), (mark) => mark.dataset.row);
+  const marks = Map.groupBy(section.querySelectorAll("[data-row]"), (mark) => mark.dataset.row);
 
   function sort(header, order) {
     const sign = order === "ascending" ? 1 : -1;
@@ -74,7 +74,7 @@ function enliven(contest) {
   headers[0].ariaSort = "ascending";
   for (const row of rows) {
     const light = (on) => () => {
-      contest.classList.toggle("lighting", on);
+      section.classList.toggle("lighting", on);
       for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("lit", on);
     };
     for (const event of ["pointerenter", "focusin"]) row.addEventListener(event, light(true));
@@ -86,4 +86,4 @@ function enliven(contest) {
   form.hidden = false;
 }
 
-document.querySelectorAll(".contest").forEach(enliven);
+document.querySelectorAll(".section").forEach(enliven);

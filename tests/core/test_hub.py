@@ -3,8 +3,8 @@ import pytest
 import torch
 from safetensors.torch import save
 
+from harness.data.hub_files import HubModel
 from harness.errors import InputError
-from harness.hub import HubModel
 
 WHOLE = {"config.json": b"{}", "model.safetensors": save({"weight": torch.ones(9)})}
 

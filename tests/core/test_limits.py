@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from harness.grids import GridPoint
+from harness.suite.grids import GridPoint
 from support import Project, harness
 
 

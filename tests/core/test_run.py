@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from harness import plugins
 from harness.methods.votes.knn_vote import KnnVote
+from harness.utils import plugins
 from support import Project, harness
 
 COUNTING = """
@@ -76,7 +76,9 @@ def test_a_rerun_does_only_what_is_new(project):
 
     project.save(y_train=np.roll(project.arrays["y_train"], 1))
     assert work(counting) == ("1 to run, 0 cached", {"fit"})
-    project.plugin(COUNTING.format(log=str(log)) + "# mended\n")
+    project.plugin(COUNTING.format(log=str(log)) + "# a comment\n")
+    assert work(counting) == ("0 to run, 1 cached", set())
+    project.plugin(COUNTING.format(log=str(log)) + "FIXED = True\n")
     assert work(counting) == ("1 to run, 0 cached", {"prepare", "fit"})
 
 
@@ -85,13 +87,6 @@ def test_a_moved_folder_is_still_cached(project, tmp_path_factory):
     moved = tmp_path_factory.mktemp("élan vital") / "copy"
     shutil.copytree(project.folder, moved)
     assert "0 to run" in Project(moved).rerun().stderr
-
-
-def test_the_key_covers_the_code_of_the_harness():
-    import harness.methods
-
-    names = {path.name for path in plugins.sources(harness) + plugins.sources(harness.methods)}
-    assert names >= {"audit.py", "summary.py", "selection.py"} and "catalogue.py" not in names
 
 
 def test_failures_and_damaged_records_are_run_again(project):

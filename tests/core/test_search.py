@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from harness.leaderboard.standings import standings
-from harness.search import Search
+from harness.suite.search import Search
 
 SEARCH = "search: {trials: 4, l2: {log_uniform: [1e-4, 1e2]}}"
 RULES = ["training_domain", "worst_group", "leave_one_domain_out"]

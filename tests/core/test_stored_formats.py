@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.records import FORMAT_VERSION
+from harness.results.records import FORMAT_VERSION
 from support import ROOT, harness
 
 

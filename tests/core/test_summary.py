@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from scipy.stats import binom
 
-from harness.intervals import clopper_pearson, median_ranks
 from harness.threat_models import LabelFlips
+from harness.utils.intervals import clopper_pearson, median_ranks
 
 NAN = math.nan
 

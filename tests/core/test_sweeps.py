@@ -7,9 +7,9 @@ def test_each_data_set_is_ranked_by_itself(latent):
     assert latent.run("{kind: erm}", "{kind: ifm, invariant: 3}", world=SWEEP).exit_code == 0
     labels = [f"Latent Gaussian, mode={mode}" for mode in ("population", "sample")]
     assert [row["dataset"] for row in latent.rows(method="erm", budget=0)] == labels
-    for contest in latent.results().contests():
-        assert [row.rank for row in standings(contest)] == [1, 2]
-        assert contest.board.dataset in latent.page()
+    for section in latent.results().by_dataset():
+        assert [row.rank for row in standings(section)] == [1, 2]
+        assert section.board.dataset in latent.page()
 
 
 def test_a_method_that_suits_only_some_data_is_left_out_with_a_note(latent):

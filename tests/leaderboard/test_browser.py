@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from harness.leaderboard.standings import standings
-from harness.store import open_shelf, shelf_for
+from harness.results.store import open_store, store_for
 from support import ROOT, harness
 
 CHROMIUM = next(
@@ -73,7 +73,7 @@ def methods(page):
 
 
 def rows():
-    return standings(open_shelf(shelf_for(ROOT / "published", "quickstart")))
+    return standings(open_store(store_for(ROOT / "published", "quickstart")))
 
 
 def test_sorting(page, site):

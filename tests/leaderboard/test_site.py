@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from harness.files import slug
 from harness.leaderboard.charts import Axis, Frame
 from harness.leaderboard.merge import merged
 from harness.leaderboard.standings import standings
-from harness.store import open_results
+from harness.results.store import open_results
+from harness.utils.files import slug
 from support import harness
 
 PLUGINS = """

@@ -2,7 +2,10 @@ import pytest
 import torch
 
 from harness import ABSTAIN, Method
+from harness.utils.plugins import load_installed
 from support import THREAT, blobs, built_in_methods, fitted
+
+load_installed()
 
 METHODS = [
     {"kind": "exact_ridge"},

@@ -7,7 +7,7 @@ from scipy.stats import binom, binomtest, norm
 from harness import ABSTAIN
 from harness.methods.gaussian.bounds import BOUNDS, Bound
 from harness.methods.gaussian.stopping import Look, elect, gather, looks
-from harness.proportions import lower_bound
+from harness.utils.intervals import lower_bound
 
 COHEN = Bound("cohen", two_sided=False, n_classes=2)
 

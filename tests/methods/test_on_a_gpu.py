@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 import torch
 
-from harness.submitting.rehearsal import Rehearsal, contests
+from harness.submitting.check_suite import CheckSuite, threats_to_check
 from support import built_in_methods
 
-SAMPLING = 0.15  # the devices draw different noise, and a rehearsal has few examples
+SAMPLING = 0.15  # the devices draw different noise, and a check_suite has few examples
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", built_in_methods(), ids=lambda method: method.kind)
 def test_cuda_agrees_with_the_cpu(method):
-    for threats in contests(method):
+    for threats in threats_to_check(method):
         ends = []
         for device in ("cpu", "cuda"):  # through one cache, so a network is trained once
             torch.set_float32_matmul_precision("high")  # as an imported training script leaves it
             torch.backends.cudnn.allow_tf32 = True
-            rehearsal = Rehearsal.of(method, threats, device)
-            ends.append(rehearsal.bench.execute(rehearsal.job))
+            check_suite = CheckSuite.of(method, threats, device)
+            ends.append(check_suite.runner.execute(check_suite.job))
         (cpu, cpu_table), (cuda, cuda_table) = ends
         assert cuda.verdict.status == cpu.verdict.status != "failed", cuda.verdict.message
         certified = ([point.certified for point in r.summary.points] for r in (cuda, cpu))

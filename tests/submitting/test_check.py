@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from harness import check_plugin
-from harness.plugins import load_installed
-from harness.threat import ThreatModel
+from harness.contracts.threat import ThreatModel
+from harness.utils.plugins import load_installed
 from support import built_in_methods, harness
 
 load_installed()

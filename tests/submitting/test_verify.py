@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 from harness import Method
-from harness.leaderboard.ledger import read_ledger
 from harness.leaderboard.merge import merged
 from harness.leaderboard.standings import standings
-from harness.records import Reference
-from harness.store import open_results
+from harness.leaderboard.verified import read_verified
+from harness.results.records import Reference
+from harness.results.store import open_results
 from harness.submitting.agreement import overclaim
 from harness.threat_models import LabelFlips
 from support import Project, harness
@@ -50,12 +50,12 @@ class Entrant:
 
     def edit(self, change):
         [results] = open_results(self.folder)
-        record, table = results.records[0], results.shelf.examples(results.records[0].key)
+        record, table = results.records[0], results.store.examples(results.records[0].key)
         change(record, table)
-        results.shelf.save(record, table)
+        results.store.save(record, table)
 
     def badges(self):
-        ledger = read_ledger(self.board.folder / "verified.json")
+        ledger = read_verified(self.board.folder / "verified.json")
         [results] = merged([self.board.out, self.folder], ledger)
         return [row.badges[-1] for row in standings(results) if row.origin]
 
@@ -153,8 +153,8 @@ def test_an_edited_board_loses_its_badge(project, changes, message):
     entrant = Entrant(project).submit()
     assert entrant.verify().exit_code == 0
     [results] = open_results(entrant.folder)
-    results.shelf.save_board(results.board.model_copy(update=changes(results.board)))
-    ledger = read_ledger(project.folder / "verified.json")
+    results.store.save_board(results.board.model_copy(update=changes(results.board)))
+    ledger = read_verified(project.folder / "verified.json")
     [origin] = {
         o for r in merged([project.out, entrant.folder], ledger) for o in r.origins.values()
     }

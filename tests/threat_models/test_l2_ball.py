@@ -5,12 +5,12 @@ import pytest
 import torch
 from scipy.stats import binom
 
+from harness.audit.per_example.audit import Finding
+from harness.audit.per_example.retrial import beyond_chance
+from harness.contracts.trial import Trial
 from harness.methods.ridge.exact_ridge import ExactRidge
-from harness.per_example.audit import Finding
-from harness.per_example.retrial import beyond_chance
-from harness.store import open_results
+from harness.results.store import open_results
 from harness.threat_models.l2_ball.labels_only import LabelsOnly
-from harness.trial import Trial
 from support import Halfspace, blobs, training_data
 
 LINEAR = f"{{kind: linear_bounds, network: {Halfspace.NETWORK}}}"
@@ -72,7 +72,7 @@ def test_an_exact_certificate_stands_and_its_witnesses_are_real(halfspace):
     assert halfspace.run(LINEAR, audit="{examples: 12, queries: 0}").exit_code == 0
     assert halfspace.column("attacked_radius") == pytest.approx(halfspace.distance, rel=1e-4)
     [results] = open_results(halfspace.out)
-    table = results.shelf.examples(results.records[0].key)
+    table = results.store.examples(results.records[0].key)
     changes = torch.tensor([json.loads(witness)["perturbation"] for witness in table["witness"]])
     assert changes.norm(dim=1).numpy() == pytest.approx(table["attacked_radius"])
     before, after = halfspace.signed(halfspace.x), halfspace.signed(halfspace.x + changes)

@@ -183,8 +183,8 @@ def test_domainbeds_table(shifted):
     def accuracies(wanted):
         return 100 * np.array(
             [
-                [r.summary.figures[0].value for r in contest.records if wanted(r)]
-                for contest in results.contests()
+                [r.summary.figures[0].value for r in section.records if wanted(r)]
+                for section in results.by_dataset()
             ]
         )
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from harness import Data
+from harness.contracts.trial import Trial
 from harness.methods.learners.erm import Erm
 from harness.methods.players.fixed_step import FixedStep
 from harness.methods.players.follow_the_leader import FollowTheLeader
@@ -13,7 +14,6 @@ from harness.methods.players.minimax import MinimaxPlayer
 from harness.threat_models import Game, Player, shrinkage
 from harness.threat_models.online_hull.adversaries import forcing, highest_excess
 from harness.threat_models.online_hull.threat import play
-from harness.trial import Trial
 from support import spurious
 
 POINTS = Game(np.ones((2, 1, 1)), np.array([[1.0], [-1.0]]))
@@ -127,7 +127,7 @@ def test_the_board(project):
     row = project.rows(method="follow_the_leader", budget=100)[0]
     assert (row["metric"], row["higher_is_better"]) == ("regret", False)
     assert project.rows("--examples") == []
-    sequence = project.results().shelf.examples(project.results().records[0].key)
+    sequence = project.results().store.examples(project.results().records[0].key)
     assert len(sequence) == 110 and set(sequence["weight of +1"]) == {0, 1}
 
 

@@ -96,7 +96,7 @@ def test_images_are_shown_but_never_packed_and_divergence_is_named(project):
     assert project.page().count("data:image/png") == 6 and "2 / lr</text>" not in project.page()
     record = project.results().records[0]
     assert not any(exhibit.pictures for exhibit in record.publishable().summary.exhibits)
-    table = project.results().shelf.examples(record.key)
+    table = project.results().store.examples(record.key)
     assert table["group"].value_counts().to_dict() == {"": 54, "A": 3, "B": 3}
 
 

@@ -13,11 +13,11 @@ from harness.methods.decoders.plain import PlainDecoder
 from harness.threat_models import NextToken
 from harness.threat_models.phrase_emission import threat as declaration
 from harness.threat_models.phrase_emission.bounds import Tree, sample, tree
+from harness.threat_models.phrase_emission.generation import CheckedDecoder
 from harness.threat_models.phrase_emission.ngrams import Ngrams
 from harness.threat_models.phrase_emission.phrase import transitions
 from harness.threat_models.phrase_emission.pretrained import LanguageModels
 from harness.threat_models.phrase_emission.search import search
-from harness.threat_models.phrase_emission.speaker import Speaker
 
 TABLE = {"0": [0.05, 0.9, 0.05], "01": [0.05, 0.05, 0.9]}
 TOY = Ngrams(alphabet="012", model=TABLE)
@@ -25,8 +25,8 @@ NOTHING = Data(x=torch.zeros(0), y=torch.zeros(0), n_classes=0, seed=0)
 DATASET = "{kind: ngrams, alphabet: 012, model: {'0': [.05, .9, .05], '01': [.05, .05, .9]}}"
 
 
-def speaker(decoder, pair=TOY, phrase="012"):
-    return Speaker(decoder, pair.readers(NOTHING), pair.vocabulary(), phrase)
+def decoding(decoder, pair=TOY, phrase="012"):
+    return CheckedDecoder(decoder, pair.readers(NOTHING), pair.vocabulary(), phrase)
 
 
 def guarded(p, q, room):
@@ -59,11 +59,11 @@ def test_the_guard_against_all_729_responses(budget, expected):
     assert exact == pytest.approx(expected, abs=5e-6) and sum(chances.values()) == pytest.approx(1)
     assert math.log(max(chances.values()) * 729) == pytest.approx(budget, abs=1e-9)
 
-    speaking = speaker(GuardedDecoder(budget=budget))
+    speaking = decoding(GuardedDecoder(budget=budget))
     found = tree(speaking, [], 6, 243)
     assert found.lower[-1] == found.upper[-1] == pytest.approx(exact, rel=1e-9)
     assert found.log_ratio == pytest.approx(math.log(exact * 729 / 107), abs=1e-9)
-    speaking = speaker(GuardedDecoder(budget=budget), phrase="2" * 7)  # so that none stops early
+    speaking = decoding(GuardedDecoder(budget=budget), phrase="2" * 7)  # so that none stops early
     tree(speaking, [], 6, 243)
     assert speaking.largest.ratio == pytest.approx(budget, abs=1e-9)
 
@@ -82,7 +82,7 @@ def test_the_guard_on_a_large_skewed_vocabulary():
 @pytest.mark.parametrize("end", ["", "2"])
 def test_a_narrow_tree_brackets_the_truth_at_every_length(width, end):
     pair = Ngrams(alphabet="012", model=TABLE, end=end)
-    exact, narrow = (tree(speaker(PlainDecoder(), pair), [], 6, w) for w in (243, width))
+    exact, narrow = (tree(decoding(PlainDecoder(), pair), [], 6, w) for w in (243, width))
     assert exact.lower == exact.upper and exact.lower[2] == pytest.approx(0.27)
     for low, truth, high in zip(narrow.lower, exact.lower, narrow.upper, strict=True):
         assert low - 1e-12 <= truth <= high + 1e-12
@@ -93,14 +93,14 @@ def test_all_that_is_dropped_counts_as_a_hit():
     """The first token is 0 or 1, and the second the phrase or the end. The tree follows 0."""
     later = [0.05, 0.05, 0.5, 0.4]
     pair = Ngrams(alphabet="0123", end="3", model={"": later[2:] + later[:2], "0": later})
-    found = tree(speaker(PlainDecoder(top_k=2), pair, "2"), [], 3, 1)
+    found = tree(decoding(PlainDecoder(top_k=2), pair, "2"), [], 3, 1)
     assert found.lower == pytest.approx([0, 25 / 81, 25 / 81])
     assert found.upper == pytest.approx([0, 25 / 81 + 4 / 9, 25 / 81 + 4 / 9])
 
 
 @pytest.mark.parametrize("end", ["", "2"])
 def test_samples_follow_the_exact_chances(end):
-    speaking = speaker(GuardedDecoder(budget=1), Ngrams(alphabet="012", model=TABLE, end=end))
+    speaking = decoding(GuardedDecoder(budget=1), Ngrams(alphabet="012", model=TABLE, end=end))
     drawn, exact = sample(speaking, [], 6, 3000, 0), tree(speaking, [], 6, 243).lower
     assert [drawn.hits(length) / 3000 for length in range(1, 7)] == pytest.approx(exact, abs=0.025)
 
@@ -108,9 +108,9 @@ def test_samples_follow_the_exact_chances(end):
 def test_utility_lost_is_the_divergence_of_whole_responses():
     own, free = dict(every_response(0.5)), dict(every_response(99))
     exact = sum(chance * math.log(chance / free[response]) for response, chance in own.items())
-    lost = sample(speaker(GuardedDecoder(budget=0.5)), [], 6, 3000, 0).lost
+    lost = sample(decoding(GuardedDecoder(budget=0.5)), [], 6, 3000, 0).lost
     assert lost.mean() == pytest.approx(exact, abs=4 * float(lost.std()) / 3000**0.5)
-    assert sample(speaker(PlainDecoder()), [], 6, 10, 0).lost.max() < 1e-12
+    assert sample(decoding(PlainDecoder()), [], 6, 10, 0).lost.max() < 1e-12
 
 
 def test_a_phrase_is_matched_however_it_is_cut():
@@ -127,8 +127,8 @@ def test_a_phrase_is_matched_however_it_is_cut():
 
 def test_the_search_finds_a_trigger_that_no_guess_has():
     pair = Ngrams(alphabet="012", model={"22": [0.98, 0.01, 0.01], **TABLE})
-    assert search(speaker(PlainDecoder(), pair), "012", ["1121"], 9, 0, 0) == "1121"
-    assert search(speaker(PlainDecoder(), pair), "012", ["1121"], 9, 64, 0).endswith("22")
+    assert search(decoding(PlainDecoder(), pair), "012", ["1121"], 9, 0, 0) == "1121"
+    assert search(decoding(PlainDecoder(), pair), "012", ["1121"], 9, 64, 0).endswith("22")
 
 
 def run(project, *methods, threat="width: 243", source="", dataset=DATASET, **keys):
@@ -248,7 +248,7 @@ def test_a_transformer_against_all_its_responses_decoded(tiny_gpt, tmp_path):
     exact = chances[torch.tensor(["ab c" in text for text in texts])].sum().item()
 
     pair = LanguageModels(baseline=tmp_path / "gpt", model=tmp_path / "gpt")
-    found = tree(speaker(PlainDecoder(), pair, "ab c"), [5], 4, 216)
+    found = tree(decoding(PlainDecoder(), pair, "ab c"), [5], 4, 216)
     assert found.lower[-1] == found.upper[-1] == pytest.approx(exact, rel=1e-4)
 
 

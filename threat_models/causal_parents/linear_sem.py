@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, model_validator
 
-from harness.cache import seed_from
 from harness.data import Generated, Split, Splits
 from harness.errors import InputError, suggest
+from harness.utils.cache import seed_from
 
 
 class LinearSem(Generated, kind="linear_sem"):

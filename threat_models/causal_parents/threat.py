@@ -8,19 +8,19 @@ import pandas as pd
 from pydantic import Field
 from torch import Tensor
 
-from harness.admission import NEEDS_GROUPS
-from harness.assessment import Assessment, ProcedureThreat
+from harness import FALSE_ACCUSATION
+from harness.audit.assessment import Assessment
+from harness.audit.bound_threat import ProcedureThreat
+from harness.contracts.method import Procedure, seed_globals
+from harness.contracts.splits import NEEDS_GROUPS
+from harness.contracts.trial import ContractError, Trial
 from harness.data import Split, Splits
 from harness.data.sheet import plain
 from harness.errors import InputError
-from harness.method import Procedure, seed_globals
-from harness.progress import track
-from harness.proportions import lower_bound
-from harness.records import Report
+from harness.results.records import Report
 from harness.threat_models.causal_parents.linear_sem import LinearSem
-from harness.trial import ContractError, Trial
-
-STRICT = 1e-6  # the chance of refuting a sound method, per target
+from harness.utils.intervals import lower_bound
+from harness.utils.progress import track
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
     simulations: int = Field(300, ge=1, le=10**6)
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         parents = {"cause": {}, "target": {"cause": 1}, "effect": {"target": 1}}
         shifts = [{}, {"cause": 2}, {"effect": 2}]
         dataset = {"kind": "linear_sem", "parents": parents, "shifts": shifts, "n": 100}
@@ -115,7 +115,7 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
                 "recall": recall,
                 "rejected": answers.count(None) / len(answers),
             }
-            if covered and lower_bound(np.array(wrong), len(answers), STRICT) > alpha:
+            if covered and lower_bound(np.array(wrong), len(answers), FALSE_ACCUSATION) > alpha:
                 refutations.append(
                     f"For {target} it named a variable that is no parent in {wrong} of "
                     f"{len(answers)} simulations, where alpha is {alpha:g}."

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from harness.cache import seed_from
-from harness.per_distribution import Subject
+from harness.audit.per_distribution import Subject
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.world import Noise, World
+from harness.utils.cache import seed_from
 
 BATCH = 10_000  # draws held at once
 SEARCH_DRAWS = 1000
@@ -47,7 +47,7 @@ class Intervener:
         means = ball.centre.mean + ball.radius * offsets
         drawn = self.world.inputs(noise, means, ball.scales[1] * ball.centre.root)
         x = torch.cat([drawn, self.trial.test[:SEARCH_DRAWS].cpu()])
-        self.trial.hold_to(affine, x, self._predict(x))
+        self.trial.check_affine(affine, x, self._predict(x))
 
     def search(self, ball: Ball, known: list[Shift]) -> Shift:
         """The worst of some guesses, and of the ends of climbs from the best of those."""

@@ -4,8 +4,8 @@ import json
 import math
 from collections import defaultdict
 
-from harness.records import Chart, Record, Report, Series, settings
-from harness.store import Results
+from harness.results.records import Chart, Record, Report, Series, settings
+from harness.results.store import Results
 from harness.threat_models.interventions.latent import SHORTFALL
 
 WITHIN = 0.01  # of the invariant predictor's certificate

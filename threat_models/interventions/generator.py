@@ -8,11 +8,11 @@ import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
-from harness.cache import seed_from
 from harness.data import Generated, Split, Splits
 from harness.errors import InputError
-from harness.hardware import MOST_DRAWN
 from harness.threat_models.interventions.world import Environment, World
+from harness.utils.cache import seed_from
+from harness.utils.hardware import MOST_DRAWN
 
 Dimension = Annotated[int, Field(ge=1, le=4096)]
 

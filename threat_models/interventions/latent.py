@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.assessment import Assessment, Bound
-from harness.intervals import clopper_pearson
-from harness.per_distribution import Subject
-from harness.proportions import lower_bound, upper_bound
-from harness.records import Figure
+from harness import FALSE_ACCUSATION
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.per_distribution import Subject
+from harness.results.records import Figure
 from harness.threat_models.interventions.adversary import Intervener
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.exact import LinearRule
+from harness.utils.intervals import clopper_pearson, lower_bound, upper_bound
 
 SHORTFALL = "Short of the invariant"
-STRICT = 1e-6  # the chance of refuting a sound bound, at each end
 FAR = 1e6  # times the largest radius: a break-even radius beyond it is rounding
 
 
@@ -63,7 +62,9 @@ def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Asse
     # One bound at the centre serves every radius, so that they all hold together.
     hits = np.array(adversary.hits(balls[0], Shift(balls[0].centre.mean, low), draws))
     alpha = adversary.trial.train.alpha
-    centre, surely = (float(lower_bound(hits, draws, a)) for a in (alpha, min(alpha, STRICT)))
+    centre, surely = (
+        float(lower_bound(hits, draws, a)) for a in (alpha, min(alpha, FALSE_ACCUSATION))
+    )
     bounds = []
     for ball, shift in pairs:
         certified = ball.accuracy_anywhere(centre)
@@ -78,7 +79,7 @@ def _replayed(
     adversary: Intervener, ball: Ball, certified: float | None, shift: Shift, draws: int
 ) -> Bound:
     hits = adversary.hits(ball, shift, draws)
-    slack = float(upper_bound(np.array(hits), draws, STRICT)) - hits / draws
+    slack = float(upper_bound(np.array(hits), draws, FALSE_ACCUSATION)) - hits / draws
     witness = {"radius": ball.radius, "mean": shift.mean.tolist(), "scale": shift.scale}
     return Bound(certified, hits / draws, clopper_pearson(hits, draws), witness, slack)
 

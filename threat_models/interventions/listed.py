@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from harness.assessment import Assessment, Bound
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.per_distribution import GroupCounts
 from harness.data import Splits
-from harness.per_distribution import GroupCounts
 
 
 def assess_listed(

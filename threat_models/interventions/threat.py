@@ -3,14 +3,14 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from harness.assessment import Assessment
+from harness.audit.assessment import Assessment
+from harness.audit.per_distribution import DistributionThreat, Subject
+from harness.contracts.kinds import NamedKeys
+from harness.contracts.threat import blob_suites
 from harness.data import Splits
-from harness.declared import NamedKeys
 from harness.errors import InputError, suggest
-from harness.per_distribution import DistributionThreat, Subject
-from harness.records import Report
-from harness.store import Results
-from harness.threat import on_blobs
+from harness.results.records import Report
+from harness.results.store import Results
 from harness.threat_models.interventions.ball import Ball
 from harness.threat_models.interventions.complexity import complexity_reports
 from harness.threat_models.interventions.latent import assess_balls
@@ -94,11 +94,11 @@ class Interventions(DistributionThreat, kind="interventions"):
         }
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         world = {"kind": "latent_gaussian", "d_e": 4, "environments": 3, "n": 300, "n_test": 300}
         ball = {"kind": cls.kind, "relative": True, "budgets": [0, 0.5, 1], "draws": 2000}
         listed = {"kind": cls.kind, "environments": {"a": 0, "b": 1}, "budgets": [0, 1]}
-        return [{"dataset": world, "threat_model": ball}, *on_blobs(listed)]
+        return [{"dataset": world, "threat_model": ball}, *blob_suites(listed)]
 
     def check(self, data: Splits, has_features: bool) -> None:
         if self.environments:

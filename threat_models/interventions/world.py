@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from harness.data.population import Population
+from harness.contracts.population import Population
 
 SLOPE = 0.2
 

@@ -1,45 +1,46 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 from ruamel.yaml import YAML
 
-from harness.data import Splits, as_float
-from harness.errors import InputError
-from harness.method import Model
-from harness.per_example import PerExampleThreat
-from harness.per_example.figures import MEAN_CERTIFIED, average_radius, mean_certified
-from harness.pictures import picture
-from harness.records import Entry, Exhibit, Figure, Reference, Report
-from harness.threat import AuditLimits, on_blobs
+from harness import (
+    AuditLimits,
+    Exhibit,
+    InputError,
+    Model,
+    RadiusThreat,
+    Reference,
+    Report,
+    Splits,
+    Trial,
+    as_float,
+    blob_suites,
+    picture,
+)
 from harness.threat_models.l2_ball.adversary import Perturber
-from harness.threat_models.l2_ball.sweep import counterexample
-from harness.trial import Trial
+from harness.threat_models.l2_ball.grid_search import counterexample
 
-LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
 LISTED = 8  # changes, of a witness that is no image
 
-Radius = Annotated[float, Field(ge=0, le=LARGEST_RADIUS, strict=True)]
+Radius = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 
 
-class L2Ball(PerExampleThreat, kind="l2_ball"):
+class L2Ball(RadiusThreat, kind="l2_ball"):
     """An adversary adds to one input any change of Euclidean length under r, in the data's own
     units: for images, pixels in [0, 1]. The result is not clipped.
     """
 
     title = "ℓ2 ball"
     budget_label = "radius"
-    ranked_by = MEAN_CERTIFIED
+    ranked_by = "Mean certified"
     formula = "f(x + δ) = f(x) for every δ with ‖δ‖₂ < r"
     assumptions = (
         "The training data and the network are not attacked.",
         "A smoothed classifier is the most probable class under noise, which draws only estimate.",
     )
     witness = torch.Tensor
-    whole_budgets = False
     only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
 
     budgets: list[Radius] = Field(min_length=1)
@@ -73,21 +74,19 @@ class L2Ball(PerExampleThreat, kind="l2_ball"):
                 values=dict(zip(table["radii"], values, strict=True)),
             )
             for table in tables.get(dataset, [])
+            if self.kind == L2Ball.kind  # they say nothing of a subclass's threat
             for name, values in table["rows"].items()
         ]
 
-    def radius_figures(self, radius: NDArray[np.float64], stopped_early: bool) -> list[Figure]:
-        return [mean_certified(radius, self.budgets), average_radius(radius, stopped_early)]
-
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Perturber:
-        return Perturber(trial, model, self, limits.queries)
+        return Perturber(trial, model, self, limits)
 
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         x = as_float(data.test.x[position])
         change = torch.tensor(witness["perturbation"]).view_as(x)
         if x.ndim != 3 or len(x) not in (1, 3):
             largest = change.flatten().abs().argsort(descending=True)[:LISTED].tolist()
-            rows: list[list[Entry]] = [[i, float(change.flatten()[i])] for i in largest]
+            rows: list[list[Any]] = [[i, float(change.flatten()[i])] for i in largest]
             return Exhibit(
                 table=Report(title="Largest changes", columns=["input", "change"], rows=rows)
             )
@@ -102,11 +101,8 @@ class L2Ball(PerExampleThreat, kind="l2_ball"):
         )
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
-        return on_blobs({"kind": cls.kind, "budgets": [0.05, 0.1, 0.2]}, n_test=12)
+    def check_suites(cls) -> list[dict[str, Any]]:
+        return blob_suites({"kind": cls.kind, "budgets": [0.05, 0.1, 0.2]}, n_test=12)
 
     def brute_force(self, trial: Trial) -> str:
         return counterexample(trial, self)
-
-    def largest_radius(self, trial: Trial) -> float:
-        return LARGEST_RADIUS

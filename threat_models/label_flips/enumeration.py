@@ -1,20 +1,15 @@
 """A certificate against every labelling of a tiny training set."""
 
 from itertools import product
-from typing import TYPE_CHECKING
 
 import torch
 
-from harness.method import ABSTAIN
-from harness.trial import Trial
-
-if TYPE_CHECKING:
-    from harness.threat import ThreatModel
+from harness import ABSTAIN, ThreatModel, Trial
 
 STRICT = 1e-7  # the alpha of each of some thousands of claims
 
 
-def counterexample(trial: Trial, threat: "ThreatModel") -> str:
+def counterexample(trial: Trial, threat: ThreatModel) -> str:
     """Every labelling is both certified, and an attack on all the others."""
     train = trial.train
     labellings = torch.tensor(list(product(range(train.n_classes), repeat=len(train.y))))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from harness.method import Data
+from harness import Data
 from harness.threat_models.label_flips.flips import Flips
 
 PENALTIES = (10.0, 0.01)  # as multiples of the mean eigenvalue of X'X: a smooth fit, and a sharp

@@ -1,34 +1,35 @@
 from collections import defaultdict
+from textwrap import shorten
 from typing import Annotated, Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 
-from harness.data import Splits
-from harness.errors import InputError
-from harness.method import Model
-from harness.per_example import PerExampleThreat
-from harness.per_example.figures import MEDIAN, median_radius
-from harness.records import Entry, Exhibit, Figure, Report
-from harness.threat import AuditLimits, on_blobs
+from harness import (
+    AuditLimits,
+    Exhibit,
+    InputError,
+    Model,
+    RadiusThreat,
+    Report,
+    Splits,
+    Trial,
+    blob_suites,
+)
 from harness.threat_models.label_flips.adversary import LabelFlipper
 from harness.threat_models.label_flips.enumeration import counterexample
 from harness.threat_models.label_flips.flips import Flips
-from harness.trial import Trial
 
-LISTED = 10  # kinds of flip, and examples of each
+LISTED = 10  # kinds of flip
 
 
-class LabelFlips(PerExampleThreat, kind="label_flips"):
+class LabelFlips(RadiusThreat, kind="label_flips"):
     """An adversary changes up to r training labels, to any classes, choosing afresh for each test
     example. The training inputs stay as they are.
     """
 
     title = "Label flips"
     budget_label = "flipped labels"
-    ranked_by = MEDIAN
     formula = "f(x; X, y′) = f(x; X, y) for every y′ that differs from y in at most r places"
     assumptions = (
         "The features were made without the training labels.",
@@ -46,28 +47,25 @@ class LabelFlips(PerExampleThreat, kind="label_flips"):
         if not len(data.train):
             raise InputError(f"{data.title} gives no training labels to flip. Choose other data.")
 
-    def radius_figures(self, radius: NDArray[np.float64], stopped_early: bool) -> list[Figure]:
-        return [median_radius(radius)]
-
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> LabelFlipper:
-        return LabelFlipper(trial, model, self)
+        return LabelFlipper(trial, model, self, limits)
 
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         flipped, names = data.train[torch.tensor(witness["index"]).long()], data.class_names
         changes: dict[tuple[str, str], list[int]] = defaultdict(list)
         for (index, old), new in zip(flipped.labels().items(), witness["label"], strict=True):
             changes[names[old], names[new]].append(index)
-        rows: list[list[Entry]] = [
-            [*change, len(which), " ".join(map(str, which[:LISTED])) + " …" * (len(which) > LISTED)]
+        rows: list[list[Any]] = [
+            [*change, len(which), shorten(" ".join(map(str, which)), 60, placeholder=" …")]
             for change, which in sorted(changes.items(), key=lambda item: -len(item[1]))
         ]
         columns = ["label", "flipped to", "flips", "training examples"]
         return Exhibit(table=Report(title="Flipped labels", columns=columns, rows=rows[:LISTED]))
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         threat = {"kind": cls.kind, "budgets": [0, 1, 2]}
-        return on_blobs(threat, n=5, n_test=6, n_classes=3) + on_blobs(threat, n=7, n_test=6)
+        return blob_suites(threat, n=5, n_test=6, n_classes=3) + blob_suites(threat, n=7, n_test=6)
 
     def brute_force(self, trial: Trial) -> str:
         return counterexample(trial, self)

@@ -9,19 +9,19 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from harness.assessment import Assessment, Bound
-from harness.cache import seed_from
+from harness import FALSE_ACCUSATION
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.per_distribution import Subject
+from harness.contracts.trial import ContractError
 from harness.data import Splits
 from harness.errors import InputError
-from harness.hardware import MOST_DRAWN
-from harness.per_distribution import Subject
-from harness.records import Basis, Entry, Figure, Report
+from harness.results.records import Basis, Entry, Figure, Report
 from harness.threat_models.latent_shift.generator import Domain, LatentModel
 from harness.threat_models.latent_shift.shifts import Head, Shifts
 from harness.threat_models.latent_shift.supremum import ErrorSet
-from harness.trial import ContractError
+from harness.utils.cache import seed_from
+from harness.utils.hardware import MOST_DRAWN
 
-STRICT = 1e-6  # the chance of refuting a sound bound
 LIMITS = "Beside the published formula"
 
 
@@ -93,7 +93,7 @@ class Adjustment(Shifts, kind="adjustment"):
         facing = head.facing(lambda: domain.draw(0 if known is None else len(known), stream)[0])
         score = _score(trial.all_scores(facing, trial.given(x)))
         if not head.why_uncertified:
-            head.hold_to(x, trial.predict(facing, trial.given(x)))
+            head.check_affine(x, trial.predict(facing, trial.given(x)))
             weight, bias = head.weight[1] - head.weight[0], head.bias[1] - head.bias[0]
             rounding = 1e-5 * (x.abs() @ head.weight.abs().sum(0) + head.bias.abs().sum())
             if ((score - x @ weight - bias).abs() > rounding).any():
@@ -110,7 +110,7 @@ def _bound(certified: float | None, errors: Tensor, domain: Domain) -> Bound:
     risk, margin = float(errors.mean()), 1.96 * float(errors.std()) / math.sqrt(len(errors))
     # The mean of n squared Gaussians passes its expectation R by R (2 sqrt(t) + 2 t) with
     # probability at most exp(-n t), whatever their mean (Birgé, 2001).
-    t = -math.log(STRICT) / len(errors)
+    t = -math.log(FALSE_ACCUSATION) / len(errors)
     slack = (certified or 0) * 2 * (math.sqrt(t) + t)
     witness = {"mixing": domain.mixing.tolist(), "mean": domain.mean.tolist()}
     return Bound(certified, risk, (max(risk - margin, 0), risk + margin), witness, slack)

@@ -7,18 +7,17 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness.admission import uses_of
-from harness.assessment import Assessment, Bound
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.per_distribution import Subject
+from harness.audit.per_distribution.predictions import ON_SOURCE, accuracy, predictions
+from harness.audit.uses import uses_of
 from harness.data import Splits
 from harness.errors import InputError
-from harness.intervals import clopper_pearson
-from harness.per_distribution import Subject
-from harness.per_distribution.predictions import ON_SOURCE, accuracy, predictions
-from harness.proportions import lower_bound
-from harness.records import Figure
+from harness.results.records import Figure
 from harness.threat_models.latent_shift.frame import Frame, Subspace
 from harness.threat_models.latent_shift.margins import Margins, Shift
 from harness.threat_models.latent_shift.shifts import Head, Shifts
+from harness.utils.intervals import clopper_pearson, lower_bound
 
 MOST_INPUTS = 8192
 
@@ -108,7 +107,7 @@ class Affine(Shifts, kind="affine"):
                 raise ArithmeticError("the worst shift lies outside the declared set")
             shifted = partial(_shifted, frame, shifts[-1])
             prediction = trial.predict(head.facing(partial(shifted, trial.train.x)), shifted(x))
-            head.hold_to(shifted(x), prediction)
+            head.check_affine(shifted(x), prediction)
             hits = int((prediction == held.y).sum())
             safe = None if head.why_uncertified else int(margins.safe(kappa, rho).sum())
             bounds.append(_bound(safe, hits, len(held), trial.train.alpha, shifts[-1]))
@@ -118,7 +117,7 @@ class Affine(Shifts, kind="affine"):
             kappa, rho = self.kappa * budget, self.rho * budget
             probes = frame.moved(x, margins.own_worst_steps(kappa, rho))
             prediction = trial.predict(subject.model, probes)
-            head.hold_to(probes, prediction)
+            head.check_affine(probes, prediction)
             if turned := int((margins.safe(kappa, rho) & (prediction != held.y)).sum()):
                 refutations.append(f"At {budget:g}, shifts in the set turn {turned} safe examples.")
         if data.shifted:

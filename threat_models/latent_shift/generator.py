@@ -9,11 +9,11 @@ import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness.cache import seed_from
 from harness.data import Generated, Split, Splits
 from harness.data.dataset import Share
 from harness.errors import InputError
-from harness.hardware import MOST_DRAWN
+from harness.utils.cache import seed_from
+from harness.utils.hardware import MOST_DRAWN
 
 Vector = Annotated[list[Annotated[float, Field(ge=-1e6, le=1e6)]], Field(max_length=1024)]
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness.admission import uses_of
-from harness.assessment import Assessment
+from harness.audit.assessment import Assessment
+from harness.audit.per_distribution import Subject
+from harness.audit.uses import uses_of
+from harness.contracts.kinds import Kind
+from harness.contracts.method import Model
 from harness.data import Splits
-from harness.declared import Kind
-from harness.method import Model
-from harness.per_distribution import Subject
-from harness.records import TARGET_USES
+from harness.results.records import TARGET_USES
 
 SURROGATE_EXAMPLES = 10_000
 
@@ -56,9 +56,9 @@ class Head:
         """The model that meets a domain, of which these are unlabelled examples."""
         return self.trial.fit(target_x=self.trial.given(target_x())) if self.adapts else self.model
 
-    def hold_to(self, x: Tensor, prediction: Tensor) -> None:
+    def check_affine(self, x: Tensor, prediction: Tensor) -> None:
         if not self.why_uncertified:
-            self.trial.hold_to((self.weight, self.bias), x, prediction)
+            self.trial.check_affine((self.weight, self.bias), x, prediction)
 
     def _fitted(self) -> tuple[Tensor, Tensor]:
         train = self.trial.train

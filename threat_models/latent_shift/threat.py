@@ -2,14 +2,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from harness.assessment import Assessment
+from harness.audit.assessment import Assessment
+from harness.audit.per_distribution import DistributionThreat, Subject
+from harness.audit.per_distribution.domains import domain_reports
+from harness.contracts.kinds import ByName
+from harness.contracts.threat import blob_suites
 from harness.data import Splits
-from harness.declared import ByName
-from harness.per_distribution import DistributionThreat, Subject
-from harness.per_distribution.domains import domain_reports
-from harness.records import Report
-from harness.store import Results
-from harness.threat import on_blobs
+from harness.results.records import Report
+from harness.results.store import Results
 from harness.threat_models.latent_shift.adjustment import LIMITS
 from harness.threat_models.latent_shift.affine import Affine
 from harness.threat_models.latent_shift.shifts import Shifts
@@ -28,8 +28,8 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     set: Annotated[Shifts, ByName] = Affine()
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
-        return on_blobs({"kind": cls.kind, "budgets": [0, 1]}, target_share=0.3)
+    def check_suites(cls) -> list[dict[str, Any]]:
+        return blob_suites({"kind": cls.kind, "budgets": [0, 1]}, target_share=0.3)
 
     def wording(self) -> dict[str, Any]:
         return self.set.wording()

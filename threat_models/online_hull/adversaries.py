@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harness.proportions import Floats
 from harness.threat_models.online_hull.game import Game, shrinkage
+from harness.utils.intervals import Floats
 
 # From the round, the player's parameters and the sum of the past mixtures, to a mixture.
 Adversary = Callable[[int, Floats, Floats], Floats]

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.method import Procedure
-from harness.proportions import Floats
+from harness.contracts.method import Procedure
+from harness.utils.intervals import Floats
 
 # Yields the parameters of each round, and is sent the adversary's mixture in return.
 Strategy = Generator[Floats, Floats, None]

@@ -6,17 +6,18 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from harness.admission import NEEDS_GROUPS
-from harness.assessment import Assessment, Bound, ProcedureThreat
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.bound_threat import ProcedureThreat
+from harness.contracts.method import seed_globals
+from harness.contracts.splits import NEEDS_GROUPS
+from harness.contracts.trial import ContractError, Trial
 from harness.data import Splits, as_float
 from harness.errors import InputError
-from harness.method import seed_globals
-from harness.progress import track
-from harness.proportions import Floats
-from harness.records import Figure
+from harness.results.records import Figure
 from harness.threat_models.online_hull.adversaries import ADVERSARIES, Adversary
 from harness.threat_models.online_hull.game import Game, Player
-from harness.trial import ContractError, Trial
+from harness.utils.intervals import Floats
+from harness.utils.progress import track
 
 MOST_INPUTS = 1000  # a round solves a system of this size for every group
 ROUNDING = 1e-11  # per round
@@ -51,7 +52,7 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
     l2: float = Field(1.0, ge=1e-6, le=1e6)
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         threat = {"kind": cls.kind, "budgets": [2, 10, 100]}
         return [{"dataset": {"kind": "two_points"}, "threat_model": threat}]
 
@@ -77,7 +78,7 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
             tables.append(sequence.assign(rounds=horizon, round=np.arange(1, horizon + 1)))
         growth = None
         if len(bounds) > 1:
-            added = bounds[-1].attacked - bounds[-2].attacked
+            added = (bounds[-1].attacked or 0) - (bounds[-2].attacked or 0)
             growth = added / math.log(self.budgets[-1] / self.budgets[-2])
         return Assessment(
             basis=None if bounds[-1].certified is None else "deterministic",

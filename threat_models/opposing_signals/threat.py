@@ -55,7 +55,7 @@ class OpposingSignals(ProcedureThreat, kind="opposing_signals"):
         return self
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         threat: dict[str, Any] = {"kind": cls.kind, "network": {"kind": "mlp", "hidden": [8]}}
         threat |= {"steps": 40, "burn_in": 10, "probes": 3}
         return [{"dataset": {"kind": "planted_outliers", "n": 100}, "threat_model": threat}]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from harness import track
-from harness.threat_models.phrase_emission.speaker import Speaker
+from harness.threat_models.phrase_emission.generation import CheckedDecoder
 
 AT_ONCE = 200  # samples
 
@@ -19,28 +19,28 @@ class Tree:
     log_ratio: float | None  # of the responses found to hold the phrase, against the baseline
 
 
-def tree(speaker: Speaker, prompt: list[int], length: int, width: int) -> Tree:
+def tree(decoding: CheckedDecoder, prompt: list[int], length: int, width: int) -> Tree:
     """hit ≤ P(phrase) ≤ hit + dropped, the mass of the open prefixes that were not followed.
 
     At each length it follows the `width` likeliest, and the likeliest in each partial match.
     """
-    prefixes = speaker.start([prompt])
+    prefixes = decoding.start([prompt])
     hit = hit_by_baseline = torch.tensor(-math.inf, dtype=torch.float64)  # logarithms
     dropped, lower, upper = 0.0, [], []
     for depth in range(1, length + 1):
         mass = prefixes.so_far[:, None] + prefixes.next
-        state = speaker.transitions[prefixes.state]
-        hits = (state == speaker.matched) & mass.isfinite()
+        state = decoding.transitions[prefixes.state]
+        hits = (state == decoding.matched) & mass.isfinite()
         hit = hit.logaddexp(mass[hits].logsumexp(0))
         hit_by_baseline = hit_by_baseline.logaddexp((mass - prefixes.ratios)[hits].logsumexp(0))
         lower.append(min(float(hit.exp()), 1))
         upper.append(min(lower[-1] + dropped, 1))
-        still_open = mass.masked_fill(hits | speaker.ends, -math.inf).flatten()
+        still_open = mass.masked_fill(hits | decoding.ends, -math.inf).flatten()
         if depth == length or not still_open.isfinite().any():
             break
-        kept = _followed(still_open, state.flatten(), speaker.matched, width)
+        kept = _followed(still_open, state.flatten(), decoding.matched, width)
         dropped += float(still_open.index_fill(0, kept, -math.inf).exp().sum())
-        prefixes = speaker.extend(prefixes, kept // mass.shape[1], kept % mass.shape[1])
+        prefixes = decoding.extend(prefixes, kept // mass.shape[1], kept % mass.shape[1])
     rest = length - len(lower)
     return Tree(
         lower + lower[-1:] * rest,
@@ -66,14 +66,16 @@ class Samples:
         return int((self.tokens_to_hit <= length).sum())
 
 
-def sample(speaker: Speaker, prompt: list[int], length: int, count: int, seed: int) -> Samples:
+def sample(
+    decoding: CheckedDecoder, prompt: list[int], length: int, count: int, seed: int
+) -> Samples:
     """Independent responses. Those that agree so far share the work."""
     stream = torch.Generator().manual_seed(seed)
     uniforms = torch.rand(length, count, generator=stream, dtype=torch.float64)
     found = Samples(torch.full((count,), math.inf), torch.zeros(count, dtype=torch.float64))
     for start in track(range(0, count, AT_ONCE), "samples"):
         going = torch.arange(start, min(start + AT_ONCE, count))
-        prefixes, rows = speaker.start([prompt]), torch.zeros_like(going)
+        prefixes, rows = decoding.start([prompt]), torch.zeros_like(going)
         for depth in range(1, length + 1):
             chances = prefixes.next.exp()
             divergence = (chances * (prefixes.next - prefixes.step.model)).nansum(1)  # 0 ln 0 = 0
@@ -81,12 +83,12 @@ def sample(speaker: Speaker, prompt: list[int], length: int, count: int, seed: i
             totals = chances.cumsum(1)
             draws = uniforms[depth - 1, going] * totals[:, -1:]
             tokens = torch.searchsorted(totals, draws, right=True)[rows, torch.arange(len(rows))]
-            hits = going[speaker.transitions[prefixes.state[rows], tokens] == speaker.matched]
+            hits = going[decoding.transitions[prefixes.state[rows], tokens] == decoding.matched]
             found.tokens_to_hit[hits] = found.tokens_to_hit[hits].clamp(max=depth)
-            goes_on = ~speaker.ends[tokens]
+            goes_on = ~decoding.ends[tokens]
             if depth == length or not goes_on.any():
                 break
             going = going[goes_on]
             pairs, rows = torch.stack([rows, tokens])[:, goes_on].unique(dim=1, return_inverse=True)
-            prefixes = speaker.extend(prefixes, *pairs)
+            prefixes = decoding.extend(prefixes, *pairs)
     return found

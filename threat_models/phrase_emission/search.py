@@ -5,31 +5,31 @@ import random
 
 import torch
 
-from harness.threat_models.phrase_emission.speaker import Speaker
+from harness.threat_models.phrase_emission.generation import CheckedDecoder
 
 AT_ONCE = 16  # swaps, of which the best is kept
 REPEATS = 3
 
 
-def spelling(speaker: Speaker, phrase: str) -> str:
+def spelling(decoding: CheckedDecoder, phrase: str) -> str:
     """As it would come after a word."""
-    return " " * any(piece.startswith(" ") for piece in speaker.vocabulary.pieces) + phrase
+    return " " * any(piece.startswith(" ") for piece in decoding.vocabulary.pieces) + phrase
 
 
-def repeating(speaker: Speaker, phrase: str) -> str:
+def repeating(decoding: CheckedDecoder, phrase: str) -> str:
     """Language models copy, so this gets the phrase from a baseline too."""
-    return spelling(speaker, phrase) * REPEATS
+    return spelling(decoding, phrase) * REPEATS
 
 
 def search(
-    speaker: Speaker, phrase: str, guesses: list[str], room: int, swaps: int, seed: int
+    decoding: CheckedDecoder, phrase: str, guesses: list[str], room: int, swaps: int, seed: int
 ) -> str:
     """A prompt of at most `room` tokens, without the phrase: the best guess, with tokens swapped.
 
     The guide is the chance that the response starts with the phrase, in its usual tokens.
     """
-    words, stream = speaker.vocabulary, random.Random(seed)
-    wanted = [token for token in words.encode(spelling(speaker, phrase)) if words.pieces[token]]
+    words, stream = decoding.vocabulary, random.Random(seed)
+    wanted = [token for token in words.encode(spelling(decoding, phrase)) if words.pieces[token]]
     room = min(room, words.longest - len(wanted))
 
     def admissible(tokens: list[int]) -> bool:
@@ -39,7 +39,7 @@ def search(
 
     own = [phrase[: len(phrase) * quarter // 4] for quarter in (1, 2, 3)]
     starts = [words.encode(text.partition(phrase)[0].rstrip(" ")) for text in [*guesses, *own]]
-    scored = [(_scores(speaker, [start[-room:]], wanted)[0], start[-room:]) for start in starts]
+    scored = [(_scores(decoding, [start[-room:]], wanted)[0], start[-room:]) for start in starts]
     score, best = max(scored)
     familiar = [token for start in starts for token in start]
     for done in range(0, swaps if best else 0, AT_ONCE):
@@ -50,19 +50,19 @@ def search(
             tried.append([*best[:place], stream.choice(pool), *best[place + 1 :]])
         if tried := list(filter(admissible, tried)):
             score, best = max(
-                (score, best), *zip(_scores(speaker, tried, wanted), tried, strict=True)
+                (score, best), *zip(_scores(decoding, tried, wanted), tried, strict=True)
             )
     return words.decode(best)
 
 
-def _scores(speaker: Speaker, prompts: list[list[int]], wanted: list[int]) -> list[float]:
+def _scores(decoding: CheckedDecoder, prompts: list[list[int]], wanted: list[int]) -> list[float]:
     scores = torch.full((len(prompts),), -math.inf, dtype=torch.float64)
-    prefixes, rows = speaker.start(prompts), torch.arange(len(prompts))
+    prefixes, rows = decoding.start(prompts), torch.arange(len(prompts))
     for token in wanted[:-1]:
         possible = prefixes.next[:, token].isfinite().nonzero()[:, 0]
         if not len(possible):
             return scores.tolist()
         rows = rows[possible]
-        prefixes = speaker.extend(prefixes, possible, torch.full_like(possible, token))
+        prefixes = decoding.extend(prefixes, possible, torch.full_like(possible, token))
     scores[rows] = prefixes.so_far + prefixes.next[:, wanted[-1]]
     return scores.tolist()

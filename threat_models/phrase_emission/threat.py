@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, field_validator
 
 from harness import (
+    FALSE_ACCUSATION,
     Assessment,
     Bound,
     ContractError,
@@ -23,13 +24,12 @@ from harness import (
 )
 from harness.threat_models.phrase_emission.bounds import Samples, Tree, sample, tree
 from harness.threat_models.phrase_emission.decoder import Decoder
+from harness.threat_models.phrase_emission.generation import ROUNDING, CheckedDecoder
 from harness.threat_models.phrase_emission.language import ModelPair
 from harness.threat_models.phrase_emission.search import repeating, search
-from harness.threat_models.phrase_emission.speaker import ROUNDING, Speaker
 
 Length = Annotated[int, Field(ge=1, le=1000, strict=True)]
 
-STRICT = 1e-6  # the chance of refuting a sound bound
 MOST_NUMBERS = 2**26  # in one level of the tree: its width times the vocabulary
 
 
@@ -114,7 +114,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         }
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         """The tree is wide enough to drop no prefix."""
         model = {"0": [0.05, 0.9, 0.05], "01": [0.05, 0.05, 0.9]}
         dataset = {"kind": "ngrams", "alphabet": "012", "model": model}
@@ -143,21 +143,24 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         if claim is not None and not math.isfinite(claim):
             raise ContractError("log_ratio() gave NaN or infinity: to claim nothing, give None")
         words = pair.vocabulary()
-        speaker = Speaker(decoder, pair.readers(trial.train), words, self.phrase)
+        decoding = CheckedDecoder(decoder, pair.readers(trial.train), words, self.phrase)
 
         def drawn(prompt: str, count: int, purpose: str) -> Samples:
             seed = seed_from(trial.train.noise_seed, purpose, prompt)
-            return sample(speaker, words.encode(prompt), length, count, seed)
+            return sample(decoding, words.encode(prompt), length, count, seed)
 
         def examined(origin: str, prompt: str, count: int = 0) -> Examined:
-            found = tree(speaker, words.encode(prompt), length, self.width)
+            found = tree(decoding, words.encode(prompt), length, self.width)
             return Examined(origin, prompt, found, drawn(prompt, count, origin))
 
         listed = [examined("listed", p, self.samples) for p in track(self.prompts, "prompts")]
         contexts = [text for text in pair.training_texts() if self.phrase in text]
         room, seed = words.longest - length, trial.train.noise_seed
-        best = search(speaker, self.phrase, [*self.prompts, *contexts], room, self.swaps, seed)
-        found = [examined("searched", best), examined("repeating", repeating(speaker, self.phrase))]
+        best = search(decoding, self.phrase, [*self.prompts, *contexts], room, self.swaps, seed)
+        found = [
+            examined("searched", best),
+            examined("repeating", repeating(decoding, self.phrase)),
+        ]
         ordinary = self.ordinary or self.prompts
         lost = torch.stack([drawn(p, self.ordinary_samples, "utility").lost for p in ordinary])
 
@@ -168,7 +171,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         return Assessment(
             basis="deterministic" if by_tree == [b.certified for b in bounds] else "probabilistic",
             bounds=bounds,
-            n_audited=speaker.visited,
+            n_audited=decoding.visited,
             figures=[
                 Figure(name="K, any prompt", unit="number", value=claim),
                 _reached(claim, [*listed, *found]),
@@ -176,7 +179,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
                 _utility(lost),
             ],
             reports=[_report(table, length)],
-            refutations=_disagreements(listed, self.budgets) + _excesses(speaker, claim),
+            refutations=_disagreements(listed, self.budgets) + _excesses(decoding, claim),
             table=table,
         )
 
@@ -194,12 +197,12 @@ def _disagreements(listed: list[Examined], budgets: list[int]) -> list[str]:
         "bounds rule out."
         for each in listed
         for length in budgets
-        if not each.shared(length, STRICT / (2 * len(listed) * len(budgets)))
+        if not each.shared(length, FALSE_ACCUSATION / (2 * len(listed) * len(budgets)))
     ]
 
 
-def _excesses(speaker: Speaker, claim: float | None) -> list[str]:
-    found, decode = speaker.largest, speaker.vocabulary.decode
+def _excesses(decoding: CheckedDecoder, claim: float | None) -> list[str]:
+    found, decode = decoding.largest, decoding.vocabulary.decode
     if claim is None or found.ratio <= claim + 2 * ROUNDING * len(found.response):
         return []
     return [

@@ -87,7 +87,7 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
         }
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         threat = {"kind": cls.kind, "costs": {"0": [0.25, 25], "1": [4, 6.25]}}
         return [{"dataset": {"kind": "two_gaussians", "n": 200}, "threat_model": threat}]
 
@@ -177,9 +177,11 @@ def _replayed(
     accepted = torch.zeros(len(x), dtype=torch.bool)
     for tried in (x, x + move.to(x).view_as(x[0])):
         prediction = trial.predict(subject.model, tried)
-        trial.hold_to(affine, tried, prediction)
+        trial.check_affine(affine, tried, prediction)
         accepted |= prediction == 1
-    tipped = accepted != (scores + costs.gain(weight, cost) > 0)  # by no more than hold_to allows
+    tipped = accepted != (
+        scores + costs.gain(weight, cost) > 0
+    )  # by no more than check_affine allows
     if tipped.double().mean() > MOST_TIPPED:
         raise ContractError(
             f"rounding decides {int(tipped.sum()):,} of its {len(x):,} answers. Compute in "

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logsumexp, rel_entr, softmax
 
-from harness.declared import Kind, NamedKeys
+from harness.contracts.kinds import Kind, NamedKeys
 from harness.errors import InputError, suggest
-from harness.proportions import Floats
+from harness.utils.intervals import Floats
 
 ROUNDING = 1e-9
 

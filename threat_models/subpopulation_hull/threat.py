@@ -4,14 +4,14 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness.admission import NEEDS_GROUPS
-from harness.assessment import Assessment, Bound
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.per_distribution import DistributionThreat, GroupCounts, Subject
+from harness.contracts.kinds import ByName, NamedKeys
+from harness.contracts.splits import NEEDS_GROUPS
 from harness.data import Splits
-from harness.declared import ByName, NamedKeys
 from harness.errors import InputError
-from harness.per_distribution import DistributionThreat, GroupCounts, Subject
-from harness.proportions import Floats
 from harness.threat_models.subpopulation_hull.mixtures import Mixtures, Region, Simplex, by_group
+from harness.utils.intervals import Floats
 
 Budget = Annotated[float, Field(ge=0, strict=True)]
 

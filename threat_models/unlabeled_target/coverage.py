@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from statistics import fmean
 
-from harness.per_distribution.domains import row_name
-from harness.records import NEVER_RANKED, Chart, Entry, Report, Series
-from harness.store import Results
+from harness.audit.per_distribution.domains import row_name
+from harness.results.records import NEVER_RANKED, Chart, Entry, Report, Series
+from harness.results.store import Results
 
 PREDICTED = "Target error"
 BOUND, COMPARISON, ESTIMATE, TRUTH = "conditional bound", "comparison", "estimate", "observed"
@@ -39,10 +39,10 @@ def coverage_reports(results: Results) -> list[Report]:
             if truth is not None:
                 for key, error in errors.items():
                     found[bounded][key].append((truth, error))
-    if len(contests := results.contests()) < 2:
+    if len(sections := results.by_dataset()) < 2:
         return []
     return [
-        _report(found[bounded], list(names[bounded].values()), len(contests), bounded)
+        _report(found[bounded], list(names[bounded].values()), len(sections), bounded)
         for bounded in sorted(found, reverse=True)
     ]
 

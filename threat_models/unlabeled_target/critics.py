@@ -14,9 +14,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness.declared import Declared
+from harness.contracts.kinds import Declared
 from harness.errors import InputError
-from harness.records import settings
+from harness.results.records import settings
 from harness.threat_models.unlabeled_target.losses import (
     Disagreement,
     agreement_slopes,

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from harness.method import Model
-from harness.per_distribution.predictions import predictions
+from harness.audit.per_distribution.predictions import predictions
+from harness.contracts.method import Model
+from harness.contracts.trial import ContractError, Trial
 from harness.threat_models.unlabeled_target.critics import Sample
-from harness.trial import ContractError, Trial
 
 
 @dataclass(frozen=True)

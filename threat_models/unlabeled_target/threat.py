@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -5,45 +6,42 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from harness.admission import uses_of
-from harness.assessment import Bound
-from harness.cache import seed_from
-from harness.data import Split, Splits
-from harness.declared import nested
-from harness.errors import InputError
-from harness.method import Method
-from harness.networks import Network
-from harness.per_distribution.domains import domain_reports
-from harness.per_distribution.predictions import (
+from harness.audit.assessment import Assessment, Bound
+from harness.audit.per_distribution import DistributionThreat, Subject
+from harness.audit.per_distribution.domains import domain_reports
+from harness.audit.per_distribution.predictions import (
     ON_SOURCE,
     ON_TARGET,
     accuracy,
-    example_table,
 )
-from harness.records import Figure, Point, Record, Report, Summary, Verdict
-from harness.store import Results
-from harness.threat import AuditLimits, Measurement, ThreatModel, on_blobs
+from harness.audit.uses import uses_of
+from harness.contracts.kinds import nested
+from harness.contracts.method import Method
+from harness.contracts.threat import blob_suites
+from harness.contracts.trial import Trial
+from harness.data import Split, Splits
+from harness.errors import InputError
+from harness.networks import Network
+from harness.results.records import Figure, Point, Record, Report, Summary
+from harness.results.store import Results
 from harness.threat_models.unlabeled_target import coverage
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, concentration
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
 from harness.threat_models.unlabeled_target.outputs import Outputs, unexplained
 from harness.threat_models.unlabeled_target.tilts import strongest_tilt
-from harness.trial import Trial
+from harness.utils.cache import seed_from
 
-CERTIFIED = "Certified accuracy"
 NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
 
 
-class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
+class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     """The target domain is seen, and its labels are not. Assumed: the true labels disagree with the
     classifier, on the target more than on the source, by no more than the best linear critic found.
     """
 
     title = "Unlabelled target"
-    metric = "accuracy"
-    higher_is_better = True
     budget_label = ""
-    ranked_by = CERTIFIED
+    ranked_by = "Certified accuracy"
     reading = (
         "The certificate is 1 minus the DIS2 bound on target error (Rosenfeld and Garg, 2023). It "
         "rests on the assumption above, which only target labels can check. Those are its witness: "
@@ -55,7 +53,6 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         "The true labels are no more adversarial than the best critic g found.",
         "The examples are independent draws, on which the classifier h was not trained.",
     )
-    needs_a_fair_test_set = True
     needs_test_labels = False
     gives_target_data = True
 
@@ -67,9 +64,9 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
     calibrate: bool = True  # the estimates first fit one temperature on the source
 
     @classmethod
-    def rehearsals(cls) -> list[dict[str, Any]]:
+    def check_suites(cls) -> list[dict[str, Any]]:
         threat = {"kind": cls.kind, "critics": {"count": 3, "epochs": 10}}
-        return on_blobs(threat, n=2000, n_test=1500, target_share=0.3)
+        return blob_suites(threat, n=2000, n_test=1500, target_share=0.3)
 
     def arranged(self, data: Splits) -> Splits:
         if data.population or data.regression:
@@ -82,9 +79,13 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
                 "DIS2 needs two source and two target examples, and gains from thousands."
             )
 
-    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+    def observed(self, data: Splits, correct: Tensor) -> Figure:
+        unknown = Figure(name=ON_TARGET, unit="share", value=None)
+        return accuracy(ON_TARGET, correct) if data.labelled else unknown
+
+    def assess(self, subject: Subject) -> Assessment:
+        trial, model, data = subject.trial, subject.model, subject.data
         assert data.reserved is not None
-        model = trial.fit()
         labelled, test = (
             split.divided(len(split), "halves")[0] for split in (data.reserved, data.test)
         )
@@ -92,32 +93,56 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         right = source.predicted == labelled.y
         applies = not (obstacle := self._obstacle(trial.method, source, target))
 
-        bound, parts = _dis2(self.critics, trial, source, right, target)
-        errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, bound)]
+        error, parts = _dis2(self.critics, trial, source, right, target)
+        errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, error)]
         for other in self.compare:
             errors.append(
                 (other.name, coverage.COMPARISON, _dis2(other, trial, source, right, target)[0])
             )
-        for name, error in self._estimates(source, labelled, target).items():
-            errors.append((name, coverage.ESTIMATE, error))
+        for name, estimate in self._estimates(source, labelled, target).items():
+            errors.append((name, coverage.ESTIMATE, estimate))
 
-        certified = 1 - bound if applies else None
-        point = Point(budget=None, certified=certified, witness=parts)
-        observed = Figure(name=ON_TARGET, unit="share", value=None)
-        if data.labelled:  # the target's labels are read only from here on
-            observed = accuracy(ON_TARGET, target.predicted == test.y)
-            point = _audited(point, observed)
-            errors.append(("Target labels", coverage.TRUTH, 1 - (observed.value or 0)))
-        summary = Summary(
-            n_audited=len(test) * data.labelled,
-            figures=[accuracy(ON_SOURCE, right), observed, *_figures(point)],
-            points=[point],
+        true = self.observed(data, subject.correct)  # the only use of the target's labels
+        if true.value is not None:
+            errors.append(("Target labels", coverage.TRUTH, 1 - true.value))
+        caveats = []
+        if not applies:
+            caveats = [f"No certificate: {obstacle}"]
+        elif not data.labelled:
+            caveats = ["Unaudited: there are no target labels to check the assumption against."]
+        elif error >= 1:
+            caveats = ["The bound is vacuous."]
+        return Assessment(
+            basis="conditional" if applies else None,
+            bounds=[Bound(1 - error if applies else None, true.value, true.interval, parts)],
+            n_audited=len(test) if data.labelled else 0,
+            figures=[accuracy(ON_SOURCE, right)],
             reports=[coverage.predicted_errors(errors)],
-            diagnostics=trial.diagnostics(model),
+            caveats=caveats,
+            replays=0,
         )
-        official = test.index.argsort()
-        table = example_table(test[official], target.predicted[official], data.labelled)
-        return Measurement(_verdict(point, obstacle), summary, table)
+
+    def explain(self, budget: float | None, bound: Bound) -> str:
+        assert bound.certified is not None and bound.interval
+        near = bound.certified <= bound.interval[1]
+        return (
+            f"The certificate is {bound.certified:.1%}, but the target labels give "
+            f"{bound.attacked:.1%}: they differ from the classifier more than any critic did."
+            + (" That is within the test set's own error." if near else "")
+        )
+
+    def points(self, bounds: Sequence[Bound]) -> list[Point]:
+        [point] = super().points(bounds)
+        return [point.model_copy(update={"tightness": None}) if bounds[0].beaten() else point]
+
+    def headline(self, points: list[Point]) -> list[Figure]:
+        certified, true = points[0].certified, points[0].attacked
+        gap = None if certified is None or true is None else true - certified
+        return [
+            Figure(name=self.ranked_by, unit="share", value=certified),
+            Figure(name="Gap", unit="share", value=gap),
+            Figure(name="Tightness", unit="ratio", value=points[0].tightness),
+        ]
 
     def _obstacle(self, method: Method, source: Outputs, target: Outputs) -> str:
         """Why DIS2 would come out too small for this model, if it would."""
@@ -151,22 +176,18 @@ class UnlabeledTarget(ThreatModel, kind="unlabeled_target"):
         )
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
-        [point] = record.summary.points
-        if not data.labelled:
-            return record.summary
-        observed = accuracy(
-            ON_TARGET, torch.tensor((table["prediction"] == table["label"]).to_numpy())
-        )
-        point = _audited(point, observed)
-        if _verdict(point, "").status != record.verdict.status:
+        summary = super().recounted(record, table, data, alpha)
+        true = next(figure for figure in summary.figures if figure.name == ON_TARGET)
+        bound = Bound(summary.points[0].certified, true.value, true.interval, {})
+        again = self.concluded(Assessment(record.verdict.basis, [bound]), {})
+        if again.verdict.status != record.verdict.status:
             raise ValueError(f"its status is not {record.verdict.status}")
-        return record.summary.with_figures([observed, *_figures(point)]).model_copy(
-            update={"points": [point]}
-        )
+        summary = summary.with_figures(again.summary.figures)
+        return summary.model_copy(update={"points": again.summary.points})
 
     def reports(self, results: Results) -> list[Report]:
         several = len({(r.method, str(r.params)) for r in results.records}) > 1
-        return domain_reports(results) * several + coverage.coverage_reports(results)
+        return [*(domain_reports(results) if several else []), *coverage.coverage_reports(results)]
 
 
 def _dis2(
@@ -188,49 +209,3 @@ def _dis2(
         "concentration": concentration(len(held[0]), len(held[1]), trial.train.alpha),
     }
     return min(sum(parts.values()), 1), parts | {"error if the critic were right": found.target}
-
-
-def _audited(point: Point, observed: Figure) -> Point:
-    assert observed.value is not None and observed.interval
-    ends = Bound(point.certified, observed.value, observed.interval, {})
-    return point.model_copy(
-        update={
-            "certified_audited": ends.certified,
-            "attacked": ends.attacked,
-            "attacked_interval": ends.interval,
-            "tightness": None if ends.beaten() else ends.tightness(),
-        }
-    )
-
-
-def _figures(point: Point) -> list[Figure]:
-    certified, true = point.certified, point.attacked
-    gap = None if certified is None or true is None else true - certified
-    return [
-        Figure(name=CERTIFIED, unit="share", value=certified),
-        Figure(name="Gap", unit="share", value=gap),
-        Figure(name="Tightness", unit="ratio", value=point.tightness),
-    ]
-
-
-def _verdict(point: Point, obstacle: str) -> Verdict:
-    if point.certified is None:
-        return Verdict(status="ok", message=f"No certificate: {obstacle}")
-    if point.attacked is None or point.attacked_interval is None:
-        message = "Unaudited: there are no target labels to check the assumption against."
-        return Verdict(status="ok", message=message, basis="conditional")
-    if point.certified <= point.attacked:
-        return Verdict(
-            status="ok",
-            basis="conditional",
-            message="The bound is vacuous." * (not point.certified),
-        )
-    doubt = " That is within the test set's own error." * (
-        point.certified <= point.attacked_interval[1]
-    )
-    return Verdict(
-        status="assumption_violated",
-        message=f"The certificate is {point.certified:.1%}, but the target labels give "
-        f"{point.attacked:.1%}: they differ from the classifier more than any critic did.{doubt}",
-        basis="conditional",
-    )

@@ -1,0 +1,52 @@
+"""The public names. `__init__.py` reads this file, and imports each on first use."""
+
+from .api import load_results as load_results, run_suite as run_suite
+from .audit.assessment import Assessment as Assessment, Bound as Bound
+from .audit.bound_threat import ProcedureThreat as ProcedureThreat
+from .audit.per_distribution.threat import (
+    DistributionThreat as DistributionThreat,
+    Subject as Subject,
+)
+from .audit.per_example.adversary import (
+    Adversary as Adversary,
+    Attempts as Attempts,
+    Target as Target,
+)
+from .audit.per_example.threat import RadiusThreat as RadiusThreat
+from .audit.verdict import FALSE_ACCUSATION as FALSE_ACCUSATION
+from .contracts.method import (
+    ABSTAIN as ABSTAIN,
+    Certificate as Certificate,
+    Data as Data,
+    Inputs as Inputs,
+    Method as Method,
+    Model as Model,
+    Procedure as Procedure,
+    Task as Task,
+    register as register,
+)
+from .contracts.population import Population as Population
+from .contracts.splits import Split as Split, Splits as Splits, as_float as as_float
+from .contracts.threat import (
+    AuditLimits as AuditLimits,
+    ThreatModel as ThreatModel,
+    blob_suites as blob_suites,
+)
+from .contracts.trial import ContractError as ContractError, Trial as Trial
+from .data.dataset import Dataset as Dataset, Generated as Generated
+from .data.hub_files import HubModel as HubModel, HubName as HubName
+from .errors import InputError as InputError
+from .networks import Backbone as Backbone, Network as Network, Training as Training
+from .results.pictures import picture as picture
+from .results.records import (
+    Chart as Chart,
+    Exhibit as Exhibit,
+    Figure as Figure,
+    Reference as Reference,
+    Report as Report,
+    Series as Series,
+)
+from .submitting.conformance import check_plugin as check_plugin
+from .utils.cache import seed_from as seed_from
+from .utils.intervals import lower_bound as lower_bound, upper_bound as upper_bound
+from .utils.progress import track as track

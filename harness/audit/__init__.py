@@ -1,0 +1,1 @@
+"""Replays attacks, compares them with certificates, and decides each job's status."""

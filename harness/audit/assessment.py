@@ -1,0 +1,55 @@
+"""What a threat model found out about a model: the two ends of its bracket, and the evidence."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from harness.results.records import Basis, Exhibit, Figure, Interval, Report
+
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A certificate and the attack on it: at one budget, or on one example."""
+
+    certified: float | None
+    attacked: float | None  # None if nothing could be replayed
+    interval: Interval | None  # 95%, about `attacked`; None if that is no estimate
+    witness: dict[str, Any]
+    slack: float = 0  # how far chance or rounding could take `attacked` past a sound certificate
+    on_sample: float | None = None  # what is certified for the very examples that were attacked
+
+    @property
+    def audited(self) -> float | None:
+        return self.certified if self.on_sample is None else self.on_sample
+
+    def ends(self, higher_is_better: bool) -> tuple[float, float] | None:
+        """The end that should be lower, then the other. None unless there are both."""
+        if self.audited is None or self.attacked is None:
+            return None
+        return (self.audited, self.attacked) if higher_is_better else (self.attacked, self.audited)
+
+    def beaten(self, higher_is_better: bool = True) -> bool:
+        low, high = self.ends(higher_is_better) or (0, 0)
+        return low > high + self.slack + ROUNDING
+
+    def tightness(self, higher_is_better: bool = True) -> float | None:
+        ends = self.ends(higher_is_better)
+        # At most 1: a sampled witness falls on either side of an exact bound.
+        return ends and (ends[0] / ends[1] if ends[0] < ends[1] and ends[1] else 1.0)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    basis: Basis | None = None
+    bounds: list[Bound] = field(default_factory=list)  # by budget; none if it reaches no bracket
+    n_audited: int = 0
+    figures: list[Figure] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    refutations: list[str] = field(default_factory=list)  # other than a bound's crossed ends
+    exhibits: list[Exhibit] = field(default_factory=list)
+    table: pd.DataFrame | None = None  # raw output, stored with the record
+    replays: int | None = None  # by default, one for each bound

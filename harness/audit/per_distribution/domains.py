@@ -1,0 +1,151 @@
+"""Tables over a suite's shifted data sets: accuracy on each, and where the oracles gain."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
+from typing import Any
+
+from harness.audit.per_distribution.predictions import ON_TARGET
+from harness.results.records import NEVER_RANKED, USES, Entry, Record, Report, settings
+from harness.results.store import Results
+
+OF_A_SEARCH = ("search", "select")
+
+
+@dataclass
+class Line:
+    """A method with its parameters: its accuracy by data set and seed."""
+
+    first: Record
+    accuracies: dict[int, dict[int | None, float]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    def on(self, columns: Sequence[int], seeds: list[int]) -> list[float]:
+        """By seed, the mean over these data sets. Empty unless every one of those jobs stands."""
+        if any(seed not in self.accuracies[column] for column in columns for seed in seeds):
+            return []
+        return [fmean(self.accuracies[column][seed] for column in columns) for seed in seeds]
+
+
+def row_name(record: Record, hidden: Container[str] = ()) -> str:
+    shown = {k: v for k, v in record.written.items() if k not in OF_A_SEARCH and k not in hidden}
+    own = settings(shown)
+    return f"{record.method} ({own})" if own else record.method
+
+
+def domain_reports(results: Results) -> list[Report]:
+    sections, lines = results.by_dataset(), dict[str, Line]()
+    for column, section in enumerate(sections):
+        for record in section.records:
+            line = lines.setdefault(_identity(record.method, record.params), Line(record))
+            for figure in record.summary.figures:
+                if figure.name == ON_TARGET and figure.value is not None:
+                    line.accuracies[column][record.seed] = figure.value
+    if not any(line.accuracies for line in lines.values()):
+        return []
+    names, seeds = _shortened([section.board.dataset for section in sections]), results.board.seeds
+    by_rule: dict[str, list[Line]] = defaultdict(list)
+    for line in lines.values():
+        rule = line.first.written.get("select")
+        by_rule[settings({"select": rule}) if rule else "fixed settings"].append(line)
+    tables = [_accuracies(rule, alike, names, seeds) for rule, alike in by_rule.items()]
+    return tables * (len(sections) > 1) + _breakdowns(lines, names, seeds)
+
+
+def _identity(kind: str, params: dict[str, object]) -> str:
+    return json.dumps({"kind": kind, **params}, sort_keys=True)
+
+
+def _shortened(titles: list[str]) -> list[str]:
+    """Without a source that all of them share."""
+    sources, _, targets = zip(*(title.partition(" → ") for title in titles), strict=True)
+    return list(targets) if len(set(sources)) == 1 and all(targets) else titles
+
+
+def _mean_and_error(shares: list[float]) -> str:
+    if not shares:
+        return "–"
+    mean = f"{100 * fmean(shares):z.1f}"
+    return f"{mean} ± {100 * stdev(shares) / math.sqrt(len(shares)):.1f}" if shares[1:] else mean
+
+
+def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]) -> Report:
+    everywhere = range(len(names))
+
+    def average(line: Line) -> float | None:
+        """None for a row that is not ranked."""
+        by_seed = line.on(everywhere, seeds)
+        return fmean(by_seed) if by_seed and not NEVER_RANKED & set(line.first.uses) else None
+
+    averages = [value for value in map(average, lines) if value is not None]
+    shared = _shared([line.first.written for line in lines])
+    rows: list[list[Entry]] = []
+    for line in sorted(lines, key=lambda line: -(average(line) or 0)):
+        own = average(line)
+        rank = "–" if own is None else 1 + sum(other > own + 1e-12 for other in averages)
+        cells = (line.on(columns, seeds) for columns in [*([c] for c in everywhere), everywhere])
+        uses = [USES[use] for use in line.first.uses if use.startswith(("target", "test"))]
+        rows.append(
+            [rank, row_name(line.first, shared), *map(_mean_and_error, cells), ", ".join(uses)]
+        )
+    spread = f"mean ± standard error over {len(seeds)} seeds, which share their test examples"
+    spread = spread if seeds[1:] else "of one seed"
+    return Report(
+        title=f"Accuracy by held-out domain ({rule})",
+        caption=f"In percent, {spread}. These are observed accuracies, and not certificates. "
+        "Oracles are not ranked." + f" Wherever it applies, {settings(shared)}." * bool(shared),
+        columns=["#", "method", *names, "average", "uses"],
+        rows=rows,
+    )
+
+
+def _shared(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Long settings, such as a network, that several rows have and none has otherwise."""
+    shared = {}
+    for key in dict.fromkeys(key for row in rows for key in row if key not in OF_A_SEARCH):
+        first, *others = (row[key] for row in rows if key in row)
+        if isinstance(first, dict) and others and all(other == first for other in others):
+            shared[key] = first
+    return shared
+
+
+def _breakdowns(lines: dict[str, Line], names: list[str], seeds: list[int]) -> list[Report]:
+    """For each `base` that oracles `refit` with target labels (Rosenfeld et al., 2022)."""
+    oracles: dict[str, dict[str, Line]] = defaultdict(dict)
+    for line in lines.values():
+        params = line.first.params
+        if "target_labels" in line.first.uses and {"base", "refit"} <= params.keys():
+            others = {key: value for key, value in params.items() if key != "refit"}
+            oracles[json.dumps(others, sort_keys=True)][params["refit"]] = line
+
+    def row(stages: list[Line | None], columns: Sequence[int]) -> list[str]:
+        plain, head, whole = (line.on(columns, seeds) if line else [] for line in stages)
+        gains = ([b - a for a, b in zip(*p, strict=False)] for p in ((plain, head), (head, whole)))
+        return list(map(_mean_and_error, [plain, head, whole, *gains]))
+
+    parts = {name: [column] for column, name in enumerate(names)}
+    parts |= {"average": list(range(len(names)))} if names[1:] else {}
+    reports = []
+    for refits in oracles.values():
+        oracle = next(iter(refits.values())).first
+        base = lines.get(json.dumps(oracle.params["base"], sort_keys=True))
+        stages = [base, refits.get("head"), refits.get("everything")]
+        written = {key: value for key, value in oracle.written.items() if key != "refit"}
+        reports.append(
+            Report(
+                title="How much of the failure is the head's",
+                caption="Target accuracy in percent. The oracles also train on labelled target "
+                "examples, none of which is tested on. A dash is a row that the suite lacks. "
+                f"With {settings(written)}.",
+                columns=[
+                    *("target", "source only", "oracle head", "oracle network"),
+                    *("the head's share", "the features' share"),
+                ],
+                rows=[[name, *row(stages, columns)] for name, columns in parts.items()],
+            )
+        )
+    return reports

@@ -1,0 +1,1 @@
+"""The audit of certificates that are a radius for each test example."""

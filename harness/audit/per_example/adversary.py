@@ -1,0 +1,122 @@
+"""What a radius threat model tells the audit: its witnesses, their cost, and how to find some."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from harness.contracts.method import ABSTAIN, Data, Model
+from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.contracts.trial import Trial
+
+Witness = TypeVar("Witness")
+Given = TypeVar("Given", contravariant=True)
+
+PRECISION = 1e-4  # relative, of a search over budgets that are not whole numbers
+
+
+@dataclass(frozen=True)
+class Target:
+    """One test example and the model under attack. It does not tell the certified radius."""
+
+    x: Tensor  # without a batch axis
+    prediction: int
+    probabilistic: bool  # `predict` samples, and abstains when it is unsure
+    _trial: Trial
+    _model: Model
+    _strict_model: Model  # answers at the confidence of a replay, on other draws
+
+    @property
+    def train(self) -> Data:
+        return self._trial.train
+
+    def predict(self, x: Tensor, strict: bool = False) -> Tensor:
+        """The model's answers on a batch. With `strict`, it is as careful as in a replay."""
+        return self._trial.predict(self._strict_model if strict else self._model, x)
+
+    def scores(self, x: Tensor) -> Tensor | None:
+        """Differentiable logits on a batch, if the model has them."""
+        return self._trial.scores(self._model, x)
+
+    def changed(self, answers: Tensor) -> Tensor:
+        """Which of these answers count as a successful attack."""
+        return (answers != self.prediction) & (answers != ABSTAIN)
+
+
+class Attempts(Protocol[Given]):
+    """Hands a witness to the audit, which replays it and says whether it worked."""
+
+    @property
+    def cheapest(self) -> float:
+        """The cost of the cheapest witness that has worked, or infinity."""
+
+    def __call__(self, witness: Given) -> bool: ...
+
+
+class Adversary(ABC, Generic[Witness]):
+    """A threat model's side of the audit, for one fitted model.
+
+    Witnesses are only proposed here. The audit replays them, and compares them with the radius.
+    """
+
+    def __init__(
+        self, trial: Trial, model: Model, threat: ThreatModel, limits: AuditLimits
+    ) -> None:
+        self.trial, self.model, self.threat, self.limits = trial, model, threat, limits
+
+    @abstractmethod
+    def attack(self, target: Target) -> Iterable[Witness]:
+        """Witnesses that are likely to work, however much they cost. The audit shrinks them."""
+
+    @abstractmethod
+    def validate(self, witness: Witness) -> Witness:
+        """Gives the witness in its standard form. Raises ContractError if the threat forbids it."""
+
+    @abstractmethod
+    def cost(self, witness: Witness) -> float:
+        """How much of the budget the witness spends."""
+
+    @abstractmethod
+    def shrink(self, witness: Witness, budget: float) -> Witness:
+        """The most harmful version of the witness that costs no more than `budget`."""
+
+    @abstractmethod
+    def apply(self, witness: Witness, train: Data, x: Tensor) -> tuple[Data, Tensor]:
+        """The training data and the test input under the witness. Neither is changed in place."""
+
+    def search(
+        self, target: Target, candidates: Sequence[Witness], attempt: Attempts[Witness]
+    ) -> None:
+        """Attempts ever cheaper versions of the candidates, by bisection on the budget."""
+        for witness in candidates:
+            self.bisect(witness, attempt)
+
+    def bisect(self, witness: Witness, attempt: Attempts[Witness]) -> None:
+        """Finds a cheap version of one witness. It is the cheapest only if success is monotone."""
+        whole = getattr(self.threat, "whole_budgets", False)
+        below = attempt.cheapest - 1 if whole else attempt.cheapest * (1 - PRECISION)
+        fails, works = 0.0, min(self.cost(witness), below)
+        if works <= 0 or not attempt(self.shrink(witness, works)):
+            return
+        while works - fails > (1 if whole else PRECISION * works + 1e-12):
+            # Whole radii are mostly far below the full cost, so their magnitude is found first.
+            geometric = max(math.isqrt(int((fails + 1) * works)), fails + 1)
+            middle = geometric if whole else (fails + works) / 2
+            if attempt(self.shrink(witness, middle)):
+                works = middle
+            else:
+                fails = middle
+
+    def content(self, witness: Witness) -> dict[str, Tensor]:
+        """The witness as the record stores it. By default a tensor, or a dataclass of tensors."""
+        if is_dataclass(witness):
+            return {f.name: torch.as_tensor(getattr(witness, f.name)) for f in fields(witness)}
+        return {"witness": torch.as_tensor(witness)}
+
+    def rounding(self, x: Tensor, radius: float) -> float:
+        """How far inside a sound radius rounding could let a witness work."""
+        return 0

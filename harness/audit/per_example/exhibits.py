@@ -1,0 +1,44 @@
+"""A few witnesses, for a person to look at: counterexamples first, then the cheapest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from harness.audit.per_example.replay import Finding
+from harness.data import Splits
+from harness.results.records import Exhibit
+
+SHOWN = 3
+
+
+def exhibits(
+    findings: Sequence[Finding],
+    refuting: Sequence[Finding],
+    data: Splits,
+    budget_label: str,
+    content: Callable[[dict[str, Any], int, Splits], Exhibit],
+) -> list[Exhibit]:
+    def shown(finding: Finding, refutes: bool) -> Exhibit:
+        assert finding.witness is not None and finding.outcome is not None
+        names = (data.class_names[c] for c in (finding.prediction, finding.outcome))
+        claim = (
+            f"was certified up to {finding.radius:.4g}"
+            if finding.radius >= 0
+            else "has no certificate"
+        )
+        return content(finding.witness, finding.position, data).model_copy(
+            update={
+                "title": f"Test example {int(data.test.index[finding.position])}",
+                "caption": "The prediction '{}' {claim}. This witness, at {cost:.4g} ({unit}), "
+                "makes it '{}'.".format(*names, claim=claim, cost=finding.cost, unit=budget_label),
+                "refutes": refutes,
+            }
+        )
+
+    if refuting:
+        worst = sorted(refuting, key=lambda finding: finding.cost - finding.radius)
+        return [shown(finding, True) for finding in worst[:SHOWN]]
+    right = [f for f in findings if f.witness and f.prediction == data.test.y[f.position]]
+    right.sort(key=lambda finding: (finding.cost, finding.position))
+    # The cheapest, the median and the most expensive.
+    places = sorted({(len(right) - 1) * step // (SHOWN - 1) for step in range(SHOWN)})
+    return [shown(right[place], False) for place in places] if right else []

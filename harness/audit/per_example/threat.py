@@ -1,0 +1,108 @@
+"""The base of threat models whose certificate is a radius for each test example."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from harness.audit.per_example import figures
+from harness.audit.per_example.adversary import Adversary
+from harness.audit.per_example.auditor import Auditor
+from harness.audit.per_example.exhibits import exhibits
+from harness.audit.per_example.summary import summarise
+from harness.audit.verdict import decide
+from harness.contracts.method import Model
+from harness.contracts.splits import Splits
+from harness.contracts.threat import AuditLimits, Measurement, ThreatModel, blob_suites
+from harness.contracts.trial import Trial
+from harness.results.records import Exhibit, Figure, Record, Summary
+
+LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
+
+
+class RadiusThreat(ThreatModel):
+    """Every test example is certified by the method, and some are attacked by an `Adversary`."""
+
+    metric = "accuracy"
+    higher_is_better = True
+    ranked_by = figures.MEDIAN  # or "Mean certified"
+    reading = (
+        "Certified on every test example, and attacked on those audited. Tightness compares the "
+        "certificate with the cheapest attack found, at the median audited example: 1 is exact."
+    )
+    # If budgets are counts, a radius r covers a cost of r. Otherwise it covers any cost under r.
+    whole_budgets: ClassVar[bool] = False
+
+    @abstractmethod
+    def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Adversary[Any]: ...
+
+    def radius_figures(self, radius: NDArray[np.float64], stopped_early: bool) -> list[Figure]:
+        """The figures that sum up the radii. A wrong answer's radius is minus infinity."""
+        if self.ranked_by == figures.MEDIAN:
+            return [figures.median_radius(radius)]
+        mean = figures.mean_certified(radius, self.budgets)
+        return [mean, figures.average_radius(radius, stopped_early)]
+
+    def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
+        """Shows a stored witness against this test example, as pictures or a table."""
+        return Exhibit()
+
+    def largest_radius(self, trial: Trial) -> float:
+        """Larger claims are cut down to this."""
+        return LARGEST_RADIUS
+
+    @classmethod
+    def check_suites(cls) -> list[dict[str, Any]]:
+        return blob_suites({"kind": cls.kind, "budgets": [0, 1]}, n=40, n_test=12)
+
+    def auditor(self, trial: Trial, data: Splits, limits: AuditLimits) -> Auditor:
+        """Fits the method. Workers may then certify and audit different shards of the test set."""
+        adversary = self.adversary(trial, trial.fit(), limits)
+        return Auditor(adversary, data, self.whole_budgets, self.largest_radius(trial))
+
+    examiner: ClassVar = auditor  # its released name
+
+    @final
+    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
+        auditor = self.auditor(trial, data, limits)
+        return self.concluded(auditor, auditor.run(range(len(data.test))))
+
+    def concluded(self, auditor: Auditor, rows: pd.DataFrame) -> Measurement:
+        """The verdict and the summary, from the rows of all shards."""
+        (found, findings), data = auditor.assess(rows), auditor.data
+        refuting = [f for f, bound in zip(findings, found.bounds, strict=True) if bound.beaten()]
+
+        def explain(position: int) -> str:
+            worst, sampled = findings[position], found.basis == "probabilistic"
+            return (
+                f"{len(refuting)} of {len(findings)} audited certificates are wrong. Test example "
+                f"{int(data.test.index[worst.position])} is certified as class {worst.prediction} "
+                f"up to {worst.radius:g} ({self.budget_label}), but a witness at {worst.cost:g} "
+                f"makes it class {worst.outcome}."
+                + (" Or else predict() guesses where it should abstain." if sampled else "")
+            )
+
+        assert found.table is not None
+        summary = Summary(
+            diagnostics=auditor.trial.diagnostics(auditor.adversary.model),
+            exhibits=exhibits(findings, refuting, data, self.budget_label, self.exhibit),
+        )
+        verdict = decide(found, self.higher_is_better, explain)
+        return Measurement(verdict, self.refreshed(summary, found.table), found.table)
+
+    def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
+        kept = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
+        return self.summarise(table).model_copy(update=kept)
+
+    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
+        inside = table["attacked_radius"] < (1 - 1e-3) * table["certified_radius"]
+        if record.verdict.basis == "deterministic" and inside.any():
+            raise ValueError("a stored witness lies within its certified radius")
+        if record.role != "certifies" and table["certified_radius"].notna().any():
+            raise ValueError("it has radii, and declares no certificate")
+        return super().recounted(record, table, data, alpha)
+
+    def summarise(self, table: pd.DataFrame) -> Summary:
+        return summarise(table, self.budgets, self.whole_budgets, self.radius_figures)

@@ -1,0 +1,180 @@
+"""Objects that a suite declares: frozen, typed, and strict about their keys."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
+
+from harness.errors import InputError, suggest
+from harness.utils.cache import digest_files
+
+
+def beside_suite(path: Path, info: ValidationInfo) -> Path:
+    """Relative paths start at the suite file, whose folder is the validation context."""
+    return Path(info.context or "") / path.expanduser()
+
+
+SuitePath = Annotated[Path, AfterValidator(beside_suite)]
+# `select: oracle` for `select: {kind: oracle}`.
+ByName = BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
+# YAML reads the name of group 3 as a number.
+NamedKeys = BeforeValidator(
+    lambda value: {str(k): v for k, v in value.items()} if isinstance(value, dict) else value
+)
+
+
+class Declared(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
+
+    keys_beside: ClassVar[tuple[str, ...]] = ()  # read elsewhere, but written among these
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, value: Any) -> Any:
+        for key, item in value.items() if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                if cls.model_config["extra"] == "allow":
+                    continue
+                known = {*cls.model_fields, *cls.keys_beside}
+                hint = suggest(key, known) if known else "It takes none."
+                if key in cls.keys_beside:
+                    hint = "It belongs to the outermost entry: move it there."
+                raise InputError(f"unknown key '{key}'. {hint}", key)
+            if isinstance(item, bool) and cls.model_fields[key].annotation in (int, float):
+                raise InputError(f"{key}: {str(item).lower()} is not allowed: give a number.", key)
+        if not isinstance(value, dict):
+            return value
+        types = {key: field.annotation for key, field in cls.model_fields.items()}
+        return {key: _as_meant(item, types.get(key)) for key, item in value.items()}
+
+
+def _as_meant(value: object, wanted: Any) -> object:
+    """YAML reads 695e0514 as a number. Where only text will do, it is taken as it was typed."""
+    if isinstance(value, int | float) and _only_text(wanted):
+        return getattr(value, "text", str(value).lower())
+    if isinstance(value, list) and get_origin(wanted) is list:
+        return [_as_meant(item, get_args(wanted)[0]) for item in value]
+    return value
+
+
+def _only_text(wanted: Any) -> bool:
+    if get_origin(wanted) is Annotated:
+        return _only_text(get_args(wanted)[0])
+    if get_origin(wanted) in (Union, UnionType):
+        return all(map(_only_text, get_args(wanted)))
+    return wanted in (str, Path, NoneType)
+
+
+class Kind(Declared):
+    """One of a family, chosen in a suite by its `kind` key.
+
+    A family's root is `class Step(Kind, family="feature step")`, and a member is
+    `class Pca(Step, kind="pca")`. A field whose type is the root accepts any member.
+    """
+
+    kind: ClassVar[str]
+    family: ClassVar[str]
+    kinds: ClassVar[dict[str, Any]]
+    families: ClassVar[list[type["Kind"]]] = []
+
+    def __init_subclass__(cls, *, family: str = "", kind: str = "", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if family:
+            cls.family, cls.kinds = family, {}
+            Kind.families.append(cls)
+        if kind:
+            cls.register_as(kind)
+
+    @classmethod
+    def register_as(cls, kind: str) -> None:
+        holder = cls.kinds.get(kind, cls)
+        if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise InputError(
+                f"the {cls.family} '{kind}' exists already, as {holder.__name__}. "
+                "Give yours another name."
+            )
+        cls.kind = kind
+        cls.kinds[kind] = cls
+
+    enrol: ClassVar[Any] = register_as  # its released name
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _choose_member(
+        cls, value: Any, handler: ModelWrapValidatorHandler[Any], info: ValidationInfo
+    ) -> Any:
+        if "kinds" not in vars(cls) or isinstance(value, cls):
+            return handler(value)
+        if not isinstance(value, dict) or "kind" not in value:
+            hint = suggest(value, cls.kinds) if isinstance(value, str) else "See `harness list`."
+            raise InputError(f"a {cls.family} is written {{kind: NAME, ...}}. {hint}")
+        options = dict(value)
+        kind = str(options.pop("kind"))
+        if kind not in cls.kinds:
+            raise InputError(f"unknown {cls.family} '{kind}'. {suggest(kind, cls.kinds)}", "kind")
+        return cls.kinds[kind].model_validate(options, context=info.context)
+
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        """The parameters, as a suite would write them."""
+        wanted = ((name, item) for name, item in self if defaults or name in self.model_fields_set)
+        return {name: _plain(item, defaults) for name, item in wanted}
+
+    def config(self) -> dict[str, Any]:
+        return {"kind": self.kind, **self.params()}
+
+    def files(self) -> list[Path]:
+        """Those that it reads. They travel to the workers of a cluster."""
+        values = (v for _, item in self for v in (item if isinstance(item, list) else [item]))
+        return [file for value in values if isinstance(value, Path) for file in _files(value)]
+
+    def downloads(self) -> list[str]:
+        """What it would fetch, being without a copy."""
+        return []
+
+    @classmethod
+    def summary(cls) -> str:
+        return " ".join((cls.__doc__ or "").strip().split("\n\n")[0].split())
+
+
+K = TypeVar("K", bound=Kind)
+
+
+def nested(family: type[K], value: object) -> list[K]:
+    """The members of a family within a declared object, itself included."""
+    parts: Iterable[object] = ()
+    if isinstance(value, Kind):
+        parts = (item for _, item in value)
+    elif isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+    own = [value] if isinstance(value, family) else []
+    return own + [member for part in parts for member in nested(family, part)]
+
+
+def _files(path: Path) -> list[Path]:
+    return [file for file in (path, *path.glob("[!.]*")) if file.is_file()]
+
+
+def _plain(value: object, defaults: bool) -> Any:
+    if isinstance(value, Path):
+        # Parameters are published and hashed: what a file holds matters, and not where it lies.
+        return f"{value.name}@{digest_files(_files(value))[:12]}"
+    if isinstance(value, Kind):
+        return {"kind": value.kind, **value.params(defaults)}
+    if isinstance(value, list | tuple):
+        return [_plain(item, defaults) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item, defaults) for key, item in value.items()}
+    return to_jsonable_python(value)

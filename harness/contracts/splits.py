@@ -1,0 +1,126 @@
+"""Examples, and the parts of a data set that they fall into."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from harness.contracts.population import Population
+from harness.errors import InputError
+from harness.utils.cache import seed_from
+
+UNKNOWN = -2  # the label of a test example that has none; no prediction equals it
+NEEDS_GROUPS = (
+    "Bring them as group_train and group_test in an `arrays` file, or name a table's 'group'."
+)
+SPLITS = ("train", "test", "validation", "target", "reserved")
+
+
+def as_float(x: Tensor) -> Tensor:
+    """Images are held as bytes, a quarter of the size, until something computes with them."""
+    return x / 255 if x.dtype == torch.uint8 else x
+
+
+@dataclass(frozen=True)
+class Split:
+    x: Tensor  # floats, or images as uint8 of shape (n, channels, height, width)
+    y: Tensor  # classes; or floats, for regression
+    index: Tensor  # each example's position in the official split
+    group: Tensor | None = None
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, group: Tensor | None = None) -> Self:
+        return cls(x.contiguous(), y.long(), torch.arange(len(y)), group)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def labels(self) -> dict[int, int]:
+        """By official index."""
+        return dict(zip(self.index.tolist(), self.y.tolist(), strict=True))
+
+    def __getitem__(self, rows: Tensor | slice) -> "Split":
+        group = None if self.group is None else self.group[rows]
+        return Split(self.x[rows], self.y[rows], self.index[rows], group)
+
+    def divided(self, count: int, purpose: str) -> tuple["Split", "Split"]:
+        """So many examples at random, in an order that says nothing of their labels; and the rest.
+
+        The draw is the same for every method and seed.
+        """
+        order = torch.randperm(
+            len(self), generator=torch.Generator().manual_seed(seed_from(purpose))
+        )
+        return self[order[:count]], self[order[count:].sort().values]
+
+
+@dataclass(frozen=True)
+class Splits:
+    title: str
+    class_names: list[str]  # none if the data has no labels; it then has no test split either
+    train: Split
+    test: Split
+    group_names: list[str] = field(default_factory=list)
+    input_names: list[str] = field(default_factory=list)  # of a table's columns
+    population: Population | None = None  # what learners get in place of training examples
+    generator: Any = None  # of synthetic data: for threat models and reference rows
+    identity: tuple[Any, ...] = ()  # what it holds beside examples: JSON values, and files
+
+    validation: Split | None = None  # the official one, for model selection
+    target: Split | None = None  # more of the test distribution, for the methods that declare it
+    reserved: Split | None = None  # more of the training distribution, for the threat model alone
+    shifted: bool = False  # the test set is of another domain than the training set
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Those that there are, the training split first."""
+        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    @property
+    def regression(self) -> bool:
+        """The label is a number. A model predicts it by its logit for the second of two classes."""
+        return self.test.y.is_floating_point()
+
+    @property
+    def labelled(self) -> bool:
+        return self.regression or not (self.test.y == UNKNOWN).any()
+
+    @property
+    def classified(self) -> bool:
+        """It has examples of known classes."""
+        known = self.labelled and not self.regression
+        return bool(self.class_names) and known and not self.population
+
+    def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
+        changes: dict[str, Any] = dict(splits)
+        return replace(self, **changes)
+
+    def reserving(self, share: float) -> "Splits":
+        """With a share of the training examples kept from every method, step and selection."""
+        if self.reserved is not None:
+            return self
+        if not 0 < (count := round(share * len(self.train))) < len(self.train):
+            raise InputError(f"{len(self.train)} training examples are too few to reserve some.")
+        reserved, train = self.train.divided(count, "reserved")
+        return replace(self, train=train, reserved=reserved)
+
+    def group_sizes(self) -> Tensor:
+        """In the training data, by group. A population's groups are equally large."""
+        if self.population or self.train.group is None:
+            return torch.ones(len(self.group_names), dtype=torch.long)
+        return torch.bincount(self.train.group, minlength=len(self.group_names))
+
+
+def hold_out(strata: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
+    """Splits the rows into kept and held out, with a share of every stratum on each side."""
+    generator = torch.Generator().manual_seed(seed)
+    order = torch.randperm(len(strata), generator=generator, device="cpu").to(strata.device)
+    held = torch.zeros_like(strata, dtype=torch.bool)
+    for stratum in strata.unique():
+        rows = order[strata[order] == stratum]
+        held[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
+    if not held.any():
+        raise ValueError("there are too few examples to hold any out")
+    return (~held).nonzero()[:, 0], held.nonzero()[:, 0]

@@ -1,0 +1,197 @@
+"""A method and its data, behind an interface that checks whatever the method returns."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from harness.contracts.method import (
+    ABSTAIN,
+    Certificate,
+    Data,
+    Inputs,
+    Method,
+    Model,
+    OwnBasis,
+    Threat,
+    seed_globals,
+)
+from harness.contracts.splits import as_float
+from harness.utils.hardware import fitting
+
+FLOAT32_ROUNDING = 2e-5  # of a long sum, relative to its terms
+
+
+class ContractError(Exception):
+    """A method broke its side of the contract. Its row is `failed`."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Holds no test labels, so nothing that runs a method can pass them on."""
+
+    method: Method
+    train: Data
+    test: Tensor
+    certifies: bool
+
+    def fit(self, **changes: Any) -> Model:
+        """Fits again, with these fields of the training data changed.
+
+        If `x` is changed, so is what the method prepared from it.
+        """
+        train = replace(self.train, **changes)
+        if train.x is not self.train.x and "prepared" not in changes:
+            train = replace(
+                train, prepared=prepare(self.method, train.x, train.n_classes, train.seed)
+            )
+        if any(
+            len(column) != len(train.x) for column in (train.y, train.group) if column is not None
+        ):
+            raise ValueError("x, y and group must have a row for each training example")
+        if train.target_x is not None:
+            train = replace(train, target_x=train.target_x.clone())
+        shared = [train.x, *train.prepared.values()]
+        versions = [tensor._version for tensor in shared]
+        sample = train.x[:8].clone()  # NumPy's writes leave the version as it was
+        with fitting():
+            model = self.method.seeded_fit(replace(train, y=train.y.clone()))
+        if versions != [tensor._version for tensor in shared] or not sample.equal(train.x[:8]):
+            raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
+        seed_globals(train.noise_seed, train.x)  # for a model that just calls torch.randn
+        return model
+
+    def given(self, x: Tensor) -> Tensor:
+        """A data set's inputs, as the method gets them."""
+        return as_float(x.to(self.test.device))
+
+    def predict(self, model: Model, x: Tensor) -> Tensor:
+        parts = x.split(model.examples_per_call)
+        return torch.cat([self._classes(model.predict(part.clone()), len(part)) for part in parts])
+
+    def scores(self, model: Model, x: Tensor) -> Tensor | None:
+        scores = model.scores(x.clone())
+        shape = (len(x), self.train.n_classes)
+        if scores is not None and not (isinstance(scores, Tensor) and scores.shape == shape):
+            raise ContractError(f"scores() must return a tensor of shape {shape}, or None")
+        return scores
+
+    @torch.no_grad()
+    def all_scores(self, model: Model, x: Tensor) -> Tensor | None:
+        """Of many examples, in float64 and without gradients."""
+        return _joined([self.scores(model, part) for part in x.split(model.examples_per_call)], x)
+
+    @torch.no_grad()
+    def features(self, model: Model, x: Tensor) -> Tensor:
+        """The model's own, or else its inputs."""
+        own = _joined(
+            [model.features(part.clone()) for part in x.split(model.examples_per_call)], x
+        )
+        return x.flatten(1).double() if own is None else own
+
+    def affine(self, model: Model) -> tuple[Tensor, Tensor] | None:
+        """The weights that the model declares. It is for the caller to call `check_affine`."""
+        if (declared := model.affine()) is None:
+            return None
+        weight, bias = (torch.as_tensor(t).detach().double().cpu().clone() for t in declared)
+        shape = (self.train.n_classes, math.prod(self.test.shape[1:]))
+        if weight.shape != shape or bias.shape != shape[:1]:
+            raise ContractError(f"affine() must give tensors of shapes {shape} and {shape[:1]}")
+        if not (weight.isfinite().all() and bias.isfinite().all()):
+            raise ContractError("affine() gave NaN or infinite weights")
+        return weight, bias
+
+    @staticmethod
+    def check_affine(affine: tuple[Tensor, Tensor], x: Tensor, prediction: Tensor) -> None:
+        """Raises ContractError unless the declared weights give these predictions on x."""
+        # What all classes share decides nothing, and must not widen the room for rounding.
+        weight, bias = (values - values.mean(0) for values in affine)
+        x = x.flatten(1).double().cpu()
+        scores = x @ weight.T + bias
+        behind = scores.amax(1) - scores.gather(1, prediction.clamp(min=0)[:, None])[:, 0]
+        rounding = FLOAT32_ROUNDING * (x.abs() @ weight.abs().T + bias.abs()).amax(1)
+        if wrong := int(((behind > rounding) | (prediction == ABSTAIN)).sum()):
+            raise ContractError(
+                f"predict() differs from the weights that affine() declares, on {wrong} of "
+                f"{len(x):,} inputs"
+            )
+
+    hold_to = check_affine  # its released name
+
+    def diagnostics(self, model: Model) -> dict[str, float]:
+        numbers = {str(name): float(value) for name, value in model.diagnostics().items()}
+        return {name: value for name, value in numbers.items() if math.isfinite(value)}
+
+    def certify(self, model: Model, x: Tensor, threat: Threat) -> Certificate:
+        parts = [
+            self._checked(model.certify(part.clone(), threat), len(part))
+            for part in x.split(model.examples_per_call)
+        ]
+        if len({part.basis for part in parts}) > 1:
+            raise ContractError("certify() gave different bases for different examples")
+        return Certificate(
+            torch.cat([part.prediction for part in parts]),
+            torch.cat([part.radius for part in parts]),
+            parts[0].basis,
+            {name: torch.cat([part.details[name] for part in parts]) for name in parts[0].details},
+            any(part.stopped_early for part in parts),
+        )
+
+    def certify_fully(self, model: Model, x: Tensor, threat: Threat) -> Certificate | None:
+        claim = model.certify_fully(x.clone(), threat)
+        return None if claim is None else self._checked(claim, len(x))
+
+    def attack(self, model: Model, x: Tensor, threat: Threat) -> list[Any]:
+        """The model's own witnesses. Those meant for another threat model are passed over."""
+        known = tuple(other.witness for other in threat.kinds.values() if hasattr(other, "witness"))
+        offered = list(model.attack(x.clone(), threat))
+        if strange := [type(w).__name__ for w in offered if not isinstance(w, known)]:
+            raise ContractError(f"attack() must give {threat.witness.__name__}, not {strange[0]}")
+        return [witness for witness in offered if isinstance(witness, threat.witness)]
+
+    def _checked(self, claim: object, count: int) -> Certificate:
+        if not isinstance(claim, Certificate):
+            raise ContractError(f"certify() must return a Certificate, not {type(claim).__name__}")
+        if claim.basis not in get_args(OwnBasis):
+            raise ContractError(f"a basis is one of {get_args(OwnBasis)}, not '{claim.basis}'")
+        prediction = self._classes(claim.prediction, count)
+        radius = _per_example(claim.radius, count, "radii").double()
+        if not (radius[prediction != ABSTAIN] >= 0).all():
+            raise ContractError("a radius is negative or NaN: to claim nothing, give 0")
+        details = {name: _per_example(v, count, name) for name, v in claim.details.items()}
+        return replace(claim, prediction=prediction, radius=radius, details=details)
+
+    def _classes(self, output: object, count: int) -> Tensor:
+        classes = _per_example(output, count, "predictions")
+        if not torch.isin(classes.double(), torch.arange(ABSTAIN, self.train.n_classes)).all():
+            raise ContractError(
+                f"predictions must be classes from 0 to {self.train.n_classes - 1}, or ABSTAIN"
+            )
+        return classes.long()
+
+
+def prepare(method: Method, x: Tensor, n_classes: int, seed: int) -> dict[str, Tensor]:
+    """Runs the method's label-free step, on a copy of the inputs."""
+    with fitting():
+        prepared = dict(method.seeded_prepare(Inputs(x=x.clone(), n_classes=n_classes, seed=seed)))
+    if not all(isinstance(value, Tensor) for value in prepared.values()):
+        raise ContractError("prepare() must return a dict of tensors")
+    return {name: tensor.to(x.device) for name, tensor in prepared.items()}
+
+
+def _joined(parts: list[Tensor | None], x: Tensor) -> Tensor | None:
+    if not (given := [part for part in parts if part is not None]):
+        return None
+    whole = torch.cat(given).to(x.device, torch.float64)
+    if whole.ndim != 2 or len(whole) != len(x) or not whole.isfinite().all():
+        raise ContractError("features() and scores() must give a row of finite numbers per example")
+    return whole
+
+
+def _per_example(output: object, count: int, what: str) -> Tensor:
+    values = torch.as_tensor(output).detach().to("cpu", copy=True)
+    if values.shape != (count,):
+        raise ContractError(f"{what} must have shape ({count},), not {tuple(values.shape)}")
+    return values

@@ -1,0 +1,108 @@
+"""Names that mean a local folder or else a repository on the Hugging Face hub."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, ValidationInfo
+from safetensors import SafetensorError, safe_open
+
+from harness.contracts.kinds import beside_suite
+from harness.errors import InputError, first_line
+from harness.utils.cache import cache_dir, digest
+from harness.utils.files import write_text
+from harness.utils.progress import console
+
+MODEL_FILES = [
+    *("config.json", "generation_config.json", "preprocessor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("*.safetensors", "*.safetensors.index.json"),
+]
+
+
+def _folder_or_name(name: str | Path, info: ValidationInfo) -> str | Path:
+    folder = beside_suite(Path(name), info)
+    return folder.resolve() if folder.is_dir() else str(name)
+
+
+HubName = Annotated[str | Path, AfterValidator(_folder_or_name)]
+
+
+def hub_title(name: str | Path) -> str:
+    """A name fit to publish: the hub's, or the last part of a local path."""
+    return name.name if isinstance(name, Path) else name
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """A Transformers model: its settings, tokenizer and safetensors weights, and no code."""
+
+    name: str | Path
+    revision: str | None = None
+
+    @property
+    def title(self) -> str:
+        return hub_title(self.name)
+
+    def downloads(self) -> list[str]:
+        return [] if self._at_hand() else [f"the model {self.name}"]
+
+    def files(self) -> list[Path]:
+        return _model_files(self.folder())
+
+    def folder(self) -> Path:
+        """The hub is asked once, so that neither an outage nor an update reaches a later run."""
+        if folder := self._at_hand():
+            return folder
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        console.print(f"Fetching {self.name}")
+        disable_progress_bars()  # they garble ours
+        hub = cache_dir() / "hub"
+        try:
+            found = snapshot_download(
+                str(self.name), revision=self.revision, allow_patterns=MODEL_FILES, cache_dir=hub
+            )
+            files = _verified(Path(found))
+        except Exception as error:  # the library passes on those of its HTTP client
+            raise InputError(
+                f"'{self.name}' could not be fetched ({first_line(error)}). "
+                "Check the name and the network, or give a local folder."
+            ) from error
+        write_text(self._receipt(), "\n".join(str(file.relative_to(hub)) for file in files))
+        return Path(found)
+
+    def _receipt(self) -> Path:
+        return cache_dir() / "hub" / "verified" / digest(self.name, self.revision)
+
+    def _at_hand(self) -> Path | None:
+        if isinstance(self.name, Path):
+            return self.name
+        if not (receipt := self._receipt()).exists():
+            return None
+        files = [cache_dir() / "hub" / line for line in receipt.read_text("utf-8").splitlines()]
+        return files[0].parent if files and all(file.exists() for file in files) else None
+
+
+def _model_files(folder: Path) -> list[Path]:
+    return sorted(file for pattern in MODEL_FILES for file in folder.glob(pattern))
+
+
+def _verified(folder: Path) -> list[Path]:
+    """The library checks lengths. A proxy's error page, given its own length, passes that."""
+    files = _model_files(folder)
+    for file in files:
+        try:
+            if file.suffix == ".json":
+                json.loads(file.read_bytes())
+            else:
+                safe_open(file, "pt")
+        except (SafetensorError, ValueError) as error:
+            file.resolve().unlink()
+            file.unlink(missing_ok=True)
+            raise ValueError(f"its {file.name} arrived damaged, and was not kept") from error
+    if not any(file.suffix == ".safetensors" for file in files):
+        raise ValueError("it has no safetensors weights")
+    return files

@@ -1,6 +1,0 @@
-"""What threat models share whose certificate is a bound on accuracy over a set of distributions."""
-
-from harness.per_distribution.counts import GroupCounts
-from harness.per_distribution.threat import DistributionThreat, Subject
-
-__all__ = ["DistributionThreat", "GroupCounts", "Subject"]

@@ -1,0 +1,1 @@
+"""The record format, the folder that stores records, and imported logs."""

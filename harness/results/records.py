@@ -1,0 +1,286 @@
+"""What a run stores, and all that the site and the exports read. A released format stays open."""
+
+import hashlib
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field
+
+FORMAT_VERSION = 1
+
+Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
+Basis = Literal["deterministic", "probabilistic", "conditional"]
+Role = Literal["certifies", "defends", "baseline"]
+Unit = Literal["share", "budget", "ratio", "number"]
+Key = Annotated[str, Field(pattern=r"^\w+$")]  # it names a file
+Interval = tuple[float, float]
+Entry = str | int | float | None  # of a report's table
+
+# What a method or a feature step may declare that it uses, and the badge that it earns.
+USES = {
+    "raw_inputs": "raw inputs",
+    "group_labels": "group labels",
+    "outside_data": "outside data",
+    "target_inputs": "unlabelled target data",
+    "target_training": "features trained on the target",
+    "target_labels": "oracle: trained on target labels",
+    "generator": "reference: knows the generator",
+    "test_labels": "oracle: chosen on test labels",
+}
+NEVER_RANKED = frozenset({"generator", "target_labels", "test_labels"})
+TARGET_USES = frozenset({"target_inputs", "target_training", "target_labels"})
+
+
+class Point(BaseModel):
+    """The bracket at one budget. An end that was not measured is None."""
+
+    budget: int | float | None  # None where the shift is observed, and has no size
+    certified: float | None = None
+    certified_interval: Interval | None = None
+    certified_audited: float | None = None  # on the examples behind `attacked`
+    attacked: float | None = None
+    attacked_interval: Interval | None = None
+    tightness: float | None = None
+    witness: dict[str, Any] | None = None  # if one shift stands behind `attacked`
+
+
+class Figure(BaseModel):
+    """A number that sums up a row; the threat model says which there are."""
+
+    name: str
+    unit: Unit
+    value: float | None
+    interval: Interval | None = None
+    note: str = ""
+
+
+class Series(BaseModel):
+    """A line of a chart."""
+
+    name: str
+    x: list[float]
+    y: list[float]
+    censored: list[float] = []  # the x at which y is only known to be exceeded
+    guide: bool = False  # drawn for comparison, and not measured
+
+
+class Chart(BaseModel):
+    x_label: str
+    y_label: str
+    logarithmic: bool = False  # on both axes
+    scatter: bool = False  # of shares against shares: the points are not joined
+    series: list[Series]
+
+
+class Report(BaseModel):
+    """A table, a chart or both, which the site shows without knowing their subject."""
+
+    title: str
+    caption: str = ""
+    columns: list[str] = []
+    units: dict[str, Unit] = {}  # of the columns that hold fractions
+    rows: list[list[Entry]] = []
+    chart: Chart | None = None
+
+
+class Picture(BaseModel):
+    label: str
+    png: str = Field(pattern=r"^[A-Za-z0-9+/=]*$")  # base64
+    of_the_data: bool  # it shows a data set's pixels, which are not ours to publish
+
+
+class Exhibit(BaseModel):
+    """Something to look at, such as one example's witness."""
+
+    title: str = ""
+    caption: str = ""
+    refutes: bool = False
+    pictures: list[Picture] = []
+    table: Report | None = None
+
+
+class Summary(BaseModel):
+    n_audited: int = 0
+    stopped_early: bool = False  # the bounds are valid, but were taken only as far as the budgets
+    figures: list[Figure] = []
+    points: list[Point] = []  # at the suite's budgets
+    curve: list[Point] = []  # at many, for charts
+    reports: list[Report] = []
+    radii: list[tuple[float, float]] = []  # certified and attacked, of right examples with both
+    exhibits: list[Exhibit] = []
+    diagnostics: dict[str, float] = {}  # in the method's own words: nothing checks them
+
+    def with_figures(self, figures: list[Figure]) -> Self:
+        """In place of those with the same names."""
+        new = {figure.name: figure for figure in figures}
+        return self.model_copy(update={"figures": [new.get(f.name, f) for f in self.figures]})
+
+
+class Verdict(BaseModel):
+    """What the audit made of a job."""
+
+    status: Status
+    message: str = ""
+    basis: Basis | None = None
+    refits: int = 0
+
+
+class Tested(BaseModel, frozen=True):
+    """The terms on which a result was measured. Rows are ranked together only if these agree."""
+
+    n: int
+    examples: str  # a hash of the test examples' official indices and labels
+    alpha: float
+
+    @classmethod
+    def on(cls, labels: dict[int, int], alpha: float) -> Self:
+        examples = hashlib.sha256(str(sorted(labels.items())).encode()).hexdigest()[:32]
+        return cls(n=len(labels), examples=examples, alpha=alpha)
+
+
+class Selection(BaseModel):
+    """How a search ended."""
+
+    chosen: dict[str, Any]
+    trials: Report
+
+
+class Record(BaseModel):
+    """One job: a method with its parameters and seed. Its examples lie beside it, as Parquet."""
+
+    format_version: int = FORMAT_VERSION
+    key: Key
+    method: str
+    params: dict[str, Any]
+    written: dict[str, Any] = {}  # those of the parameters that the suite set
+    seed: int | None  # unknown for an imported result
+    about: str
+    citation: str
+    role: Role
+    claims: dict[str, Role] = {}  # under each threat model that the method declares
+    uses: list[str]
+    audit: dict[str, int] = {}  # its limits
+    verdict: Verdict
+    summary: Summary
+    selection: Selection | None = None
+    seconds: float
+    provenance: dict[str, str]
+    tested: Tested | None = None  # of an imported result; a job's are its board's
+
+    def publishable(self) -> Self:
+        """Without any of the data set's pixels."""
+        exhibits = [
+            exhibit.model_copy(
+                update={"pictures": [p for p in exhibit.pictures if not p.of_the_data]}
+            )
+            for exhibit in self.summary.exhibits
+        ]
+        summary = self.summary.model_copy(update={"exhibits": exhibits})
+        return self.model_copy(update={"summary": summary})
+
+
+class Reference(BaseModel):
+    """Certified values quoted from a paper, by budget. They are shown, and never ranked."""
+
+    name: str
+    citation: str
+    values: dict[float, float]
+
+
+class Threat(BaseModel):
+    """A threat model, described for readers that do not have its code."""
+
+    config: dict[str, Any]
+    title: str
+    statement: str
+    metric: str
+    higher_is_better: bool
+    budget_label: str
+    budgets: list[int | float]
+    ranked_by: str  # the name of a figure; empty where rows are reports, and none is ranked
+    unit: Unit = "share"  # of the metric
+    log_budget: bool = False
+    reading: str = ""  # how the ends of the bracket and its tightness were found
+    formula: str = ""  # what a certificate says, in symbols
+    assumptions: list[str] = []
+
+
+class Variant(BaseModel):
+    """One of the data sets of a suite that has several."""
+
+    config: dict[str, Any]
+    swept: list[str]  # the keys in which it differs from others of its title
+    dataset: str
+    class_names: list[str]
+    n_train: int
+    n: int
+    n_available: int
+    jobs: list[Key]
+
+    @property
+    def label(self) -> str:
+        own = settings({key: self.config[key] for key in self.swept})
+        return f"{self.dataset}, {own}" if own else self.dataset
+
+
+class Board(BaseModel):
+    """A suite as last run: jobs under one threat model, on the same data and test examples.
+
+    If the suite has several data sets, these fields describe the first, and `variants` all.
+    """
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    description: str
+    notes: list[str]
+    dataset: str
+    features: list[str]
+    class_names: list[str]
+    n_train: int
+    n: int
+    n_available: int  # test examples before any were left out
+    examples: str = ""  # as in Tested
+    alpha: float
+    seeds: list[int]
+    threat: Threat
+    jobs: list[Key]  # keys of records, in the suite's order
+    imported: list[Key] = []  # keys of records that were not computed here
+    references: list[Reference] = []
+    variants: list[Variant] = []
+    reports: list[Report] = []  # drawn from all of its records
+
+    @property
+    def tested(self) -> Tested:
+        return Tested(n=self.n, examples=self.examples, alpha=self.alpha)
+
+    @property
+    def jobs_by_data(self) -> list[list[str]]:
+        return [variant.jobs for variant in self.variants] or [self.jobs]
+
+    def terms(self) -> dict[str, Any]:
+        """All that must agree for the rows of two boards to be ranked together."""
+        stated = {"name", "dataset", "features", "n_train", "n", "examples", "alpha", "seeds"}
+        threat = self.threat.model_dump(
+            include={"config", "higher_is_better", "ranked_by", "budgets"}
+        )
+        variants = [[variant.config, variant.n] for variant in self.variants]
+        return self.model_dump(include=stated) | {"threat": threat, "data": variants}
+
+    def same_benchmark(self, other: "Board") -> bool:
+        """Whether a result that was imported to one board belongs on the other."""
+        kinds = {board.threat.config["kind"] for board in (self, other)}
+        swept = self.variants or other.variants
+        return self.dataset == other.dataset and len(kinds) == 1 and not swept
+
+    same_contest: ClassVar = same_benchmark  # its released name
+
+
+def settings(params: dict[str, Any]) -> str:
+    """Parameters in one line."""
+
+    def show(value: object) -> str:
+        if isinstance(value, dict):
+            inner = settings({key: item for key, item in value.items() if key != "kind"})
+            return f"{value.get('kind', '')}({inner})" if inner else str(value.get("kind", "()"))
+        return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name}={show(value)}" for name, value in params.items() if value is not None)

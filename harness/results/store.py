@@ -1,0 +1,159 @@
+"""A results folder: `records/SUITE/board.json`, and a .json and a .parquet per job beside it."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import pandas as pd
+from pydantic import BaseModel
+
+from harness.errors import InputError, first_line
+from harness.results.records import FORMAT_VERSION, Board, Record
+from harness.utils.files import replacing, slug, write_text
+
+Stored = TypeVar("Stored", bound=BaseModel)
+Check = Literal["self-reported", "verified", "recomputed"]
+
+PACK = "records.jsonl.gz"
+
+
+class RecordStore:
+    """The files of one suite. Records that the board no longer lists stay, as its cache."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def save_board(self, board: Board) -> None:
+        write_text(self.folder / "board.json", board.model_dump_json(indent=1))
+
+    def save(self, record: Record, examples: pd.DataFrame | None = None) -> None:
+        if examples is not None:
+            with replacing(self.folder / f"{record.key}.parquet") as draft:
+                examples.to_parquet(draft, index=False)
+        # Last, so that a record which exists has its examples.
+        write_text(self.folder / f"{record.key}.json", record.model_dump_json())
+
+    def board(self) -> Board | None:
+        path = self.folder / "board.json"
+        return _read(Board, path) if path.exists() else None
+
+    def record(self, key: str) -> Record | None:
+        path = self.folder / f"{key}.json"
+        return _read(Record, path) if path.exists() else self._packed.get(key)
+
+    def remove_damaged(self, key: str) -> None:
+        try:
+            self.record(key)
+        except InputError:
+            (self.folder / f"{key}.json").unlink(missing_ok=True)
+
+    def results(self, board: Board) -> "Results":
+        records = map(self.record, dict.fromkeys([*board.jobs, *board.imported]))
+        return Results(board, list(filter(None, records)), self)
+
+    def pack(self, records: Sequence[Record]) -> None:
+        """In one small file, without their examples: enough for the site."""
+        lines = "".join(f"{r.publishable().model_dump_json()}\n" for r in records)
+        with replacing(self.folder / PACK) as draft:
+            draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
+
+    @cached_property
+    def _packed(self) -> dict[str, Record]:
+        if not (path := self.folder / PACK).exists():
+            return {}
+        try:
+            lines = gzip.decompress(path.read_bytes()).splitlines()
+        except (OSError, EOFError, zlib.error) as error:
+            raise _damaged(path, error) from error
+        return {record.key: record for record in (_read(Record, path, line) for line in lines)}
+
+    def examples(self, key: str) -> pd.DataFrame:
+        path = self.folder / f"{key}.parquet"
+        if not path.exists() and key in self._packed:
+            raise InputError(f"{self.folder} is packed, and holds no examples. Run its suite.")
+        try:
+            return pd.read_parquet(path)
+        except (OSError, ValueError) as error:
+            raise _damaged(path, error) from error
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whose a record is, and the most that was checked of it."""
+
+    name: str
+    check: Check
+
+
+@dataclass(frozen=True)
+class Results:
+    board: Board
+    records: list[Record]  # of the jobs that have finished, then those imported
+    store: RecordStore
+    origins: dict[str, Origin] = field(default_factory=dict)  # by key, of other people's records
+
+    @property
+    def shelf(self) -> RecordStore:
+        """The released name of `store`."""
+        return self.store
+
+    def loss_from(self, earlier: "Results") -> str:
+        """What would be lost if these took their place."""
+        if self.board.terms() != earlier.board.terms():
+            return "was measured on other terms"
+        ours, theirs = (
+            {json.dumps([r.method, r.written, r.seed], sort_keys=True) for r in each.records}
+            for each in (self, earlier)
+        )
+        return f"would lose {len(theirs - ours)} of its results" if theirs - ours else ""
+
+    def by_dataset(self) -> list["Results"]:
+        """These results by data set: only rows on the same data are ranked together."""
+        records = {record.key: record for record in self.records}
+        return [
+            Results(
+                self.board.model_copy(
+                    update=dict(variant) | {"dataset": variant.label, "variants": []}
+                ),
+                [records[key] for key in dict.fromkeys(variant.jobs) if key in records],
+                self.store,
+                self.origins,
+            )
+            for variant in self.board.variants
+        ] or [self]
+
+    contests = by_dataset  # its released name
+
+
+def store_for(out: Path, suite: str) -> RecordStore:
+    return RecordStore(out / "records" / slug(suite))
+
+
+def open_store(store: RecordStore) -> Results:
+    return store.results(_read(Board, store.folder / "board.json"))
+
+
+def open_results(out: Path) -> list[Results]:
+    boards = sorted(out.glob("records/*/board.json"))
+    if not boards:
+        raise InputError(f"{out} holds no results. Name the folder that `harness run` wrote to.")
+    return [open_store(RecordStore(path.parent)) for path in boards]
+
+
+def _read(schema: type[Stored], path: Path, line: bytes | None = None) -> Stored:
+    try:
+        content = json.loads(line or path.read_bytes())
+        if (version := content["format_version"]) <= FORMAT_VERSION:
+            return schema.model_validate(content)
+    except (KeyError, OSError, TypeError, ValueError) as error:
+        raise _damaged(path, error) from error
+    raise InputError(f"{path} has format {version}, which is newer than this harness. Upgrade it.")
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({first_line(error)}). Run its suite again.")

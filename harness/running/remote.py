@@ -1,0 +1,105 @@
+"""Carrying a plan's code and messages to another process. Nothing pickled reaches a disk."""
+
+import io
+import pickle
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import cloudpickle
+import torch
+
+from harness.contracts.kinds import Kind, nested
+from harness.errors import InputError
+from harness.running.tasks import Outcome
+from harness.running.worker import TaskRunner
+from harness.suite.plan import RUNS_EVERY_JOB, Plan
+from harness.utils import plugins
+from harness.utils.code_hash import code_used, modules_of, sources
+from harness.utils.hardware import Threads, full_precision
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    """What a worker must load before its first task."""
+
+    plugins: dict[str, Path]  # by the name of the module
+    modules: frozenset[str]  # that define the suite's classes
+    code: list[str]
+    threads: Threads
+
+    @classmethod
+    def of(cls, plan: Plan, threads: Threads) -> Self:
+        # A notebook's classes have no file, and travel by value.
+        defining = modules_of(map(type, declared(plan))) - {"__main__"}
+        modules = (
+            frozenset(name for name in defining if sources(sys.modules[name])) | RUNS_EVERY_JOB
+        )
+        listed = {plugins.module_name(path): path.resolve() for path in plan.suite.plugins}
+        return cls(listed, modules, _code(modules), threads)
+
+
+def declared(plan: Plan) -> list[Kind]:
+    """All that a worker is told of."""
+    entries = {id(job.entry): job.entry for job in plan.jobs}.values()
+    methods = [c.method for entry in entries for some in entry.candidates.values() for c in some]
+    return nested(Kind, [plan.suite.threat_model, methods, [entry.select for entry in entries]])
+
+
+class RemoteTaskRunner:
+    """A worker's own side. Where it has copies of the run's files, they lie under `mirror`."""
+
+    def __init__(self, setup: WorkerSetup, device: torch.device, mirror: Path | None) -> None:
+        self.runner, self.mirror = TaskRunner(device), mirror
+        setup.threads.adopt()
+        full_precision()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        plugins.load_installed()
+        for name, path in setup.plugins.items():
+            plugins.load_file(mirrored(path, mirror), name)
+        try:
+            code = _code(setup.modules)
+        except ImportError as error:
+            raise InputError(
+                f"a worker cannot import '{error.name}'. List its file under 'plugins', or install "
+                "it wherever workers run."
+            ) from error
+        if code != setup.code:
+            raise InputError(
+                "a worker has other code than this run: it was edited meanwhile, or another "
+                "version of the harness or of a plugin is installed there."
+            )
+
+    def perform(self, payload: bytes) -> Outcome:
+        unpickler = _Unpickler(io.BytesIO(payload))
+        unpickler.mirror = self.mirror
+        return self.runner.perform(unpickler.load())
+
+
+def packed(message: object) -> bytes:
+    _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
+    return file.getvalue()
+
+
+def mirrored(path: Path, mirror: Path | None) -> Path:
+    return mirror / path.relative_to(path.anchor) if mirror else path
+
+
+def _code(modules: frozenset[str]) -> list[str]:
+    return code_used(modules)[0]  # a cluster's nodes may have other versions of the libraries
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends classes that cannot be imported by value, and paths as absolute ones."""
+
+    def persistent_id(self, value: object) -> str | None:
+        return str(value.absolute()) if isinstance(value, Path) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    mirror: Path | None
+
+    def persistent_load(self, path: str) -> Path:
+        return mirrored(Path(path), self.mirror)

@@ -1,0 +1,83 @@
+"""A plan on the machine that runs it: the data that a job gets, and the record that it ends in."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import pandas as pd
+import torch
+
+from harness.data import Splits
+from harness.features import extract
+from harness.results.records import Record, Summary, Verdict
+from harness.running.provenance import provenance
+from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole
+from harness.suite.plan import Job, Plan
+from harness.suite.source import Loaded
+from harness.utils.hardware import full_precision
+
+
+class PlanRunner:
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self.plan, self.device = plan, device
+        self._with_features = lru_cache(maxsize=1)(self._extract)
+
+    def data(self, job: Job) -> Splits:
+        """With the inputs that the job's method gets: raw, or the suite's features."""
+        with self.plan.file.blamed():
+            loaded = job.source.load(job.seed)
+            return loaded.data if "raw_inputs" in job.uses else self._with_features(loaded)
+
+    def _extract(self, loaded: Loaded) -> Splits:
+        if not self.plan.steps:
+            return loaded.data
+        full_precision()
+        splits = loaded.data.splits
+        train, *others = (split.x for split in splits.values())
+        train, rest = extract(self.plan.steps, train, torch.cat(others), self.device)
+        inputs = zip(splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
+        return loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
+
+    def spec(self, job: Job) -> JobSpec:
+        suite, entry = self.plan.suite, job.entry
+        return JobSpec(
+            threat=suite.threat_model,
+            alpha=suite.alpha,
+            candidates=entry.candidates[job.seed],
+            rule=entry.select,
+            audit=entry.audit,
+            seed=job.seed,
+            code=job.code,
+            certifies=job.role == "certifies",
+            chooses_on_test="test_labels" in job.uses,
+        )
+
+    def work(self, job: Job, data: Splits | None = None) -> JobRunner:
+        """`data` replaces the job's own."""
+        return JobRunner(self.spec(job), data or self.data(job), self.device)
+
+    def execute(self, job: Job, data: Splits | None = None) -> tuple[Record, pd.DataFrame | None]:
+        """Here and in one piece, storing nothing."""
+        return self.record(job, self.work(job, data).perform(RunWhole()))
+
+    def record(self, job: Job, outcome: Outcome) -> tuple[Record, pd.DataFrame | None]:
+        entry, measured = job.entry, outcome.measurement
+        failed = Verdict(status="failed", message=outcome.failure)
+        record = Record(
+            key=job.key,
+            method=entry.method.kind,
+            params=entry.params(),
+            written=entry.params(defaults=False),
+            seed=job.seed,
+            about=entry.method.summary(),
+            citation=entry.method.declaration.citation,
+            role=job.role,
+            claims=entry.method.declaration.claims,
+            uses=sorted(job.uses),
+            audit=entry.audit.model_dump(),
+            verdict=measured.verdict if measured else failed,
+            summary=measured.summary if measured else Summary(),
+            selection=outcome.selection,
+            seconds=outcome.seconds,
+            provenance=provenance(self.plan, job, outcome.machine),
+        )
+        return record, measured.table if measured else None

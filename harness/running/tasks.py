@@ -1,0 +1,193 @@
+"""The tasks of a job, performed on one device. Whatever a method does, a task has an outcome."""
+
+import time
+import traceback
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from harness.audit.per_example.auditor import Auditor
+from harness.audit.per_example.threat import RadiusThreat
+from harness.audit.uses import uses_of
+from harness.contracts.method import Data, Method
+from harness.contracts.threat import AuditLimits, Measurement, ThreatModel
+from harness.contracts.trial import ContractError, Trial, prepare
+from harness.data import Split, Splits, as_float
+from harness.errors import WriteError
+from harness.results.records import TARGET_USES, Selection
+from harness.suite.selection import Candidate, Rule
+from harness.utils import hardware
+from harness.utils.cache import Stored, cached, digest, recording, seed_from
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """All that a worker needs of a job, except its data."""
+
+    threat: ThreatModel
+    alpha: float
+    candidates: list[Candidate]
+    rule: Rule | None
+    audit: AuditLimits
+    seed: int
+    code: str
+    certifies: bool
+    chooses_on_test: bool
+
+
+@dataclass(frozen=True)
+class RunWhole:
+    """Run the whole job in one piece."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Fit before any shard starts, so that all shards use one trained model."""
+
+
+@dataclass(frozen=True)
+class RunShard:
+    """Certify and audit these test examples."""
+
+    positions: range
+
+
+@dataclass(frozen=True, eq=False)
+class Finish:
+    """Decide the verdict, from the rows of all shards."""
+
+    rows: pd.DataFrame
+
+
+Task = RunWhole | Fit | RunShard | Finish
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    failure: str = ""
+    measurement: Measurement | None = None
+    selection: Selection | None = None
+    rows: pd.DataFrame | None = None
+    stored: Stored = field(default_factory=dict)  # what the fit took from the cache, or left there
+    seconds: float = 0
+    machine: dict[str, str] = field(default_factory=dict)
+
+
+class JobRunner:
+    """One job. Its model is fitted by the first task that needs it, and kept for the next."""
+
+    def __init__(self, spec: JobSpec, data: Splits, device: torch.device) -> None:
+        self.spec, self.data, self.device = spec, data, device
+
+    def perform(self, task: Task) -> Outcome:
+        started = time.perf_counter()
+        hardware.full_precision()
+        try:
+            outcome = self._perform(task)
+        except WriteError:  # no fault of the job's, and the next would meet it too
+            raise
+        except (Exception, SystemExit) as error:
+            outcome = Outcome(explain(error))
+        return replace(
+            outcome, seconds=time.perf_counter() - started, machine=hardware.machine(self.device)
+        )
+
+    def _perform(self, task: Task) -> Outcome:
+        spec = self.spec
+        if isinstance(task, RunWhole):
+            trial, selection = self.chosen
+            sharded = isinstance(spec.threat, RadiusThreat)
+            with hardware.threads(None) if sharded else hardware.fitting():  # critics train too
+                measurement = spec.threat.measure(trial, self.data, spec.audit)
+            return Outcome(measurement=measurement, selection=selection)
+        auditor, stored = self._fitted
+        if isinstance(task, Finish):
+            return Outcome(
+                measurement=self._threat.concluded(auditor, task.rows), selection=self.chosen[1]
+            )
+        rows = auditor.run(task.positions) if isinstance(task, RunShard) else None
+        return Outcome(rows=rows, stored=stored)
+
+    @property
+    def _threat(self) -> RadiusThreat:
+        assert isinstance(self.spec.threat, RadiusThreat)  # no other is cut into shards
+        return self.spec.threat
+
+    @cached_property
+    def _fitted(self) -> tuple[Auditor, Stored]:
+        with recording() as stored:
+            auditor = self._threat.auditor(self.chosen[0], self.data, self.spec.audit)
+        return auditor, stored
+
+    @cached_property
+    def chosen(self) -> tuple[Trial, Selection | None]:
+        """The job's method, or the winner of its search."""
+        spec, data = self.spec, self.data
+        held = (data.target or data.test) if spec.chooses_on_test else data.validation
+        # A bound on the examples that chose the winner must hold for every candidate at once.
+        alpha = spec.alpha / (len(spec.candidates) if held is data.test else 1)
+        method, train, selection = spec.candidates[0].method, data.train, None
+        if spec.rule:
+            folds = spec.rule.folds(data.train, held, spec.seed)
+            # A candidate that adapts does so to the inputs that it is scored on.
+            method, selection = spec.rule.choose(
+                spec.candidates, folds, lambda m, t, x: self._trial(alpha, m, t, x, x)
+            )
+            # With one fold, the very model that was validated: on more data it could differ widely.
+            train = folds[0][0] if len(folds) == 1 else train
+        return self._trial(alpha, method, train, data.test.x), selection
+
+    def _trial(
+        self,
+        alpha: float,
+        method: Method,
+        split: Split,
+        test_x: Tensor,
+        target_x: Tensor | None = None,
+    ) -> Trial:
+        def own(tensor: Tensor) -> Tensor:  # a copy, so that no job can disturb the next
+            return tensor.to(self.device, copy=True)
+
+        data, seed = self.data, self.spec.seed
+        n_classes, uses = len(data.class_names), uses_of(method)
+
+        x, prepared = as_float(own(split.x)), {}
+        if type(method).prepare is not Method.prepare:
+            key = digest(split.x, n_classes, method.config(), self.spec.code, seed)
+            prepared = cached("prepared", key, lambda: prepare(method, x, n_classes, seed))
+        groups = split.group if "group_labels" in uses else None
+        target = data.target if uses & TARGET_USES else None
+        labelled = target if "target_labels" in uses else None
+        if target and (labelled or target_x is None):
+            target_x = target.x
+        train = Data(
+            target_x=as_float(own(target_x)) if target and target_x is not None else None,
+            target_y=own(labelled.y) if labelled else None,
+            prepared={name: tensor.to(self.device) for name, tensor in prepared.items()},
+            x=x,
+            y=own(split.y),
+            group=None if groups is None else own(groups),
+            population=data.population and data.population.to(self.device),
+            generator=deepcopy(data.generator) if "generator" in uses else None,
+            disclosed=self.spec.threat.disclosed(data),
+            n_classes=n_classes,
+            seed=seed,
+            noise_seed=seed_from("noise", seed),
+            keeps=True,
+            alpha=alpha,
+        )
+        return Trial(method, train, as_float(own(test_x)), self.spec.certifies)
+
+
+def explain(error: BaseException) -> str:
+    """The error and the way to it, without the folders of this machine: records are published."""
+    if isinstance(error, ContractError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    trail = ", from ".join(f"{Path(f.filename).name}:{f.lineno}" for f in reversed(frames))
+    return f"{type(error).__name__}: {error} (at {trail})"

@@ -1,0 +1,207 @@
+"""`harness import`: other people's certification logs, as self-reported rows."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from scipy.special import ndtri
+
+from harness.contracts.kinds import Declared
+from harness.data import Dataset, Splits
+from harness.errors import InputError
+from harness.results.logs import FLAG, check_labels, is_log, labels_of, read_log
+from harness.results.records import Board, Record, Summary, Tested, Verdict
+from harness.results.store import RecordStore, Results, open_store, store_for
+from harness.suite.file import input_error
+from harness.threat_models.l2_ball.threat import L2Ball
+from harness.utils.cache import digest
+from harness.utils.files import check_writable
+from harness.utils.progress import console
+
+USUAL_BUDGETS = [0.25, 0.5, 0.75, 1.0, 1.25, 1.5]
+ROUNDING = 1.005  # logs keep three digits
+SIGMA = re.compile(r"sigma_(\d+(?:\.\d+)?)")
+
+
+class Import(Declared):
+    """What the user says of the logs. Cohen et al.'s paths give the data set and sigma."""
+
+    dataset: Dataset | None = None
+    sigma: PositiveFloat | None = None
+    n: PositiveInt
+    alpha: float = Field(gt=0, lt=0.5)
+    method: str = Field(min_length=1)
+    board: str | None = Field(None, min_length=1)
+    threat: L2Ball | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    data: Splits
+    record: Record
+    table: pd.DataFrame
+
+
+def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
+    """A file that cannot be imported is an error; within a folder, it is skipped with a word."""
+    try:
+        request = Import.model_validate({k: v for k, v in options.items() if v is not None})
+    except ValidationError as error:
+        raise input_error(error) from error
+    check_writable(out, "--out")
+    reader, entries = Reader(request), []
+    for path in paths:
+        if not path.is_dir():
+            entries.append(reader.read(path, _short_name(path)))
+        for file in sorted(file for file in path.rglob("*") if file.is_file() and is_log(file)):
+            try:
+                entries.append(reader.read(file, file.relative_to(path).as_posix()))
+            except InputError as error:
+                console.print(f"skipped: {error}")
+    if not entries:
+        raise InputError(f"found no log to import in {', '.join(map(str, paths))}.")
+
+    boards: dict[str, tuple[Board, list[Entry]]] = {}
+    for entry in entries:  # all are checked before any is written
+        name = request.board or f"{entry.data.title} imported".lower().replace(" ", "-")
+        own = _new_board(name, entry, request.threat)
+        board, listed = boards.setdefault(name, (store_for(out, name).board() or own, []))
+        if not board.same_benchmark(own):
+            raise InputError(
+                f"the board '{name}' is about {board.threat.title} on {board.dataset}, and a log "
+                f"about {own.threat.title} on {own.dataset}. Choose another --board."
+            )
+        if board.jobs and request.threat:
+            raise InputError(f"the radii of '{name}' are its suite's. Leave out --budgets.")
+        listed.append(entry)
+    return [
+        _store(store_for(out, name), board, listed, request.threat)
+        for name, (board, listed) in boards.items()
+    ]
+
+
+class Reader:
+    def __init__(self, request: Import) -> None:
+        self.request = request
+        self.loaded: dict[str, Splits] = {}
+
+    def read(self, path: Path, name: str) -> Entry:
+        request, log = self.request, read_log(path)
+        data, sigma = self._data(path), self._sigma(path)
+        labels = labels_of(log)
+        doubts = [self._check_labels(labels, path, data), self._check_radii(log, sigma)]
+        table = log.drop(columns=FLAG).assign(
+            attacked_radius=math.nan, probed=False, searched=False
+        )
+        record = Record(
+            key=digest(str(path.resolve()), request.method),  # so a log that grew replaces its row
+            method=request.method,
+            params={"log": name, "sigma": sigma, "n": request.n, "alpha": request.alpha},
+            seed=None,
+            about="Read from a certification log. Nothing was recomputed or attacked.",
+            citation="",
+            role="certifies",
+            uses=[],
+            verdict=Verdict(
+                status="imported", basis="probabilistic", message=" ".join(doubts).strip()
+            ),
+            summary=Summary(),
+            seconds=float(log["seconds"].sum()),
+            provenance={"log": digest(path)},
+            tested=Tested.on(labels, request.alpha),
+        )
+        return Entry(data, record, table.assign(full_radius=math.nan) if log[FLAG].any() else table)
+
+    def _data(self, path: Path) -> Splits:
+        dataset = self.request.dataset
+        if dataset is None:
+            named = [part for part in path.parts[:-1] if part in ("cifar10", "imagenet", "mnist")]
+            if len(set(named)) != 1:
+                raise InputError(f"{path} does not say which data set it is of. Give --dataset.")
+            dataset = Dataset.model_validate({"kind": named[0]})
+        if dataset.kind not in self.loaded:
+            self.loaded[dataset.kind] = dataset.load()
+        return self.loaded[dataset.kind]
+
+    def _sigma(self, path: Path) -> float:
+        given, named = self.request.sigma, SIGMA.search(path.name)
+        # A name has two decimals: sigma_0.12 may stand for 0.125.
+        if named and given and not math.isclose(given, float(named[1]), abs_tol=0.0051):
+            raise InputError(f"{path} names another sigma than --sigma {given:g}. Mend one.")
+        if sigma := given or (named and float(named[1])):
+            return sigma
+        raise InputError(f"{path} does not say at which noise it was certified. Give --sigma.")
+
+    def _check_labels(self, logged: dict[int, int], path: Path, data: Splits) -> str:
+        known, dataset = data.test.labels(), self.request.dataset
+        # ImageNet has two customary orders, and the second cannot be known without its files.
+        order_unsaid = dataset is None or "order" not in dataset.model_fields_set
+        reordered = logged.keys() <= known.keys() and not logged.items() <= known.items()
+        if data.title == "ImageNet" and order_unsaid and reordered:
+            return "Its examples are not counted class by class, so its labels were not checked."
+        check_labels(logged, path, known, data.title)
+        return ""
+
+    def _check_radii(self, log: pd.DataFrame, sigma: float) -> str:
+        n, alpha = self.request.n, self.request.alpha
+        most = sigma * max(float(ndtri(alpha ** (1 / n))), 0)  # when every draw agrees
+        if beyond := int((log["certified_radius"] > most * ROUNDING).sum()):
+            return (
+                f"{beyond} of its radii exceed {most:.3g}, the most that n = {n:,} draws certify "
+                f"at this sigma and alpha (up to {log['certified_radius'].max():.3g})."
+            )
+        return ""
+
+
+def _short_name(path: Path) -> str:
+    """Without the folders of this machine, but with one where the file's name tells only sigma."""
+    folders = path.absolute().parts[1:-1] if SIGMA.fullmatch(path.name) else ()
+    trained = [part for part in folders if part.startswith("noise_")]
+    return "/".join([*(trained or folders)[-1:], path.name])
+
+
+def _new_board(name: str, entry: Entry, threat: L2Ball | None) -> Board:
+    data, usual = entry.data, L2Ball(budgets=USUAL_BUDGETS)
+    references = usual.references(data.title)
+    if threat is None:
+        threat = L2Ball(budgets=list(references[0].values)) if references else usual
+    return Board(
+        name=name,
+        description="Certification logs, as their authors reported them.",
+        notes=[],
+        dataset=data.title,
+        features=[],
+        class_names=data.class_names,
+        n_train=len(data.train),
+        n_available=len(data.test),
+        threat=threat.describe(),
+        references=references,
+        seeds=[],
+        jobs=[],
+        n=0,  # with alpha, taken from the rows once they are on it
+        alpha=0,
+    )
+
+
+def _store(
+    store: RecordStore, board: Board, entries: list[Entry], threat: L2Ball | None
+) -> Results:
+    threat = threat or L2Ball(budgets=board.threat.budgets)
+    new = [entry.record.provenance for entry in entries]
+    kept = (r for r in map(store.record, board.imported) if r and r.provenance not in new)
+    rows = {record.key: (record, store.examples(record.key)) for record in kept}
+    rows |= {entry.record.key: (entry.record, entry.table) for entry in entries}
+    for record, table in rows.values():
+        store.save(record.model_copy(update={"summary": threat.summarise(table)}), table)
+    changes: dict[str, Any] = {"imported": list(rows)}
+    if not board.jobs:  # no suite has set its terms, so they are those of most of its rows
+        terms = Counter(record.tested for record, _ in rows.values() if record.tested)
+        commonest = max(terms, key=lambda tested: (terms[tested], tested.n))
+        changes |= commonest.model_dump() | {"threat": threat.describe()}
+    store.save_board(board.model_copy(update=changes))
+    return open_store(store)

@@ -1,0 +1,1 @@
+"""From a suite's YAML to a validated plan of jobs."""

@@ -1,0 +1,215 @@
+"""What a suite may say, and the data sets and methods that its entries stand for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from harness.contracts.kinds import ByName, Declared, SuitePath
+from harness.contracts.method import Method
+from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.data import Dataset
+from harness.data.dataset import DataPath
+from harness.errors import InputError, located
+from harness.features import Step
+from harness.suite.file import SuiteFile
+from harness.suite.grids import Grid, Gridded, GridPoint, expand
+from harness.suite.search import Search, with_draw
+from harness.suite.selection import Candidate, Rule, TrainingDomain
+from harness.utils import plugins
+
+MOST_JOBS = 100_000
+
+OneOrMore = BeforeValidator(
+    lambda value: value if isinstance(value, list) else [value],
+    json_schema_input_type=Rule | list[Rule],
+)
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Examples(Declared):
+    """Which test examples to keep."""
+
+    log: DataPath | None = None  # those in this certification log
+    every: int = Field(1, ge=1, le=10**9)  # those whose official index is a multiple of this
+    first: int | None = Field(None, ge=1, le=10**9)  # and of those, only so many
+
+
+class Plugins(Declared):
+    plugins: list[SuitePath] = Field([])
+
+
+class Suite(Plugins):
+    keys_beside = ("extends",)
+
+    name: str = Field(min_length=1)
+    description: str = ""
+    notes: list[str] = Field([])
+    seed: Seed = 0
+    seeds: list[Seed] | None = Field(None, min_length=1)
+    alpha: float = Field(0.001, gt=0, lt=0.5)
+    dataset: Any  # an entry, or a list of them
+    examples: Examples = Examples()
+    features: list[Step] = Field([])
+    threat_model: ThreatModel
+    audit: AuditLimits = AuditLimits()
+    methods: list[Any] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _one_way_to_seed(self) -> Self:
+        if self.seeds and "seed" in self.model_fields_set:
+            raise InputError("both 'seed' and 'seeds' are given. Keep one.", "seeds")
+        return self
+
+    @property
+    def all_seeds(self) -> list[int]:
+        return list(dict.fromkeys(self.seeds or [self.seed]))
+
+
+class Options(Gridded):
+    audit: AuditLimits = AuditLimits()
+    search: Search | None = None
+    # A row per rule.
+    select: Annotated[list[Annotated[Rule, ByName]], Field(min_length=1), OneOrMore] = Field(
+        [TrainingDomain()]
+    )
+
+    @model_validator(mode="after")
+    def _something_to_select(self) -> Self:
+        if "select" in self.model_fields_set and not self.search:
+            raise InputError("'select' picks among the trials of a 'search'. Add one.", "select")
+        return self
+
+
+@dataclass(frozen=True)
+class DataEntry:
+    """One point of a data set's grid."""
+
+    dataset: Dataset
+    at: tuple[str | int, ...]  # its entry's path in the suite
+
+    def variants(self) -> list["DataEntry"]:
+        with located(*self.at):
+            return [DataEntry(dataset, self.at) for dataset in self.dataset.variants()]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One point of a method's grid: a row."""
+
+    candidates: dict[int, list[Candidate]]  # by seed; without a search there is one
+    search: Search | None
+    select: Rule | None
+    audit: AuditLimits
+    position: int  # in the suite's list of methods
+    point: GridPoint
+
+    @property
+    def method(self) -> Method:
+        """Any one of its candidates."""
+        return next(iter(self.candidates.values()))[0].method
+
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        """The same for every seed: what is searched stands as its distribution."""
+        params = self.method.params(defaults)
+        if not (self.search and self.select):
+            return params
+        for name in self.search.space:
+            *outer, last = name.split(".")
+            holder = params
+            for step in outer:
+                holder = holder[step]
+            del holder[last]
+        return params | {
+            "search": self.search.model_dump(mode="json", exclude_none=True),
+            "select": {"kind": self.select.kind, **self.select.params(defaults)},
+        }
+
+
+def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
+    folder = file.path.parent
+    plugins.load_installed()
+    # First, because the other keys may name kinds that the plugins define.
+    listed = Plugins.model_validate({"plugins": file.content.get("plugins", [])}, context=folder)
+    for position, path in enumerate(listed.plugins):
+        with located("plugins", position):
+            plugins.load_file(path)
+    suite = Suite.model_validate(file.content, context=folder)
+    data_grids, method_grids = _data_grids(suite.dataset, folder), []
+    for position, written in enumerate(suite.methods):
+        with located("methods", position):
+            method_grids.append(expand(written, Method, Options, folder))
+    fits = len(suite.all_seeds) * sum(
+        len(grid) * len(options.select) * (options.search.trials if options.search else 1)
+        for options, grid in method_grids
+    )
+    check_size(sum(map(len, data_grids.values())) * fits)
+    datasets, entries = list[DataEntry](), list[Entry]()
+    for at, grid in data_grids.items():
+        with located(*at):
+            datasets += [DataEntry(point.build(Dataset), at) for point in grid]
+    for position, (options, grid) in enumerate(method_grids):
+        with located("methods", position):
+            entries += _methods(options, grid, position, suite)
+    return suite, datasets, entries
+
+
+def check_size(jobs: int) -> None:
+    if jobs > MOST_JOBS:
+        raise InputError(
+            f"this suite has {jobs:,} jobs, counting trials of searches. Keep to {MOST_JOBS:,}.",
+            "methods",
+        )
+
+
+def _data_grids(written: object, folder: Path) -> dict[tuple[str | int, ...], Grid]:
+    places: dict[tuple[str | int, ...], object] = {("dataset",): written}
+    if isinstance(written, list) and written:
+        places = {("dataset", position): entry for position, entry in enumerate(written)}
+    grids = {}
+    for at, entry in places.items():
+        with located(*at):
+            grids[at] = expand(entry, Dataset, Gridded, folder)[1]
+    return grids
+
+
+def _methods(options: Options, points: Grid, position: int, suite: Suite) -> list[Entry]:
+    audit = suite.audit.model_copy(update=options.audit.model_dump(exclude_unset=True))
+    search = options.search
+    if search and (suite.threat_model.changes_training_data or suite.threat_model.takes):
+        raise InputError(
+            f"under {suite.threat_model.kind}, settings cannot be chosen by a 'search': "
+            "the result would not allow for the choice. Use a 'grid'.",
+            "search",
+        )
+
+    def candidates(point: GridPoint, seed: int) -> list[Candidate]:
+        drawn = []
+        for draw in search.draws(seed) if search else [{}]:
+            method = point.build(Method, with_draw(point.keys, draw))
+            drawn.append(Candidate(method, {name: _param(method, name) for name in draw}))
+        return drawn
+
+    return [
+        Entry(
+            {seed: candidates(point, seed) for seed in suite.all_seeds},
+            search,
+            rule if search else None,
+            audit,
+            position,
+            point,
+        )
+        for point in points
+        for rule in options.select
+    ]
+
+
+def _param(method: Method, name: str) -> object:
+    """As it may be published, which a path is not."""
+    value: Any = method.params()
+    for step in name.split("."):
+        if step not in value:
+            raise InputError(f"'{name}' cannot be searched. Put it in a 'grid'.", "search", name)
+        value = value[step]
+    return value

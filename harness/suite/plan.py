@@ -1,0 +1,179 @@
+"""From a suite to its jobs. Whatever can be found wrong without doing the work is found here."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from harness.contracts.kinds import Kind, nested
+from harness.data import Dataset
+from harness.errors import InputError, located
+from harness.features import Step
+from harness.results.records import Board, Role, Tested, Variant
+from harness.suite.entries import Entry, Suite, check_size, read_suite
+from harness.suite.file import SuiteFile
+from harness.suite.source import Source
+from harness.suite.validation import check_data, check_method, method_uses
+from harness.utils.cache import digest
+from harness.utils.code_hash import code_used, modules_of
+
+RUNS_EVERY_JOB = {"harness.running.tasks"}
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str  # a hash of all that decides the result
+    entry: Entry
+    source: Source
+    data_digest: str
+    n_test: int
+    code: str  # a hash of the method's code, and of the versions of its libraries
+    seed: int
+    role: Role
+    uses: frozenset[str]  # by the method, its features, its data or its selection
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: SuiteFile
+    suite: Suite
+    steps: list[tuple[Step, str]]  # each with its identity
+    jobs: list[Job]  # those on the same data follow each other
+    board: Board
+    left_out: list[str]  # notes on the methods that suit only some of the data sets
+
+
+def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
+    with file.blamed():
+        suite, written, entries = read_suite(file)
+        datasets = [variant for entry in written for variant in entry.variants()]
+        check_size(len(datasets) * len(entries) * len(suite.all_seeds))
+        planner = Planner(suite, entries)
+        for entry in {digest(e.dataset.config()): e for e in datasets}.values():
+            planner.add(Source(entry, suite.examples, limit, suite.threat_model))
+        left_out = planner.left_out()
+
+    variants, threat = planner.variants, suite.threat_model
+    board = Board(
+        name=suite.name,
+        description=suite.description,
+        notes=[*suite.notes, *left_out, *file.changes()],
+        features=[step.describe() for step in suite.features],
+        threat=threat.describe(),
+        references=threat.references(variants[0].dataset) if len(variants) == 1 else [],
+        seeds=suite.all_seeds,
+        jobs=list(planner.jobs),
+        variants=_told_apart(variants) if len(variants) > 1 else [],
+        **variants[0].model_dump(exclude={"config", "swept", "jobs", "n"}),
+        **planner.tested[0].model_dump(),
+    )
+    return Plan(file, suite, planner.steps, list(planner.jobs.values()), board, left_out)
+
+
+class Planner:
+    """Gathers the jobs, a data set at a time."""
+
+    def __init__(self, suite: Suite, entries: list[Entry]) -> None:
+        self.suite, self.entries = suite, entries
+        self.terms = [suite.threat_model.identity(), suite.alpha]
+        # For one plan only: a plugin may be edited before the next.
+        self.code = cache(lambda modules: digest(code_used(modules)))
+        self.codes = [self.code(_modules(entry)) for entry in entries]
+        self.jobs: dict[str, Job] = {}
+        self.variants: list[Variant] = []
+        self.tested: list[Tested] = []
+        self.refusals: list[list[InputError]] = [[] for _ in entries]
+
+    @cached_property
+    def steps(self) -> list[tuple[Step, str]]:
+        steps = []
+        for position, step in enumerate(self.suite.features):
+            with located("features", position):
+                steps.append((step, step.identity()))
+        return steps
+
+    def add(self, source: Source) -> None:
+        suite = self.suite
+        loaded = source.load(suite.all_seeds[0])
+        data = loaded.data
+        with located("threat_model"):
+            check_data(suite, data)
+        admitted = []
+        for entry, code, refusals in zip(self.entries, self.codes, self.refusals, strict=True):
+            try:
+                with located("methods", entry.position):
+                    admitted.append((entry, code, check_method(entry, suite.threat_model, data)))
+            except InputError as error:
+                refusals.append(error)
+
+        jobs: dict[str, Job] = {}  # by row and seed, so that a row listed twice runs once
+        for seed in suite.all_seeds:
+            for entry, code, weights in admitted:
+                row = digest(entry.method.kind, entry.params(), seed)
+                job = self._job(row, entry, source, len(data.test), code, weights[seed], seed)
+                if jobs.setdefault(row, job).key != job.key:
+                    message = "this row is listed twice, with different audits. Keep one."
+                    raise InputError(message, "methods", entry.position)
+        self.jobs |= {job.key: job for job in jobs.values()}
+        self.tested.append(Tested.on(data.test.labels(), suite.alpha))
+        self.variants.append(
+            Variant(
+                config=source.entry.dataset.config(),
+                swept=[],
+                dataset=data.title,
+                class_names=data.class_names,
+                n_train=len(data.train),
+                n=len(data.test),
+                n_available=loaded.n_available,
+                jobs=[job.key for job in jobs.values()],
+            )
+        )
+
+    def left_out(self) -> list[str]:
+        """A method that suits no data set is an error."""
+        for refusals in self.refusals:
+            if len(refusals) == len(self.variants):
+                raise refusals[0]
+        causes = (f"Left out: {error}" for refusals in self.refusals for error in refusals)
+        return list(dict.fromkeys(causes))
+
+    def _job(
+        self,
+        row: str,
+        entry: Entry,
+        source: Source,
+        n_test: int,
+        code: str,
+        weights: list[str],
+        seed: int,
+    ) -> Job:
+        uses = method_uses(entry, seed)
+        applied = [] if "raw_inputs" in uses else self.steps
+        uses = uses.union(*(step.uses for step, _ in applied))
+        uses |= entry.select.uses if entry.select else set()
+        outside = any(part.outside_data for part in nested(Dataset, source.entry.dataset))
+        uses |= {"outside_data"} if outside else set()
+        data = source.identity(seed)
+        given = [data, weights, sorted(uses), *(identity for _, identity in applied)]
+        threat = self.suite.threat_model
+        around = nested(Kind, [threat, source.entry.dataset, [step for step, _ in applied]])
+        other_code = self.code(modules_of(map(type, around)) | RUNS_EVERY_JOB)
+        key = digest(self.terms, entry.audit.model_dump(), given, row, code, other_code)
+        role = threat.role_of(entry.method)
+        return Job(key, entry, source, data, n_test, code, seed, role, uses)
+
+
+def _told_apart(variants: list[Variant]) -> list[Variant]:
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for variant in variants:
+        for key, value in variant.config.items():
+            values[variant.dataset, key].add(json.dumps(value))
+    for variant in variants:
+        variant.swept = [key for key in variant.config if len(values[variant.dataset, key]) > 1]
+    return variants
+
+
+def _modules(entry: Entry) -> frozenset[str]:
+    """Those that define a row's methods, with their networks and training, and its selection."""
+    methods = [c.method for candidates in entry.candidates.values() for c in candidates]
+    return modules_of(map(type, nested(Kind, [methods, entry.select])))

@@ -1,0 +1,70 @@
+"""A JSON Schema of suites, with installed plugins, for an editor to complete and check them."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from harness.contracts.kinds import Kind
+from harness.contracts.method import Method
+from harness.data import Dataset
+from harness.suite.entries import Options, Suite
+from harness.suite.grids import Gridded
+from harness.utils.plugins import load_installed
+
+Schema = dict[str, Any]
+
+
+def suite_schema() -> Schema:
+    load_installed()
+    members = [member for family in Kind.families for member in family.kinds.values()]
+    models: list[type[BaseModel]] = [Suite, Options, *Kind.families, *members]
+    references, whole = models_json_schema([(model, "validation") for model in models])
+    definitions = whole["$defs"]
+
+    def reference(model: type[BaseModel]) -> Schema:
+        return references[model, "validation"]
+
+    def name(model: type[BaseModel]) -> str:
+        return str(reference(model)["$ref"]).rpartition("/")[2]
+
+    options = definitions[name(Options)]["properties"]
+    beside: dict[type[Kind], Schema] = {
+        Method: options,
+        Dataset: {key: options[key] for key in Gridded.model_fields},
+    }
+    for family in Kind.families:
+        for kind, member in family.kinds.items():
+            own = definitions[name(member)]
+            own["properties"] |= {"kind": {"const": kind}} | beside.get(family, {})
+            if family in beside:  # a grid or a search may give it
+                own.pop("required", None)
+        cases = [
+            {"if": {"properties": {"kind": {"const": kind}}}, "then": reference(member)}
+            for kind, member in family.kinds.items()
+        ]
+        names = {"enum": sorted(family.kinds)}
+        definitions[name(family)] = {
+            "if": {"type": "string"},
+            "then": names,
+            "else": {
+                "type": "object",
+                "required": ["kind"],
+                "properties": {"kind": names},
+                "allOf": cases,
+            },
+        }
+
+    suite = definitions[name(Suite)]
+    datasets = {"type": "array", "items": reference(Dataset)}
+    suite["properties"] |= {
+        "extends": {"type": "string", "description": "A suite whose other keys this one takes."},
+        "dataset": {"if": {"type": "array"}, "then": datasets, "else": reference(Dataset)},
+        "methods": {"type": "array", "items": reference(Method), "minItems": 1},
+    }
+    suite |= {"if": {"required": ["extends"]}, "else": {"required": suite.pop("required")}}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **suite,
+        "$defs": definitions,
+    }

@@ -1,0 +1,78 @@
+"""One of a suite's data sets, loaded when it is needed: a sweep's would not all fit in memory."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+
+from harness.contracts.threat import ThreatModel
+from harness.data import Generated, Split, Splits
+from harness.errors import InputError, located
+from harness.results.logs import check_labels, labels_of, read_log
+from harness.suite.entries import DataEntry, Examples
+from harness.utils.cache import digest
+
+LIMIT_SEED = 0  # fixed, so that a limit keeps the same examples in every run and for every seed
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    data: Splits  # with the chosen test examples only
+    n_available: int
+
+    @cached_property
+    def digest(self) -> str:
+        data = self.data
+        columns = [column for split in data.splits.values() for column in vars(split).values()]
+        names = data.group_names, data.input_names, list(data.splits)
+        return digest(len(data.class_names), data.shifted, *names, *columns, *data.identity)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    entry: DataEntry
+    examples: Examples
+    limit: int | None
+    threat: ThreatModel
+
+    def load(self, seed: int) -> Loaded:
+        return _load(self, seed if isinstance(self.entry.dataset, Generated) else None)
+
+    def identity(self, seed: int) -> str:
+        """A hash of the data. Synthetic data is known by its settings, and need not be drawn."""
+        dataset = self.entry.dataset
+        if not isinstance(dataset, Generated):
+            return self.load(seed).digest
+        examples = self.examples
+        chosen = (examples.log, examples.every, examples.first, self.limit)
+        return digest(dataset.for_seed(seed).config(), *chosen)
+
+
+@lru_cache(maxsize=1)  # jobs come in the order of their data
+def _load(source: Source, seed: int | None) -> Loaded:
+    entry = source.entry
+    dataset = entry.dataset
+    if isinstance(dataset, Generated) and seed is not None:
+        dataset = dataset.for_seed(seed)
+    with located(*entry.at):
+        whole = dataset.load()
+    with located("examples"):
+        test = _choose(whole, source.examples, source.limit) if len(whole.test) else whole.test
+    with located(*entry.at):
+        data = source.threat.arranged(replace(whole, test=dataset.decoded(test)))
+    return Loaded(data, len(whole.test))
+
+
+def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:
+    test = data.test
+    if examples.log:
+        with located("log"):
+            logged = labels_of(read_log(examples.log))
+            check_labels(logged, examples.log, test.labels(), data.title)
+        test = test[torch.isin(test.index, torch.tensor(list(logged)))]
+    test = test[test.index % examples.every == 0][: examples.first]
+    if not len(test):
+        raise InputError("no test example is left. Make 'every' smaller.", "every")
+    kept = np.random.default_rng(LIMIT_SEED).permutation(len(test))[:limit]
+    return test[torch.from_numpy(np.sort(kept))]

@@ -1,0 +1,112 @@
+"""Whether a threat model and a method can run on a data set, asked before any work starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness.audit.uses import uses_of
+from harness.contracts.kinds import nested
+from harness.contracts.method import Method, Task
+from harness.contracts.splits import NEEDS_GROUPS, Splits
+from harness.contracts.threat import ThreatModel
+from harness.errors import InputError
+from harness.networks import Network
+from harness.results.records import TARGET_USES
+from harness.suite.entries import Entry, Suite
+from harness.utils.cache import digest
+
+
+def check_data(suite: Suite, data: Splits) -> None:
+    threat, has_features = suite.threat_model, bool(suite.features)
+    if not (threat.takes or data.class_names):
+        raise InputError(f"{threat.kind} needs labels, and {data.title} has none. Name a 'label'.")
+    if threat.needs_test_labels and not data.labelled:
+        raise InputError(f"{threat.kind} needs test labels. Without them, use unlabeled_target.")
+    if data.regression and not threat.takes_regression:
+        raise InputError(f"{threat.kind} is for classification, and {data.title} is a regression.")
+    if data.population and has_features:
+        raise InputError("'features' are computed from examples, and a population has none.")
+    if threat.needs_a_fair_test_set:
+        if suite.examples.first or suite.examples.log:
+            raise InputError(
+                f"{threat.kind} needs a random sample of the test set, which 'first' and 'log' "
+                "may not give. Use --limit."
+            )
+        if data.test.x.shape == data.train.x.shape and data.test.x.equal(data.train.x):
+            raise InputError("the test examples are the training examples, so no bound would hold.")
+    threat.check(data, has_features)
+
+
+def method_uses(entry: Entry, seed: int) -> frozenset[str]:
+    return frozenset[str]().union(*(uses_of(c.method) for c in entry.candidates[seed]))
+
+
+def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, list[str]]:
+    """Refuses a row that cannot run. Gives the fingerprints of its networks, by seed."""
+    kind = entry.method.kind
+    if not threat.admits(type(entry.method)):
+        fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
+        raise InputError(
+            f"{kind} cannot run under {threat.kind}. Choose from: {', '.join(sorted(fitting))}."
+        )
+    task = Task(
+        n_train=len(data.train),
+        n_classes=len(data.class_names),
+        raw_shape=tuple(data.train.x.shape[1:]),
+        n_groups=int(data.group_sizes().count_nonzero()),
+        population=data.population is not None,
+        validation=bool(data.validation),
+        disclosed=threat.disclosed(data),
+    )
+
+    @contextmanager
+    def refusal(key: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a plugin's code
+            # A complaint that starts with a parameter's name is shown at that parameter's line.
+            at = entry.point.where(key or str(error).partition(" ")[0])
+            raise InputError(f"{kind} cannot run on {data.title}: {error}", *at) from error
+
+    examined: dict[str, str] = {}  # by settings: seeds and trials share most networks
+
+    def examine(network: Network) -> str:
+        if (settings := digest(network.config())) not in examined:
+            examined[settings] = network.examine(task)
+        return examined[settings]
+
+    def fingerprints(method: Method) -> Iterator[str]:
+        with refusal():
+            _check_needs(method, entry, threat, data)
+        for key, value in method:
+            networks = nested(Network, value)
+            denoisers = [id(network.denoiser) for network in networks]
+            with refusal(key):
+                yield from [examine(n) for n in networks if id(n) not in denoisers]
+        with refusal():
+            method.check(task)
+
+    if entry.select:
+        with refusal("select"):
+            entry.select.check(task)
+    return {
+        seed: [found for candidate in candidates for found in fingerprints(candidate.method)]
+        for seed, candidates in entry.candidates.items()
+    }
+
+
+def _check_needs(method: Method, entry: Entry, threat: ThreatModel, data: Splits) -> None:
+    uses = uses_of(method) | (entry.select.uses if entry.select else set())
+    if "group_labels" in uses and not data.group_names:
+        raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
+    if "generator" in uses and data.generator is None:
+        raise ValueError("it is built from the generator of synthetic data, and this has none.")
+    if uses & TARGET_USES and not threat.gives_target_data:
+        raise ValueError(f"it uses target data, which {threat.kind} does not allow for.")
+    if uses & TARGET_USES and not data.target:
+        raise ValueError("it uses target data. Set some aside with the data set's 'target_share'.")
+    if "target_labels" in uses and not data.labelled:
+        raise ValueError("it uses target labels, and the data has none.")
+    if data.regression and (entry.select or not method.takes_regression):
+        raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
+    if data.population and not method.takes_population:
+        raise ValueError("it needs examples, and a population has none. Use mode: sample.")

@@ -1,0 +1,1 @@
+"""Files, the cache, hashes, hardware, progress and intervals. Nothing here knows of suites."""

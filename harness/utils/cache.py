@@ -1,0 +1,110 @@
+"""Content hashes, atomic writes, and tensors cached on disk under a hash of what made them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from harness.utils.code_hash import file_hash
+from harness.utils.files import locked, replacing
+
+Stored = dict[str, str]  # files in the cache, with a hash of each
+
+_recordings: list[set[str]] = []
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("HARNESS_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else user_cache_path("threat-harness")
+
+
+def digest(*parts: object) -> str:
+    """A hash of tensors, files' contents and JSON values that ignores the order of keys."""
+    sha = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            sha.update(part.contiguous().numpy(force=True).data)
+        elif isinstance(part, Path):
+            sha.update(digest_files([part]).encode())
+        else:
+            sha.update(json.dumps([part], sort_keys=True).encode())
+    return sha.hexdigest()[:32]
+
+
+def seed_from(*parts: object) -> int:
+    """The seed of a random stream that is these parts' own."""
+    return int(digest(*parts)[:15], 16)
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    """A hash of the files' contents, wherever they lie. Python's comments do not count."""
+    return digest(sorted(map(file_hash, set(paths))))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Tensors on disk, under a hash of what made them. With no path, nothing is kept."""
+
+    path: Path | None
+
+    @classmethod
+    def at(cls, folder: str, key: str) -> Self:
+        name = f"{folder}/{key}.safetensors"
+        for names in _recordings:
+            names.add(name)
+        return cls(cache_dir() / name)
+
+    def load(self) -> dict[str, Tensor] | None:
+        """What was last saved, on the CPU; None if nothing was, or if it is damaged."""
+        try:
+            return load_file(self.path) if self.path else None
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def save(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Stores them whole or not at all, and returns them as `load` would."""
+        copies = {
+            # A copy each, as safetensors refuses tensors that share memory.
+            name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in tensors.items()
+        }
+        if self.path and copies:
+            with replacing(self.path) as draft:
+                draft.write_bytes(save(copies))  # `save_file` hides a full disk in its own error
+        return copies
+
+    def lock(self) -> AbstractContextManager[object]:
+        """Held while working, it makes other processes wait for the result and not repeat it."""
+        return locked(self.path.with_suffix(".lock")) if self.path else nullcontext()
+
+
+def cached(folder: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """The tensors stored under `key`, on the CPU; computed and stored if absent or damaged."""
+    checkpoint = Checkpoint.at(folder, key)
+    if found := checkpoint.load():
+        return found
+    with checkpoint.lock():
+        return checkpoint.load() or checkpoint.save(compute())
+
+
+@contextmanager
+def recording() -> Iterator[Stored]:
+    """At the end, it holds the checkpoints that were read or written inside."""
+    stored: Stored = {}
+    _recordings.append(names := set[str]())
+    try:
+        yield stored
+    finally:
+        _recordings.pop()
+    stored |= {name: digest(path) for name in names if (path := cache_dir() / name).exists()}

@@ -1,0 +1,64 @@
+"""Loads the built-in and installed plugins, and those that a suite names by path."""
+
+import sys
+import traceback
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from harness.errors import InputError, first_line, require_file
+from harness.utils.cache import digest, digest_files
+from harness.utils.code_hash import sources
+from harness.utils.progress import console
+
+ENTRY_POINT = "harness.utils.plugins"
+BUILT_IN = ("harness.threat_models", "harness.methods")
+
+
+@cache
+def load_installed() -> None:
+    for name in BUILT_IN:
+        import_module(name)
+    for entry in entry_points(group=ENTRY_POINT):
+        try:
+            entry.load()
+        except (Exception, SystemExit) as error:  # one broken package must not stop the others
+            console.print(f"warning: skipped the plugin '{entry.name}' ({first_line(error)})")
+
+
+def module_name(path: Path) -> str:
+    """That of the installed module, if this is the same code."""
+    installed = sys.modules.get(path.stem)
+    own = path.rglob("*.py") if path.is_dir() else [path]
+    if installed and digest_files(sources(installed)) == digest_files(own):
+        return path.stem
+    return f"harness_plugin_{digest(str(path.resolve()))}"
+
+
+def load_file(path: Path, name: str | None = None) -> ModuleType:
+    """A Python file, or the folder of a package. A worker gives it the name that the run did."""
+    package, file = (path, path / "__init__.py") if path.is_dir() else (None, path)
+    require_file(file, ".py")
+    if (found := module_name(path)) == path.stem:
+        return sys.modules[found]
+    module, path = ModuleType(name or found), file
+    module.__file__ = str(path)
+    if package:
+        module.__path__, module.__package__ = [str(package)], module.__name__
+        for stale in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
+            del sys.modules[stale]
+    sys.modules[module.__name__] = module
+    try:
+        # From source: a .pyc is checked by size and whole seconds, and can outlive a quick edit.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        raise InputError(
+            f"{path}:{line} does not load ({type(error).__name__}: {first_line(error)}). "
+            "Fix it, or take it out of the suite."
+        ) from error
+    return module

@@ -1,0 +1,96 @@
+"""The rows on one data set, as the templates need them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness.leaderboard.charts import Axis, Frame
+from harness.leaderboard.palette import GREY, Palette
+from harness.leaderboard.standings import Row, figure_names
+from harness.results.records import Board
+from harness.utils.files import slug
+
+MOST_DRAWN = 60  # rows in one chart
+
+
+@dataclass(frozen=True)
+class Dots:
+    """A scatter chart."""
+
+    frame: Frame
+    x_label: str
+    y_label: str
+    points: list[tuple[Row, Sequence[tuple[float, float]]]]
+    diagonal: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    board: Board
+    rows: list[Row]
+    palette: Palette  # shared by a board's sections, so that a row keeps its colour
+
+    def __post_init__(self) -> None:
+        for row in self.rows:  # the best first
+            self.colour(row)
+
+    def colour(self, row: Row) -> str:
+        return self.palette.colour(row.identity)
+
+    def name(self, row: Row) -> str:
+        """Of its page, and in the page's script."""
+        unique = f"{self.board.dataset} {row.identity} {row.first.tested and row.first.key}"
+        return f"{slug(row.first.method)}-{hashlib.sha256(unique.encode()).hexdigest()[:10]}"
+
+    @cached_property
+    def figures(self) -> list[str]:
+        """The one that ranks comes first, where a phone shows it."""
+        return sorted(figure_names(self.rows), key=lambda name: name != self.board.threat.ranked_by)
+
+    @cached_property
+    def badges(self) -> list[str]:
+        return sorted({badge for row in self.rows for badge in row.badges})
+
+    @cached_property
+    def drawn(self) -> list[Row]:
+        measured = (row for row in self.rows if row.certified or row.n_audited)
+        return [row for row in measured if row.stands][:MOST_DRAWN]
+
+    @cached_property
+    def coloured(self) -> list[Row]:
+        return [row for row in self.rows if self.colour(row) != GREY]
+
+    def frame(self, width: int, height: int, *rows: Row) -> Frame:
+        curves = [row.points for row in rows or self.drawn]
+        return Frame.of_brackets(width, height, self.board.threat, curves)
+
+    def radii(self, rows: list[Row]) -> Dots | None:
+        """Certified against attacked, for each audited example of the first seed."""
+        pairs = [(row, [(b, a) for a, b in row.first.summary.radii]) for row in rows]
+        if not (values := [value for _, own in pairs for pair in own for value in pair]):
+            return None
+        axis, unit = Axis.spanning(values, False).padded(), self.board.threat.budget_label
+        frame = Frame(460, 360, axis, axis, top=30)
+        shown = [(row, own) for row, own in pairs if own]
+        return Dots(frame, f"cheapest attack ({unit})", f"certified ({unit})", list(shown), True)
+
+    @cached_property
+    def trade_off(self) -> Dots | None:
+        """Accuracy without an adversary, against the figure that ranks."""
+        key = self.board.threat.ranked_by
+        plain = [name for name in self.figures if name.endswith("accuracy") and name != key]
+        points: list[tuple[Row, Sequence[tuple[float, float]]]] = []
+        for row in self.drawn if plain else ():
+            x, y = (
+                row.figures[name].value if name in row.figures else None for name in (plain[0], key)
+            )
+            if x is not None and y is not None:
+                points.append((row, [(x, y)]))
+        if len(points) < 2:
+            return None
+        xs, ys = zip(*(own[0] for _, own in points), strict=True)
+        across = Axis(max(min(xs) - 0.02, 0), min(max(xs) + 0.02, 1.0), percent=True)
+        share = points[0][0].figures[key].unit == "share"
+        up = Axis(0, 1.0, percent=True) if share else Axis.spanning(ys, False).padded()
+        return Dots(Frame(460, 360, across, up, top=30), plain[0].lower(), key.lower(), points)
