@@ -18,5 +18,22 @@ from harness.methods.smoothing import sampled_label_smoothing, smoothed_ridge
 from harness.methods.strategic import hinge
 from harness.methods.subspaces import ifm, isr
 from harness.methods.votes import cluster_vote, knn_vote, partition_vote, spectral_vote
+from harness.methods.votes.counting import (
+    LabelVote,
+    certify_vote,
+    collect_votes,
+    count_votes,
+    fit_voters,
+    vote_margin,
+)
 
-__all__ = ["Batch", "Penalised"]
+__all__ = [
+    "Batch",
+    "LabelVote",
+    "Penalised",
+    "certify_vote",
+    "collect_votes",
+    "count_votes",
+    "fit_voters",
+    "vote_margin",
+]

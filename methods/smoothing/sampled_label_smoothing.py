@@ -20,7 +20,7 @@ from harness import (
 )
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.noise import LabelSmoothing, decide, noisy_labels
-from harness.methods.votes.counting import ballots, fit_each, tally
+from harness.methods.votes.counting import collect_votes, count_votes, fit_voters
 from harness.threat_models import Flips, LabelFlips
 
 
@@ -58,7 +58,7 @@ class SampledModel(Model):
             noisy_labels(train.y, method.q, train.n_classes, generator)
             for _ in range(method.samples)
         )
-        self.models = fit_each(method.base, (replace(fixed, y=y) for y in labellings))
+        self.models = fit_voters(method.base, (replace(fixed, y=y) for y in labellings))
 
     def predict(self, x: Tensor) -> Tensor:
         winner, _, log_error = self._bound(x)
@@ -74,7 +74,7 @@ class SampledModel(Model):
         return (replace(flips, enough=None) for flips in plain.attack(x, threat))
 
     def _bound(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        hits, winner = tally(ballots(self.models, x), self.train.n_classes).max(1)
+        hits, winner = count_votes(collect_votes(self.models, x), self.train.n_classes).max(1)
         # The same draws chose the winner, so alpha is split over the classes.
         draws, level = len(self.models), self.train.alpha / self.train.n_classes
         error = upper_bound(draws - hits.numpy(force=True), draws, level)

@@ -1,1 +1,1 @@
-"""Votes in which one flipped label moves at most one ballot."""
+"""Votes in which one flipped label moves at most one vote."""

@@ -1,6 +1,6 @@
-"""The certificate of a plurality vote, and the vote of a label-free set of training examples."""
+"""Plurality votes: fitting the voters, counting their votes and certifying the winner."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,13 +11,14 @@ from harness.methods.blocks import per_product
 from harness.threat_models import Flips
 
 
-def fit_each(method: Method, datasets: Iterator[Data]) -> list[Model]:
-    """Models that are to vote. If they shared their state, one flip would move every vote."""
+def fit_voters(method: Method, datasets: Iterable[Data]) -> list[Model]:
+    """Fit one model per data set. Models that share state are refused: one flip would move all."""
+    datasets = iter(datasets)
     first = next(datasets)
     models, sample = [method.seeded_fit(first)], first.x[:64]
-    before = ballots(models, sample)
+    before = collect_votes(models, sample)
     models += map(method.seeded_fit, datasets)
-    if not before.equal(ballots(models[:1], sample)):
+    if not before.equal(collect_votes(models[:1], sample)):
         raise ValueError(
             f"fitting {method.kind} again changed a model fitted earlier: "
             "each fit() must make its own estimator"
@@ -25,20 +26,20 @@ def fit_each(method: Method, datasets: Iterator[Data]) -> list[Model]:
     return models
 
 
-def ballots(models: Sequence[Model], x: Tensor) -> Tensor:
-    """Each model's prediction, a column each."""
-    cast = [torch.as_tensor(model.predict(x.clone()), device=x.device) for model in models]
-    return torch.stack(cast, 1).long()
+def collect_votes(models: Sequence[Model], x: Tensor) -> Tensor:
+    """Return every model's predictions, with shape (rows, models)."""
+    votes = [torch.as_tensor(model.predict(x.clone()), device=x.device) for model in models]
+    return torch.stack(votes, 1).long()
 
 
-def tally(cast: Tensor, n_classes: int) -> Tensor:
-    """Votes per row and class. An abstention is no vote."""
-    counts = cast.new_zeros(len(cast), n_classes + 1)
-    return counts.scatter_add_(1, cast - ABSTAIN, torch.ones_like(cast))[:, 1:]
+def count_votes(votes: Tensor, n_classes: int) -> Tensor:
+    """Turn votes of shape (rows, voters) into counts of shape (rows, classes), ignoring ABSTAIN."""
+    counts = votes.new_zeros(len(votes), n_classes + 1)
+    return counts.scatter_add_(1, votes - ABSTAIN, torch.ones_like(votes))[:, 1:]
 
 
-def contest(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The winner c, its nearest rival o, and the lead N_c - N_o - [o < c]: ties go to the lower."""
+def vote_margin(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the winner c, runner-up o and margin N_c - N_o - [o < c]. The lower class wins ties."""
     votes, winner = counts.max(1, keepdim=True)
     lower = torch.arange(counts.shape[1], device=counts.device) < winner
     strength, rival = (counts + lower).scatter(1, winner, -1).max(1)
@@ -46,8 +47,8 @@ def contest(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def certify_vote(counts: Tensor) -> Certificate:
-    """A flip moves at most one vote, which cuts the lead by at most two."""
-    winner, _, lead = contest(counts)
+    """Certify the winner of each row of counts, given that one edit changes at most one vote."""
+    winner, _, lead = vote_margin(counts)  # a changed vote cuts the lead by at most two
     return Certificate(winner, lead // 2, details={"votes": counts.amax(1), "lead": lead})
 
 
@@ -65,7 +66,7 @@ class LabelVote(Model):
         return certify_vote(self._counts(x))
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        winner, rival, lead = map(int, contest(self._counts(x[None])))
+        winner, rival, lead = map(int, vote_margin(self._counts(x[None])))
         flips = Flips.ranked(self.voters(x[None])[0].double(), self.y, winner, rival)
         yield Flips(flips.index, flips.label, enough=lead // 2 + 1)
 

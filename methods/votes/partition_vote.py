@@ -9,7 +9,13 @@ from torch import Tensor
 
 from harness import Certificate, Data, Inputs, Method, Model, Task, ThreatModel, register
 from harness.methods.ridge.exact_ridge import ExactRidge, RidgeModel
-from harness.methods.votes.counting import ballots, certify_vote, contest, fit_each, tally
+from harness.methods.votes.counting import (
+    certify_vote,
+    collect_votes,
+    count_votes,
+    fit_voters,
+    vote_margin,
+)
 from harness.threat_models import Flips, LabelFlips
 
 
@@ -56,7 +62,7 @@ class PartitionVote(Method):
             )
             for part, (rows, seed) in enumerate(split)
         )
-        return PartitionModel(fit_each(self.base, parts), [rows for rows, _ in split], train)
+        return PartitionModel(fit_voters(self.base, parts), [rows for rows, _ in split], train)
 
     def _split(self, inputs: Inputs) -> list[tuple[Tensor, int]]:
         """Each part's rows and its own seed: on a shared stream, one flip could move many votes."""
@@ -71,17 +77,17 @@ class PartitionModel(Model):
         self.models, self.rows, self.train = models, rows, train
 
     def predict(self, x: Tensor) -> Tensor:
-        return tally(ballots(self.models, x), self.train.n_classes).argmax(1)
+        return count_votes(collect_votes(self.models, x), self.train.n_classes).argmax(1)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
-        return certify_vote(tally(ballots(self.models, x), self.train.n_classes))
+        return certify_vote(count_votes(collect_votes(self.models, x), self.train.n_classes))
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
         """Turn the cheapest parts to the nearest rival, until the lead is gone."""
-        cast = ballots(self.models, x[None])
-        winner, rival, lead = map(int, contest(tally(cast, self.train.n_classes)))
+        votes = collect_votes(self.models, x[None])
+        winner, rival, lead = map(int, vote_margin(count_votes(votes, self.train.n_classes)))
         offers = []
-        for part, vote in enumerate(cast[0].tolist()):
+        for part, vote in enumerate(votes[0].tolist()):
             if vote != rival and len(flips := self._turn(part, x, vote, rival)):
                 offers.append(
                     (2 if vote == winner else 1, self.rows[part][flips.index], flips.label)
