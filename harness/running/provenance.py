@@ -32,7 +32,7 @@ _version = cache(version)
 @cache
 def _commit() -> str:
     """Of a checkout, or of the repository that pip installed from."""
-    checkout = Path(__file__).parents[1]
+    checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists():
         command = "git describe --always --dirty --abbrev=12 --exclude=*"
         found = subprocess.run(command, shell=True, cwd=checkout, capture_output=True, text=True)

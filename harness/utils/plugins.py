@@ -13,7 +13,7 @@ from harness.utils.cache import digest, digest_files
 from harness.utils.code_hash import sources
 from harness.utils.progress import console
 
-ENTRY_POINT = "harness.utils.plugins"
+ENTRY_POINT = "harness.plugins"
 BUILT_IN = ("harness.threat_models", "harness.methods")
 
 
