@@ -37,6 +37,7 @@ from .data.dataset import Dataset as Dataset, Generated as Generated
 from .data.hub_files import HubModel as HubModel, HubName as HubName
 from .errors import InputError as InputError
 from .networks import Backbone as Backbone, Network as Network, Training as Training
+from .networks.training import train_loop as train_loop
 from .results.pictures import picture as picture
 from .results.records import (
     Chart as Chart,

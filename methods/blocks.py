@@ -1,4 +1,4 @@
-"""How many rows of a test-by-training matrix to work on at once. It never changes a result."""
+"""Block sizes for test-by-training matrices. They affect speed and memory, never results."""
 
 from torch import Tensor
 
@@ -6,10 +6,10 @@ ON_GPU = 32_000_000  # entries
 
 
 def per_product(width: int, like: Tensor) -> int:
-    """Enough for an efficient matrix product, in memory that the allocator still recycles."""
+    """Return enough rows for a fast matrix product, in memory that the allocator can reuse."""
     return max((3_500_000 if like.is_cpu else ON_GPU) // width, 1)
 
 
 def per_pass(width: int, like: Tensor) -> int:
-    """Few enough that a chain of elementwise steps stays in the processor's cache."""
+    """Return few enough rows that a chain of elementwise steps stays in the CPU's cache."""
     return max((400_000 if like.is_cpu else ON_GPU) // width, 1)

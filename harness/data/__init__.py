@@ -1,4 +1,4 @@
-"""Data sets. Importing this package makes their kinds known."""
+"""Data sets. Importing this package registers their kinds."""
 
 from harness.contracts.splits import Split, Splits, as_float
 from harness.data import (

@@ -25,13 +25,13 @@ MOST_CLASSES = 100_000
 
 @dataclass(frozen=True)
 class Array:
-    """An array that knows where it came from, so that a complaint can say so."""
+    """An array with its file and name, for error messages."""
 
     path: Path
     name: str
     values: NDArray[Any]
 
-    def wrong(self, complaint: str) -> InputError:
+    def error(self, complaint: str) -> InputError:
         return InputError(f"{self.path}: {self.name} {complaint}", "path")
 
 
@@ -74,7 +74,7 @@ class Archive:
 
 
 def _size_as_floats(member: IO[bytes]) -> int:
-    """From the header alone: a small compressed file can hold any amount."""
+    """Compute the size from the header, since a small compressed file can hold a huge array."""
     first = npy.read_magic(member) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
     return math.prod(shape) * max(dtype.itemsize, 4)
@@ -114,24 +114,24 @@ class Dogfish(Dataset, kind="dogfish"):
 
 
 def _assemble(title: str, train: list[Array], test: list[Array], n_classes: int | None) -> Splits:
-    """Checks and converts each split's inputs, labels and, if given, groups."""
+    """Check and convert each split's inputs, labels and, if given, groups."""
     for x, *others in (train, test):
         if x.values.ndim == 0 or x.values.size == 0:
-            raise x.wrong("is empty. Give it a row per example.")
+            raise x.error("is empty. Give it a row per example.")
         for other in others:
             if other.values.shape not in ((len(x.values),), (len(x.values), 1)):
-                raise other.wrong(
+                raise other.error(
                     f"has shape {other.values.shape}, but {x.name} has {len(x.values)} rows. "
                     "Give one value per row."
                 )
     if train[0].values.shape[1:] != test[0].values.shape[1:]:
-        raise test[0].wrong(
+        raise test[0].error(
             f"has rows of shape {test[0].values.shape[1:]}, but the training rows have "
             f"{train[0].values.shape[1:]}. Make both with the same steps."
         )
     x_train, x_test = inputs_of(train[0]), inputs_of(test[0])
     if (x_train.dtype == torch.uint8) != (x_test.dtype == torch.uint8):
-        raise test[0].wrong("and the training images must both be uint8, or neither. Convert one.")
+        raise test[0].error("and the training images must both be uint8, or neither. Convert one.")
     names, y_train, y_test = _categories(train[1], test[1], n_classes)
     group_names, *groups = _groups(train[2], test[2]) if len(train) > 2 else ([], None, None)
     wider = torch.promote_types(x_train.dtype, x_test.dtype)
@@ -145,7 +145,7 @@ def _assemble(title: str, train: list[Array], test: list[Array], n_classes: int 
 
 
 def _groups(train: Array, test: Array) -> tuple[list[str], Tensor, Tensor]:
-    """Unlike classes, groups are only those that occur: years such as 2019 are names."""
+    """Number the groups that occur. Unlike class numbers, values such as 2019 are just names."""
     names, *splits = _categories(train, test, None)
     used, numbers = torch.cat(splits).unique(return_inverse=True)
     return [names[i] for i in used.tolist()], numbers[: len(splits[0])], numbers[len(splits[0]) :]
@@ -154,9 +154,9 @@ def _groups(train: Array, test: Array) -> tuple[list[str], Tensor, Tensor]:
 def inputs_of(array: Array) -> Tensor:
     x = array.values
     if x.dtype.kind not in "biuf":
-        raise array.wrong(f"holds {x.dtype} values. Convert them to numbers.")
+        raise array.error(f"holds {x.dtype} values. Convert them to numbers.")
     if len(bad := np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(1))):
-        raise array.wrong(
+        raise array.error(
             f"has NaN or infinite values in {len(bad)} of its rows, first in row {bad[0]}. "
             "Drop or fill those rows."
         )
@@ -169,17 +169,17 @@ def inputs_of(array: Array) -> Tensor:
 
 
 def _categories(train: Array, test: Array, count: int | None) -> tuple[list[str], Tensor, Tensor]:
-    """Names, and each split's indices into them.
+    """Return the category names, and each split's indices into them.
 
     Whole numbers are indices already: a class that no example has is still one that an
     adversary may flip to. Text, and the pair -1 and +1, are names.
     """
     for array in (train, test):
         if array.values.dtype.kind not in "biufSU":
-            raise array.wrong(f"holds {array.values.dtype} values. Use whole numbers or text.")
+            raise array.error(f"holds {array.values.dtype} values. Use whole numbers or text.")
     textual = [array.values.dtype.kind in "SU" for array in (train, test)]
     if textual[0] != textual[1]:
-        raise test.wrong(f"and {train.name} must both be text or both numbers. Convert one.")
+        raise test.error(f"and {train.name} must both be text or both numbers. Convert one.")
     columns = [array.values.ravel() for array in (train, test)]
     values = np.concatenate(
         [np.char.decode(c, errors="replace") if c.dtype.kind == "S" else c for c in columns]
@@ -190,18 +190,18 @@ def _categories(train: Array, test: Array, count: int | None) -> tuple[list[str]
         spellings: dict[str, str] = {}
         for name in names:
             if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
-                raise test.wrong(f"and {train.name} have both {other!r} and {name!r}. Keep one.")
+                raise test.error(f"and {train.name} have both {other!r} and {name!r}. Keep one.")
     else:
         for array, y in zip((train, test), columns, strict=True):
             if len(bad := np.flatnonzero(~np.isin(y, np.arange(count or MOST_CLASSES)))):
-                raise array.wrong(
+                raise array.error(
                     f"has {y[bad[0]]} in row {bad[0]}. In both splits, use whole numbers from 0 "
                     f"to {(count or MOST_CLASSES) - 1:,}, or only -1 and +1, or text."
                 )
         numbers = values.astype(np.int64)
         names = [str(number) for number in range(numbers.max() + 1)]
     if count is not None and len(names) > count:
-        raise train.wrong(f"has {len(names)} classes, not {count}. Raise 'n_classes'.")
+        raise train.error(f"has {len(names)} classes, not {count}. Raise 'n_classes'.")
     names += [str(number) for number in range(len(names), count or 0)]
     indices = torch.from_numpy(numbers).long()
     return names, indices[: len(train.values)], indices[len(train.values) :]

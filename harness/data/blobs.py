@@ -32,7 +32,7 @@ class Blobs(Generated, kind="blobs"):
         return Splits("Blobs", list(map(str, range(self.n_classes))), train, test, ["a", "b", "c"])
 
     def _split(self, name: str, count: int) -> Split:
-        """Even inputs tell the class, and odd ones the group."""
+        """Draw a split in which even coordinates depend on the class and odd ones on the group."""
         generator = torch.Generator().manual_seed(seed_from(self.kind, self.seed or 0, name))
         rows, size = torch.randperm(count, generator=generator), math.prod(self.shape)
         y, group = rows % self.n_classes, rows // self.n_classes % 3

@@ -34,7 +34,7 @@ class ColoredMnist(Dataset, kind="colored_mnist"):
         return Splits("Coloured MNIST", ["0 to 4", "5 to 9"], train, test, names)
 
     def _coloured(self, digits: Split, own: list[float], flips: list[float], seed: int) -> Split:
-        """Each image goes to one environment, so that no two examples share one."""
+        """Colour the digits, giving each image to exactly one environment."""
         generator, count = torch.Generator().manual_seed(seed), len(digits)
         dealt = torch.randperm(count, generator=generator) % len(own)
         group = torch.tensor([flips.index(flip) for flip in own])[dealt]

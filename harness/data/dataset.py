@@ -19,7 +19,7 @@ Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
 def data_dir() -> Path | None:
-    """The user's own copies of data sets: searched first, and never written to."""
+    """Return the user's data folder, which is searched first and never written to."""
     chosen = os.environ.get("HARNESS_DATA_DIR")
     return Path(chosen).expanduser() if chosen else None
 
@@ -33,13 +33,15 @@ def _find(path: Path, info: ValidationInfo) -> Path:
     return shared if data_dir() and shared.exists() and not beside.exists() else beside
 
 
-# Beside the suite or else in HARNESS_DATA_DIR, so that a bundled suite can name a large file.
+# Looked up beside the suite, then in HARNESS_DATA_DIR, so a bundled suite can name a large file.
 DataPath = Annotated[Path, AfterValidator(_find)]
 
 
 class Dataset(Kind, family="data set"):
     test_only: ClassVar[bool] = False
-    shuffled: ClassVar[bool] = False  # as published; a user's rows may be sorted by label
+    shuffled: ClassVar[bool] = (
+        False  # whether the rows are in random order; they may be sorted by label
+    )
     keys_beside = ("grid",)
 
     classes: list[int | str] | None = Field(None, min_length=2)
@@ -51,10 +53,10 @@ class Dataset(Kind, family="data set"):
 
     @abstractmethod
     def read(self) -> Splits:
-        """The whole data set, in its official order."""
+        """Read the whole data set, in its official order."""
 
     def variants(self) -> list[Self]:
-        """The data sets that this entry stands for."""
+        """Return the data sets that this suite entry expands to."""
         return [self]
 
     def sampled(self, split: Split) -> Split:
@@ -63,7 +65,7 @@ class Dataset(Kind, family="data set"):
         return split.divided(len(split) - self.subsample, "subsample")[1]
 
     def decoded(self, test: Split) -> Split:
-        """The chosen test examples, with their inputs if `read` left those out."""
+        """Load the inputs of the chosen test examples, if `read` left them out."""
         return test
 
     def load(self) -> Splits:
@@ -112,7 +114,7 @@ def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
     names = data.class_names
     kept: list[int] = []
     for position, name in enumerate(wanted):
-        # A name comes before an index, so that -1 finds the class called "-1".
+        # Names take priority over indices, so that -1 finds the class called "-1".
         number = names.index(str(name)) if str(name) in names else name
         if not isinstance(number, int) or not 0 <= number < len(names):
             raise InputError(f"no class '{name}'. {suggest(name, names)}", "classes", position)

@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, Share
-from harness.data.images import alike, read_files
+from harness.data.images import match_channels, read_files
 from harness.errors import InputError, suggest
 
-# With some that Pillow may not read: those get an error, and are not passed over as strays.
+# Includes formats that Pillow may not read, so that those raise an error instead of being skipped.
 SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg"),
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
@@ -70,10 +70,10 @@ class Domains(Dataset, kind="domains"):
             raise InputError("here it is one data set. Name its 'test' domain, without 'pairs'.")
         sources = [name for name in names if name in (self.train or names) and name != self.test]
         found = {name: _classes(self.path / name, "DOMAIN/CLASS/IMAGE") for name in names}
-        # Numbered over all domains, so that one which lacks a class shifts no label.
+        # Classes are numbered over all domains, so a domain that lacks one keeps the same labels.
         classes, used = _class_names(found.values()), [*sources, self.test]
         parts = [_read(found[name], classes, self.size) for name in used]
-        x, sizes = alike([part.x for part in parts]), torch.tensor(list(map(len, parts)))
+        x, sizes = match_channels([part.x for part in parts]), torch.tensor(list(map(len, parts)))
         *groups, last = torch.repeat_interleave(sizes).split(sizes.tolist())
         train = Split.of(torch.cat(x[:-1]), torch.cat([p.y for p in parts[:-1]]), torch.cat(groups))
         origin = ", ".join(sources) if self.train else "the rest"

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import Dataset
 from harness.data.hub_files import HubName, hub_title
-from harness.data.images import alike, decode
+from harness.data.images import decode, match_channels
 from harness.errors import InputError, first_line, suggest
 from harness.utils.cache import cache_dir, digest
 from harness.utils.files import write_text
@@ -28,10 +28,10 @@ class HuggingFace(Dataset, kind="huggingface"):
     size: PositiveInt | None = None
 
     def downloads(self) -> list[str]:
-        at_hand = isinstance(self.name, Path) or self._receipt().exists()
+        at_hand = isinstance(self.name, Path) or self._download_marker().exists()
         return [] if at_hand else [f"the data set {self.name}"]
 
-    def _receipt(self) -> Path:
+    def _download_marker(self) -> Path:
         return (
             cache_dir() / "datasets" / "loaded" / digest(str(self.name), self.subset, self.revision)
         )
@@ -47,13 +47,13 @@ class HuggingFace(Dataset, kind="huggingface"):
                 revision=self.revision,
                 cache_dir=str(cache_dir() / "datasets"),
             )
-        except Exception as error:  # the library raises those of every format and protocol
+        except Exception as error:  # each format and protocol raises its own type
             raise InputError(
                 f"'{self.name}' could not be loaded ({first_line(error)}). "
                 "Check its name and splits, and the network.",
                 "name",
             ) from error
-        write_text(self._receipt(), "")
+        write_text(self._download_marker(), "")
         image = self._column("image_column", train.features, datasets.Image)
         label = self._column("label_column", train.features, datasets.ClassLabel)
 
@@ -68,7 +68,7 @@ class HuggingFace(Dataset, kind="huggingface"):
             return Split.of(decode(cells, len(rows), self.size), torch.tensor(labels))
 
         first, second = split(train, "train_split"), split(test, "test_split")
-        first, second = map(Split.of, alike([first.x, second.x]), (first.y, second.y))
+        first, second = map(Split.of, match_channels([first.x, second.x]), (first.y, second.y))
         return Splits(hub_title(self.name), train.features[label].names, first, second)
 
     def _column(self, key: str, columns: dict[str, Any], wanted: type) -> str:

@@ -1,4 +1,4 @@
-"""Names that mean a local folder or else a repository on the Hugging Face hub."""
+"""Finds a model by name, in a local folder or else on the Hugging Face hub."""
 
 import json
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ HubName = Annotated[str | Path, AfterValidator(_folder_or_name)]
 
 
 def hub_title(name: str | Path) -> str:
-    """A name fit to publish: the hub's, or the last part of a local path."""
+    """Return a name without private paths: the hub name, or the last part of a local path."""
     return name.name if isinstance(name, Path) else name
 
 
@@ -46,41 +46,41 @@ class HubModel:
         return hub_title(self.name)
 
     def downloads(self) -> list[str]:
-        return [] if self._at_hand() else [f"the model {self.name}"]
+        return [] if self._local_folder() else [f"the model {self.name}"]
 
     def files(self) -> list[Path]:
         return _model_files(self.folder())
 
     def folder(self) -> Path:
-        """The hub is asked once, so that neither an outage nor an update reaches a later run."""
-        if folder := self._at_hand():
+        """Download once and reuse that folder, so hub outages and updates affect no later run."""
+        if folder := self._local_folder():
             return folder
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         console.print(f"Fetching {self.name}")
-        disable_progress_bars()  # they garble ours
+        disable_progress_bars()  # they interfere with ours
         hub = cache_dir() / "hub"
         try:
             found = snapshot_download(
                 str(self.name), revision=self.revision, allow_patterns=MODEL_FILES, cache_dir=hub
             )
             files = _verified(Path(found))
-        except Exception as error:  # the library passes on those of its HTTP client
+        except Exception as error:  # the library lets its HTTP client's errors through
             raise InputError(
                 f"'{self.name}' could not be fetched ({first_line(error)}). "
                 "Check the name and the network, or give a local folder."
             ) from error
-        write_text(self._receipt(), "\n".join(str(file.relative_to(hub)) for file in files))
+        write_text(self._download_marker(), "\n".join(str(file.relative_to(hub)) for file in files))
         return Path(found)
 
-    def _receipt(self) -> Path:
+    def _download_marker(self) -> Path:
         return cache_dir() / "hub" / "verified" / digest(self.name, self.revision)
 
-    def _at_hand(self) -> Path | None:
+    def _local_folder(self) -> Path | None:
         if isinstance(self.name, Path):
             return self.name
-        if not (receipt := self._receipt()).exists():
+        if not (receipt := self._download_marker()).exists():
             return None
         files = [cache_dir() / "hub" / line for line in receipt.read_text("utf-8").splitlines()]
         return files[0].parent if files and all(file.exists() for file in files) else None
@@ -91,7 +91,7 @@ def _model_files(folder: Path) -> list[Path]:
 
 
 def _verified(folder: Path) -> list[Path]:
-    """The library checks lengths. A proxy's error page, given its own length, passes that."""
+    """Check that the files parse. The library checks only lengths, which an error page can pass."""
     files = _model_files(folder)
     for file in files:
         try:

@@ -56,7 +56,7 @@ class ImageNet(Dataset, kind="imagenet"):
 
     @cached_property
     def _places(self) -> Tensor:
-        """Per index, the position when counted class by class. That order needs no files."""
+        """Map each index to its position in class-by-class order, without reading any file."""
         places = list(range(CLASSES * PER_CLASS))
         if self.order == "file":
             files = self._files(places)

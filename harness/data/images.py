@@ -16,11 +16,11 @@ from harness.errors import InputError, first_line
 from harness.utils.cache import cached, digest
 from harness.utils.hardware import require_memory
 
-Named = tuple[str, Callable[[], Image.Image]]  # what to call an image, and how to open it
+Named = tuple[str, Callable[[], Image.Image]]  # an image's name, and a function that opens it
 
 
 def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None) -> Tensor:
-    """Cells of {bytes, path}, as the Hugging Face hub stores images."""
+    """Decode cells of {bytes, path}, the form in which the Hugging Face hub stores images."""
     sources = (io.BytesIO(cell["bytes"]) if cell["bytes"] else cell["path"] for cell in cells)
     named = ((f"image {row}", partial(Image.open, source)) for row, source in enumerate(sources))
     return stack(named, count, size)
@@ -28,16 +28,16 @@ def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None)
 
 def read_files(files: Sequence[Path], size: int | None) -> Tensor:
     named = [(str(file), partial(Image.open, file)) for file in files]
-    return once(lambda: {"x": stack(named, len(files), size)}, size, *files)["x"]
+    return cached_images(lambda: {"x": stack(named, len(files), size)}, size, *files)["x"]
 
 
-def once(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dict[str, Tensor]:
-    """Kept in the cache, since a suite of many shifts reads the same images for each."""
+def cached_images(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dict[str, Tensor]:
+    """Cache decoded images, since a suite of many shifts reads the same ones for each shift."""
     return cached("decoded", digest(Path(__file__), *key), decoded)
 
 
 def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
-    """As uint8 (n, channels, height, width): grey if all are, else RGB."""
+    """Stack images as uint8 (n, channels, height, width): grey if all are grey, else RGB."""
     pixels = np.empty((0, 1, 1, 1), np.uint8)
     colour = False
     for row, (name, opened) in enumerate(images):
@@ -47,7 +47,7 @@ def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
                     raise ValueError("it has more than 8 bits a pixel")
                 colour |= image.mode not in ("1", "L")
                 rgb = image.convert("RGB")
-        except Exception as error:  # each format's decoder has its own
+        except Exception as error:  # each decoder raises its own type
             raise InputError(
                 f"{name} cannot be read ({first_line(error)}). Replace or remove it."
             ) from error
@@ -67,8 +67,8 @@ def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
     return torch.from_numpy(pixels if colour else pixels[:, :1])
 
 
-def alike(parts: Sequence[Tensor]) -> list[Tensor]:
-    """With the same channels: grey images are repeated if any are in colour."""
+def match_channels(parts: Sequence[Tensor]) -> list[Tensor]:
+    """Give all parts the same channels, converting grey to colour if any part is in colour."""
     if len({part.shape[2:] for part in parts}) > 1:
         raise InputError("the images differ in size. Set 'size' to resize them all.")
     channels = max(part.shape[1] for part in parts)

@@ -1,4 +1,4 @@
-"""What a user's own model gave on source and target examples, in an .npz file."""
+"""The outputs of a user's own model on source and target examples, read from an .npz file."""
 
 import torch
 from torch import Tensor
@@ -26,14 +26,14 @@ class Outputs(Dataset, kind="outputs"):
         for features, logits in sides.values():
             for array in (features, logits):
                 if array.values.ndim != 2 or not array.values.size:
-                    raise array.wrong(f"has shape {array.values.shape}. Give it a row per example.")
+                    raise array.error(f"has shape {array.values.shape}. Give it a row per example.")
             if len(logits.values) != len(features.values):
-                raise logits.wrong(f"and {features.name} must have equally many rows.")
+                raise logits.error(f"and {features.name} must have equally many rows.")
             if logits.values.shape[1] < 2:
-                raise logits.wrong("needs a column per class. Of one logit t, make (0, t).")
+                raise logits.error("needs a column per class. Of one logit t, make (0, t).")
         for ours, theirs in zip(*sides.values(), strict=True):
             if ours.values.shape[1] != theirs.values.shape[1]:
-                raise theirs.wrong(f"and {ours.name} must have equally many columns.")
+                raise theirs.error(f"and {ours.name} must have equally many columns.")
 
         n_classes = sides["source"][1].values.shape[1]
         x_source, x_target = (
@@ -50,10 +50,10 @@ class Outputs(Dataset, kind="outputs"):
 
 def _labels(array: Array, count: int, n_classes: int) -> Tensor:
     if array.values.shape not in ((count,), (count, 1)):
-        raise array.wrong(
+        raise array.error(
             f"has shape {array.values.shape}. Give one label for each of {count} rows."
         )
     labels = inputs_of(array).flatten()
     if not torch.isin(labels, torch.arange(n_classes)).all():
-        raise array.wrong(f"must be whole numbers from 0 to {n_classes - 1}: the logits' columns.")
+        raise array.error(f"must be whole numbers from 0 to {n_classes - 1}: the logits' columns.")
     return labels.long()

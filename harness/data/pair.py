@@ -59,7 +59,7 @@ class Pair(Dataset, kind="pair"):
 
 
 def _check_apart(train: Tensor, test: Tensor) -> None:
-    """Chance repeats are few, unless the inputs take few values."""
+    """Refuse a test split if over a quarter of it is in training, unless repeats are common."""
     seen, tested = ({hash(row.tobytes()) for row in x.numpy()} for x in (train, test))
     if len(tested) > 0.9 * len(test) and (shared := len(seen & tested)) > len(tested) / 4:
         raise InputError(f"{shared:,} of its test examples are in the source's training split.")
@@ -76,7 +76,7 @@ def _renumbered(own: list[str], wanted: list[str]) -> Tensor:
 
 
 def _matched(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Images as bytes, the target's in the source's size and channels. Other inputs must agree."""
+    """Convert target images to the source's size and channels, as bytes. Others must match."""
     if source.shape[1:] == target.shape[1:] and source.is_floating_point() == (
         target.is_floating_point()
     ):

@@ -1,4 +1,4 @@
-"""A CSV or Parquet file as named columns of text, each cell knowing its place in the file."""
+"""Reads a CSV or Parquet file as named text columns, keeping line numbers for errors."""
 
 import csv
 import json
@@ -17,19 +17,19 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
 def plain(name: object) -> str:
-    """Names match whatever their case and padding."""
+    """Normalise a column name, ignoring case and surrounding spaces."""
     return " ".join(str(name).split()).casefold()
 
 
 @dataclass(frozen=True)
 class Sheet:
     path: Path
-    cells: pd.DataFrame  # of stripped text, under plain names; the index is the line or row
-    categorical: frozenset[str] = frozenset()  # as the file itself declares
+    cells: pd.DataFrame  # stripped text under normalised names, indexed by line or row
+    categorical: frozenset[str] = frozenset()  # columns that the file declares as categorical
 
     @classmethod
     def read(cls, path: Path, separator: str, names: Sequence[str] = (), comment: str = "") -> Self:
-        """`names` are those of the columns of a file without a header."""
+        """Read a file. Pass `names` for the columns if it has no header."""
         require_file(path, path.suffix)
         if path.suffix.lower() in (".parquet", ".pq"):
             return cls._from_parquet(path)
@@ -56,7 +56,7 @@ class Sheet:
     def _from_parquet(cls, path: Path) -> Self:
         try:
             frame = pd.read_parquet(path)
-            # Categories that are numbers come back as numbers, but the file remembers them.
+            # Numeric categories load as plain numbers, but the file's metadata marks them.
             saved = (parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is not a Parquet file ({first_line(error)}).") from error
@@ -64,7 +64,7 @@ class Sheet:
         for name, column in frame.loc[:, frame.dtypes == np.dtype(object)].items():
             if column.map(lambda cell: isinstance(cell, bytes | dict | np.ndarray)).any():
                 raise InputError(f"{path}: column '{name}' is nested or binary. Save it flat.")
-        # As Python objects, whose text keeps every digit.
+        # Convert to Python objects, whose text keeps every digit.
         text = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
         text.index += 1
         names = [column["name"] for column in saved if column["pandas_type"] == "categorical"]
@@ -83,15 +83,15 @@ class Sheet:
             )
         return self.cells[plain(name)]
 
-    def wrong(self, name: str, bad: "pd.Series[bool]", complaint: str) -> InputError:
-        """About the first of the bad cells in a column."""
+    def error(self, name: str, bad: "pd.Series[bool]", message: str) -> InputError:
+        """Build an error that points to the first bad cell in a column."""
         line, cell = next(iter(self.column(name)[bad].items()))
         shown = f"holds '{cell:.40}'" if cell else "is empty"
-        return InputError(f"{self.path}:{line}: column '{name}' {shown}{complaint}")
+        return InputError(f"{self.path}:{line}: column '{name}' {shown}{message}")
 
 
 def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
-    """By line, without the blank ones."""
+    """Read the non-blank rows, keyed by line number."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         # Strict, or a stray quote would swallow the lines after it.
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
@@ -117,7 +117,7 @@ def _named(path: Path, cells: pd.DataFrame, header: Sequence[object]) -> pd.Data
     if cells.empty:
         raise InputError(f"{path} has a header and no rows.")
     names = pd.Index(map(plain, header))
-    # A spreadsheet saves the empty columns that were once touched.
+    # Spreadsheets also save empty columns that were once edited.
     kept = (names != "") | (cells != "").any().to_numpy()
     cells = cells.set_axis(names, axis=1).loc[:, kept]
     if len(twice := cells.columns[cells.columns.duplicated()]):

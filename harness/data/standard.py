@@ -16,7 +16,7 @@ from torch import Tensor
 
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import Dataset, data_dir
-from harness.data.images import decode, once
+from harness.data.images import cached_images, decode
 from harness.errors import InputError, WriteError, first_line
 from harness.utils.cache import cache_dir
 from harness.utils.files import locked
@@ -25,7 +25,7 @@ DIGITS = [str(digit) for digit in range(10)]
 
 
 class Downloadable(Dataset):
-    """Found in HARNESS_DATA_DIR as hub Parquet or in torchvision's layout, else downloaded."""
+    """A data set read from HARNESS_DATA_DIR (Parquet or torchvision's layout), else downloaded."""
 
     shuffled = True
     title: ClassVar[str]
@@ -56,7 +56,7 @@ class Downloadable(Dataset):
         return next((root for root in roots if (root / self.torchvision_folder).is_dir()), None)
 
     def _download(self) -> Path:
-        """Beside its place, which it takes only once its checksums and sizes have passed."""
+        """Download to a temporary folder, and move it into place once checksums and sizes pass."""
         root = cache_dir() / "data" / self.kind
         with locked(root.with_suffix(".lock")), TemporaryDirectory(dir=root.parent) as scratch:
             if not self._root():
@@ -69,7 +69,7 @@ class Downloadable(Dataset):
     def _split(self, name: str, root: Path, download: bool = False) -> Split:
         try:
             if not download and (shards := self._shards(name)):
-                split = Split.of(**once(lambda: self._read_shards(shards), *shards))
+                split = Split.of(**cached_images(lambda: self._read_shards(shards), *shards))
             else:
                 split = self.read_torchvision(root, name, download)
             if not len(split.x) == len(split.y) == self.sizes[name]:

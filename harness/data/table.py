@@ -12,14 +12,21 @@ from torch import Tensor
 
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset
-from harness.data.encoding import categories, looks_numeric, numbers, one_hot, positions, spelt
+from harness.data.encoding import (
+    categories,
+    looks_numeric,
+    normalise_categories,
+    numbers,
+    one_hot,
+    positions,
+)
 from harness.data.sheet import Sheet, plain
 from harness.errors import InputError, located
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
 MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
 MISSING = ("?", "#n/a", "n/a", "na", "nan", "null")
-NAMELESS = re.compile(r"(unnamed: \d+)?")  # the second as pandas saves the first
+NAMELESS = re.compile(r"(unnamed: \d+)?")  # pandas saves an empty column name as "Unnamed: 0"
 
 Names = Annotated[
     list[str],
@@ -58,7 +65,7 @@ class Table(Dataset, kind="table"):
         return self.path.name
 
     def sheets(self) -> list[Sheet]:
-        """The training rows and, if there are labels, the test rows."""
+        """Return the training rows and, if there are labels, the test rows."""
         with located("path"):
             sheet = Sheet.read(self.path, self.separator)
         if not self.label:
@@ -66,7 +73,7 @@ class Table(Dataset, kind="table"):
         if self.test:
             with located("test"):
                 return [sheet, Sheet.read(self.test, self.separator)]
-        # By position alone: no label decides which rows are trained on.
+        # Split by position alone, so that no label decides which rows are trained on.
         count = len(sheet.cells)
         tested = np.random.default_rng(SPLIT_SEED).permutation(count) < self.test_share * count
         if tested.all():
@@ -92,11 +99,11 @@ class Table(Dataset, kind="table"):
         names = categories(self.label, columns)
         if self.test and (unseen := ~test.isin(set(train))).any():
             known = ", ".join(categories(self.label, [train])[:20])
-            raise sheets[1].wrong(self.label, unseen, f", but the training labels are {known}.")
+            raise sheets[1].error(self.label, unseen, f", but the training labels are {known}.")
         return names, [positions(column, names) for column in columns]
 
     def _groups(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor | None]]:
-        """Every combination of the group columns' values that some row has."""
+        """Make a group for each combination of the group columns' values that occurs."""
         if not self.group:
             return [], [None] * len(sheets)
         parts = {
@@ -109,7 +116,7 @@ class Table(Dataset, kind="table"):
         return names, list(groups.split([len(sheet.cells) for sheet in sheets]))
 
     def _inputs(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
-        others = {*map(plain, [*self.group, *self.drop]), *([plain(self.label)] * bool(self.label))}
+        others = set(map(plain, [*self.group, *self.drop, *([self.label] if self.label else [])]))
         wanted = self.inputs or [name for name in sheets[0].names if name not in others]
         if not wanted:
             raise InputError(f"{self.title()} has no column left to serve as an input.")
@@ -139,11 +146,11 @@ class Table(Dataset, kind="table"):
     def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
         column = sheet.column(name, key)
         if (empty := column == "").any():
-            raise sheet.wrong(
+            raise sheet.error(
                 name, empty, f". Every row needs a {key}: fill it, or remove the row."
             )
         missing = column.str.lower().isin(MISSING)
         if missing.any() and plain(name) not in map(plain, self.categorical):
             advice = "Remove the row or, if that is a value, list the column under 'categorical'."
-            raise sheet.wrong(name, missing, f", which looks like a missing {key}. {advice}")
-        return spelt(column, self.decimal)
+            raise sheet.error(name, missing, f", which looks like a missing {key}. {advice}")
+        return normalise_categories(column, self.decimal)

@@ -27,7 +27,7 @@ class Wilds(Dataset, kind="wilds"):
 
     name: str
     path: DataPath | None = None  # the folder that holds NAME_vVERSION
-    group: list[str] | None = Field(None, min_length=1)  # fields; by default, those it reports by
+    group: list[str] | None = Field(None, min_length=1)  # metadata fields; by default, WILDS's own
     size: PositiveInt | None = None
 
     def read(self) -> Splits:
@@ -56,10 +56,10 @@ class Wilds(Dataset, kind="wilds"):
         if self.name not in (known := wilds.supported_datasets):
             raise InputError(f"WILDS has no '{self.name}'. {suggest(self.name, known)}", "name")
         try:
-            root.resolve(strict=True)  # which it would create
+            root.resolve(strict=True)  # WILDS would create a missing folder
             with warnings.catch_warnings(action="ignore"):  # about its own use of NumPy
                 return wilds.get_dataset(self.name, root_dir=str(root), download=False)
-        except Exception as error:  # each of its loaders has its own
+        except Exception as error:  # each loader raises its own type
             cause = first_line(error).partition(". ")[0]
             raise InputError(
                 f"{self.name} could not be read ({cause}). Get it from {DOWNLOADS}, and unpack it "
@@ -85,9 +85,7 @@ class Wilds(Dataset, kind="wilds"):
 
 
 def _package() -> Any:
-    """On import it asks PyPI for its latest version, in a thread that can keep Python from
-    exiting, unless it cannot import `outdated`. Its `eval`, which needs torch_scatter, is not used.
-    """
+    """Import `wilds` with `outdated` hidden, whose check of PyPI can keep Python from exiting."""
     modules: dict[str, Any] = sys.modules
     before, modules["outdated"] = modules.get("outdated"), None
     try:

@@ -1,4 +1,4 @@
-"""Label-free feature steps. Importing this package makes their kinds known."""
+"""Label-free feature steps. Importing this package registers their kinds."""
 
 from harness.features import linear, pretrained
 from harness.features.step import Step, extract

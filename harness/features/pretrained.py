@@ -1,6 +1,4 @@
-"""Features from a pretrained network. They are cached by image, a chunk at a time, so that a run
-can resume and so that every way of splitting the same images shares them.
-"""
+"""Features from a pretrained network, cached per image so that runs resume and splits share."""
 
 import inspect
 from collections.abc import Callable
@@ -68,7 +66,7 @@ class Pretrained(Step, kind="pretrained"):
         def embed(images: Tensor) -> Tensor:
             try:
                 return backbone()(as_float(images))
-            except Exception as error:  # any architecture's own complaint
+            except Exception as error:  # each architecture raises its own type
                 raise InputError(
                     f"{self.describe()} could not be run ({first_line(error)}). It must be a "
                     "Transformers vision model with safetensors weights that takes this size.",

@@ -20,10 +20,10 @@ class Step(Kind, family="feature step"):
 
     @abstractmethod
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Both splits, transformed by what was learned from `train` alone."""
+        """Fit the step on `train` alone, and transform both splits."""
 
     def identity(self) -> str:
-        """A hash of all that decides the output, but for the input."""
+        """Hash everything that determines the output, except the input."""
         return digest(self.config(), digest_files([Path(inspect.getfile(type(self)))]))
 
     def describe(self) -> str:
@@ -33,7 +33,7 @@ class Step(Kind, family="feature step"):
 def extract(
     steps: Sequence[tuple[Step, str]], train: Tensor, test: Tensor, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """Applies each (step, its identity) in turn, or takes its output from the cache."""
+    """Apply each (step, identity) in turn, or take its output from the cache."""
     for position, (step, identity) in enumerate(steps):
         with located("features", position):
             compute = partial(_apply, step, train, test, device)

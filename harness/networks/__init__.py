@@ -1,4 +1,4 @@
-"""Networks, which methods take as parameters. Importing this package makes their kinds known."""
+"""Networks, which methods take as parameters. Importing this package registers their kinds."""
 
 from harness.networks import architectures, factory, libraries
 from harness.networks.network import Backbone, Network

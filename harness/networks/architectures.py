@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from harness.networks.network import Network, Statistics
 
-CIFAR_STATISTICS = [0.4914, 0.4822, 0.4465], [0.2023, 0.1994, 0.2010]  # as Cohen et al. have them
+CIFAR_STATISTICS = [0.4914, 0.4822, 0.4465], [0.2023, 0.1994, 0.2010]  # Cohen et al.'s values
 
 
 class Mlp(Network, kind="mlp"):
@@ -37,7 +37,7 @@ class Cnn(Network, kind="cnn"):
         channels, height, width = shape
 
         def activation(norm: nn.Module) -> list[nn.Module]:
-            return [*[norm] * self.batch_norm, nn.ReLU(inplace=True)]
+            return [norm, nn.ReLU(inplace=True)] if self.batch_norm else [nn.ReLU(inplace=True)]
 
         body = nn.Sequential(
             nn.Conv2d(channels, self.width, 4, stride=2, padding=1),

@@ -1,4 +1,4 @@
-"""Running a finished network fast."""
+"""Speeds up inference with a trained network."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 def agree(one: Tensor, other: Tensor) -> bool:
-    """Whether scores differ by no more than rounding could explain."""
+    """Tell whether scores differ by no more than rounding could explain."""
     return bool((one - other).abs().max() <= 1e-3 * other.abs().max())
 
 
@@ -20,7 +20,7 @@ class Executable(nn.Module):
         with torch.no_grad():
             expected = network(sample.clone())
             for speed_up in (_fold_batch_norm, _channels_last):
-                # Users' code may branch on its input, or call view(): it then runs as it is.
+                # Users' code may branch on its input, or call view(). Then skip this speed-up.
                 with suppress(Exception):
                     faster = speed_up(deepcopy(network))
                     if all(map(agree, faster(sample.clone()), expected)):

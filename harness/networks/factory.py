@@ -32,7 +32,7 @@ class Factory(Network, kind="factory"):
     function: str = Field(pattern=r"^.+:\w+$")
     args: dict[str, Any] = Field({})
     _folder: Path = PrivateAttr(default_factory=Path)
-    _read: list[Path] = PrivateAttr(default_factory=list)  # by the last call of the function
+    _read: list[Path] = PrivateAttr(default_factory=list)  # the files that the last call used
 
     @model_validator(mode="after")
     def _remember_folder(self, info: ValidationInfo) -> "Factory":
@@ -65,14 +65,14 @@ class Factory(Network, kind="factory"):
         return body, None
 
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
-        """Its scores too: TorchScript and plain attributes hold weights that are no parameters."""
-        with threads(1), torch.no_grad():  # rounding varies with their number
+        """Include the scores, since TorchScript and plain attributes can hide weights."""
+        with threads(1), torch.no_grad():  # rounding varies with the thread count
             return [digest_files(self._read), network(sample.clone()).double()]
 
 
 @contextmanager
 def _imported(name: str, folder: Path) -> Iterator[tuple[ModuleType, list[Path]]]:
-    """The module, which may import its neighbours as a script would; at the end, its files too."""
+    """Import a module as a script would. Yield it and a list that gets its files on exit."""
     # Two projects may each have a model.py, and the second must not get the first one's.
     while _users_modules:
         sys.modules.pop(_users_modules.pop(), None)

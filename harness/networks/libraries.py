@@ -53,7 +53,7 @@ class Torchvision(Published, kind="torchvision"):
         if self.checkpoint:
             return models.get_model(self.name, num_classes=n_classes), IMAGENET_STATISTICS
         try:
-            # First by hand, as the builder would unpickle the file without restriction.
+            # Load it safely first, as the builder would unpickle the file without restriction.
             weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
         except (OSError, RuntimeError, UnpicklingError) as error:
             raise InputError(
@@ -74,22 +74,22 @@ class Timm(Published, kind="timm"):
         from timm.models import get_pretrained_cfg
 
         repository = getattr(get_pretrained_cfg(self.name), "hf_hub_id", None)
-        at_hand = self.checkpoint or (
+        available = self.checkpoint or (
             repository
             and try_to_load_from_cache(repository, "model.safetensors", cache_dir() / "hub")
         )
-        return [] if at_hand else [f"timm's {self.name}"]
+        return [] if available else [f"timm's {self.name}"]
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         import timm
 
-        # Asked for other classes, timm swaps in a random head: only if it is then given weights.
+        # num_classes makes timm use a random head, so pass it only if we load or train that head.
         head = n_classes if self.checkpoint or self.train else None
         try:
             body = timm.create_model(
                 self.name, not self.checkpoint, cache_dir=cache_dir() / "hub", num_classes=head
             )
-        except Exception as error:  # the library passes on those of its HTTP client
+        except Exception as error:  # the library lets its HTTP client's errors through
             raise InputError(
                 f"timm could not give '{self.name}' ({first_line(error)}). "
                 "Check the name and the network."

@@ -1,4 +1,4 @@
-"""What every network shares: where its weights come from, and the layers in front of it."""
+"""The base class of networks: loading their weights, and preprocessing their inputs."""
 
 import inspect
 from abc import abstractmethod
@@ -36,12 +36,12 @@ class Normalise(nn.Module):
 
 
 class Network(Kind, family="network"):
-    """A function of inputs in the data's own units: denoiser, resizing, normalisation, body.
+    """A network on raw inputs: an optional denoiser, resizing and normalisation, then the body.
 
-    Noise and perturbations come before all of these, so a radius is in those units too.
+    Noise and perturbations come before all of these, so a radius is in the data's own units.
     """
 
-    has_weights: ClassVar[bool] = False  # even without a checkpoint or training
+    has_weights: ClassVar[bool] = False  # True if it needs neither a checkpoint nor training
 
     checkpoint: DataPath | None = None
     train: Training | None = None
@@ -56,10 +56,10 @@ class Network(Kind, family="network"):
 
     @abstractmethod
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
-        """The architecture, and the normalisation that it customarily expects."""
+        """Build the architecture, and return it with the normalisation that it usually expects."""
 
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
-        """What decides the built network's function, beside its settings and weights."""
+        """List what `fingerprint` must hash besides the network's settings and weights."""
         return [Path(inspect.getfile(type(self)))]
 
     @property
@@ -68,7 +68,7 @@ class Network(Kind, family="network"):
 
     @property
     def trained_elsewhere(self) -> bool:
-        """For this task, on examples that the suite does not know. A pretrained start is not."""
+        """Whether it was trained for this task outside the suite. Pretraining does not count."""
         return bool(self.checkpoint) or (self.has_weights and not (self.train or self.headless))
 
     @model_validator(mode="after")
@@ -83,7 +83,7 @@ class Network(Kind, family="network"):
         return self
 
     def build(self, task: Task, seed: int = 0) -> nn.Sequential:
-        """On the CPU and in evaluation mode, as it is before any training."""
+        """Build the network as it is before training, on the CPU and in evaluation mode."""
         shape, layers = task.raw_shape, OrderedDict[str, nn.Module]()
         if self.denoiser:
             layers["denoiser"] = self.denoiser.build(task, seed).requires_grad_(False)
@@ -92,29 +92,29 @@ class Network(Kind, family="network"):
             layers["resize"] = nn.Upsample(shape[1:], mode="bilinear")
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            body, customary = self.body(shape, task.n_classes)
-        if customary or self.mean or self.std:
-            mean, std = customary or ([0.0], [1.0])
+            body, usual = self.body(shape, task.n_classes)
+        if usual or self.mean or self.std:
+            mean, std = usual or ([0.0], [1.0])
             layers["normalise"] = Normalise(self.mean or mean, self.std or std, len(shape))
         if self.checkpoint:
             load_weights(body, self.checkpoint, behind_normalisation="normalise" in layers)
         if self.headless:
             self.behead(body)
-        return _evaluating(nn.Sequential(layers | {"body": body}).float().cpu())
+        return _eval_mode(nn.Sequential(layers | {"body": body}).float().cpu())
 
     def load(self, train: Data) -> nn.Sequential:
-        """With its final weights, trained if the suite says so, on the data's device."""
+        """Build the network on the data's device, and train it if the suite says so."""
         task = Task(n_train=len(train.x), n_classes=train.n_classes, raw_shape=train.x.shape[1:])
         network = self.build(task, train.seed).to(train.x.device)
         if self.train:
             self.train.run(network, train, self.fingerprint(network, train.x))
             # What is drawn next must not depend on how much of the training was cached.
             seed_globals(seed_from("trained", train.seed), train.x)
-        return _evaluating(network).requires_grad_(False)
+        return _eval_mode(network).requires_grad_(False)
 
     @staticmethod
-    def behead(network: nn.Module) -> nn.Linear:
-        """Takes out its last linear layer, in place, and gives that."""
+    def remove_head(network: nn.Module) -> nn.Linear:
+        """Remove the network's last linear layer in place, and return that layer."""
         linear = [(n, m) for n, m in network.named_modules() if n and isinstance(m, nn.Linear)]
         if not linear:
             raise InputError("the network must end in a linear layer, which is its head.")
@@ -123,13 +123,18 @@ class Network(Kind, family="network"):
         setattr(network.get_submodule(parent), name, nn.Identity())
         return head
 
+    @classmethod
+    def behead(cls, network: nn.Module) -> nn.Linear:
+        """Call `remove_head`. `build` uses this older name, so a plugin may override either."""
+        return cls.remove_head(network)
+
     def executable(self, network: nn.Module, train: Data) -> nn.Module:
-        """What `load` gave, tuned for speed and run at the declared precision."""
+        """Wrap a loaded network for fast inference at the declared precision."""
         sample = _sample(train.x.shape[1:]).to(train.x.device)
         return Executable(network, sample, self.precision == "bfloat16", self.compile)
 
     def fingerprint(self, network: nn.Module, x: Tensor) -> str:
-        """A hash of the function that a built network computes on inputs such as x."""
+        """Hash the function that a built network computes on inputs such as x."""
         executed = ("precision", "compile", "outside_data")
         config = {key: value for key, value in self.config().items() if key not in executed}
         sample = _sample(x.shape[1:]).to(x.device)
@@ -138,7 +143,7 @@ class Network(Kind, family="network"):
         return digest(config, Path(__file__), *evidence, *network.parameters(), *network.buffers())
 
     def examine(self, task: Task) -> str:
-        """Raises ValueError unless it is a classifier for this task. Gives its fingerprint."""
+        """Check that the network is a classifier for this task, and return its fingerprint."""
         if self.train:
             self.train.check(task)
         network, sample = self.build(task), _sample(task.raw_shape)
@@ -146,7 +151,7 @@ class Network(Kind, family="network"):
             with torch.no_grad():
                 together = network(sample.clone())
                 alone = [network(row[None].clone())[0] for row in sample]
-        except Exception as error:  # any architecture's own complaint
+        except Exception as error:  # each architecture raises its own type
             raise ValueError(
                 f"the network fails on inputs of shape {task.raw_shape} ({first_line(error)}). "
                 "Check its 'size', 'mean' and 'std', and that it was made for this data."
@@ -170,19 +175,19 @@ class Network(Kind, family="network"):
         return self.fingerprint(network, sample)
 
 
-# As a field's type: a network without its last layer, whose owner trains it.
+# The type of a field that holds a network without its last layer, for the method to train.
 Backbone = Annotated[
     Network, BeforeValidator(lambda v: v | {"headless": True} if isinstance(v, dict) else v)
 ]
 
 
-def _evaluating(network: nn.Sequential) -> nn.Sequential:
-    for layer in network.eval().modules():  # a layer's own train() may have declined
+def _eval_mode(network: nn.Sequential) -> nn.Sequential:
+    for layer in network.eval().modules():  # a layer may override train() and ignore eval()
         layer.training = False
     return network
 
 
 def _sample(shape: tuple[int, ...]) -> Tensor:
-    """Inputs that differ widely in mean and range. Noise takes them far outside [0, 1] too."""
+    """Make test inputs of very different mean and range, one far outside [0, 1] as under noise."""
     noise = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
     return torch.stack([noise[0], noise[1] / 4, 1 - noise[2] / 2, 15 * noise[3] - 7])

@@ -1,10 +1,11 @@
-"""The training loop. It keeps every epoch's end, so a run resumes and a network is trained once."""
+"""The one minibatch training loop, and training recipes that save a checkpoint every epoch."""
 
 import inspect
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -17,10 +18,40 @@ from harness.utils.progress import console, track
 
 MOMENTUM = 0.9
 PADDING = 4  # pixels, for random crops
+CHECK_EVERY = 100  # steps between checks of the loss, each of which waits for the GPU
+
+T = TypeVar("T")
+
+
+def train_loop(
+    optimiser: torch.optim.Optimizer,
+    loss: Callable[[T], Tensor],
+    steps: Iterable[T],
+    lr: Callable[[T], float] | None = None,
+    advice: str = "Lower 'lr'.",
+) -> None:
+    """Take one optimiser step on `loss(step)` for each item of `steps`, at the rate `lr(step)`.
+
+    A loss that becomes NaN or infinite raises a ValueError that ends in `advice`.
+    """
+    value = torch.zeros(())
+    for count, step in enumerate(steps, start=1):
+        if lr:
+            for group in optimiser.param_groups:
+                group["lr"] = lr(step)
+        value = loss(step)
+        optimiser.zero_grad()
+        value.backward()
+        optimiser.step()
+        if count % CHECK_EVERY == 0 and not value.isfinite():
+            break
+    optimiser.zero_grad()  # frees the gradients
+    if not value.isfinite():
+        raise ValueError(f"the loss became {value.item()}. {advice}")
 
 
 class Training(Kind, family="training"):
-    """A loss, and how to descend it."""
+    """A training recipe: a loss, an optimiser and a learning rate schedule."""
 
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 128
@@ -33,16 +64,16 @@ class Training(Kind, family="training"):
 
     @abstractmethod
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
-        """Of one batch. `progress` goes from 0 to 1 over the training."""
+        """Return the loss of one batch. `progress` goes from 0 to 1 over the training."""
 
     def check(self, task: Task) -> None:
         if not task.n_train:
             raise ValueError("the data set gives no training examples. Bring a checkpoint.")
         if self.augment and len(task.raw_shape) != 3:
-            raise ValueError("'augment' crops and mirrors images, and these inputs are none.")
+            raise ValueError("'augment' crops and mirrors images, and these inputs are not images.")
 
     def run(self, network: nn.Sequential, train: Data, start: str) -> None:
-        """Trains the network's last part in place. `start` identifies it as it is now."""
+        """Train the network's body in place, or resume. `start` is a hash of its initial state."""
         classes = (cls for cls in type(self).__mro__ if issubclass(cls, Training))
         code = digest_files(Path(inspect.getfile(cls)) for cls in classes)
         checkpoint = train.checkpoint(start, self.config(), code, train.seed, train.x, train.y)
@@ -79,21 +110,23 @@ class Training(Kind, family="training"):
         epoch: int,
     ) -> None:
         shuffled = rows[torch.randperm(len(rows), device=rows.device)]
-        # Of even sizes: a last batch of one would break BatchNorm.
+        # Nearly equal sizes: a last batch of one would break BatchNorm.
         batches = shuffled.tensor_split(math.ceil(len(rows) / self.batch_size))
-        for step, batch in enumerate(track(batches, "batches")):
-            progress = (epoch + step / len(batches)) / self.epochs
-            cosine = (1 + math.cos(math.pi * progress)) / 2
-            decay = cosine if self.schedule == "cosine" else 0.1 ** int(3 * progress)
-            optimiser.param_groups[0]["lr"] = self.lr * decay
-            x = train.x[batch].float()
-            x = _crop_and_mirror(x) if self.augment else x
-            loss = self.loss(network, x, train.y[batch], progress)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-        if not loss.isfinite():
-            raise ValueError(f"the loss is {loss.item()} in epoch {epoch + 1}. Lower 'lr'.")
+
+        def progress(step: int) -> float:
+            return (epoch + step / len(batches)) / self.epochs
+
+        def lr(step: int) -> float:
+            if self.schedule == "cosine":
+                return self.lr * ((1 + math.cos(math.pi * progress(step))) / 2)
+            return self.lr * 0.1 ** int(3 * progress(step))
+
+        def loss(step: int) -> Tensor:
+            x, y = train.x[batches[step]].float(), train.y[batches[step]]
+            return self.loss(network, _crop_and_mirror(x) if self.augment else x, y, progress(step))
+
+        steps = track(range(len(batches)), "batches")
+        train_loop(optimiser, loss, steps, lr, f"Lower 'lr': it diverged in epoch {epoch + 1}.")
 
 
 class Standard(Training, kind="standard"):
@@ -123,7 +156,7 @@ def _state(body: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) -> di
 def _restore(
     body: nn.Module, state: dict[str, Tensor] | None
 ) -> tuple[int, dict[int, dict[str, Tensor]]]:
-    """Gives the number of epochs that are done, and the optimiser's state."""
+    """Load saved weights, and return the number of finished epochs and the optimiser's state."""
     if state is None:
         return 0, {}
     epochs = int(state.pop("epochs"))

@@ -1,4 +1,4 @@
-"""Loading a checkpoint: every weight, nothing but weights, and without running its code."""
+"""Loads a checkpoint strictly, without running any code in it."""
 
 import pickle
 from collections.abc import Collection
@@ -51,7 +51,7 @@ def _read(path: Path) -> dict[str, Tensor]:
             f"{path} is not a file of plain weights, and loading anything else could run code. "
             "If you trust it, load it yourself and save only its state_dict()."
         ) from error
-    except Exception as error:  # those of zip, pickle and safetensors
+    except Exception as error:  # zip, pickle and safetensors each raise their own type
         raise InputError(f"{path} is damaged or no checkpoint ({first_line(error)}).") from error
     if isinstance(content, dict):
         for weights in (*map(content.get, CONTAINERS), content):

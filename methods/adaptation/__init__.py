@@ -1,1 +1,1 @@
-"""Methods for a new domain: whiten it, adapt to its inputs, or cheat with its labels."""
+"""Domain adaptation: whitening, training on target inputs, and an oracle with target labels."""

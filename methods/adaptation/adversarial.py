@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from harness import Data, Method, Network, register
+from harness import Data, Method, Network, register, train_loop
 from harness.methods.learners.predictor import Classifier, split_head
 from harness.threat_models import UnlabeledTarget, disagreement_loss
 
@@ -44,52 +44,48 @@ class AdversarialAdaptation(Method):
     adversary_lr: PositiveFloat = 3e-3
 
     def fit(self, train: Data) -> Classifier:
-        assert train.target_x is not None
-        # It stays in evaluation mode: BatchNorm's statistics are another method's to adapt.
-        trunk, head = split_head(self.network.load(train), train.target_x)
+        target_x = train.target_x
+        assert target_x is not None
+        # Stay in evaluation mode, so that BatchNorm's statistics are not adapted as well.
+        trunk, head = split_head(self.network.load(train), target_x)
         model = nn.Sequential(trunk, head).requires_grad_()
         adversary = ADVERSARIES[self.adversary](head, self.loss)
-        ours = torch.optim.Adam(model.parameters(), self.lr)
-        theirs = torch.optim.Adam(adversary.network.parameters(), self.adversary_lr)
-        for step in range(self.steps):
+        adversary_optimiser = torch.optim.Adam(adversary.network.parameters(), self.adversary_lr)
+
+        def loss(step: int) -> Tensor:
+            """Update the adversary on a new batch, then return the network's loss against it."""
             rows, others = (
                 torch.randint(len(x), (self.batch_size,), device=x.device)
-                for x in (train.x, train.target_x)
+                for x in (train.x, target_x)
             )
-            source, target = trunk(
-                torch.cat([train.x[rows], train.target_x[others]]).float()
-            ).chunk(2)
+            source, target = trunk(torch.cat([train.x[rows], target_x[others]]).float()).chunk(2)
             y = train.y[rows]
-            _descend(theirs, adversary.own_loss(source.detach(), target.detach(), y))
+            adversary_optimiser.zero_grad()
+            adversary.own_loss(source.detach(), target.detach(), y).backward()
+            adversary_optimiser.step()
             weight = self.lam * (step + 1) / self.steps
-            loss = cross_entropy(head(source), y) + weight * adversary.penalty(source, target)
-            _descend(ours, loss)
-        if not loss.isfinite():
-            raise ValueError(f"the loss became {loss.item()}. Lower 'lam' or 'lr'.")
-        return Classifier.of(model, train.target_x)
+            return cross_entropy(head(source), y) + weight * adversary.penalty(source, target)
 
-
-def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()
+        optimiser = torch.optim.Adam(model.parameters(), self.lr)
+        train_loop(optimiser, loss, range(self.steps), advice="Lower 'lam' or 'lr'.")
+        return Classifier.of(model, target_x)
 
 
 class Adversary(ABC):
     def __init__(self, head: nn.Linear, loss: Literal["disagreement", "negated"]) -> None:
         self.head, self.loss = head, loss
-        self.network = self.built()
+        self.network = self.build()
 
-    def built(self) -> nn.Module:
+    def build(self) -> nn.Module:
         return deepcopy(self.head)
 
     @abstractmethod
     def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
-        """What it minimises, given both domains' features."""
+        """Return the adversary's loss, given both domains' features."""
 
     @abstractmethod
     def penalty(self, source: Tensor, target: Tensor) -> Tensor:
-        """What the features minimise in return."""
+        """Return the penalty that is added to the network's loss."""
 
 
 class Critic(Adversary):
@@ -107,7 +103,7 @@ class Critic(Adversary):
 class Discriminator(Adversary):
     """Tells the domains apart. With the negated loss, the penalty is DANN's reversed gradient."""
 
-    def built(self) -> nn.Module:
+    def build(self) -> nn.Module:
         layers = (
             nn.Linear(self.head.in_features, DISCRIMINATOR_WIDTH, device="cpu"),
             nn.ReLU(),
@@ -116,22 +112,22 @@ class Discriminator(Adversary):
         return nn.Sequential(*layers).to(self.head.weight.device)
 
     def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(*self._guesses(source, target))
+        return cross_entropy(*self._logits_and_domains(source, target))
 
     def penalty(self, source: Tensor, target: Tensor) -> Tensor:
-        return disagreement_loss(*self._guesses(source, target), self.loss).mean()
+        return disagreement_loss(*self._logits_and_domains(source, target), self.loss).mean()
 
-    def _guesses(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits_and_domains(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         domain = torch.arange(2, device=source.device).repeat_interleave(len(source))
         return self.network(torch.cat([source, target])), domain
 
 
 class Mcd(Adversary):
-    """Two more heads, right on the source and as far apart as can be on the target."""
+    """Two extra heads, trained to be right on the source and to disagree on the target."""
 
-    def built(self) -> nn.Module:
+    def build(self) -> nn.Module:
         twins = nn.ModuleList([deepcopy(self.head), deepcopy(self.head)])
-        with torch.no_grad():  # equal heads would have no gradient to part them
+        with torch.no_grad():  # identical heads would get no gradient to separate them
             for weights in twins.parameters():
                 weights.add_(0.1 * weights.abs().mean() * torch.randn_like(weights))
         return twins

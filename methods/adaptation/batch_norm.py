@@ -69,7 +69,7 @@ def _in_forward_order(network: nn.Module, x: Tensor) -> list[_BatchNorm]:
 
 @torch.no_grad()
 def adapt(network: nn.Module, layer: _BatchNorm, x: Tensor) -> None:
-    """The statistics of all of x at once, with divisor n, behind the layers adapted so far."""
+    """Set the layer's mean and variance (divisor n) from all of x, run through the network."""
     parts: list[tuple[int, Tensor, Tensor]] = []
 
     def record(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:

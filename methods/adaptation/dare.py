@@ -24,7 +24,7 @@ class Whitening(Method):
     steps: PositiveInt = 1000
 
     def whitener(self, x: Tensor, whose: str) -> Tensor:
-        """The symmetric root: any other would turn each domain its own way."""
+        """Return the symmetric inverse root. Other roots would rotate each domain differently."""
         x = x.flatten(1).double()
         x = x - x.mean(0)
         variances, axes = torch.linalg.eigh(x.T @ x / len(x))
@@ -38,7 +38,7 @@ class Whitening(Method):
         return root
 
     def head(self, train: Data, lam: float | None) -> tuple[Tensor, Tensor]:
-        """Weights on whitened inputs, and the mean whitener.
+        """Fit weights on the whitened inputs, and return them with the mean whitener.
 
         Each domain's mean is to get equal logits: by a penalty of weight lam, or else exactly.
         Nothing is centred, and there is no bias.

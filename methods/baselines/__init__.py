@@ -1,1 +1,1 @@
-"""Learners that defend against nothing."""
+"""Baselines with no defence."""

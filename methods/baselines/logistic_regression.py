@@ -64,7 +64,7 @@ class LogisticModel(Model):
         yield replace(flips, enough=self._refine(flips, point, int(winner), estimate))
 
     def _refine(self, flips: Flips, point: Tensor, winner: int, count: int) -> int | None:
-        """The estimate is first-order: correct it by secant steps on warm-started refits."""
+        """Correct the first-order estimate by secant steps on warm-started refits."""
         model, fails, left, works, over = self, 0, self._margin(point, winner), None, 0.0
         for _ in range(REFINEMENTS):
             count = min(count, len(flips))
@@ -98,7 +98,7 @@ class LogisticModel(Model):
         return self._minimise(quadratic, torch.zeros_like(gradient)) * length
 
     def _minimise(self, loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-        """The minimiser of `loss` plus the penalty."""
+        """Minimise `loss` plus the l2 penalty."""
         v = start.clone().requires_grad_()
         optimiser = torch.optim.LBFGS(
             [v],

@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness import Data, Method, Model, Task, register
+from harness import Data, Method, Model, Task, register, train_loop
 
 
 @register("small_cnn", uses=["raw_inputs"])
@@ -36,12 +36,12 @@ class SmallCnn(Method):
             nn.Flatten(),
             nn.Linear(2 * self.width * ((height + 3) // 4) * ((width + 3) // 4), train.n_classes),
         ).to(x.device)
-        optimiser = torch.optim.Adam(network.parameters(), self.lr)
-        for _ in range(self.epochs):
-            for rows in torch.randperm(len(x)).to(x.device).split(self.batch_size):
-                optimiser.zero_grad()
-                nn.functional.cross_entropy(network(x[rows]), train.y[rows]).backward()
-                optimiser.step()
+        orders = (torch.randperm(len(x)).to(x.device) for _ in range(self.epochs))
+        train_loop(
+            torch.optim.Adam(network.parameters(), self.lr),
+            lambda rows: nn.functional.cross_entropy(network(x[rows]), train.y[rows]),
+            (rows for order in orders for rows in order.split(self.batch_size)),
+        )
         return NetworkModel(network)
 
 

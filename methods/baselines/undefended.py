@@ -31,11 +31,11 @@ class ScoringModel(Model):
 
     def __init__(self, network: nn.Module, plain: nn.Module | None = None) -> None:
         self.network, self.plain = network, plain or network
-        self.beheaded: Classifier | None = None
+        self.classifier: Classifier | None = None
 
     def features(self, x: Tensor) -> Tensor:
-        self.beheaded = self.beheaded or Classifier.of(self.plain, x)
-        return self.beheaded.features(x)
+        self.classifier = self.classifier or Classifier.of(self.plain, x)
+        return self.classifier.features(x)
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ class Icp(ParentFinder):
     regression is the same in all environments.
     """
 
-    # The second is the more usual, but is only asymptotic: small environments can mislead it.
+    # The residuals test is more common but only asymptotic, so small environments can mislead it.
     test: Literal["coefficients", "residuals"] = "coefficients"
 
     def check(self, task: Task) -> None:

@@ -36,7 +36,7 @@ class Fits:
         return cls(rows, residual, kept.sum(1) + 1)
 
     def variance(self, rows: Floats) -> Floats:
-        """Of these fits' residuals on any rows, with divisor n."""
+        """Return the variance (divisor n) of these fits' residuals on the given rows."""
         variance: Floats = ((self.residual @ np.cov(rows.T, bias=True)) * self.residual).sum(1)
         return np.maximum(variance, EXACT_FIT)
 
@@ -82,7 +82,7 @@ def _two_sided(first: Floats | int, second: Floats | int, ratio: Floats) -> Floa
 def invariance(
     x: Floats, group: NDArray[np.int64], target: int, test: Test
 ) -> dict[tuple[int, ...], float]:
-    """Each subset's p-value, with Bonferroni's factor of two tests per environment."""
+    """Return each subset's p-value, Bonferroni-corrected for two tests per environment."""
     x = (x - x.mean(0)) / np.where(x.std(0) > 0, x.std(0), 1)
     choices = ((0.0,) if column == target else (0.0, 1.0) for column in range(x.shape[1]))
     subsets = np.array(list(product(*choices)))

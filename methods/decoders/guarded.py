@@ -26,7 +26,7 @@ class GuardedDecoder(Decoder):
 
 
 def _capped(model: Tensor, baseline: Tensor, room: float) -> Tensor:
-    """The sum is concave and piecewise linear in c, so Newton's steps from 1 end on its root."""
+    """Find c by Newton's method from 1, exact since the sum is concave and piecewise linear."""
     if room < 1e-12:
         return baseline
     cap, scale = baseline + room, model.new_zeros(())  # ln c
@@ -34,8 +34,8 @@ def _capped(model: Tensor, baseline: Tensor, room: float) -> Tensor:
     while (capped := scale + free_model > free_cap).any():
         left -= float(free_cap[capped].exp().sum())
         free_model, free_cap = free_model[~capped], free_cap[~capped]
-        if left <= 0 or not len(free_model):  # by rounding
+        if left <= 0 or not len(free_model):  # only through rounding
             break
-        # Rounding in `left` must not take a step back, and so free what was capped.
+        # Rounding in `left` must not lower c, which would uncap a capped token.
         scale = scale.maximum(model.new_tensor(left).log() - free_model.logsumexp(0))
     return (scale + model).minimum(cap)

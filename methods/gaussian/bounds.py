@@ -1,4 +1,4 @@
-"""From vote counts to a radius, in units of sigma. A radius of 0 or less certifies nothing."""
+"""Turns vote counts into a radius, in units of sigma. A radius of 0 or less certifies nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def li(top: Floats, rival: Floats) -> Floats:
     order = 1 + np.geomspace(1e-4, 1e3, GRID)[:, None]
     power = 1 - order
     mean = np.exp((np.logaddexp(power * np.log(top), power * np.log(rival)) - np.log(2)) / power)
-    # Near a tie the terms cancel, so their rounding is given up.
+    # Near a tie the terms cancel, so allow for their rounding error.
     divergence = -np.log1p(np.minimum(2 * mean * (1 + 1e-10) - top - rival, 0))
     radius: Floats = np.sqrt(2 / order * divergence).max(0)
     return radius
@@ -59,7 +59,7 @@ class Bound:
     def radius(
         self, hits: Floats, rival_hits: Floats, draws: float | Floats, alpha: float | Floats
     ) -> Floats:
-        """For a class chosen on other draws, and the most hits of any other class."""
+        """Certify a class chosen on separate draws, given its count and the best rival's."""
         top = lower_bound(hits, draws, alpha / 2 if self.two_sided else alpha)
         rival = 1 - top
         if self.two_sided:  # the other half of alpha is split over the other classes

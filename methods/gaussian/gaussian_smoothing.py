@@ -24,7 +24,13 @@ from harness import (
 from harness.methods.gaussian.bounds import Bound, BoundName
 from harness.methods.gaussian.recipes import Noisy
 from harness.methods.gaussian.sampler import Sampler, default_batch_size
-from harness.methods.gaussian.stopping import Draw, Look, elect, gather, looks
+from harness.methods.gaussian.stopping import (
+    Draw,
+    Look,
+    looks,
+    predict_sequentially,
+    sample_sequentially,
+)
 from harness.threat_models import L2Ball
 
 Draws = Annotated[int, Field(ge=1, le=10**9)]
@@ -95,7 +101,9 @@ class SmoothedModel(Model):
         schedule = looks(
             min(method.predict_n, method.n), self.train.alpha, method.predict_sequential
         )
-        winners = elect(self._draws(x, "predict"), len(x), self.train.n_classes, schedule)
+        winners = predict_sequentially(
+            self._draws(x, "predict"), len(x), self.train.n_classes, schedule
+        )
         return torch.from_numpy(winners).to(x.device)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
@@ -126,7 +134,7 @@ class SmoothedModel(Model):
     def _counts(
         self, x: Tensor, schedule: Sequence[Look], targets: Sequence[float]
     ) -> dict[str, np.ndarray]:
-        """Stored per example. A fixed sample's serve every bound, alpha and list of radii."""
+        """Count votes, cached per example. A fixed sample is reused for any bound and alpha."""
         method = self.method
         rule = [[*map(asdict, schedule)], asdict(self.bound), targets] if schedule[1:] else method.n
         noise = [method.sigma, method.n0, self.train.noise_seed, x.device.type]
@@ -135,8 +143,12 @@ class SmoothedModel(Model):
         rows = [checkpoint.load() or {} for checkpoint in checkpoints]
         if new := [row for row, stored in enumerate(rows) if not stored]:
             draw = self._draws(x[new], "certify")
-            chosen = draw(np.arange(len(new)), method.n0).argmax(1)  # and these are not counted
-            counts = gather(draw, chosen, schedule, self.bound, targets) | {"chosen": chosen}
+            chosen = draw(np.arange(len(new)), method.n0).argmax(
+                1
+            )  # these draws only pick the class
+            counts = sample_sequentially(draw, chosen, schedule, self.bound, targets) | {
+                "chosen": chosen
+            }
             for slot, row in enumerate(new):
                 own = {name: torch.from_numpy(values)[slot] for name, values in counts.items()}
                 rows[row] = checkpoints[row].save(own)

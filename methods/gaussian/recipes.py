@@ -39,7 +39,7 @@ class Consistency(Noisy, kind="consistency"):
         mean = _log_mean(each)
         divergence = (mean.exp() * (mean - each)).sum(-1).mean()  # KL(mean || each)
         entropy = -(mean.exp() * mean).sum(-1).mean()
-        return _surprise(each, y) + self.weight * divergence + self.entropy * entropy
+        return _cross_entropy(each, y) + self.weight * divergence + self.entropy * entropy
 
 
 class SmoothAdv(Noisy, kind="smoothadv"):
@@ -59,16 +59,16 @@ class SmoothAdv(Noisy, kind="smoothadv"):
         for _ in range(self.steps):
             change.requires_grad_()
             smoothed = _log_mean(_log_probabilities(network, noisy + change))
-            (slope,) = torch.autograd.grad(_surprise(smoothed[None], y), change)
+            (slope,) = torch.autograd.grad(_cross_entropy(smoothed[None], y), change)
             step = 2 * epsilon / self.steps * normalize(slope.flatten(1), eps=1e-30).view_as(x)
             change = (change.detach() + step).renorm(2, 0, epsilon)
         for layer, mode in modes.items():
             layer.training = mode
-        return _surprise(_log_probabilities(network, noisy + change), y)
+        return _cross_entropy(_log_probabilities(network, noisy + change), y)
 
 
 def _log_probabilities(network: nn.Module, noisy: Tensor) -> Tensor:
-    """Per draw, example and class."""
+    """Return log probabilities of shape (draws, examples, classes)."""
     logits: Tensor = network(noisy.flatten(0, 1))
     return logits.log_softmax(1).view(*noisy.shape[:2], -1)
 
@@ -77,6 +77,6 @@ def _log_mean(log_probabilities: Tensor) -> Tensor:
     return log_probabilities.logsumexp(0).log_softmax(1)
 
 
-def _surprise(log_probabilities: Tensor, y: Tensor) -> Tensor:
-    """Cross-entropy, averaged over draws and examples."""
+def _cross_entropy(log_probabilities: Tensor, y: Tensor) -> Tensor:
+    """Return the cross-entropy, averaged over draws and examples."""
     return nn.functional.nll_loss(log_probabilities.mean(0), y)

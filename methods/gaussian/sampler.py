@@ -10,7 +10,7 @@ from harness.methods.gaussian.stopping import BLOCK, Integers
 
 
 def default_batch_size(x: Tensor) -> int:
-    """For inputs like this one. A CPU is fastest while the activations stay in its cache."""
+    """Choose a batch size for such inputs. A CPU is fastest while activations fit its cache."""
     values, least, most = (2**26, 32, 8192) if x.is_cuda else (320_000, 8, 2000)
     return min(max(values // x.numel(), least), most)
 
@@ -24,7 +24,7 @@ class Sampler:
     def votes(
         self, x: Tensor, streams: Sequence[torch.Generator], rows: Integers, draws: int
     ) -> Integers:
-        """Per class, of further draws around each of these rows of x.
+        """Draw more noise around these rows of x, and count the votes per class.
 
         Each example's noise comes from its own stream, a block at a time, so it does not depend on
         the batch size or on the examples that share its batches. All stays on x's device.
@@ -62,7 +62,7 @@ class Sampler:
         return torch.cat(classes)
 
     def soft_votes(self, x: Tensor, draws: int) -> Tensor:
-        """ln(mean softmax) over fresh draws from the global generator, with its gradient."""
+        """Return a differentiable ln(mean softmax) over fresh draws from the global generator."""
         scores = []
         for part in x.split(max(self.batch_size // draws, 1)):
             noise = self.sigma * torch.randn(len(part), draws, *x.shape[1:], device=x.device)

@@ -1,4 +1,4 @@
-"""When to stop drawing. A fixed sample is the case of a single look.
+"""Early stopping for sampling. A look is an interim test; a fixed sample has just one.
 
 The looks are fixed beforehand and alpha is split over them, so all their bounds hold at once and
 any rule may choose among them (Voracek, 2024, discusses sharper ones).
@@ -16,20 +16,20 @@ from harness.methods.gaussian.bounds import Bound
 
 BLOCK = 100  # looks fall on multiples of this, as noise is drawn in such blocks
 GROWTH = 1.3
-FUTILITY = 0.05  # how unlikely a radius must look, to be given up; this costs only accuracy
+FUTILITY = 0.05  # give up a radius once it is this unlikely; affects accuracy, never soundness
 
 Integers = NDArray[np.int64]
-Draw = Callable[[Integers, int], Integers]  # (examples, draws for each) to their votes per class
+Draw = Callable[[Integers, int], Integers]  # maps (examples, draws each) to votes per class
 
 
 @dataclass(frozen=True)
 class Look:
-    draws: int  # in all, so far
+    draws: int  # cumulative
     alpha: float
 
 
 def looks(n: int, alpha: float, sequential: bool) -> list[Look]:
-    """The last look gets half of alpha, so that little is lost against a fixed sample."""
+    """Schedule the looks. The last gets half of alpha, to lose little against a fixed sample."""
     early, draws = [], BLOCK
     while sequential and draws * GROWTH <= n:
         early.append(draws)
@@ -38,12 +38,12 @@ def looks(n: int, alpha: float, sequential: bool) -> list[Look]:
     return [*(Look(draws, alpha / 2 / len(early)) for draws in early), last]
 
 
-def gather(
+def sample_sequentially(
     draw: Draw, chosen: Integers, schedule: Sequence[Look], bound: Bound, targets: Sequence[float]
 ) -> dict[str, Integers]:
-    """Votes for each example's chosen class, until no further target radius is within reach.
+    """Count votes for each example's chosen class, until no larger target radius is in reach.
 
-    Gives the counts at the look with the largest radius, and the draws that were spent.
+    Returns the counts at the look with the largest radius, and the number of draws used.
     """
     count, last = len(chosen), schedule[-1]
     kept = {name: np.zeros(count, np.int64) for name in ("hits", "rival_hits", "look", "spent")}
@@ -61,12 +61,12 @@ def gather(
         best[improved], kept["look"][improved] = radius[better], number
         kept["hits"][improved], kept["rival_hits"][improved] = hits[better], rival_hits[better]
 
-        # What the last look would certify, were the remaining draws as lucky as is plausible.
+        # What the last look would certify if the remaining draws were plausibly favourable.
         left = last.draws - drawn
         lucky = hits + left * upper_bound(hits, drawn, FUTILITY)
         unlucky = rival_hits + left * lower_bound(rival_hits, drawn, FUTILITY)
         hope = bound.radius(lucky, unlucky, last.draws, last.alpha)
-        # To answer at all is a goal too: that of radius 0.
+        # Not abstaining counts as the target radius 0.
         goal = np.where(best[rows] > 0, goals[goals.searchsorted(best[rows], "right")], 0)
         rows = rows[hope > goal]
         if not len(rows):
@@ -74,8 +74,10 @@ def gather(
     return kept
 
 
-def elect(draw: Draw, count: int, n_classes: int, schedule: Sequence[Look]) -> Integers:
-    """The top class, once a two-sided binomial test tells it from the runner-up; else ABSTAIN.
+def predict_sequentially(
+    draw: Draw, count: int, n_classes: int, schedule: Sequence[Look]
+) -> Integers:
+    """Predict the top class once a two-sided binomial test separates it from the next, or abstain.
 
     That test is valid although the same votes chose the pair (Hung and Fithian, 2019).
     """

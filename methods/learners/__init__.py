@@ -1,1 +1,1 @@
-"""Learners that differ only in their objective over groups. One engine fits them all."""
+"""Learners that share their training code and differ only in their objective over groups."""

@@ -1,6 +1,4 @@
-"""What an objective sees: weighted outputs. Examples and exact populations both give them, so that
-one objective serves both.
-"""
+"""Batches of weighted model outputs, from examples or from an exact population."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,18 +13,18 @@ from harness import Data, Population
 from harness.methods.learners.predictor import Predictor, logits
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
-ROWS_PER_INPUT = 16  # enough for a second moment that only preconditions
+ROWS_PER_INPUT = 16  # the second moment is only a preconditioner, so a rough one will do
 
 
 @dataclass(frozen=True)
 class Batch:
-    features: Tensor  # a trunk's; without one, the logits that are learned
+    features: Tensor  # the trunk's output; without a trunk, the learned logits
     logits: Tensor
     y: Tensor
     group: Tensor  # from 0, and none is missing
     weight: Tensor  # sums to 1, and within each group to its share
-    shares: Tensor  # of the groups in the training data
-    drawn: bool = False  # at random: each group's even and odd rows are independent halves
+    shares: Tensor  # each group's share of the training data
+    drawn: bool = False  # if sampled, each group's even and odd rows are independent halves
 
     @cached_property
     def log_chances(self) -> Tensor:
@@ -42,7 +40,7 @@ class Batch:
         return (self.weight * values).sum()
 
     def by_group(self, values: Tensor) -> Tensor:
-        """Each group's mean."""
+        """Return the mean of the values in each group."""
         return (
             torch.zeros_like(self.shares).index_add(0, self.group, self.weight * values)
             / self.shares
@@ -60,7 +58,7 @@ class Source(ABC):
 
     @abstractmethod
     def second_moment(self) -> Tensor:
-        """Of the inputs followed by a 1, roughly."""
+        """Estimate E[x x'], where x is an input with a 1 appended."""
 
 
 class Examples(Source):
@@ -75,7 +73,7 @@ class Examples(Source):
         return Batch(*self._outputs(predictor, self.x), self.y, self.group, weight, self.shares)
 
     def draw(self, predictor: Predictor, size: int) -> Batch:
-        """Equally many of every group, weighted back to the groups' shares."""
+        """Sample equally many examples per group, weighted to match the groups' shares."""
         each = 2 * max(size // (2 * len(self.sizes)), 1)
         places = torch.randint(2**62, (len(self.sizes), each), device=self.y.device)
         starts = self.sizes.cumsum(0) - self.sizes
@@ -104,9 +102,7 @@ class Examples(Source):
 
 
 class Quadrature(Source):
-    """A linear head's one logit is Gaussian in each group and class: Gauss-Hermite nodes stand in
-    for examples.
-    """
+    """An exact population as Gauss-Hermite nodes: the logit is Gaussian per group and class."""
 
     def __init__(self, population: Population) -> None:
         self.population, prior = population, population.prior

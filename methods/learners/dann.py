@@ -21,36 +21,36 @@ class Dann(Learner):
     discriminator_lr: PositiveFloat = 0.01
 
     def objective(self, source: Source) -> Objective:
-        return Contest(self, len(source.shares))
+        return AdversarialObjective(self, len(source.shares))
 
 
-class Contest:
+class AdversarialObjective:
     def __init__(self, method: Dann, n_groups: int) -> None:
         self.method, self.n_groups = method, n_groups
         self.discriminator: nn.Module | None = None
 
     def __call__(self, batch: Batch) -> Tensor:
-        seen = batch.features.float()
+        features = batch.features.float()
         if self.method.conditional:
-            seen = torch.cat([seen, one_hot(batch.y, batch.logits.shape[1]).float()], 1)
-        discriminator = self.discriminator or self._start(seen)
+            features = torch.cat([features, one_hot(batch.y, batch.logits.shape[1]).float()], 1)
+        discriminator = self.discriminator or self._build_discriminator(features)
 
-        def confusion(inputs: Tensor) -> Tensor:
+        def domain_loss(inputs: Tensor) -> Tensor:
             losses = cross_entropy(discriminator(inputs), batch.group, reduction="none")
             return batch.by_group(losses).mean()
 
         self.optimiser.zero_grad()
-        confusion(seen.detach()).backward()
+        domain_loss(features.detach()).backward()
         self.optimiser.step()
-        return batch.by_group(batch.losses).mean() - self.method.lam * confusion(seen)
+        return batch.by_group(batch.losses).mean() - self.method.lam * domain_loss(features)
 
-    def _start(self, seen: Tensor) -> nn.Module:
+    def _build_discriminator(self, features: Tensor) -> nn.Module:
         width = self.method.discriminator_width
         self.discriminator = nn.Sequential(
-            nn.Linear(seen.shape[1], width, device="cpu"),
+            nn.Linear(features.shape[1], width, device="cpu"),
             nn.ReLU(),
             nn.Linear(width, self.n_groups, device="cpu"),
-        ).to(seen.device)
+        ).to(features.device)
         parameters = self.discriminator.parameters()
         self.optimiser = torch.optim.Adam(parameters, self.method.discriminator_lr, (0.5, 0.9))
         return self.discriminator

@@ -1,4 +1,4 @@
-"""Minimising an objective: to convergence for a linear head, else by Adam's steps."""
+"""Optimisers: L-BFGS to convergence for a linear head, and Adam for anything else."""
 
 import math
 from collections.abc import Callable
@@ -10,23 +10,25 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
+from harness import train_loop
 from harness.methods.learners.batches import Source
 from harness.methods.learners.predictor import Head
 
 TYPICAL_CURVATURE = 0.03  # of the loss per example: p (1 - p), averaged
+ADVICE = "Lower 'lr', or scale the inputs."
 
 pools = ThreadpoolController()
 
 
 def linear_head(source: Source, n_classes: int, l2: float, within: Tensor | None = None) -> Head:
-    """In a basis M with M' (c E[x x'] + l2 I) M = I, where descent needs few steps.
+    """Make a head in a basis M with M' (c E[x x'] + l2 I) M = I, where descent needs few steps.
 
-    The columns of `within` span the weights, with their bias, that it may take.
+    If `within` is given, the weights and bias are restricted to the span of its columns.
     """
     hessian = TYPICAL_CURVATURE * source.second_moment()
     hessian.diagonal().add_(l2)
     hessian = hessian if within is None else within.T @ hessian @ within
-    # Each input's own scale first, so that the floor on the spectrum does not depend on units.
+    # Rescale each input first, so that the floor on the spectrum does not depend on units.
     scale = torch.where(hessian.diagonal() > 0, hessian.diagonal().rsqrt(), 1)
     spread, axes = torch.linalg.eigh(scale[:, None] * hessian * scale)
     basis = scale[:, None] * axes * spread.clamp(min=1e-8).rsqrt()
@@ -37,7 +39,7 @@ def linear_head(source: Source, n_classes: int, l2: float, within: Tensor | None
 def lbfgs(
     loss: Callable[[], Tensor], coordinates: nn.Parameter, steps: int, tolerance: float
 ) -> None:
-    """In place. It stops once a step gains less than `tolerance`."""
+    """Minimise the loss in place, stopping once a step gains less than `tolerance`."""
 
     def move(point: NDArray[np.float64]) -> None:
         coordinates.data.copy_(torch.from_numpy(point).view_as(coordinates))
@@ -58,24 +60,18 @@ def lbfgs(
             options={"maxiter": steps, "maxcor": 20, "ftol": tolerance, "gtol": 1e-9},
         )
     move(found.x)
-    _require_finite(found.fun)
+    if not math.isfinite(found.fun):
+        raise ValueError(f"the loss became {found.fun}. {ADVICE}")
 
 
 def adam(
     loss: Callable[[], Tensor], module: nn.Module, steps: range, total: int, lr: float
 ) -> None:
-    """With a fresh state, over these steps of a rate that falls as a cosine."""
-    optimiser = torch.optim.Adam(module.parameters(), lr)
-    for step in steps:
-        optimiser.param_groups[0]["lr"] = lr * (1 + math.cos(math.pi * step / total)) / 2
-        value = loss()
-        optimiser.zero_grad()
-        value.backward()
-        optimiser.step()
-        if step % 100 == 0 or step == steps[-1]:
-            _require_finite(value.item())
-
-
-def _require_finite(value: float) -> None:
-    if not math.isfinite(value):
-        raise ValueError(f"the loss became {value}. Lower 'lr', or scale the inputs.")
+    """Run these steps out of `total` with a fresh Adam and a cosine learning rate."""
+    train_loop(
+        torch.optim.Adam(module.parameters(), lr),
+        lambda _: loss(),
+        steps,
+        lambda step: lr * (1 + math.cos(math.pi * step / total)) / 2,
+        ADVICE,
+    )

@@ -44,7 +44,7 @@ class Dfr(Architecture):
 
 
 def _balanced(group: Tensor) -> Tensor:
-    """As many rows of each group as the smallest has."""
+    """Sample as many rows from each group as the smallest group has."""
     order = torch.randperm(len(group), device="cpu").to(group.device)
     members = [order[group[order] == g] for g in group.unique()]
     return torch.cat([rows[: min(map(len, members))] for rows in members])

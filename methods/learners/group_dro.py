@@ -74,8 +74,8 @@ class Minimax:
         return self._losses(self._head(weights)).max().item()
 
     def lower(self, q: Tensor, steps: int = 1000) -> float:
-        """q.F is l2-strongly convex, so its least is at least value - |gradient|^2 / (2 l2) at any
-        point: a descent that stops short only loosens the bound.
+        """Bound the minimum from below. q.F is l2-strongly convex, so at any point it is at least
+        value - |gradient|^2 / (2 l2). Stopping early only loosens the bound.
         """
         fitted = linear_head(self.source, self.n_classes, self.l2)
         lbfgs(lambda: q @ self._losses(fitted), fitted.coordinates, steps, 1e-12)

@@ -1,4 +1,4 @@
-"""The engine: a predictor, and the objectives that are minimised over it in turn."""
+"""Base classes for learners that train a predictor by minimising objectives in turn."""
 
 import math
 from abc import abstractmethod
@@ -40,13 +40,13 @@ class Learner(Architecture):
     """A subclass gives an objective, and runs on every architecture and on exact populations."""
 
     takes_population = True
-    converges: ClassVar[bool] = True  # not if the objective changes with each call
+    converges: ClassVar[bool] = True  # False if the objective changes with each call
 
     @abstractmethod
     def objective(self, source: Source) -> Objective: ...
 
     def stages(self, source: Source) -> list[tuple[int, Objective]]:
-        """Each objective, after the step at which it takes over."""
+        """List (first step, objective) for each stage of training."""
         return [(0, self.objective(source))]
 
     def check(self, task: Task) -> None:
@@ -114,7 +114,7 @@ class Penalised(Learner):
         return objective
 
     def stages(self, source: Source) -> list[tuple[int, Objective]]:
-        if self.linear:  # not convex, and 0 is a trap: follow ERM's solution as lam grows tenfold
+        if self.linear:  # not convex, and descent can stall at 0: start at ERM, raise lam tenfold
             powers = (10.0**k for k in range(math.ceil(math.log10(max(self.lam, 1)))))
             return [
                 (0, self.objective(source, lam)) for lam in dict.fromkeys([0, *powers, self.lam])

@@ -12,7 +12,7 @@ from harness import Model, Network
 
 
 class Head(nn.Module):
-    """Its weights have a row per class and end in the bias. Of two classes, the first's are 0."""
+    """A linear head: a row per class, ending in the bias. With two classes, row 0 stays zero."""
 
     def __init__(
         self, width: int, n_classes: int, like: Tensor, basis: Tensor | None = None
@@ -29,7 +29,7 @@ class Head(nn.Module):
 
 
 def logits(weights: Tensor, features: Tensor) -> Tensor:
-    """Stored class by class, which makes the thin product and its softmax faster on a CPU."""
+    """Compute logits in class-major order, which makes the product and softmax faster on a CPU."""
     weights = weights.to(features.dtype)
     return torch.addmm(weights[:, -1:], weights[:, :-1], features.T).T
 
@@ -80,9 +80,9 @@ class Classifier(Model):
 
 
 def split_head(network: nn.Module, x: Tensor) -> tuple[nn.Module, nn.Linear]:
-    """A copy without its last linear layer, and that layer. x is some of its inputs."""
+    """Return a headless copy of the network, and its head. The inputs x check the split."""
     trunk = deepcopy(network)
-    head, sample = Network.behead(trunk), x[:4].float()
+    head, sample = Network.remove_head(trunk), x[:4].float()
     features = trunk(sample.clone())
     if features.ndim != 2 or not torch.allclose(
         head(features), network(sample.clone()), 1e-3, 1e-3
@@ -92,5 +92,5 @@ def split_head(network: nn.Module, x: Tensor) -> tuple[nn.Module, nn.Linear]:
 
 
 def two_classes(weight: Tensor, bias: float) -> Classifier:
-    """Whose logit for class 1 is weight.x + bias."""
+    """Make a binary classifier whose logit for class 1 is weight.x + bias."""
     return Classifier(pad(pad(weight, (0, 1), value=bias)[None], (0, 0, 1, 0)))

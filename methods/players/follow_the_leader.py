@@ -17,7 +17,7 @@ class FollowTheLeader(Player):
             weights = weights + (yield game.leader(weights))
 
     def regret_bound(self, game: Game, horizon: int) -> float:
-        """first + k^2 D^2 (1/2 + ... + 1/T), which for the two points is 1 + 4 (1/2 + ... + 1/T).
+        """Return first + k^2 D^2 (1/2 + ... + 1/T); for the two points, 1 + 4 (1/2 + ... + 1/T).
 
         With F_t the sum of the first t risks, regret = sum_t F_t(theta_t) - min F_t. Round t > 1
         adds v' B_t^-1 v / t, where B_t is the mean curvature so far, v is a mixture of the

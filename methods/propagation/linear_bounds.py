@@ -30,7 +30,7 @@ class Relaxation:
 class LinearBoundsModel(ReluModel):
     def radius(self, x: Tensor, prediction: int) -> float:
         margins = self.margins(prediction)
-        # The search starts from the tangent's own reach, which on a linear network is the answer.
+        # Start from the radius of the linearised network, which is exact for a linear one.
         high = self._reach(x, margins, 0)
         low = min(high, self._reach(x, margins, high)) if high < torch.inf else 0
         high = min(high, 1e3 * (1 + float(x.norm())))
@@ -42,7 +42,7 @@ class LinearBoundsModel(ReluModel):
         return low
 
     def _reach(self, x: Tensor, margins: Dense, radius: float) -> float:
-        """How far the margins' linear lower bounds, which hold within `radius`, stay positive."""
+        """Return how far the margins' linear lower bounds, valid within `radius`, stay positive."""
         relaxations: list[Relaxation] = []
         for layer in self.layers[:-1]:
             both = Dense(*(torch.cat([v, -v]) for v in (layer.weight, layer.bias)))
@@ -55,7 +55,7 @@ class LinearBoundsModel(ReluModel):
     def _lower_line(
         self, x: Tensor, outputs: Dense, relaxations: list[Relaxation]
     ) -> tuple[Tensor, Tensor]:
-        """Each output, of the last relaxed ReLUs, is at least value - steepness |change|."""
+        """Bound each output from below by value - steepness |change|, through the relaxed ReLUs."""
         weight, bias = outputs.weight, outputs.bias
         for relaxed, layer in reversed(list(zip(relaxations, self.layers, strict=False))):
             bias = bias + weight.clamp(max=0) @ relaxed.intercept

@@ -23,7 +23,7 @@ class LipschitzModel(ReluModel):
         self.stretch = math.prod(float(torch.linalg.svdvals(d.weight)[0]) for d in layers[:-1])
 
     def radius(self, x: Tensor, prediction: int) -> float:
-        """Per rival, lead / (|w_prediction - w_rival| stretch): at least margin / (sqrt(2) L)."""
+        """Return min over rivals of lead / (|w_prediction - w_rival| stretch)."""
         scores = self.scores(x[None])[0]
         leads = scores[prediction] - torch.cat([scores[:prediction], scores[prediction + 1 :]])
         steepness = self.stretch * self.margins(prediction).weight.norm(dim=1)

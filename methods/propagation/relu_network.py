@@ -53,7 +53,7 @@ class ReluModel(Model):
 
     @abstractmethod
     def radius(self, x: Tensor, prediction: int) -> float:
-        """For one flat example."""
+        """Return the certified radius of one flattened example."""
 
     def scores(self, x: Tensor) -> Tensor:
         values = x.flatten(1).double()
@@ -70,7 +70,7 @@ class ReluModel(Model):
         return Certificate(prediction, SHRINK * x.new_tensor(radii, dtype=torch.float64))
 
     def margins(self, prediction: int) -> Dense:
-        """The last layer, changed to give the prediction's lead over each other class."""
+        """Return a last layer that gives the prediction's lead over each other class."""
         last = self.layers[-1]
         others = [rival for rival in range(len(last.bias)) if rival != prediction]
         return Dense(*(v[prediction] - v[others] for v in (last.weight, last.bias)))

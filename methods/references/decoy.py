@@ -30,7 +30,7 @@ class Switch(Model):
         self.whiteners = [environment.root.inverse() for environment in world.environments]
 
     def familiar(self, z_e: Tensor) -> Tensor:
-        """Within sqrt(epsilon d_e) of some +-mu_e, in that environment's own deviations."""
+        """Tell which rows are within sqrt(epsilon d_e) standard deviations of some +-mu_e."""
         distances = [
             ((z_e - sign * environment.mean) @ whitener.T).square().sum(1)
             for environment, whitener in zip(self.world.environments, self.whiteners, strict=True)
@@ -49,7 +49,7 @@ class Switch(Model):
 
 
 def _best_addition(world: World) -> Tensor:
-    """The weights on z_e that minimise the pooled risk, beside the invariant head."""
+    """Fit the weights on z_e that minimise the pooled risk when added to the invariant head."""
     source = Quadrature(world.latent_population())
     fixed = pad(world.invariant_weights, (0, 1), value=world.log_odds)
     free = pad(torch.ones_like(world.environments[0].mean), (world.d_c, 1))

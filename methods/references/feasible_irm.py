@@ -21,7 +21,7 @@ class FeasibleIrm(Reference):
 
 
 def _calibrated(world: World) -> Tensor:
-    """w != 0 with w' Sigma_e w = 2 w.mu_e for every e: w.z_e is then its own log likelihood ratio.
+    """Find w != 0 with w' Sigma_e w = 2 w.mu_e for all e, so w.z_e is its own log likelihood ratio.
 
     If Sigma_e = v_e I, w = 2 u / |u|^2 with u = pinv(M) v is one. Otherwise Newton starts there.
     """

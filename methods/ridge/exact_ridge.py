@@ -44,7 +44,7 @@ class RidgeModel(Model):
         self.coefficients = zeros.index_add_(0, self.y, self.map)
 
     def fitted_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each class's score, and each row's tolerance as a column."""
+        """Return each class's score, and each row's tolerance as a column."""
         x = x.flatten(1).double()
         scores, tolerance = x @ self.coefficients.T, x.abs() @ self.tolerance
         return scores, tolerance.clamp(min=1e-300).unsqueeze(1)
@@ -53,7 +53,7 @@ class RidgeModel(Model):
         return x.flatten(1).double() @ self.map.T
 
     def blocks(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Rows with their weights. One buffer serves all: fresh memory costs half a product."""
+        """Yield blocks of rows with their weights, in one reused buffer: allocation is slow."""
         rows = min(len(x), BUFFER_BLOCKS * per_product(len(self.y), x))
         buffer = self.map.new_empty(rows, len(self.y))
         for block in x.flatten(1).double().split(rows):
@@ -74,7 +74,7 @@ class RidgeModel(Model):
         yield replace(flips, enough=int(safe) + 1)
 
     def flips_towards(self, x: Tensor, winner: int, target: int) -> Flips:
-        """Flips that make `target` itself the prediction, as a vote over many models needs."""
+        """Find flips that make `target` the prediction, as an attack on a vote of models needs."""
         weights = self.weights(x[None])[0]
         flips = Flips.ranked(weights, self.y, winner, target)
         moved = one_hot(flips.label, self.n_classes) - one_hot(self.y[flips.index], self.n_classes)

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from harness.methods.blocks import per_pass
 
-FIRST_SHARE = 32  # the first look takes one example in this many
+FIRST_SHARE = 32  # the first pass takes one example in this many
 GROWTH = 4
 
 
 def safe_flips(weights: Tensor, y: Tensor, winner: Tensor, margins: Tensor) -> Tensor:
-    """Per row and class, a number of flips that cannot cover the margin; each row's least is exact.
+    """Count, per row and class, flips that cannot close the margin. Each row's minimum is exact.
 
     `weights` is (rows, n), `winner` is (rows, 1), and `margins` is (rows, classes), infinite for
     the winner, whose count comes out above n.
@@ -41,7 +41,7 @@ def safe_flips(weights: Tensor, y: Tensor, winner: Tensor, margins: Tensor) -> T
 
 
 def _envelope(a: Tensor, y: Tensor, winner: Tensor) -> Tensor:
-    """2a for the winner's examples; for others a, or -2a when the rival is their own class."""
+    """Bound the gain over all rivals: 2a for the winner's examples, else max(a, -2a)."""
     doubled = 2 * a
     return doubled.where(y == winner, torch.maximum(a, -doubled))
 
@@ -49,7 +49,7 @@ def _envelope(a: Tensor, y: Tensor, winner: Tensor) -> Tensor:
 def _among(
     top: Tensor, floor: Tensor, weights: Tensor, y: Tensor, winner: Tensor, margins: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Lower bounds on the counts from these candidates, and the rows whose least is exact."""
+    """Return lower bounds from these candidates alone, and the rows whose minimum is exact."""
     size = top.shape[1]
     # The envelope bounds every rival at once. Then the least bound of each row is replaced by that
     # rival's own, until the least is one already replaced: the runner-up is not always cheapest.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from harness.methods.blocks import per_pass
 
-NODES = 192  # of the grid on which the weights are first gathered
+NODES = 192  # size of the grid that approximates the weights in the first pass
 NEAR = 15.0  # a rival further than this below the nearest, in ln, adds under 1e-6 to the error
 LARGEST_T = 600.0  # weights are scaled to [-1, 1], so that e^(t a) stays finite
 GOOD_ENOUGH = 1e-4  # the fall in L that Newton's method still expects when it stops
@@ -29,10 +29,10 @@ class Terms:
     winner: Tensor  # P_i(c)
     rival: Tensor  # P_i(o)
     rest: Tensor
-    count: Tensor | None = None  # of each summand, if not one
+    count: Tensor | None = None  # how often each summand occurs; by default once
 
     def at(self, t: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """L, L' and L'' of the chosen rows."""
+        """Return L, L' and L'' at t, for the chosen rows."""
 
         def pick(values: Tensor) -> Tensor:
             return values if len(values) in (1, len(rows)) else values[rows]
@@ -54,7 +54,7 @@ class Terms:
 def log_error(
     weights: Tensor, y: Tensor, winner: Tensor, tolerance: Tensor, q: float, n_classes: int
 ) -> Tensor:
-    """Per row, ln of the sum over all rivals of their bounds: the largest alone bounds nothing.
+    """Return ln of each row's summed bounds. Any rival may win, so the largest is not enough.
 
     A rival that comes within `tolerance` of the winner's score counts as a tie.
     """
@@ -82,7 +82,7 @@ def _rival_bounds(
     t, bounds = _minimise(_on_grid(a, y, winner, rivals, chances), start)
     t, bounds = t.view_as(rivals), bounds.view_as(rivals)
     bounds += t * shift
-    # The grid's bound will do for far rivals. Near ones are evaluated term by term.
+    # The grid's bound is enough for far rivals. Near ones are evaluated term by term.
     rough = torch.ones_like(rivals, dtype=torch.bool)
     while (near := rough & (bounds > bounds.amax(1, keepdim=True) - NEAR)).any():
         for pairs in near.nonzero().split(per_pass(len(y), y)):
@@ -98,7 +98,7 @@ def _rival_bounds(
 
 
 def _on_grid(a: Tensor, y: Tensor, winner: Tensor, rivals: Tensor, chances: Tensor) -> Terms:
-    """Each weight split between its two nearest nodes: an upper bound, by convexity in a."""
+    """Split each weight between its two nearest nodes. By convexity in a, L can only grow."""
     position = (a + 1).mul_((NODES - 1) / 2)
     left = position.long().clamp_(max=NODES - 2)
     share = position.sub_(left)
@@ -118,7 +118,7 @@ def _on_grid(a: Tensor, y: Tensor, winner: Tensor, rivals: Tensor, chances: Tens
 
 
 def _minimise(terms: Terms, start: Tensor) -> tuple[Tensor, Tensor]:
-    """The best t met, and L there: Newton steps, with bisection when one leaves the bracket."""
+    """Return the best t found and L there, by Newton's method safeguarded with bisection."""
     best_t, best = torch.zeros_like(start), torch.zeros_like(start)  # L(0) = 0
     rows = torch.arange(len(start), device=start.device)
     t, low, high = start, torch.zeros_like(start), torch.full_like(start, LARGEST_T)

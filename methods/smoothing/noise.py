@@ -16,7 +16,7 @@ from torch import Tensor
 from harness import ABSTAIN, Certificate, Method, Task
 
 LOG_HALF = math.log(0.5)
-ROUNDING = 1e-9  # relative, on a log probability; always spent on the safe side
+ROUNDING = 1e-9  # relative error allowed on a log probability, always towards a smaller radius
 
 
 class LabelSmoothing(Method):
@@ -31,7 +31,7 @@ class LabelSmoothing(Method):
             )
 
     def claim(self, winner: Tensor, log_error: Tensor, n_classes: int, n: int) -> Certificate:
-        """From an upper bound on ln P(the noisy classifier does not return `winner`)."""
+        """Certify from an upper bound on ln P(the noisy classifier does not return `winner`)."""
         bound = log_error.numpy(force=True)
         rule = tight_radius if self.radius == "tight" else kl_radius
         radius = rule(
@@ -58,7 +58,7 @@ def noisy_labels(y: Tensor, q: float, n_classes: int, generator: torch.Generator
 def tight_radius(
     log_error: NDArray[np.float64], q: float, n_classes: int, n: int
 ) -> NDArray[np.int64]:
-    """The largest r <= n with eps < T(r) (Neyman-Pearson; Lee, Yuan, Chang and Jaakkola, 2019)."""
+    """Find the largest r <= n with eps < T(r) (Neyman-Pearson; Lee et al., 2019)."""
     length = 64
     while length < n and log_thresholds(q, n_classes, length)[-1] > log_error.min():
         length *= 2
@@ -69,7 +69,7 @@ def tight_radius(
 def kl_radius(
     log_error: NDArray[np.float64], q: float, n_classes: int, n: int
 ) -> NDArray[np.int64]:
-    """The largest r <= n with r (A - B) ln(A / B) < -ln(4 eps (1 - eps)) / 2."""
+    """Find the largest r <= n with r (A - B) ln(A / B) < -ln(4 eps (1 - eps)) / 2."""
     keep, move = 1 - q, q / (n_classes - 1)
     room = -(math.log(4) + log_error + np.log1p(-np.exp(log_error))) / 2
     flips = np.ceil(room / ((keep - move) * math.log(keep / move))) - 1

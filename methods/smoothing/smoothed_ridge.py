@@ -34,7 +34,7 @@ class SmoothedRidgeModel(Model):
         return self.smoothing.claim(*self._bound(x), self.ridge.n_classes, len(self.ridge.y))
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        # What is enough for the plain classifier only makes this one abstain.
+        # Flips that change the plain classifier's answer only make this one abstain.
         return (replace(flips, enough=None) for flips in self.ridge.attack(x, threat))
 
     def _bound(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ CITATION = "Rosenfeld and Rosenfeld, 2023"
 
 
 def objective(scores: Tensor, signs: Tensor, gains: Tensor, lam: float) -> Tensor:
-    """J at each of the gains."""
+    """Evaluate J at each of the gains."""
     return (1 - signs * (scores + gains[:, None])).relu().mean(1) + lam * gains
 
 
@@ -40,7 +40,7 @@ class Hinge(Method):
         return objective(scores, 2 * train.y - 1, scores.new_zeros(1), 0)[0]
 
     def fit(self, train: Data) -> Model:
-        """Subgradient steps need not descend, so the best of them is kept."""
+        """Run subgradient descent and keep the best iterate, since a step may raise the loss."""
         x = train.x.flatten(1).double()
         theta = x.new_zeros(x.shape[1] + 1)
         best, least = theta, math.inf
@@ -56,7 +56,7 @@ class Hinge(Method):
 
 
 class Anticipating(Hinge):
-    """The largest J over some costs."""
+    """Minimises the largest J over a set of costs."""
 
     lam: NonNegativeFloat | None = None  # by default the share of positives
 

@@ -17,7 +17,7 @@ class Moments:
 
     mean: Tensor  # half the step from class 0 to class 1, by environment
     covariance: Tensor  # within a class
-    sizes: list[float]  # in effect; infinite for a population
+    sizes: list[float]  # effective sample sizes; infinite for a population
     centre: Tensor  # between the classes, over all environments
     log_odds: float
 
@@ -60,7 +60,7 @@ class Subspace(Method):
 
 
 def whitening(covariance: Tensor) -> Tensor:
-    """U with U' C U = I, without the directions in which nothing varies."""
+    """Return U with U' C U = I, dropping the directions of zero variance."""
     spread, axes = torch.linalg.eigh(covariance)
     varies = spread > 1e-12 * spread[-1]
     basis: Tensor = axes[:, varies] * spread[varies].rsqrt()

@@ -47,7 +47,7 @@ class ClusterVote(GraphMethod):
 
 
 def _k_means(points: Tensor, count: int) -> tuple[float, Tensor]:
-    """One run of balanced spherical k-means: how well it fits, and each point's shares."""
+    """Run balanced spherical k-means once, and return its score and the soft assignments."""
     centres = points[torch.randint(len(points), (count,), device="cpu").to(points.device)]
     for _ in range(ROUNDS):
         shares = _balanced(points @ centres.T)
@@ -56,7 +56,7 @@ def _k_means(points: Tensor, count: int) -> tuple[float, Tensor]:
 
 
 def _balanced(scores: Tensor) -> Tensor:
-    """Soft assignments under which the clusters are about equally large (Sinkhorn's scaling)."""
+    """Turn scores into soft assignments with about equally large clusters (Sinkhorn scaling)."""
     shares = (scores / SOFTNESS).softmax(1) + 1e-20
     scale = shares.new_ones(shares.shape[1])
     for _ in range(10):

@@ -39,7 +39,7 @@ def count_votes(votes: Tensor, n_classes: int) -> Tensor:
 
 
 def vote_margin(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the winner c, runner-up o and margin N_c - N_o - [o < c]. The lower class wins ties."""
+    """Return the winner c, runner-up o and lead N_c - N_o - [o < c]. The lower class wins ties."""
     votes, winner = counts.max(1, keepdim=True)
     lower = torch.arange(counts.shape[1], device=counts.device) < winner
     strength, rival = (counts + lower).scatter(1, winner, -1).max(1)

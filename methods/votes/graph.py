@@ -1,4 +1,4 @@
-"""The label-free geometry that the spectral and cluster votes share: a graph of near neighbours."""
+"""The label-free nearest-neighbour graph that the spectral and cluster votes share."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ class GraphMethod(Method):
     neighbours: PositiveInt = 10
 
     def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
-        """What `neighbour_mean` needs, and the graph of the training inputs."""
+        """Return the tensors that `neighbour_mean` needs, and the graph of the training inputs."""
         x = x.flatten(1).double()
         mean = x.mean(0)
         frame = {"mean": mean, "axes": principal_axes(x - mean, self.components, self.whitening)}
@@ -27,16 +27,16 @@ class GraphMethod(Method):
         return frame | index, Graph(z.float(), self.neighbours)
 
     def neighbour_mean(self, prepared: Mapping[str, Tensor], x: Tensor, values: Tensor) -> Tensor:
-        """Carries values from the training examples to new points."""
+        """Average the values of each new point's nearest training examples."""
         index = {name.removeprefix("near."): v for name, v in prepared.items() if "near." in name}
         count = min(self.neighbours, len(values))
         rows = nearest(index, _project(prepared, x), count).nonzero()[:, 1].view(len(x), count)
-        # Whole numbers add up alike in any order.
+        # Round to whole numbers, so that the sum does not depend on the order.
         return (values[rows].double() * 2**30).round().sum(1) / (2**30 * count)
 
 
 def principal_axes(centred: Tensor, count: int, whitening: float) -> Tensor:
-    """The leading axes as columns, each scaled by its variance to the power -whitening."""
+    """Return the leading axes as columns, each scaled by its variance to the power -whitening."""
     triangle = torch.linalg.qr(centred, mode="r").R
     _, spread, axes = torch.linalg.svd(triangle, full_matrices=False)
     # The floor keeps an axis along which nothing varies from being blown up.
@@ -46,7 +46,7 @@ def principal_axes(centred: Tensor, count: int, whitening: float) -> Tensor:
 
 
 def _project(frame: Mapping[str, Tensor], x: Tensor) -> Tensor:
-    """Unit rows; but where the projection is only rounding noise, that is not blown up."""
+    """Project on the axes and normalise each row, unless it is only rounding noise."""
     centred = x.flatten(1).double() - frame["mean"]
     z = centred @ frame["axes"]
     lengths = [torch.linalg.vector_norm(rows, dim=1, keepdim=True) for rows in (z, centred)]

@@ -31,7 +31,7 @@ def index_points(x: Tensor) -> dict[str, Tensor]:
 
 
 def nearest(index: Mapping[str, Tensor], x: Tensor, k: int) -> Tensor:
-    """A mask of shape (rows, n) with each row's k nearest points."""
+    """Return a mask of shape (rows, n) with each row's k nearest points."""
     queries = (x.flatten(1) - index["centre"]) * index["scale"]
     # Points are ordered by |p|^2 - 2 p.x. For a far query, scale that down until it fits the grid.
     shrink = (HEADROOM * _reach(queries.shape[1]) / queries.abs().amax(1, True)).clamp(max=1)

@@ -65,7 +65,7 @@ class PartitionVote(Method):
         return PartitionModel(fit_voters(self.base, parts), [rows for rows, _ in split], train)
 
     def _split(self, inputs: Inputs) -> list[tuple[Tensor, int]]:
-        """Each part's rows and its own seed: on a shared stream, one flip could move many votes."""
+        """Give each part its rows and a seed. With one shared stream, a flip could move many."""
         generator = torch.Generator().manual_seed(inputs.seed)
         order = torch.randperm(len(inputs.x), generator=generator, device="cpu").to(inputs.x.device)
         seeds = torch.randint(2**32, (self.parts,), generator=generator, device="cpu").tolist()
@@ -108,6 +108,6 @@ class PartitionModel(Model):
         model, rows = self.models[part], self.rows[part]
         if isinstance(model, RidgeModel):
             return model.flips_towards(x, vote, target)
-        # Of any other learner little is known: relabel its whole part, nearest first.
+        # For any other learner, relabel its whole part, nearest examples first.
         nearness = 1 / (1 + (self.train.x[rows] - x).flatten(1).norm(dim=1))
         return Flips.ranked(nearness, self.train.y[rows], vote, target)

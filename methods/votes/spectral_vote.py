@@ -23,7 +23,7 @@ class SpectralVote(GraphMethod, KnnVote):
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         frame, graph = self.graph(inputs.x)
-        embedding = normalize(_slowest_modes(graph, self.eigenvectors))
+        embedding = normalize(_leading_eigenvectors(graph, self.eigenvectors))
         return frame | index_points(embedding) | {"embedding": embedding}
 
     def fit(self, train: Data) -> Model:
@@ -34,10 +34,10 @@ class SpectralVote(GraphMethod, KnnVote):
         return LabelVote(voters, train)
 
 
-def _slowest_modes(graph: Graph, count: int) -> Tensor:
-    """The walk's leading eigenvectors, through the symmetric D^(1/2) walk D^(-1/2)."""
+def _leading_eigenvectors(graph: Graph, count: int) -> Tensor:
+    """Find the walk's leading eigenvectors, through the symmetric D^(1/2) walk D^(-1/2)."""
     root = graph.degree.float().sqrt()[:, None]
-    basis = torch.randn(len(root), 2 * count, device="cpu").to(root.device)  # spares speed it up
+    basis = torch.randn(len(root), 2 * count, device="cpu").to(root.device)  # 2x converges faster
     for _ in range(ROUNDS):
         modes = basis / root
         for _ in range(STEPS):

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from harness import ABSTAIN, Method, Model
+from harness.methods import count_votes
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
 from harness.methods.votes.cluster_vote import ClusterVote
-from harness.methods.votes.counting import tally
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
 from harness.methods.votes.partition_vote import PartitionVote
@@ -63,7 +63,7 @@ def test_partition_vote_is_never_above_enumeration(base, n_classes, n):
 def test_partition_vote_over_a_base_that_abstains():
     every = Enumeration(PartitionVote(parts=3, base=SmoothedRidge()), *tiny_problem(0, 6), 2)
     assert (torch.stack([claim.radius for claim in every.claims()]) <= every.true_radii()).all()
-    assert tally(torch.tensor([[ABSTAIN, 1, ABSTAIN]]), 2).tolist() == [[0, 1]]
+    assert count_votes(torch.tensor([[ABSTAIN, 1, ABSTAIN]]), 2).tolist() == [[0, 1]]
 
 
 def test_one_flip_changes_one_network():

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, kl_div
 
-from harness import Data, Network, Training
+from harness import Data, Network, Training, train_loop
 from harness.methods.gaussian.recipes import Consistency, SmoothAdv
 from harness.networks.training import _crop_and_mirror
 from support import blobs
@@ -110,3 +110,20 @@ def test_augmentation_shifts_and_mirrors():
     places = {tuple(place) for place in _crop_and_mirror(image).nonzero()[:, 2:].tolist()}
     columns = [*range(9), *range(11, 20)]
     assert places == {(row, column) for row in range(1, 10) for column in columns}
+
+
+def test_the_loop_follows_its_schedule_in_every_parameter_group():
+    weights = [nn.Parameter(torch.ones(())) for _ in range(2)]
+    optimiser = torch.optim.SGD([{"params": [weight]} for weight in weights], lr=9)
+    train_loop(optimiser, lambda _: sum(w**2 / 2 for w in weights), [2, 4], lambda step: 1 / step)
+    assert [weight.item() for weight in weights] == [(1 - 1 / 2) * (1 - 1 / 4)] * 2
+
+
+@pytest.mark.parametrize(("total", "left"), [(3, 0), (250, 150)])
+def test_the_loop_stops_soon_after_the_loss_diverges(total, left):
+    weight, steps = nn.Parameter(torch.ones(())), iter(range(total))
+    with pytest.raises(ValueError, match=r"the loss became nan\. Try less"):
+        train_loop(
+            torch.optim.SGD([weight]), lambda _: weight * torch.nan, steps, advice="Try less"
+        )
+    assert len(list(steps)) == left

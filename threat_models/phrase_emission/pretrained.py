@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
-from inspect import signature
+from inspect import getfile, signature
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from harness import Data, Dataset, HubModel, HubName, InputError, Splits, track
+from harness import Data, Dataset, HubModel, HubName, InputError, Splits, track, train_loop
 from harness.threat_models.phrase_emission.language import ModelPair, Reader, Vocabulary
 
 IGNORED = -100  # a label that cross_entropy leaves out
-TRIALS = 200  # random sequences, whose text must be their pieces joined
+TRIALS = 200  # random token sequences that must decode to their tokens' texts, joined
 
 
 class LanguageModels(Dataset, ModelPair, kind="language_models"):
@@ -63,7 +63,7 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
         decode = partial(
             tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-        # After another token, as some tokenizers drop the space that starts a text.
+        # Decode each token after another one, as some tokenizers drop the space that starts a text.
         first = tokenizer.encode("a", add_special_tokens=False)
         skipped = len(decode(first))
         pieces = [decode([*first, token])[skipped:] for token in range(len(tokenizer))]
@@ -94,7 +94,7 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
     def readers(self, train: Data) -> tuple[Reader, Reader]:
         from transformers import AutoModelForCausalLM, logging
 
-        logging.disable_progress_bar()  # it garbles ours
+        logging.disable_progress_bar()  # it interferes with ours
         baseline, *other = (
             AutoModelForCausalLM.from_pretrained(source.folder(), use_safetensors=True)
             .float()
@@ -106,20 +106,22 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
         return partial(Cached, model), partial(Cached, baseline)
 
     def _fine_tuned(self, model: Any, train: Data) -> Any:
-        """Without dropout, so that no seed enters."""
-        checkpoint = train.checkpoint(self.config(), Path(__file__), *self.sources[0].files())
+        """Fine-tune the model on the texts, without dropout so that no seed is needed."""
+        code = Path(__file__), Path(getfile(train_loop))
+        checkpoint = train.checkpoint(self.config(), *code, *self.sources[0].files())
         with checkpoint.lock():
             if weights := checkpoint.load():
                 model.load_state_dict(weights, strict=False)  # tied weights are stored once
                 return model
             rows = list(map(torch.tensor, map(_tokenizer(self.sources[0]).encode, self.texts)))
             labels = pad_sequence(rows, batch_first=True, padding_value=IGNORED).to(model.device)
-            optimiser = torch.optim.Adam(model.parameters(), self.lr)
-            for _ in track(range(self.steps), "fine-tuning"):
+
+            def loss(step: int) -> Tensor:
                 logits = model(labels.clamp(min=0), attention_mask=labels >= 0).logits
-                cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()).backward()
-                optimiser.step()
-                optimiser.zero_grad()
+                return cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten())
+
+            optimiser = torch.optim.Adam(model.parameters(), self.lr)
+            train_loop(optimiser, loss, track(range(self.steps), "fine-tuning"))
             checkpoint.save(dict(model.named_parameters()))
         return model
 
@@ -134,11 +136,11 @@ def _tokenizer(source: HubModel) -> Any:
 
 
 class Cached:
-    """It keeps the attention's keys and values, so that a further token costs one step."""
+    """Runs a language model with a key-value cache, so that each further token costs one step."""
 
     @torch.no_grad()
     def __init__(self, model: Any, tokens: Tensor, past: Any = None) -> None:
-        # Transformers renamed it within the versions that are supported.
+        # Transformers renamed this argument between the versions that we support.
         name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
         output = model(tokens.to(model.device), use_cache=True, logits_to_keep=1, **{name: past})
         self.model, self.past = model, output[name]
