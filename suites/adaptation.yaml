@@ -1,6 +1,6 @@
 # Needs cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
 name: adaptation
-description: A small BatchNorm network meets a new domain. What unlabelled target data can mend, and what labels would.
+description: A small BatchNorm network meets a new domain. What unlabelled target data can fix, and what labels would.
 seeds: [0, 1, 2]
 alpha: 0.01
 dataset:

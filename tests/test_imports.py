@@ -40,7 +40,8 @@ def public(name, *packages):
 
 def written_as_an_outsider(folder):
     own = "harness." + folder.replace("/", ".")
-    return lambda name: within(name, own) or public(name, "harness")
+    packages = PUBLIC if folder == "examples" else ["harness"]
+    return lambda name: within(name, own) or public(name, *packages)
 
 
 RULES = {

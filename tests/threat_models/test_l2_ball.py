@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from harness.audit.per_example.audit import Finding
-from harness.audit.per_example.retrial import beyond_chance
+from harness.audit.per_example.recertify import beyond_chance
+from harness.audit.per_example.replay import Finding
 from harness.contracts.trial import Trial
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.results.store import open_results
@@ -99,7 +99,7 @@ def test_a_modest_overclaim_from_few_draws_is_refuted(halfspace):
 
 
 @pytest.mark.parametrize("alpha", [1e-9, 0.001, 0.05, 0.4])
-def test_a_retrial_convicts_within_its_risk(alpha):
+def test_certifying_again_refutes_within_its_risk(alpha):
     beaten, asked = [Finding(0, 0, radius=2, cost=1)], []
     assert beyond_chance(beaten, alpha, lambda _, number: not asked.append(number))
     needed = len(asked)
