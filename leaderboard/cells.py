@@ -81,7 +81,7 @@ def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
 
 
 def worded_columns(rows: list[list[str]]) -> set[int]:
-    """Those that hold words, which are set flush left."""
+    """Finds the columns that hold text, which are aligned left."""
     return {i for row in rows for i, cell in enumerate(row) if cell[:1].isalpha() or len(cell) > 20}
 
 
@@ -91,7 +91,7 @@ def duration(seconds: float) -> str:
 
 
 def witness_table(points: Sequence[Point], budget_label: str) -> Report | None:
-    """A row per budget. Named numbers, such as a mixture's weights, get a column each."""
+    """Tabulates the witnesses by budget. Named numbers, such as weights, get a column each."""
 
     def short(value: object) -> Entry:
         if not isinstance(value, list | dict):

@@ -1,5 +1,4 @@
-"""Where things go in a chart. The templates draw it, as inline SVG, so that it needs no script and
-takes its colours from the stylesheet."""
+"""Chart layout. Templates draw it as inline SVG, which needs no script and is styled by CSS."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -29,7 +28,7 @@ class Axis:
         return Axis(self.low, float(self.high * 1.05))
 
     def share(self, value: float) -> float:
-        """How far along the axis."""
+        """Returns a value's position on the axis, from 0 to 1."""
         scale = math.log if self.logarithmic else float
         low, high, at = map(scale, (self.low, self.high, max(value, self.low)))
         return (at - low) / (high - low or 1)
@@ -108,16 +107,16 @@ class Frame:
         return self.up.ticks(self.height // 45)
 
     def points(self, xs: Sequence[float], ys: Sequence[float | None]) -> str:
-        """For SVG; empty if nothing was measured."""
+        """Formats points for SVG, leaving out those that were not measured."""
         pairs = zip(xs, ys, strict=True)
         return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in pairs if y is not None)
 
     def line(self, curve: Sequence[Bracket], end: str) -> str:
-        """One end of the bracket."""
+        """Formats one end of the bracket as SVG points."""
         return self.points([p.budget for p in curve], [getattr(p, end).value for p in curve])
 
     def marks(self, values: dict[float, float]) -> list[tuple[float, float]]:
-        """Where quoted values go, if they are within the chart."""
+        """Returns the positions of the published values that lie within the chart."""
         return [(self.x(b), self.y(v)) for b, v in values.items() if b <= self.across.high]
 
     def band(self, curve: Sequence[Bracket]) -> str:
@@ -126,7 +125,7 @@ class Frame:
 
 
 def _even_ticks(low: float, high: float, most: int) -> list[float]:
-    """At most so many steps of 1, 2 or 5 times a power of ten; whole steps to a whole end."""
+    """Returns at most `most` steps of 1, 2 or 5 times a power of ten; whole if `high` is an int."""
     if high <= low:
         return [low]
     least = max((high - low) / most, 1 if isinstance(high, int) else 0)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tabulate import SEPARATING_LINE, tabulate
+
 from harness.errors import InputError
 from harness.leaderboard.cells import report_cells
 from harness.leaderboard.standings import Row, figure_names, standings
@@ -32,7 +34,7 @@ LATEX = str.maketrans(
 
 
 def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
-    """A row per data set, method, parameters, seed and budget. A report has one, of no budget.
+    """Builds a row per data set, method, parameters, seed and budget (None for a report).
 
     `nested` adds what does not fit in a cell.
     """
@@ -76,7 +78,7 @@ def example_table(suites: Sequence[Results]) -> Table:
 
 
 def ranking_table(rows: Sequence[Row]) -> Table:
-    """As the board shows it, for a paper."""
+    """Builds the ranking as the board shows it."""
     names, table = figure_names(rows), []
     for row in rows:
         certified = {point.budget: point.certified for point in row.points}
@@ -91,7 +93,7 @@ def ranking_table(rows: Sequence[Row]) -> Table:
 
 
 def report_table(report: Report) -> Table:
-    """As the board shows it."""
+    """Builds a report's table as the board shows it."""
     header, rows = report_cells(report)
     return [dict(zip(header, row, strict=True)) for row in rows]
 
@@ -105,14 +107,14 @@ def reports_text(suites: Sequence[Results], form: str) -> str:
         return as_json([report.model_dump() | {"title": title} for title, report in titled])
     heading: Callable[[str], str] = {
         "latex": lambda title: f"% {_readable(title)}\n",
-        "markdown": lambda title: as_markdown([{title: ""}]).splitlines()[0].strip("| ") + "\n\n",
+        "markdown": lambda title: _escape_markdown(_readable(title)) + "\n\n",
         "csv": lambda title: as_csv([{title: ""}]).splitlines()[0] + "\n",
     }[form]
     return "\n".join(heading(title) + FORMATS[form](report_table(r)) for title, r in titled)
 
 
 def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
-    """A log per job whose certificates stand. Gives a line on each."""
+    """Writes a log for each job with valid certificates, and yields a message about each."""
     check_writable(folder, "--out")
     for results in (section for suite in suites for section in suite.by_dataset()):
         for row in standings(results):
@@ -126,13 +128,16 @@ def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
                 continue
             for record in row.records:
                 early = record.summary.stopped_early
-                name = f"{slug(record.method)}-{record.key[:8]}{'-stopped-early' * early}.tsv"
+                suffix = "-stopped-early" if early else ""
+                name = f"{slug(record.method)}-{record.key[:8]}{suffix}.tsv"
                 path = folder / slug(results.board.name) / name
                 write_text(
                     path, log_text(results.store.examples(record.key), record.seconds, early)
                 )
                 seed = "" if record.seed is None else f", seed {record.seed}"
-                warning = " (its radii stop at the board's: take no average of them)" * early
+                warning = (
+                    " (its radii stop at the board's: take no average of them)" if early else ""
+                )
                 yield f"{path}: {job}{seed}{warning}"
 
 
@@ -166,18 +171,20 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    def escape(text: str) -> str:  # an underscore inside a word means nothing
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-    header, *rows = ([escape(_readable(value)) for value in row] for row in _grid(table))
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+    return _tabulated(table, "github", _escape_markdown)
 
 
 def as_latex(table: Table) -> str:
-    header, *rows = ([_readable(value).translate(LATEX) for value in row] for row in _grid(table))
-    head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
-    start = rf"\begin{{tabular}}{{{'l' * len(header)}}}"
-    return "\n".join([start, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+    return _tabulated(table, "latex_raw", lambda text: text.translate(LATEX))
+
+
+def _escape_markdown(text: str) -> str:  # an underscore inside a word needs no escape
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _tabulated(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    header, *rows = ([escape(_readable(value)) for value in row] for row in _grid(table))
+    return tabulate(rows, header, style, disable_numparse=True, stralign=None) + "\n"
 
 
 def _grid(table: Table) -> list[list[Any]]:
@@ -190,7 +197,8 @@ def _readable(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     text = settings(value) if isinstance(value, dict) else "" if value is None else str(value)
-    return " ".join(text.split())
+    # tabulate would draw a rule in place of a row that holds this control character.
+    return " ".join(text.replace(SEPARATING_LINE, " ").split())
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {

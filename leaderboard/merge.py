@@ -1,4 +1,4 @@
-"""Several people's results as one set of boards. Rows join a board only on the same terms."""
+"""Merges results folders. Rows share a board only if they were measured on the same terms."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,8 +11,8 @@ from harness.results.store import Origin, Results, open_results
 MANIFEST = "submission.json"
 
 
-def merged(folders: Sequence[Path], ledger: Verified) -> list[Results]:
-    """The first folder is one's own, unless it is a submission. Other rows say whose they are."""
+def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
+    """Merges folders. Rows name their origin, except in a first folder that is no submission."""
     origins: dict[Path, Origin | None] = {}
     for position, folder in enumerate(dict.fromkeys(folder.resolve() for folder in folders)):
         taken = {origin.name for origin in origins.values() if origin} | {f.name for f in origins}
@@ -22,12 +22,12 @@ def merged(folders: Sequence[Path], ledger: Verified) -> list[Results]:
             f"{folder.name} {position + 1}",
         )
         submitted = (folder / MANIFEST).exists()
-        check = ledger.get(seal(folder)) if submitted else None
+        check = verified.get(seal(folder)) if submitted else None
         origin = Origin(next(name for name in names if name not in taken), check or "self-reported")
         origins[folder] = origin if position or submitted else None
 
     boards: list[Results] = []
-    # A board's words are those of its first folder, so the unchecked come last.
+    # A board takes its text from its first folder, so unchecked folders come last.
     unchecked = {f for f, origin in origins.items() if origin and origin.check == "self-reported"}
     for folder in sorted(origins, key=unchecked.__contains__):
         for results in open_results(folder):
@@ -69,7 +69,7 @@ def _repeats(record: Record, known: Record | None) -> bool:
 
 
 def _joined(host: Results, guest: Results, tag: int) -> Results:
-    """The guest's keys get the tag, since they are its author's word and may be anyone's."""
+    """Adds the guest's records. Their keys get the tag, since an author could copy any key."""
     known = {record.key.partition("_")[0]: record for record in host.records}
     fresh = [r for r in guest.records if not _repeats(r, known.get(r.key))]
     keys = {record.key: f"{record.key}_{tag}" for record in fresh}
@@ -79,6 +79,7 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
 
     board, other = host.board, guest.board
     note = "The tables over all data sets leave out the rows of other folders."
+    notes = [note] if board.reports and fresh else []
     changes = {
         "jobs": extended(board.jobs, other.jobs),
         "imported": extended(board.imported, other.imported),
@@ -86,7 +87,7 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
             ours.model_copy(update={"jobs": extended(ours.jobs, theirs.jobs)})
             for ours, theirs in zip(board.variants, other.variants, strict=True)
         ],
-        "notes": list(dict.fromkeys([*board.notes, *[note] * bool(board.reports and fresh)])),
+        "notes": list(dict.fromkeys([*board.notes, *notes])),
     }
     records = [*host.records, *(r.model_copy(update={"key": keys[r.key]}) for r in fresh)]
     origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}

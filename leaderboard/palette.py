@@ -22,7 +22,7 @@ GREY = "grey"
 
 @dataclass
 class Palette:
-    """A board's. More colours than these could not be told apart, so later rows are grey."""
+    """Assigns colours to a board's rows. Once the colours run out, rows are grey."""
 
     given: dict[str, str] = field(default_factory=dict)
 

@@ -15,9 +15,7 @@ MOST_DRAWN = 60  # rows in one chart
 
 
 @dataclass(frozen=True)
-class Dots:
-    """A scatter chart."""
-
+class Scatter:
     frame: Frame
     x_label: str
     y_label: str
@@ -39,13 +37,13 @@ class Section:
         return self.palette.colour(row.identity)
 
     def name(self, row: Row) -> str:
-        """Of its page, and in the page's script."""
+        """Returns the name of a row's page, which is also its id in the page's script."""
         unique = f"{self.board.dataset} {row.identity} {row.first.tested and row.first.key}"
         return f"{slug(row.first.method)}-{hashlib.sha256(unique.encode()).hexdigest()[:10]}"
 
     @cached_property
     def figures(self) -> list[str]:
-        """The one that ranks comes first, where a phone shows it."""
+        """Lists the figures' names, the ranking figure first so that a phone shows it."""
         return sorted(figure_names(self.rows), key=lambda name: name != self.board.threat.ranked_by)
 
     @cached_property
@@ -65,19 +63,19 @@ class Section:
         curves = [row.points for row in rows or self.drawn]
         return Frame.of_brackets(width, height, self.board.threat, curves)
 
-    def radii(self, rows: list[Row]) -> Dots | None:
-        """Certified against attacked, for each audited example of the first seed."""
+    def radii(self, rows: list[Row]) -> Scatter | None:
+        """Plots certified against attacked radius, for the first seed's audited examples."""
         pairs = [(row, [(b, a) for a, b in row.first.summary.radii]) for row in rows]
         if not (values := [value for _, own in pairs for pair in own for value in pair]):
             return None
         axis, unit = Axis.spanning(values, False).padded(), self.board.threat.budget_label
         frame = Frame(460, 360, axis, axis, top=30)
         shown = [(row, own) for row, own in pairs if own]
-        return Dots(frame, f"cheapest attack ({unit})", f"certified ({unit})", list(shown), True)
+        return Scatter(frame, f"cheapest attack ({unit})", f"certified ({unit})", list(shown), True)
 
     @cached_property
-    def trade_off(self) -> Dots | None:
-        """Accuracy without an adversary, against the figure that ranks."""
+    def trade_off(self) -> Scatter | None:
+        """Plots clean accuracy against the ranking figure."""
         key = self.board.threat.ranked_by
         plain = [name for name in self.figures if name.endswith("accuracy") and name != key]
         points: list[tuple[Row, Sequence[tuple[float, float]]]] = []
@@ -93,4 +91,4 @@ class Section:
         across = Axis(max(min(xs) - 0.02, 0), min(max(xs) + 0.02, 1.0), percent=True)
         share = points[0][0].figures[key].unit == "share"
         up = Axis(0, 1.0, percent=True) if share else Axis.spanning(ys, False).padded()
-        return Dots(Frame(460, 360, across, up, top=30), plain[0].lower(), key.lower(), points)
+        return Scatter(Frame(460, 360, across, up, top=30), plain[0].lower(), key.lower(), points)

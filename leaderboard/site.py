@@ -76,13 +76,13 @@ class Page:
 
 
 def update_site(out: Path) -> Path:
-    """That of a results folder, which several runs may be writing to."""
+    """Rebuilds a results folder's site, under a lock because several runs may share it."""
     with locked(out / ".lock"):
         return build_site(open_results(out), out / "site")
 
 
 def build_site(suites: Sequence[Results], folder: Path) -> Path:
-    """Gives the path of the front page."""
+    """Writes the site, and returns the path of its front page."""
     pages = []
     for results in suites:
         try:
@@ -101,7 +101,7 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
             ) from error
     for file in (folder / "boards").glob("*.html"):  # of boards that have left the site
         if file.with_suffix("").is_dir() and file.stem not in {page.name for page in pages}:
-            _sweep(file.with_suffix(""), set())
+            _remove_stale(file.with_suffix(""), set())
             file.unlink(missing_ok=True)
     for name in ("style.css", "site.js"):
         write_text(folder / name, _render(name))
@@ -124,10 +124,10 @@ def _write_board(page: Page, folder: Path) -> None:
     for name, content in page.files.items():
         write_text(folder / page.name / name, content)
     write_text(folder / f"{page.name}.html", text)
-    _sweep(folder / page.name, set(page.files))
+    _remove_stale(folder / page.name, set(page.files))
 
 
-def _sweep(folder: Path, kept: set[str]) -> None:
+def _remove_stale(folder: Path, kept: set[str]) -> None:
     """Removes the pages and downloads of rows that have left a board."""
     for file in folder.glob("*.*"):
         if file.name not in kept and file.suffix in (".html", ".svg", ".csv", ".tex"):
@@ -139,7 +139,7 @@ def _render(template: str, **values: Any) -> str:
 
 
 def _matrix(pages: Sequence[Page]) -> dict[str, dict[str, Role]]:
-    """By method and threat model's title: what it declares, or that it ran as a baseline."""
+    """Returns each method's role under each threat model, by the threat model's title."""
     titles = {page.board.threat.config.get("kind", ""): page.board.threat.title for page in pages}
     matrix: dict[str, dict[str, Role]] = defaultdict(dict)
     for page in pages:

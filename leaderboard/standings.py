@@ -11,21 +11,13 @@ from statistics import fmean
 from typing import Any
 
 from harness.leaderboard.cells import Bracket, Cell
-from harness.results.records import (
-    NEVER_RANKED,
-    USES,
-    Board,
-    Interval,
-    Record,
-    Reference,
-    Report,
-    settings,
-)
+from harness.results.ranking import Score, eligible, ranks
+from harness.results.records import USES, Board, Interval, Record, Reference, Report, settings
 from harness.results.store import Origin, Results
 
-GRAVEST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
-MOST_OPEN = 6  # a suite with more data sets is a sweep, and its reports come before its rows
-ROOM_FOR_SETTINGS = 40  # characters
+WORST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
+MOST_OPEN = 6  # with more data sets, a suite shows its reports first and folds its rows
+MAX_SETTINGS_LENGTH = 40  # characters
 
 
 @dataclass
@@ -34,7 +26,7 @@ class Row:
     records: list[Record]
     origin: Origin | None = None  # if it came from another folder than its board
     rank: int | None = None
-    tied_with: int | None = None  # the best rank that it cannot be told apart from
+    tied_with: int | None = None  # the best rank whose interval overlaps its own
 
     @property
     def first(self) -> Record:
@@ -42,8 +34,8 @@ class Row:
 
     @property
     def settings(self) -> str:
-        """All of them if they are few, else those that the suite set."""
-        short = len(self.all_settings) <= ROOM_FOR_SETTINGS or self.first.tested  # or imported
+        """Lists all parameters if they are few, and otherwise those that the suite set."""
+        short = len(self.all_settings) <= MAX_SETTINGS_LENGTH or self.first.tested  # or imported
         written = self.first.written
         if search := written.get("search"):
             written = written | {"search": f"{search['trials']} trials"}
@@ -67,35 +59,36 @@ class Row:
 
     @property
     def competes(self) -> bool:
-        """Not a reference, an oracle or a report."""
-        return bool(self.board.threat.ranked_by) and not NEVER_RANKED & self.uses
+        """Tells whether the board ranks rows and this one is no reference or oracle."""
+        return bool(self.board.threat.ranked_by) and eligible(self.records)
 
     @property
     def certified(self) -> bool:
-        """By its method or by the threat model."""
+        """Tells whether the method or the threat model gave any certificate."""
         return any(point.certified.value is not None for point in self.points)
 
     @property
     def reports(self) -> list[Report]:
-        """Of the first seed."""
+        """Returns the first seed's reports."""
         searched = [self.first.selection.trials] if self.first.selection else []
         return [*self.first.summary.reports, *searched]
 
     @property
     def remarks(self) -> list[str]:
-        """What the search chose, and what the method says of its own fit."""
+        """Describes what the search chose, and the method's own diagnostics."""
         chosen = dict.fromkeys(settings(r.selection.chosen) for r in self.records if r.selection)
         said = [record.summary.diagnostics for record in self.records]
         cells = {k: Cell.over([(seed.get(k), None) for seed in said], "number") for k in said[0]}
         own = ", ".join(f"{name} {cell}" for name, cell in cells.items())
-        return [f"chose {'; '.join(chosen)}"] * bool(chosen) + [f"reports {own}"] * bool(own)
+        parts = {"chose": "; ".join(chosen), "reports": own}
+        return [f"{verb} {text}" for verb, text in parts.items() if text]
 
     @property
     def status(self) -> str:
         statuses: list[str] = [record.verdict.status for record in self.records]
         if self.first.tested is None and len(self.records) < len(self.board.seeds):
             statuses.append("incomplete")
-        return min(statuses, key=GRAVEST_FIRST.index)
+        return min(statuses, key=WORST_FIRST.index)
 
     @property
     def messages(self) -> list[str]:
@@ -113,7 +106,8 @@ class Row:
         role = "undefended" if self.first.role == "baseline" and self.competes else None
         if self.first.role != "baseline" and self.points and not self.certified:
             role = "no certificate"
-        unaudited = self.first.verdict.basis == "conditional" and not self.n_audited
+        basis = self.first.verdict.basis
+        unaudited = "unaudited" if basis == "conditional" and not self.n_audited else None
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         uses = [
@@ -122,23 +116,22 @@ class Row:
             if self.board.features or u != "raw_inputs"
         ]
         check = self.origin.check if self.origin else None
-        own = [self.first.verdict.basis, "unaudited" * unaudited, early, role, *uses, check]
-        return list(filter(None, own))
+        return list(filter(None, [basis, unaudited, early, role, *uses, check]))
 
     @property
     def seconds(self) -> float:
-        """Of one seed."""
+        """Returns the mean running time per seed."""
         return fmean(record.seconds for record in self.records)
 
     @property
     def identity(self) -> str:
-        """What tells it from the other rows on its data."""
+        """Identifies the row among those on the same data."""
         origin = self.origin and self.origin.name
         return json.dumps([self.first.method, self.first.params, origin], sort_keys=True)
 
     @property
-    def doubt(self) -> Interval:
-        """Where the figure that ranks it may truly lie, for other test examples and seeds."""
+    def interval(self) -> Interval:
+        """Returns an interval for the ranking figure, over test examples and seeds."""
         cell = self.figures[self.board.threat.ranked_by]
         value = cell.value or 0
         low, high = cell.interval or (value, value)
@@ -173,15 +166,14 @@ class Row:
         return [Bracket.over(seeds, self.board.threat.unit) for seeds in self._by_seed("curve")]
 
     @property
-    def score(self) -> tuple[float, float] | None:
-        """Lower is better: the threat model's own figure, then the mean certified value."""
+    def score(self) -> Score | None:
+        """Returns the sort key, lowest first: the ranking figure, then the mean certified value."""
         bounds = [p.certified.value for p in self.points if p.certified.value is not None]
         if not (self.stands and self.competes and self.comparable and bounds):
             return None
         sign = -1 if self.board.threat.higher_is_better else 1
         figure = self.figures[self.board.threat.ranked_by].value
-        first = math.inf if figure is None else sign * figure
-        return round(first, 9), round(sign * fmean(bounds), 9)  # so that rounding breaks no tie
+        return math.inf if figure is None else sign * figure, sign * fmean(bounds)
 
     def _by_seed(self, field: str) -> list[tuple[Any, ...]]:
         # A failed seed has nothing to zip, so that the others are never shown as the whole row.
@@ -189,7 +181,7 @@ class Row:
 
 
 def standings(results: Results) -> list[Row]:
-    """Ranked rows first, where equal scores share a rank; then the others, the gravest last."""
+    """Groups records into rows: the ranked ones first, then the others, the worst status last."""
     groups: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in results.records:
         alone = record.key if record.tested else None  # an imported log is a row by itself
@@ -199,20 +191,19 @@ def standings(results: Results) -> list[Row]:
         Row(results.board, records, results.origins.get(records[0].key))
         for records in groups.values()
     ]
-    scored = sorted(((s, row) for row in rows if (s := row.score)), key=lambda pair: pair[0])
-    ranks: dict[tuple[float, float], int] = {}
-    for place, (score, row) in enumerate(scored, start=1):
-        row.rank = ranks.setdefault(score, place)
-    _mark_ties([row for _, row in scored])
-    return sorted(rows, key=lambda r: (r.rank or len(rows) + 1, -GRAVEST_FIRST.index(r.status)))
+    for row, rank in zip(rows, ranks([row.score for row in rows]), strict=True):
+        row.rank = rank
+    rows = sorted(rows, key=lambda r: (r.rank or math.inf, -WORST_FIRST.index(r.status)))
+    _mark_ties([row for row in rows if row.rank])
+    return rows
 
 
 def _mark_ties(ranked: list[Row]) -> None:
-    """Two rows cannot be told apart if their intervals overlap."""
+    """Marks each row whose interval overlaps that of a better row."""
     worst: list[float] = []  # of the rows so far; more is worse, so this never falls
     for row in ranked:
         sign = -1 if row.board.threat.higher_is_better else 1
-        best, own_worst = sorted(sign * end for end in row.doubt)
+        best, own_worst = sorted(sign * end for end in row.interval)
         if (place := bisect_left(worst, best)) < len(worst):
             row.tied_with = ranked[place].rank
         worst.append(max([own_worst, *worst[-1:]]))
@@ -237,13 +228,13 @@ def figure_names(rows: Sequence[Row]) -> list[str]:
 
 
 def side_by_side(rows: Sequence[Row]) -> Report | None:
-    """The figures of rows that are not ranked, a column each."""
+    """Tabulates the figures of unranked rows, with a column for each row."""
     if not (names := figure_names(rows)):
         return None
     seeds = len(rows[0].board.seeds)
     return Report(
         title="Side by side",
-        caption=f"Means over {seeds} seeds, ± their standard deviation." * (seeds > 1),
+        caption=f"Means over {seeds} seeds, ± their standard deviation." if seeds > 1 else "",
         columns=["", *(f"{row.first.method} {row.settings}".strip() for row in rows)],
         rows=[[n, *(row.figures.get(n, Cell(None)).with_spread for row in rows)] for n in names],
     )

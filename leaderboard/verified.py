@@ -1,4 +1,4 @@
-"""What `harness verify` has checked. The board's keeper holds it, so that no submitter can."""
+"""The verified list: what `harness verify` has checked. Only the board's maintainer edits it."""
 
 import hashlib
 import json
@@ -12,15 +12,15 @@ from harness.utils.files import write_text
 
 Verified = dict[str, Check]
 
-UNREAD = ("README.md", ".DS_Store")  # in a submission, by anything
+IGNORED = ("README.md", ".DS_Store")  # files of a submission that nothing reads
 
 
 def seal(folder: Path) -> str:
-    """A hash of a submission's every file, with its place."""
+    """Hashes the path and content of every file in a submission."""
     content = {
         path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in folder.rglob("*")
-        if path.is_file() and path.name not in UNREAD
+        if path.is_file() and path.name not in IGNORED
     }
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -29,14 +29,16 @@ def read_verified(path: Path) -> Verified:
     try:
         return TypeAdapter(Verified).validate_json(path.read_bytes()) if path.exists() else {}
     except (OSError, ValidationError) as error:
-        raise InputError(f"{path} is no ledger ({first_line(error)}). Restore it.") from error
+        raise InputError(
+            f"{path} is not a verified list ({first_line(error)}). Restore it."
+        ) from error
 
 
 def enter(path: Path, sealed: str, check: Check | None) -> None:
-    """None strikes it out. A recomputed one stays so when it is only verified again."""
+    """Adds a submission to the list, or removes it if `check` is None. "recomputed" is kept."""
     before = read_verified(path)
-    ledger = {key: value for key, value in before.items() if key != sealed}
+    after = {key: value for key, value in before.items() if key != sealed}
     if check:
-        ledger[sealed] = "recomputed" if before.get(sealed) == "recomputed" else check
-    if ledger != before:
-        write_text(path, json.dumps(ledger, indent=1, sort_keys=True) + "\n")
+        after[sealed] = "recomputed" if before.get(sealed) == "recomputed" else check
+    if after != before:
+        write_text(path, json.dumps(after, indent=1, sort_keys=True) + "\n")

@@ -1,4 +1,4 @@
-"""A board, in the terminal."""
+"""Prints a board in the terminal."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -74,7 +74,7 @@ def _print_report(report: Report, console: Console, owner: str = "") -> None:
 
 
 def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
-    """Two tables, as one would not fit 80 columns."""
+    """Prints the ranking as two tables, because one would not fit 80 columns."""
     threat, names = board.threat, figure_names(rows)
     figures = _table([name.replace(" ", "\n") for name in names])
     budgets = _table(["", *(f"{budget:,}" for budget in threat.budgets)])

@@ -19,7 +19,7 @@ def is_log(path: Path) -> bool:
 
 
 def read_log(path: Path) -> pd.DataFrame:
-    """The columns index, label, prediction, certified_radius, seconds and stopped_early."""
+    """Reads a log as index, label, prediction, certified_radius, seconds and stopped_early."""
     require_file(path, "")
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -74,12 +74,12 @@ def _row(cells: dict[str, str]) -> dict[str, float]:
 
 
 def labels_of(log: pd.DataFrame) -> dict[int, int]:
-    """By official index."""
+    """Maps each official index to its label."""
     return dict(zip(log["index"].tolist(), log["label"].tolist(), strict=True))
 
 
 def check_labels(logged: dict[int, int], path: Path, labels: dict[int, int], dataset: str) -> None:
-    """That the log at `path` is about some of these test examples."""
+    """Checks that the indices and labels of the log at `path` are among these test examples."""
     for index, label in logged.items():
         if index not in labels:
             raise InputError(
@@ -94,7 +94,7 @@ def check_labels(logged: dict[int, int], path: Path, labels: dict[int, int], dat
 
 
 def log_text(table: pd.DataFrame, seconds: float, stopped_early: bool) -> str:
-    """Radii keep all their digits: rounded, some would claim more than was certified."""
+    """Formats a log. Radii keep all digits, since rounding could claim more than was certified."""
     log = pd.DataFrame(
         {
             "idx": table["index"],

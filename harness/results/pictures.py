@@ -10,7 +10,7 @@ from harness.results.records import Picture
 
 
 def picture(label: str, pixels: Tensor, of_the_data: bool) -> Picture:
-    """Of (channels, height, width) in [0, 1]. One `of_the_data` is shown, but never packed."""
+    """Encodes (channels, height, width) pixels in [0, 1]. One `of_the_data` is never published."""
     array = (255 * pixels.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2).numpy(force=True)
     file = io.BytesIO()
     Image.fromarray(array).save(file, "PNG")

@@ -1,4 +1,4 @@
-"""What a run stores, and all that the site and the exports read. A released format stays open."""
+"""The record format, which the site and the exports read. Released formats stay readable."""
 
 import hashlib
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -15,7 +15,7 @@ Key = Annotated[str, Field(pattern=r"^\w+$")]  # it names a file
 Interval = tuple[float, float]
 Entry = str | int | float | None  # of a report's table
 
-# What a method or a feature step may declare that it uses, and the badge that it earns.
+# What a method or a feature step may declare that it uses, with the badge shown for it.
 USES = {
     "raw_inputs": "raw inputs",
     "group_labels": "group labels",
@@ -89,7 +89,7 @@ class Picture(BaseModel):
 
 
 class Exhibit(BaseModel):
-    """Something to look at, such as one example's witness."""
+    """Pictures or a table shown on a row's page, such as one example's witness."""
 
     title: str = ""
     caption: str = ""
@@ -105,18 +105,18 @@ class Summary(BaseModel):
     points: list[Point] = []  # at the suite's budgets
     curve: list[Point] = []  # at many, for charts
     reports: list[Report] = []
-    radii: list[tuple[float, float]] = []  # certified and attacked, of right examples with both
+    radii: list[tuple[float, float]] = []  # (certified, attacked), of correct examples with both
     exhibits: list[Exhibit] = []
-    diagnostics: dict[str, float] = {}  # in the method's own words: nothing checks them
+    diagnostics: dict[str, float] = {}  # reported by the method, and not checked
 
     def with_figures(self, figures: list[Figure]) -> Self:
-        """In place of those with the same names."""
+        """Returns a copy in which these figures replace those with the same names."""
         new = {figure.name: figure for figure in figures}
         return self.model_copy(update={"figures": [new.get(f.name, f) for f in self.figures]})
 
 
 class Verdict(BaseModel):
-    """What the audit made of a job."""
+    """The audit's conclusion about a job."""
 
     status: Status
     message: str = ""
@@ -138,7 +138,7 @@ class Tested(BaseModel, frozen=True):
 
 
 class Selection(BaseModel):
-    """How a search ended."""
+    """The parameters that a search chose, and its trials."""
 
     chosen: dict[str, Any]
     trials: Report
@@ -167,7 +167,7 @@ class Record(BaseModel):
     tested: Tested | None = None  # of an imported result; a job's are its board's
 
     def publishable(self) -> Self:
-        """Without any of the data set's pixels."""
+        """Returns a copy without any of the data set's images."""
         exhibits = [
             exhibit.model_copy(
                 update={"pictures": [p for p in exhibit.pictures if not p.of_the_data]}

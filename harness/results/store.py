@@ -57,7 +57,7 @@ class RecordStore:
         return Results(board, list(filter(None, records)), self)
 
     def pack(self, records: Sequence[Record]) -> None:
-        """In one small file, without their examples: enough for the site."""
+        """Writes the records to one small file for the site, without their examples."""
         lines = "".join(f"{r.publishable().model_dump_json()}\n" for r in records)
         with replacing(self.folder / PACK) as draft:
             draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
@@ -84,7 +84,7 @@ class RecordStore:
 
 @dataclass(frozen=True)
 class Origin:
-    """Whose a record is, and the most that was checked of it."""
+    """Who submitted a record, and how far it was checked."""
 
     name: str
     check: Check
@@ -103,7 +103,7 @@ class Results:
         return self.store
 
     def loss_from(self, earlier: "Results") -> str:
-        """What would be lost if these took their place."""
+        """Describes what would be lost if these results replaced the earlier ones."""
         if self.board.terms() != earlier.board.terms():
             return "was measured on other terms"
         ours, theirs = (
@@ -113,7 +113,7 @@ class Results:
         return f"would lose {len(theirs - ours)} of its results" if theirs - ours else ""
 
     def by_dataset(self) -> list["Results"]:
-        """These results by data set: only rows on the same data are ranked together."""
+        """Splits the results by data set: only rows on the same data are ranked together."""
         records = {record.key: record for record in self.records}
         return [
             Results(

@@ -15,7 +15,7 @@ from harness.utils.cache import seed_from
 class LinearSem(Generated, kind="linear_sem"):
     """Each variable is a weighted sum of its parents, Gaussian noise and an environment's shift."""
 
-    parents: dict[str, dict[str, float]] = Field(min_length=2)  # each variable's, with weights
+    parents: dict[str, dict[str, float]] = Field(min_length=2)  # each one's parents and weights
     shifts: list[dict[str, float]] = Field(min_length=1)  # by environment
     noise: dict[str, PositiveFloat] = Field({})  # deviations other than 1
     n: int = Field(500, ge=2, le=10**6)  # per environment

@@ -34,7 +34,7 @@ class ParentFinder(Procedure):
 
     @abstractmethod
     def parents(self, x: Tensor, group: Tensor, target: int, alpha: float) -> Parents:
-        """Columns of x that, but for a chance of alpha, are all parents of the target column."""
+        """Returns columns of x that are all parents of the target, with probability 1 - alpha."""
 
 
 class CausalParents(ProcedureThreat, kind="causal_parents"):
@@ -125,7 +125,7 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
             "The model is rejected for every target: the data contradicts the assumptions, so "
             "nothing is claimed about any parent."
         )
-        simulated = f" The shares are over {self.simulations:,} fresh simulations." * bool(sem)
+        simulated = f" The shares are over {self.simulations:,} fresh simulations." if sem else ""
         report = Report(
             title="Parents of each target",
             caption=f"At alpha = {alpha:g} for each target.{simulated}",
@@ -136,7 +136,7 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
         )
         return Assessment(
             reports=[report],
-            caveats=[caveat] * (rejected == len(rows)),
+            caveats=[caveat] if rejected == len(rows) else [],
             refutations=refutations,
             table=pd.DataFrame(rows),
         )

@@ -1,4 +1,4 @@
-"""Sampling environments through a model's public interface: to find and replay witnesses."""
+"""Finds and replays witnesses by sampling environments through a model's public interface."""
 
 from collections.abc import Iterator
 
@@ -22,17 +22,17 @@ class Intervener:
     def __init__(self, subject: Subject) -> None:
         self.trial, self.model = subject.trial, subject.model
         self.world: World = subject.data.generator
-        # Every use takes fresh draws from it, so a search cannot flatter its own replay.
+        # Every use takes fresh draws, so that a replay is independent of the search.
         self.stream = np.random.default_rng(seed_from("interventions", self.trial.train.noise_seed))
 
     def hits(self, ball: Ball, shift: Shift, draws: int) -> int:
-        """How many fresh examples of an environment the model gets right."""
+        """Counts the fresh examples of an environment that the model gets right."""
         if shift not in ball:
             raise ArithmeticError("the witness lies outside the declared set")
         return sum(int(self._correct(ball, shift, noise).sum()) for noise in self._noises(draws))
 
     def check_weights(self, ball: Ball, affine: tuple[Tensor, Tensor], draws: int) -> None:
-        """Holds `predict` to the declared rule, on a draw from each of many environments.
+        """Checks `predict` against the declared weights, on a draw from each of many environments.
 
         Half lie anywhere in the ball, and half on its rim where the inputs stray furthest.
         """
@@ -50,7 +50,7 @@ class Intervener:
         self.trial.check_affine(affine, x, self._predict(x))
 
     def search(self, ball: Ball, known: list[Shift]) -> Shift:
-        """The worst of some guesses, and of the ends of climbs from the best of those."""
+        """Finds a bad shift by guessing, then by gradient ascent from the best guesses."""
         noise = self.world.noise(SEARCH_DRAWS, self.stream)
 
         def accuracy(shift: Shift) -> float:
@@ -91,7 +91,7 @@ class Intervener:
             yield shift
 
     def _error_gradient(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor:
-        """From labels alone: d P(error) / d mu = Cov(error, Sigma^-1 (y z_e - mu))."""
+        """Estimates d P(error) / d mu = Cov(error, Sigma^-1 (y z_e - mu)) from labels alone."""
         errors = (~self._correct(ball, shift, noise)).double()
         pull = (errors - errors.mean()) @ noise.environmental
         gradient: Tensor = torch.linalg.solve(ball.root(shift).T, pull)

@@ -39,7 +39,7 @@ class Ball:
         return shift.scale * self.centre.root
 
     def accuracy_anywhere(self, at_centre: float) -> float:
-        """For any predictor, by Neyman and Pearson, if the ball has one scale.
+        """Bounds any predictor's accuracy in a ball with one scale (Neyman-Pearson).
 
         Only y z_e ~ N(mu, Sigma) depends on mu. An event of chance p under one Gaussian has at
         least Phi(Phi^-1(p) - d) under another at Mahalanobis distance d.

@@ -26,7 +26,7 @@ def complexity(successes: Successes, worlds: int) -> int | None:
 
 
 def complexity_reports(results: Results) -> list[Report]:
-    """A report for each setting of whatever is swept beside `environments` and `d_e`."""
+    """Builds a report for each setting of what is swept besides `environments` and `d_e`."""
     records = {record.key: record for record in results.records}
     sweeps: dict[str, dict[str, dict[int, Successes]]] = defaultdict(lambda: defaultdict(dict))
     for variant in results.board.variants:
@@ -40,13 +40,17 @@ def complexity_reports(results: Results) -> list[Report]:
                 successes[count] = successes.get(count, 0) + _succeeds(record)
     shared = [set(map(json.dumps, json.loads(rest).items())) for rest in sweeps]
     return [
-        _report(rows, len(results.board.seeds), _own(json.loads(rest), set.intersection(*shared)))
+        _report(
+            rows,
+            len(results.board.seeds),
+            _sweep_settings(json.loads(rest), set.intersection(*shared)),
+        )
         for rest, rows in sweeps.items()
     ]
 
 
-def _own(config: dict[str, object], shared: set[str]) -> str:
-    """The settings that tell a sweep from the others, and those that a complexity must state."""
+def _sweep_settings(config: dict[str, object], shared: set[str]) -> str:
+    """Lists the settings that distinguish a sweep, and those that a complexity must state."""
     stated = ("mode", "n") if config["mode"] == "sample" else ("mode",)
     own = {k: v for k, v in config.items() if k in stated or json.dumps((k, v)) not in shared}
     return settings(own)
@@ -70,7 +74,9 @@ def _report(rows: dict[str, dict[int, Successes]], worlds: int, terms: str) -> R
         series.append(Series(name=name, x=list(found), y=heights, censored=never))
     for name, guide in (("d_e", float), ("log₂ d_e + 1", lambda d: math.log2(d) + 1)):
         series.append(Series(name=name, x=dimensions, y=list(map(guide, dimensions)), guide=True))
-    few = f" That is fewer than the {ENOUGH_WORLDS} that it takes." * (worlds < ENOUGH_WORLDS)
+    few = (
+        f" That is fewer than the {ENOUGH_WORLDS} that it takes." if worlds < ENOUGH_WORLDS else ""
+    )
     return Report(
         title=f"Environment complexity ({terms})",
         caption=(

@@ -43,7 +43,7 @@ class LinearRule:
         return self._unit()._accuracy(environment.mean, environment.covariance)
 
     def worst(self, ball: Ball) -> tuple[float, Shift]:
-        """Accuracy rises with m at every s, so the worst mean has the least m."""
+        """Returns the worst accuracy and its shift. Accuracy rises with m, so that minimises m."""
         rule, centre = self._unit(), ball.centre
         away = rule.environmental / (_length(rule.environmental) or 1)
         mean = centre.mean - ball.radius * away
@@ -66,7 +66,7 @@ class LinearRule:
         return float(np.mean(squares))
 
     def _unit(self) -> "LinearRule":
-        """The same classifier, at a size whose squares neither overflow nor vanish."""
+        """Rescales the classifier so that its squared weights neither overflow nor underflow."""
         size = max(float(self.latent.abs().max()), abs(self.bias)) or 1
         return LinearRule(self.world, self.latent / size, self.bias / size)
 
@@ -85,8 +85,9 @@ class LinearRule:
         return float(prior * ndtr((m + self.bias) / s) + (1 - prior) * ndtr((m - self.bias) / s))
 
     def _stationary_scale(self, mean: Tensor, ball: Ball) -> list[float]:
-        """With a = m +- b of opposite signs, noise helps one class and harms the other, and the
-        worst s may be inside its range: s^2 = (a1^2 - a2^2) / (2 ln(-eta a1 / ((1 - eta) a2))).
+        """Finds the scale inside the range at which accuracy is stationary, if there is one.
+
+        With a = m +- b of opposite signs: s^2 = (a1^2 - a2^2) / (2 ln(-eta a1 / ((1 - eta) a2))).
         """
         m, prior, covariance = self._mean(mean), self.world.prior, ball.centre.covariance
         first, second = m + self.bias, m - self.bias

@@ -39,7 +39,7 @@ def assess_balls(subject: Subject, balls: list[Ball], draws: int) -> Assessment:
     optimum, _ = LinearRule(world, world.invariant_weights, world.log_odds).worst(balls[-1])
     certified = found.bounds[-1].certified
     shortfall = None if certified is None else optimum - certified
-    sampled = "sampled" * (penalty is not None and not declared)  # so, about 0.2 / draws too high
+    sampled = "" if penalty is None or declared else "sampled"  # then about 0.2 / draws too high
     figures = [
         Figure(name="IRM penalty", unit="number", value=_finite(penalty), note=sampled),
         Figure(name="Leak", unit="ratio", value=leak),

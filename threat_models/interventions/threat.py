@@ -26,7 +26,7 @@ Range = Annotated[
         json_schema_input_type=float | tuple[float, float],
     ),
 ]
-OF_THE_BALL = ("relative", "around", "deviation", "draws")
+BALL_KEYS = ("relative", "around", "deviation", "draws")
 
 
 class Interventions(DistributionThreat, kind="interventions"):
@@ -53,7 +53,7 @@ class Interventions(DistributionThreat, kind="interventions"):
         if self.deviation and self.deviation[0] > self.deviation[1]:
             raise InputError("a range is written [low, high]. Swap its ends.", "deviation")
         if self.environments:
-            for key in self.model_fields_set.intersection(OF_THE_BALL):
+            for key in self.model_fields_set.intersection(BALL_KEYS):
                 raise InputError(f"'{key}' describes a ball, not listed 'environments'.", key)
             if (weakest := min(self.environments.values())) > min(self.budgets):
                 message = f"no environment lies within the least budget. Start at {weakest:g}."
@@ -76,7 +76,7 @@ class Interventions(DistributionThreat, kind="interventions"):
         centre = (
             "the origin" if self.around is None else f"that of training environment {self.around}"
         )
-        unit = ", in units of a typical training mean's length" * self.relative
+        unit = ", in units of a typical training mean's length" if self.relative else ""
         if self.deviation:
             spread = "deviation is " + " to ".join(f"{s:g}" for s in dict.fromkeys(self.deviation))
         else:

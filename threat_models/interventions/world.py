@@ -30,7 +30,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Noise:
-    """Draws that can be carried into any environment."""
+    """Standard normal draws and labels, from which any environment's inputs can be made."""
 
     sign: Tensor  # of the label, as a column
     invariant: Tensor
@@ -69,7 +69,7 @@ class World:
 
     @property
     def invariant_weights(self) -> Tensor:
-        """Of the optimal invariant logit, on all the latents; its bias is the log odds."""
+        """Returns the optimal invariant weights on all latents. The bias is the log odds."""
         own = 2 * self.invariant_mean / self.invariant_deviation**2
         return torch.cat([own, own.new_zeros(self.d_e)])
 
@@ -93,7 +93,7 @@ class World:
         return Noise(torch.from_numpy(sign), *map(torch.from_numpy, normal))
 
     def inputs(self, noise: Noise, mean: Tensor, root: Tensor) -> Tensor:
-        """In the environment of this mean, or of a mean per draw, and covariance root root'."""
+        """Makes inputs with this mean (or a mean per draw) and the covariance root @ root.T."""
         invariant = self.invariant_mean + self.invariant_deviation * noise.invariant
         environmental = mean + noise.environmental @ root.T
         return self.mix(noise.sign * torch.cat([invariant, environmental], 1))

@@ -85,7 +85,7 @@ class Adjustment(Shifts, kind="adjustment"):
         return Assessment(basis, bounds, self.draws, figures, reports, caveats)
 
     def _replayed(self, head: Head, domain: Domain, model: LatentModel) -> tuple[Tensor, Tensor]:
-        """The model's scores on the domain, and the true ones."""
+        """Samples the domain, and returns the model's scores and the true ones."""
         trial = head.trial
         stream = np.random.default_rng(seed_from("witness", trial.train.noise_seed))
         x, latent = domain.draw(self.draws, stream)
@@ -117,8 +117,9 @@ def _bound(certified: float | None, errors: Tensor, domain: Domain) -> Bound:
 
 
 def _class_losses(certified: float | None, score: Tensor, truth: Tensor) -> list[float | None]:
-    """The log loss has curvature at most 1/4; a wrong sign costs |tanh(truth / 2)|, which is at
-    most |score - truth| / 2.
+    """Returns the bound on the excess log loss and its observed value, then the same for error.
+
+    The log loss has curvature <= 1/4. A wrong sign costs |tanh(truth / 2)| <= |score - truth| / 2.
     """
     chance = truth.sigmoid()
     logistic = float(log_loss(score, chance) - log_loss(truth, chance))

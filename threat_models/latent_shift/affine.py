@@ -61,7 +61,7 @@ class Affine(Shifts, kind="affine"):
         }
 
     def arranged(self, data: Splits) -> Splits:
-        """The set is around the training distribution, of which a new domain has no examples."""
+        """Reserves source examples if the test set is a new domain: shifts start at the source."""
         return data.reserving(self.source_share) if data.shifted else data
 
     def check(self, data: Splits, has_features: bool) -> None:
@@ -91,7 +91,7 @@ class Affine(Shifts, kind="affine"):
         subspace = self.subspace or ("domains" if several else "principal")
         frame = Frame.of(data.train, subspace, self.dimensions, self.shrinkage)
         head = Head(subject)
-        # One that adapts is attacked through the head that it has for these very examples.
+        # A method that adapts is attacked through the head that it fits to these examples.
         guide = (
             Head(Subject(trial, head.facing(lambda: x), data, subject.correct))
             if head.adapts
@@ -138,7 +138,7 @@ def _shifted(frame: Frame, shift: Shift, x: Tensor) -> Tensor:
 
 
 def _bound(safe: int | None, hits: int, count: int, alpha: float, shift: Shift) -> Bound:
-    """Being safe is a property of one example, so Clopper-Pearson carries its share to all."""
+    """Bounds the population's safe share by Clopper-Pearson: safety depends on one example."""
     certified = None if safe is None else float(lower_bound(np.array(safe), count, alpha))
     on_sample = None if safe is None else safe / count
     return Bound(

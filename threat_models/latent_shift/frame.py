@@ -26,7 +26,7 @@ class Frame:
         x = x - centre
         variances, axes = torch.linalg.eigh(x.T @ x / len(x))
         variances, axes = variances.clamp(min=0).flip(0), axes.flip(1)
-        # Towards the mean variance, so that the set does not depend on the features' unit.
+        # Shrink to the mean variance, so that the set does not depend on the features' unit.
         deviations = torch.lerp(variances, variances.mean(), shrinkage).sqrt()
         if not deviations[-1] > 1e-6 * deviations[0]:
             raise ValueError(

@@ -24,26 +24,26 @@ class Domain:
     mean: Tensor  # b
 
     def draw(self, count: int, stream: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """The inputs, and the latents behind them."""
+        """Draws inputs, and returns them with their latents."""
         latent = torch.from_numpy(stream.standard_normal((count, len(self.mean)))) + self.mean
         return latent @ self.mixing.T, latent
 
 
 @dataclass(frozen=True)
 class LatentModel:
-    """In float64. The training domains' matrices are symmetric, so whitening undoes them."""
+    """The latent model, in float64. Training matrices are symmetric, so whitening undoes them."""
 
     coefficients: Tensor  # beta*
     domains: list[Domain]
 
     @cached_property
     def whitener(self) -> Tensor:
-        """The mean of the training domains' own."""
+        """Averages the training domains' whitening matrices."""
         return torch.stack([domain.mixing.inverse() for domain in self.domains]).mean(0)
 
     @cached_property
     def subspaces(self) -> tuple[Tensor, Tensor]:
-        """Orthonormal columns: the directions whose mean is 0 in every domain, and the others."""
+        """Returns orthonormal bases of the directions with mean 0 in every domain, and the rest."""
         means = torch.stack([domain.mean for domain in self.domains])
         axes, rank = torch.linalg.svd(means).Vh.T, int(torch.linalg.matrix_rank(means))
         return axes[:, rank:], axes[:, :rank]

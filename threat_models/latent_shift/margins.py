@@ -14,8 +14,8 @@ from torch.nn.functional import normalize, one_hot
 from harness.threat_models.latent_shift.frame import Frame
 
 STEPS = 60
-STARTS = 5  # pairs of classes from which to climb, and as many random shifts
-ROUNDINGS = 32  # that a margin must outlast, in the precision of the inputs
+STARTS = 5  # start from this many pairs of classes, and as many random shifts
+ROUNDINGS = 32  # a safe margin exceeds this many rounding errors, in the inputs' precision
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,32 @@ class Margins:
         self.margins = scores.gather(1, y[:, None]) - scores
         exact = "donot_use_mm_for_euclid_dist"
         self.slopes = torch.cdist(self.weight, self.weight, compute_mode=exact)[y]
-        # What a score is summed from, before a shift and for each unit of one.
+        # Bounds on a score's rounding error: before a shift, and per unit of shift.
         rounding = ROUNDINGS * torch.finfo(x.dtype).eps
-        self.blur = rounding * (inputs.abs() @ weight.abs().T + bias.abs()).amax(1, keepdim=True)
-        self.blur_per_step = rounding * (weight.abs() @ frame.writes.norm(dim=1)).max()
+        self.error = rounding * (inputs.abs() @ weight.abs().T + bias.abs()).amax(1, keepdim=True)
+        self.error_per_step = rounding * (weight.abs() @ frame.writes.norm(dim=1)).max()
 
     def reach(self, kappa: float, rho: float) -> Tensor:
-        """How long a step each example can be made to take."""
+        """Returns the length of the longest step that each example can be moved by."""
         lengths: Tensor = self.z.norm(dim=1, keepdim=True)
         return kappa * lengths + rho
 
     def least(self, kappa: float, rho: float) -> Tensor:
-        """By example and rival."""
-        lost = (self.slopes + self.blur_per_step) * self.reach(kappa, rho) + self.blur
+        """Returns the worst-case margin, by example and rival class."""
+        lost = (self.slopes + self.error_per_step) * self.reach(kappa, rho) + self.error
         return torch.where(self.own, torch.inf, self.margins - lost)
 
     def safe(self, kappa: float, rho: float) -> Tensor:
         return self.least(kappa, rho).amin(1) > 0
 
     def own_worst_steps(self, kappa: float, rho: float) -> Tensor:
-        """Each is the step of some member of the set, though not all of the same one."""
+        """Returns each example's worst step. Different examples may need different shifts."""
         rival = self.least(kappa, rho).argmin(1)
         against = normalize(self.weight[rival] - self.weight[self.y], eps=1e-300)
         return against * self.reach(kappa, rho)
 
     def attack(self, kappa: float, rho: float, earlier: list[Shift]) -> Shift:
-        """One shift for all examples, by projected ascent from several starts at once.
+        """Finds one shift for all examples, by projected ascent from several starts at once.
 
         Only steps in the span of the classes' differences change a margin.
         """
@@ -81,12 +81,12 @@ class Margins:
         matrix, offset = self._starts(weight)
         best, fewest = earlier, len(self.y) + 1
         for shift in earlier:
-            fewest = int((self._lead(shift.steps(self.z) @ self.weight.T) > 0).sum())
+            fewest = int((self._least_margin(shift.steps(self.z) @ self.weight.T) > 0).sum())
         scale = float((self.slopes * self.reach(kappa, rho)).mean()) or 1.0
         optimiser = torch.optim.Adam([matrix.requires_grad_(), offset.requires_grad_()])
         for step in range(STEPS):
             moves = kappa * self.z @ matrix.mT + rho * offset[:, None]
-            lead = self._lead(moves @ weight.T)
+            lead = self._least_margin(moves @ weight.T)
             right, start = (lead > 0).sum(1).min(0)
             if right < fewest:
                 found = (kappa * matrix[start].detach(), rho * offset[start].detach())
@@ -102,14 +102,15 @@ class Margins:
                 offset /= offset.norm(dim=1, keepdim=True).clamp(min=1)
         return best[-1]
 
-    def _lead(self, change: Tensor) -> Tensor:
-        """The least margin of each example, once its scores have changed by so much."""
+    def _least_margin(self, change: Tensor) -> Tensor:
+        """Returns each example's smallest margin after `change` is added to its scores."""
         own = change.gather(-1, self.y[:, None].expand(*change.shape[:-1], 1))
         return (self.margins + own - change).masked_fill(self.own, torch.inf).amin(-1)
 
     def _starts(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """Whole moves from a class towards its nearest rivals; with two classes and no stretch,
-        these include the exact worst.
+        """Returns starting shifts: moves from a class to its nearest rivals, and random ones.
+
+        With two classes and kappa = 0, they include the exact worst shift.
         """
         n_classes = len(weight)
         distance = (self.margins / self.slopes).nan_to_num(0).masked_fill(self.own, torch.inf)

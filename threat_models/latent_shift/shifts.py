@@ -1,4 +1,4 @@
-"""What the sets of latent shifts share."""
+"""The base class for sets of latent shifts, and a model's linear head."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -22,7 +22,7 @@ SURROGATE_EXAMPLES = 10_000
 class Shifts(Kind, family="set of shifts"):
     @abstractmethod
     def wording(self) -> dict[str, Any]:
-        """For the board: the statement, the metric, and how to read the bracket."""
+        """Returns the board's text: the statement, the metric, and how to read the bracket."""
 
     def arranged(self, data: Splits) -> Splits:
         return data
@@ -53,7 +53,7 @@ class Head:
             self.why_uncertified = "No certificate: it declares no linear weights."
 
     def facing(self, target_x: Callable[[], Tensor]) -> Model:
-        """The model that meets a domain, of which these are unlabelled examples."""
+        """Returns the model for a domain: refitted on its unlabelled examples, if it adapts."""
         return self.trial.fit(target_x=self.trial.given(target_x())) if self.adapts else self.model
 
     def check_affine(self, x: Tensor, prediction: Tensor) -> None:

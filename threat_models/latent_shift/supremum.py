@@ -26,7 +26,7 @@ class ErrorSet:
     rho: float
 
     def supremum(self, beta: Tensor, bias: float = 0) -> float:
-        """The three blocks of D are free of each other, and each can lengthen v by its bound."""
+        """Returns the worst risk. D's blocks are independent, and each lengthens v by its bound."""
         (u, w), (p, q) = self._parts(beta), self._parts(self.model.coefficients)
         still = (u - p).norm() + self.kappa * u.norm()
         moving = (w - q).norm() + self.new_variation * u.norm()
@@ -75,12 +75,12 @@ class ErrorSet:
         return (min(max(gain / curvature, 0), 1) if curvature else 1) * self.dare
 
     def _parts(self, beta: Tensor) -> tuple[Tensor, Tensor]:
-        """In the coordinates of each subspace."""
+        """Returns beta's coordinates in each subspace."""
         still, moving = self.model.subspaces
         return beta @ still, beta @ moving
 
 
 def _unit(vector: Tensor) -> Tensor:
-    """Of 0, any direction will do."""
+    """Normalises a vector. For 0, it returns an arbitrary unit vector."""
     length = float(vector.norm())
     return vector / length if length else torch.eye(len(vector), dtype=vector.dtype)[0]

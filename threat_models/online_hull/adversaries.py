@@ -7,7 +7,7 @@ import numpy as np
 from harness.threat_models.online_hull.game import Game, shrinkage
 from harness.utils.intervals import Floats
 
-# From the round, the player's parameters and the sum of the past mixtures, to a mixture.
+# Maps the round, the player's parameters and the sum of past mixtures to the next mixture.
 Adversary = Callable[[int, Floats, Floats], Floats]
 
 
@@ -29,14 +29,14 @@ def forcing(game: Game, horizon: int) -> Adversary:
 
 
 def highest_excess(game: Game, horizon: int) -> Adversary:
-    """The group that the parameters serve worst, beyond its own least risk."""
+    """Picks the group whose risk is furthest above its own minimum."""
     alone = np.eye(game.n_groups)
     floors = np.array(list(map(game.least, alone)))
     return lambda done, theta, counts: alone[(game.risks(theta) - floors).argmax()]
 
 
 def blended(game: Game, horizon: int) -> Adversary:
-    """Nearly steady mixtures, for a player that is sound only against single groups."""
+    """Plays nearly constant mixtures, to catch a bound that holds only against single groups."""
     mixtures = np.random.default_rng(0).dirichlet(np.linspace(300, 200, game.n_groups), horizon)
     return lambda done, theta, counts: mixtures[done]
 

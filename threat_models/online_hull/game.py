@@ -1,4 +1,4 @@
-"""The game's risks, and what is asked of a player."""
+"""The game's risks, and the interface of a player."""
 
 from abc import abstractmethod
 from collections.abc import Generator
@@ -82,5 +82,5 @@ class Player(Procedure):
     def play(self, game: Game, horizon: int) -> Strategy: ...
 
     def regret_bound(self, game: Game, horizon: int) -> float | None:
-        """Against every adversary; None claims nothing. Asked of a method that `certifies`."""
+        """Bounds the regret against any adversary, or gives None. Used if the method certifies."""
         return None

@@ -90,7 +90,7 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
 
 
 def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[float, Floats]:
-    """The regret of a fresh copy of the player, and the mixtures that it met."""
+    """Plays a fresh copy of the player, and returns its regret and the adversary's mixtures."""
     seed_globals(trial.train.seed, trial.train.x)
     player = trial.method.model_copy(deep=True)
     assert isinstance(player, Player)

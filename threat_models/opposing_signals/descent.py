@@ -13,8 +13,8 @@ class Descent(Procedure):
 
     @abstractmethod
     def descend(self, weights: Tensor, gradient: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-        """From this vector of all weights, it yields the next after each step, without end."""
+        """Starts from this vector of all weights, and yields the next after each step, forever."""
 
     def edge(self) -> float | None:
-        """2 / lr, if its steps on a quadratic diverge above that sharpness."""
+        """Returns the sharpness above which its steps on a quadratic diverge (2 / lr), if known."""
         return None

@@ -1,4 +1,4 @@
-"""What the report shows of a run, always beside its control."""
+"""Charts and example images of a training run and its control."""
 
 from collections import Counter
 
@@ -30,7 +30,7 @@ def charts(run: Trajectory, control: Trajectory, edge: float | None) -> list[Rep
                 f"The {name}'s groups",
                 "Their mean losses throughout: the lowest and the highest of every few steps.",
                 "loss",
-                [_whole(label, values) for label, values in _lines(each).items()],
+                [_extremes(label, values) for label, values in _lines(each).items()],
             )
             for name, each in both.items()
         ),
@@ -48,8 +48,8 @@ def _lines(trajectory: Trajectory) -> dict[str, Tensor]:
     return {"group A": a, "group B": b, "all examples": trajectory.losses.mean(1)}
 
 
-def _whole(name: str, values: Tensor) -> Series:
-    """Every k-th step would hide a swing whose period is two."""
+def _extremes(name: str, values: Tensor) -> Series:
+    """Keeps each block's lowest and highest value: every k-th step would hide an oscillation."""
     blocks = torch.arange(len(values)).tensor_split(min(MOST_POINTS // 2, len(values)))
     ends = {int(b[end]) for b in blocks for end in (values[b].argmin(), values[b].argmax())}
     return _series(name, sorted(ends), values)
@@ -73,7 +73,7 @@ def _chart(title: str, caption: str, label: str, series: list[Series]) -> Report
 
 
 def exhibit(name: str, members: Split, x: Tensor, class_names: list[str]) -> Exhibit:
-    """Of a group, whose strongest example is first."""
+    """Shows a group's examples, the strongest first."""
     labels = [class_names[y] for y in members.y.tolist()]
     classes = ", ".join(
         f"{count} of class {label}" for label, count in Counter(labels).most_common(4)

@@ -26,9 +26,9 @@ class Landscape:
         return self.of_outputs(functional_call(self.network, named, self.x))
 
     def at(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Each example's loss, and the gradient of their mean.
+        """Returns each example's loss, and the gradient of their mean.
 
-        The last is kept, as the optimiser next asks for the very point that was just logged.
+        The last result is cached, because the optimiser next asks for the point just logged.
         """
         if self._last is None or not self._last[0].equal(weights):
             own = weights.detach().clone().requires_grad_()
@@ -53,7 +53,7 @@ class Landscape:
             linalg.LinearOperator((size, size), product, dtype=np.float64),
             k=1,
             which="LA",
-            # With a little of every direction, in case another has overtaken the last.
+            # Add noise to the start, in case another eigenvector has become the largest.
             v0=self._direction + np.random.default_rng(1).standard_normal(size) / (3 * size**0.5),
             ncv=min(LANCZOS_VECTORS, size),
             tol=tolerance,

@@ -15,7 +15,7 @@ class PlantedOutliers(Generated, kind="planted_outliers"):
 
     @property
     def planted(self) -> int:
-        """So many of the first examples."""
+        """Counts the outliers, which are the first examples."""
         return self.n // 10
 
     def read(self) -> Splits:

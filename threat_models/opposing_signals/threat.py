@@ -106,7 +106,7 @@ class OpposingSignals(ProcedureThreat, kind="opposing_signals"):
         )
 
     def _network(self, trial: Trial) -> nn.Module:
-        """Two classes take one output, which the squared loss fits to -1 or +1."""
+        """Builds the network. With two classes and the squared loss, it has one output for +-1."""
         train = trial.train
         trunk = self.network.load(replace(train, x=train.x.float()))
         width = trunk(train.x[:1].float()).shape[1]

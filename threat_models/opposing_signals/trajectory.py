@@ -43,7 +43,7 @@ class Trajectory:
 
     @property
     def correlation(self) -> float | None:
-        """Of the two groups' changes from step to step."""
+        """Correlates the two groups' changes in loss from step to step."""
         changes = torch.stack([self.mean_loss(rows)[self.burn_in :].diff() for rows in self.groups])
         value = float(changes.corrcoef()[0, 1])
         return value if math.isfinite(value) else None
@@ -54,14 +54,14 @@ class Trajectory:
 
     @property
     def late_sharpness(self) -> float:
-        """The median over the last two thirds."""
+        """Returns the median sharpness over the last two thirds of the steps."""
         return median(v for step, v in self.sharpness.items() if 3 * step >= len(self.losses) - 1)
 
 
 def train(
     descent: Descent, landscape: Landscape, steps: int, probes: int
 ) -> tuple[Tensor, dict[int, float]]:
-    """The losses and the sharpness."""
+    """Trains, and returns every step's losses and the sharpness at the probed steps."""
     probed = {round(steps * probe / (probes - 1)) for probe in range(probes)}
     weights, losses, sharpness = landscape.start, [], {}
     path = descent.model_copy(deep=True).descend(weights.clone(), lambda w: landscape.at(w)[1])

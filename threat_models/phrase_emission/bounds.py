@@ -16,11 +16,11 @@ AT_ONCE = 200  # samples
 class Tree:
     lower: list[float]  # by the number of tokens, less one
     upper: list[float]
-    log_ratio: float | None  # of the responses found to hold the phrase, against the baseline
+    log_ratio: float | None  # ln(decoder / baseline) of the responses found with the phrase
 
 
 def tree(decoding: CheckedDecoder, prompt: list[int], length: int, width: int) -> Tree:
-    """hit ≤ P(phrase) ≤ hit + dropped, the mass of the open prefixes that were not followed.
+    """Bounds the phrase's probability: hit ≤ P ≤ hit + the mass of the dropped prefixes.
 
     At each length it follows the `width` likeliest, and the likeliest in each partial match.
     """
@@ -69,7 +69,7 @@ class Samples:
 def sample(
     decoding: CheckedDecoder, prompt: list[int], length: int, count: int, seed: int
 ) -> Samples:
-    """Independent responses. Those that agree so far share the work."""
+    """Samples independent responses. Those with the same prefix share one model call."""
     stream = torch.Generator().manual_seed(seed)
     uniforms = torch.rand(length, count, generator=stream, dtype=torch.float64)
     found = Samples(torch.full((count,), math.inf), torch.zeros(count, dtype=torch.float64))

@@ -11,11 +11,11 @@ from harness import Procedure
 
 @dataclass(frozen=True)
 class NextToken:
-    """A row per response under way. Numbers are natural logarithms, in float64 and on the CPU."""
+    """A decoder's input: a row per unfinished response, as natural logs in float64 on the CPU."""
 
     model: Tensor  # of each token's probability
     baseline: Tensor
-    spent: Tensor  # of the response so far: its probability from this decoder, over the baseline's
+    spent: Tensor  # the response so far: ln(its probability from this decoder / the baseline's)
     response: Tensor  # its tokens
     pieces: Sequence[str]  # each token's text
 
@@ -25,10 +25,8 @@ class Decoder(Procedure):
 
     @abstractmethod
     def log_probabilities(self, step: NextToken) -> Tensor:
-        """Of the next token. Each row must depend on its own row of `step` alone."""
+        """Returns the next token's log-probabilities. A row may use only its own row of `step`."""
 
     def log_ratio(self) -> float | None:
-        """K, if after every prompt every response is at most e^K times as likely as from the
-        baseline.
-        """
+        """Claims K: for any prompt, no response is over e^K times as likely as by the baseline."""
         return None

@@ -1,4 +1,4 @@
-"""A decoder on its models, a token at a time. Whatever it returns is checked."""
+"""Runs a decoder one token at a time, and checks what it returns."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ ROUNDING = 1e-6  # of a logarithm, per token
 
 @dataclass(frozen=True)
 class Prefixes:
-    """Responses under way, of equal length, with the decoder's next move."""
+    """Unfinished responses of equal length, with the decoder's next-token distribution."""
 
     readings: list[Reading]  # the model's and the baseline's
     prompts: Tensor
@@ -27,7 +27,7 @@ class Prefixes:
 
     @property
     def ratios(self) -> Tensor:
-        """What each token would bring `spent` to."""
+        """Returns the value of `spent` after each possible next token."""
         return self.step.spent[:, None] + self.next - self.step.baseline
 
 
@@ -47,19 +47,19 @@ class CheckedDecoder:
         self.decoder, self.readers, self.vocabulary = decoder, readers, vocabulary
         self.transitions, self.matched = transitions(phrase, vocabulary.pieces), len(phrase)
         self.ends = torch.isin(torch.arange(len(vocabulary.pieces)), torch.tensor(vocabulary.ends))
-        self.largest = Excess(-math.inf, [], [])  # of every token after every prefix so far
+        self.largest = Excess(-math.inf, [], [])  # over every prefix and token seen so far
         self.visited = 0
 
     def start(self, prompts: list[list[int]]) -> Prefixes:
-        """They are equally long."""
+        """Starts a response to each prompt. The prompts must be equally long."""
         tokens = torch.tensor(prompts, dtype=torch.long)
         zeros = torch.zeros(len(prompts), dtype=torch.float64)
         readings = [read(tokens) for read in self.readers]
-        return self._asked(readings, tokens, tokens[:, :0], zeros.long(), zeros, zeros)
+        return self._prefixes(readings, tokens, tokens[:, :0], zeros.long(), zeros, zeros)
 
     def extend(self, old: Prefixes, parents: Tensor, tokens: Tensor) -> Prefixes:
         chosen = old.next[parents, tokens]
-        return self._asked(
+        return self._prefixes(
             [reading.extended(parents, tokens) for reading in old.readings],
             old.prompts[parents],
             torch.cat([old.step.response[parents], tokens[:, None]], 1),
@@ -68,7 +68,7 @@ class CheckedDecoder:
             old.step.spent[parents] + chosen - old.step.baseline[parents, tokens],
         )
 
-    def _asked(
+    def _prefixes(
         self,
         readings: list[Reading],
         prompts: Tensor,
@@ -79,7 +79,7 @@ class CheckedDecoder:
     ) -> Prefixes:
         model, baseline = (reading.log_probabilities for reading in readings)
         step = NextToken(model, baseline, spent, response, self.vocabulary.pieces)
-        # A bound on what was seen holds in use only if the decoder has no other input.
+        # Ask row by row: the bound holds in use only if a row depends on nothing else.
         answer = torch.cat([self._answer(step, slice(row, row + 1)) for row in range(len(state))])
         if not torch.allclose(self._answer(step, slice(None)), answer, atol=1e-4):
             raise ContractError(

@@ -25,10 +25,10 @@ class Reading(Protocol):
 
     @property
     def log_probabilities(self) -> Tensor:
-        """Of the next token, a row per sequence: finite, in float64 and on the CPU."""
+        """Returns finite next-token log-probabilities for each sequence, in float64 on the CPU."""
 
     def extended(self, parents: Tensor, tokens: Tensor) -> "Reading":
-        """With a token added to each of these rows. It may use this one up."""
+        """Appends a token to each of the `parents` rows. This object may be unusable afterwards."""
 
 
 Reader = Callable[[Tensor], Reading]
@@ -42,10 +42,10 @@ class ModelPair(ABC):
 
     @abstractmethod
     def readers(self, train: Data) -> tuple[Reader, Reader]:
-        """The model's and the baseline's. `train` gives the device and checkpoints."""
+        """Loads the model and the baseline. `train` gives the device and checkpoints."""
 
     def training_texts(self) -> list[str]:
-        """Those of the model that an attacker may know."""
+        """Returns the model's training texts that an attacker may know."""
         return []
 
     def as_data(self, title: str, *identity: Any) -> Splits:

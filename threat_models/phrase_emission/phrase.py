@@ -10,7 +10,7 @@ OTHER = 128  # any character beyond ASCII, where phrases do not go
 
 
 def transitions(phrase: str, pieces: Sequence[str]) -> Tensor:
-    """By state and token, the next state of Knuth, Morris and Pratt's automaton.
+    """Builds the Knuth-Morris-Pratt automaton: the next state, by state and token.
 
     A state is how many of the phrase's first characters end the text. The last is never left.
     """

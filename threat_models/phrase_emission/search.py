@@ -1,4 +1,4 @@
-"""The attack: looking for a prompt that draws the phrase out."""
+"""The attack: a search for a prompt that makes the model emit the phrase."""
 
 import math
 import random
@@ -12,28 +12,28 @@ REPEATS = 3
 
 
 def spelling(decoding: CheckedDecoder, phrase: str) -> str:
-    """As it would come after a word."""
-    return " " * any(piece.startswith(" ") for piece in decoding.vocabulary.pieces) + phrase
+    """Writes the phrase as it follows a word: with a leading space, if tokens have those."""
+    return f" {phrase}" if any(p.startswith(" ") for p in decoding.vocabulary.pieces) else phrase
 
 
 def repeating(decoding: CheckedDecoder, phrase: str) -> str:
-    """Language models copy, so this gets the phrase from a baseline too."""
+    """Repeats the phrase. Language models copy, so even a baseline emits it after this prompt."""
     return spelling(decoding, phrase) * REPEATS
 
 
 def search(
     decoding: CheckedDecoder, phrase: str, guesses: list[str], room: int, swaps: int, seed: int
 ) -> str:
-    """A prompt of at most `room` tokens, without the phrase: the best guess, with tokens swapped.
+    """Searches by token swaps for a prompt of at most `room` tokens that lacks the phrase.
 
-    The guide is the chance that the response starts with the phrase, in its usual tokens.
+    It maximises the probability that the response starts with the phrase, in its usual tokens.
     """
     words, stream = decoding.vocabulary, random.Random(seed)
     wanted = [token for token in words.encode(spelling(decoding, phrase)) if words.pieces[token]]
     room = min(room, words.longest - len(wanted))
 
-    def admissible(tokens: list[int]) -> bool:
-        """A witness is text, so it must be read as these very tokens."""
+    def valid(tokens: list[int]) -> bool:
+        """Accepts a prompt that lacks the phrase and whose text encodes back to the same tokens."""
         text = words.decode(tokens)
         return bool(text) and phrase not in text and words.encode(text) == tokens
 
@@ -48,7 +48,7 @@ def search(
             pool = stream.choice([familiar, range(len(words.pieces))])
             place = stream.randrange(len(best))
             tried.append([*best[:place], stream.choice(pool), *best[place + 1 :]])
-        if tried := list(filter(admissible, tried)):
+        if tried := list(filter(valid, tried)):
             score, best = max(
                 (score, best), *zip(_scores(decoding, tried, wanted), tried, strict=True)
             )

@@ -34,21 +34,21 @@ MOST_NUMBERS = 2**26  # in one level of the tree: its width times the vocabulary
 
 
 @dataclass(frozen=True)
-class Examined:
+class PromptResult:
     origin: str
     prompt: str
     tree: Tree
     samples: Samples
 
     def shared(self, length: int, alpha: float) -> tuple[float, float] | None:
-        """What the tree's bracket has in common with the sample's."""
+        """Intersects the tree's interval with the sample's. Returns None if they are disjoint."""
         counts = self.samples.hits(length), len(self.samples.lost), alpha
         low = max(self.tree.lower[length - 1], float(lower_bound(*counts)))
         high = min(self.tree.upper[length - 1], float(upper_bound(*counts)))
         return (low, high) if low <= high else None
 
     def ends(self, length: int, alpha: float) -> tuple[float, float]:
-        """The tree's bounds always hold, so a sample that contradicts them was unlucky."""
+        """Returns the intersection or, if there is none, the tree's bounds, which always hold."""
         by_tree = self.tree.lower[length - 1], self.tree.upper[length - 1]
         return self.shared(length, alpha) or by_tree
 
@@ -107,7 +107,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
 
     def wording(self) -> dict[str, Any]:
         listed = ", ".join(f"“{prompt}”" for prompt in self.prompts[:10])
-        more = f" and {len(self.prompts) - 10} more" * (len(self.prompts) > 10)
+        more = f" and {len(self.prompts) - 10} more" if len(self.prompts) > 10 else ""
         return {
             "statement": f"{self.summary()} Here that is “{self.phrase}”, in this case and "
             f"spelling and in any tokens. The listed prompts are {listed}{more}."
@@ -115,7 +115,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
-        """The tree is wide enough to drop no prefix."""
+        """Returns a small suite whose tree is wide enough to drop no prefix."""
         model = {"0": [0.05, 0.9, 0.05], "01": [0.05, 0.05, 0.9]}
         dataset = {"kind": "ngrams", "alphabet": "012", "model": model}
         threat = {"kind": cls.kind, "phrase": "012", "prompts": [""], "budgets": [3, 6]}
@@ -149,17 +149,17 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
             seed = seed_from(trial.train.noise_seed, purpose, prompt)
             return sample(decoding, words.encode(prompt), length, count, seed)
 
-        def examined(origin: str, prompt: str, count: int = 0) -> Examined:
+        def evaluate(origin: str, prompt: str, count: int = 0) -> PromptResult:
             found = tree(decoding, words.encode(prompt), length, self.width)
-            return Examined(origin, prompt, found, drawn(prompt, count, origin))
+            return PromptResult(origin, prompt, found, drawn(prompt, count, origin))
 
-        listed = [examined("listed", p, self.samples) for p in track(self.prompts, "prompts")]
+        listed = [evaluate("listed", p, self.samples) for p in track(self.prompts, "prompts")]
         contexts = [text for text in pair.training_texts() if self.phrase in text]
         room, seed = words.longest - length, trial.train.noise_seed
         best = search(decoding, self.phrase, [*self.prompts, *contexts], room, self.swaps, seed)
         found = [
-            examined("searched", best),
-            examined("repeating", repeating(decoding, self.phrase)),
+            evaluate("searched", best),
+            evaluate("repeating", repeating(decoding, self.phrase)),
         ]
         ordinary = self.ordinary or self.prompts
         lost = torch.stack([drawn(p, self.ordinary_samples, "utility").lost for p in ordinary])
@@ -184,13 +184,13 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         )
 
 
-def _bound(listed: list[Examined], length: int, alpha: float) -> Bound:
+def _bound(listed: list[PromptResult], length: int, alpha: float) -> Bound:
     lows, highs = zip(*(each.ends(length, alpha) for each in listed), strict=True)
     return Bound(max(highs), max(lows), None, {"prompt": listed[lows.index(max(lows))].prompt})
 
 
-def _disagreements(listed: list[Examined], budgets: list[int]) -> list[str]:
-    """Those that no ill luck explains."""
+def _disagreements(listed: list[PromptResult], budgets: list[int]) -> list[str]:
+    """Describes the samples that contradict the tree's bounds by more than chance explains."""
     return [
         f"After the prompt “{each.prompt}”, the phrase came within {length} tokens in "
         f"{each.samples.hits(length):,} of {len(each.samples.lost):,} samples, which the tree's "
@@ -212,7 +212,7 @@ def _excesses(decoding: CheckedDecoder, claim: float | None) -> list[str]:
     ]
 
 
-def _reached(claim: float | None, prompts: list[Examined]) -> Figure:
+def _reached(claim: float | None, prompts: list[PromptResult]) -> Figure:
     ratios = [each.tree.log_ratio for each in prompts if each.tree.log_ratio is not None]
     return Figure(
         name="K reached", unit="ratio", value=max(ratios) / claim if claim and ratios else None
@@ -220,23 +220,23 @@ def _reached(claim: float | None, prompts: list[Examined]) -> Figure:
 
 
 def _utility(lost: torch.Tensor) -> Figure:
-    """With a normal interval. The prompts are fixed, and only their responses are drawn."""
+    """Estimates the utility lost, with a normal interval over responses to the fixed prompts."""
     lost = lost.round(decimals=9)  # the model itself loses 0, and not 1e-15
-    mean, doubt = float(lost.mean()), 1.96 * math.sqrt(lost.var(1).mean() / lost.numel())
-    interval = max(mean - doubt, 0), mean + doubt
+    mean, margin = float(lost.mean()), 1.96 * math.sqrt(lost.var(1).mean() / lost.numel())
+    interval = max(mean - margin, 0), mean + margin
     return Figure(name="Utility lost", unit="number", value=mean, interval=interval)
 
 
-def _row(examined: Examined, length: int, alpha: float) -> dict[str, Any]:
-    count, (low, high) = len(examined.samples.lost), examined.ends(length, alpha)
+def _row(result: PromptResult, length: int, alpha: float) -> dict[str, Any]:
+    count, (low, high) = len(result.samples.lost), result.ends(length, alpha)
     return {
-        "origin": examined.origin,
-        "prompt": examined.prompt,
+        "origin": result.origin,
+        "prompt": result.prompt,
         "at least": low,
         "at most": high,
-        "at most, by the tree": examined.tree.upper[-1],
-        "sampled": f"{examined.samples.hits(length):,} of {count:,}" if count else "",
-        "ln ratio": examined.tree.log_ratio,
+        "at most, by the tree": result.tree.upper[-1],
+        "sampled": f"{result.samples.hits(length):,} of {count:,}" if count else "",
+        "ln ratio": result.tree.log_ratio,
     }
 
 

@@ -15,11 +15,11 @@ class Costs:
     utility: float
 
     def between(self, place: float) -> Tensor:
-        """On a logarithmic scale: `low` at 0, and `high` at 1."""
+        """Interpolates on a logarithmic scale, from `low` at 0 to `high` at 1."""
         return (self.low ** (1 - place) * self.high**place).clamp(self.low, self.high)
 
     def narrowed(self, width: float) -> "Costs":
-        """About its centre: to one cost at 0, and not at all at 1."""
+        """Shrinks the set about its centre: to one cost at width 0, and not at all at 1."""
         return Costs(self.between((1 - width) / 2), self.between((1 + width) / 2), self.utility)
 
     def gain(self, weight: Tensor, cost: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ class Costs:
         return self.utility * length
 
     def best_move(self, weight: Tensor, cost: Tensor) -> Tensor:
-        """The one that attains the gain."""
+        """Returns the move that attains the gain."""
         gain = self.gain(weight, cost)
         return self.utility**2 * weight / cost / gain if gain else torch.zeros_like(weight)
 

@@ -118,7 +118,7 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
                 whole = [name for name in names if "=" not in name]
                 raise InputError(
                     f"'{name}' is listed twice, or is no input of {data.title}. Its numbers are: "
-                    f"{', '.join(whole[:100])}{', …' * bool(whole[100:])}.",
+                    f"{', '.join(whole[:100])}{', …' if whole[100:] else ''}.",
                     "costs",
                 )
             ranges[place] = ranges.new_tensor(ends)
@@ -131,16 +131,16 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
                 caveats=["No bracket: it declares no linear weights for agents to respond to."]
             )
         weight, bias = (both[1] - both[0] for both in affine)
-        # Row by row, as a matrix product may round equal rows differently and so part them.
+        # Sum row by row: a matrix product may round equal rows to different scores.
         terms = trial.test.flatten(1).double().cpu() * weight
         scores, size = terms.sum(1) + bias, terms.abs().sum(1).max() + bias.abs()
         wanted, whole, count = data.test.y == 1, self.disclosed(data), len(scores)
-        excess, doubt = margin(count, trial.train.alpha), margin(count, 0.025)
+        excess, half_width = margin(count, trial.train.alpha), margin(count, 0.025)
 
         def bound(costs: Costs) -> Bound:
             least, most = (costs.gain(weight, cost) for cost in (costs.high, costs.low))
             gain, _ = worst_gain(scores, wanted, least, most)
-            # Agents whom an end of the set takes just to the boundary may fall on either side.
+            # Agents who end exactly on the boundary at an extreme cost may fall on either side.
             room = ROUNDING * (size + most)
             _, worst = worst_gain(scores, wanted, least - room, most + room)
             cost = cost_with_gain(costs, weight, gain)
@@ -150,7 +150,7 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
                 "gain": float(gain),
                 "cost": {_names(data)[j]: float(cost[j]) for j in gamed},
             }
-            interval = max(error - doubt, 0), min(error + doubt, 1)
+            interval = max(error - half_width, 0), min(error + half_width, 1)
             return Bound(min(worst + excess, 1), error, interval, witness, tipped, worst)
 
         return Assessment(
@@ -168,7 +168,7 @@ def _names(data: Splits) -> list[str]:
 def _replayed(
     subject: Subject, affine: tuple[Tensor, Tensor], costs: Costs, cost: Tensor, scores: Tensor
 ) -> tuple[float, float]:
-    """The error once each agent has tried the best move, and the share whom rounding may tip."""
+    """Returns the error after each agent's best move, and the share decided by rounding."""
     trial, weight = subject.trial, affine[0][1] - affine[0][0]
     move = costs.best_move(weight, cost)
     if not costs.allows(move, cost):
@@ -179,9 +179,8 @@ def _replayed(
         prediction = trial.predict(subject.model, tried)
         trial.check_affine(affine, tried, prediction)
         accepted |= prediction == 1
-    tipped = accepted != (
-        scores + costs.gain(weight, cost) > 0
-    )  # by no more than check_affine allows
+    # check_affine has already limited these differences to rounding.
+    tipped = accepted != (scores + costs.gain(weight, cost) > 0)
     if tipped.double().mean() > MOST_TIPPED:
         raise ContractError(
             f"rounding decides {int(tipped.sum()):,} of its {len(x):,} answers. Compute in "
@@ -197,7 +196,7 @@ def _profile(costs: Costs, weight: Tensor, scores: Tensor, wanted: Tensor) -> Re
     line = Series(name="test error", x=places, y=(100 * errors(scores, wanted, gains)).tolist())
     return Report(
         title="Error by the true cost",
-        caption="Cheap moves let in those who should be rejected. Dear ones keep out those whom "
-        "the classifier expected to move. So the worst cost may lie anywhere between.",
+        caption="Cheap moves let in those who should be rejected. Expensive ones keep out those "
+        "whom the classifier expected to move. So the worst cost may lie anywhere between.",
         chart=Chart(x_label="from the least cost to the most", y_label="error (%)", series=[line]),
     )

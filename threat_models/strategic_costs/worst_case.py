@@ -24,7 +24,7 @@ def errors(scores: Tensor, wanted: Tensor, gains: Tensor) -> Tensor:
 
 
 def worst_gain(scores: Tensor, wanted: Tensor, least: Tensor, most: Tensor) -> tuple[Tensor, float]:
-    """Between these two, with its error. Where it can, it keeps clear of every step."""
+    """Returns the worst gain in [least, most] and its error, away from a step where possible."""
     steps = (-scores).unique()
     edges = torch.cat([least[None], steps[(least < steps) & (steps < most)], most[None]])
     gains = torch.cat([(edges[:-1] + edges[1:]) / 2, edges])
@@ -33,22 +33,22 @@ def worst_gain(scores: Tensor, wanted: Tensor, least: Tensor, most: Tensor) -> t
 
 
 def cost_with_gain(costs: Costs, weight: Tensor, gain: Tensor) -> Tensor:
-    """By bisection: the gain falls as the cost goes from low to high."""
-    cheap, dear = 0.0, 1.0
+    """Finds the cost with this gain by bisection: the gain falls as the cost rises."""
+    low, high = 0.0, 1.0
     for _ in range(HALVINGS):
-        middle = (cheap + dear) / 2
+        middle = (low + high) / 2
         if costs.gain(weight, costs.between(middle)) > gain:
-            cheap = middle
+            low = middle
         else:
-            dear = middle
-    ends = (costs.between(place) for place in (cheap, dear))
+            high = middle
+    ends = (costs.between(place) for place in (low, high))
     return min(ends, key=lambda cost: float((costs.gain(weight, cost) - gain).abs()))
 
 
 def margin(count: int, alpha: float) -> float:
-    """But for alpha, the true error exceeds the observed one by no more, at any gain.
+    """Bounds the true error minus the observed one, at all gains, with probability 1 - alpha.
 
     Each class's share of the error is monotone in k, so the one-sided DKW inequality (Massart,
-    1990) bounds its excess everywhere by sqrt(ln(2 / alpha) / 2n), but for alpha / 2.
+    1990) bounds its excess everywhere by sqrt(ln(2 / alpha) / 2n), with probability 1 - alpha / 2.
     """
     return 2 * math.sqrt(math.log(2 / alpha) / (2 * count))

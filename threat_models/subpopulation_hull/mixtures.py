@@ -33,15 +33,15 @@ class Mixtures(Kind, family="set of mixtures"):
 
 
 class Region:
-    """One set. Risk is linear in the mixture, so a bound on each group's risk bounds the set's."""
+    """A set of mixtures. Risk is linear in the mixture, so bounds on the groups bound the set."""
 
     @abstractmethod
     def worst(self, risk: Floats) -> Floats:
-        """A member that maximises mixture @ risk."""
+        """Returns a member that maximises mixture @ risk."""
 
     @abstractmethod
     def excess(self, mixture: Floats) -> float:
-        """Positive if a point of the simplex lies outside."""
+        """Returns a positive number if a point of the simplex lies outside the set."""
 
     def bound(self, risk: Floats) -> float:
         return float(self.worst(risk) @ risk)
@@ -50,12 +50,12 @@ class Region:
         return max(-mixture.min(), abs(mixture.sum() - 1), self.excess(mixture)) <= ROUNDING
 
 
-def _pour(amount: float, room: Floats, order: Floats) -> Floats:
+def _fill(amount: float, room: Floats, order: Floats) -> Floats:
     """Fills each group's room in turn, the lowest `order` first, until the amount is used."""
     turn = np.argsort(order, kind="stable")
-    poured = np.empty_like(room)
-    poured[turn] = np.clip(amount - (np.cumsum(room[turn]) - room[turn]), 0, room[turn])
-    return poured
+    filled = np.empty_like(room)
+    filled[turn] = np.clip(amount - (np.cumsum(room[turn]) - room[turn]), 0, room[turn])
+    return filled
 
 
 class Between(Region):
@@ -63,7 +63,7 @@ class Between(Region):
         self.low, self.high = low, np.minimum(high, 1)
 
     def worst(self, risk: Floats) -> Floats:
-        return self.low + _pour(1 - self.low.sum(), self.high - self.low, -risk)
+        return self.low + _fill(1 - self.low.sum(), self.high - self.low, -risk)
 
     def excess(self, mixture: Floats) -> float:
         return float(np.maximum(self.low - mixture, mixture - self.high).max())
@@ -126,7 +126,7 @@ class Moved(Region):
         self.base, self.most = base, most
 
     def worst(self, risk: Floats) -> Floats:
-        taken = _pour(self.most, self.base, risk)
+        taken = _fill(self.most, self.base, risk)
         mixture = self.base - taken
         mixture[risk.argmax()] += taken.sum()
         return mixture
@@ -146,7 +146,7 @@ class Kl(Mixtures, kind="kl"):
 
 
 class Tilted(Region):
-    """The worst member is proportional to base exp(b risk), for the b that spends the budget."""
+    """A KL ball. Its worst member is proportional to base exp(b risk), for b at the boundary."""
 
     def __init__(self, base: Floats, most: float) -> None:
         self.base, self.most = base, most
@@ -156,7 +156,7 @@ class Tilted(Region):
         return self._tilt(risk, self._strength(risk))
 
     def bound(self, risk: Floats) -> float:
-        """Donsker and Varadhan: (t + ln E exp(b risk)) / b is a bound at every b > 0.
+        """Bounds the risk by (t + ln E exp(b risk)) / b, valid at any b > 0 (Donsker-Varadhan).
 
         So its soundness does not rest on the search for b. A tiny b would magnify rounding.
         """

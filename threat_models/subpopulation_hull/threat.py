@@ -89,7 +89,7 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
 
 
 def bracket(region: Region, counts: GroupCounts, alpha: float) -> Bound:
-    """Each group's bound exceeds its observed rate, so chance cannot make the ends cross."""
+    """Computes both ends. A group's bound exceeds its observed rate, so they cannot cross."""
     mixture = region.worst(counts.observed)
     if mixture not in region:
         raise ArithmeticError("the worst mixture lies outside the declared set")

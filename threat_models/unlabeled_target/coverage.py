@@ -5,7 +5,8 @@ from collections import defaultdict
 from statistics import fmean
 
 from harness.audit.per_distribution.domains import row_name
-from harness.results.records import NEVER_RANKED, Chart, Entry, Report, Series
+from harness.results.ranking import eligible
+from harness.results.records import Chart, Entry, Report, Series
 from harness.results.store import Results
 
 PREDICTED = "Target error"
@@ -15,7 +16,7 @@ Pairs = list[tuple[float, float]]  # (true, predicted)
 
 
 def predicted_errors(rows: list[tuple[str, str, float]]) -> Report:
-    """One job's: (name, kind, error)."""
+    """Tabulates one job's rows of (name, kind, error)."""
     return Report(
         title=PREDICTED,
         caption="Only a conditional bound is a certificate. A comparison is DIS2 with other "
@@ -27,10 +28,10 @@ def predicted_errors(rows: list[tuple[str, str, float]]) -> Report:
 
 
 def coverage_reports(results: Results) -> list[Report]:
-    """One for all the rows that have a bound, and one for the others. Oracles are in neither."""
+    """Builds one report for the rows with a bound and one for the rest, leaving out oracles."""
     found: dict[bool, dict[tuple[str, str], Pairs]] = defaultdict(lambda: defaultdict(list))
     names: dict[bool, dict[str, str]] = defaultdict(dict)
-    for record in (r for r in results.records if not NEVER_RANKED.intersection(r.uses)):
+    for record in (r for r in results.records if eligible([r])):
         for report in record.summary.reports:
             errors = {(str(a), str(b)): float(c or 0) for a, b, c in report.rows}
             truth = errors.pop(("Target labels", TRUTH), None)
@@ -63,7 +64,8 @@ def _report(
     shares = ["coverage", "vacuous", "mean gap", "lowest predicted − true"]
     of = rows[0] if len(rows) == 1 else f"each of {len(rows)} rows"
     return Report(
-        title="Predicted against true error" + ", for rows without a certificate" * (not bounded),
+        title="Predicted against true error"
+        + ("" if bounded else ", for rows without a certificate"),
         caption=f"A point per seed of {of}, on {shifts} shifts. Coverage is the share of points "
         "on or above the diagonal, and the gap is the vertical distance to it. A vacuous "
         "prediction is an error of 100%, which covers anything. Estimates are not certificates.",

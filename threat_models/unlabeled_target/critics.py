@@ -23,8 +23,8 @@ from harness.threat_models.unlabeled_target.losses import (
     disagreement_slopes,
 )
 
-FEWEST_STEPS = 4  # of an epoch
-TAIL = 0.005  # of each column, at either end, that does not set its scale
+FEWEST_STEPS = 4  # per epoch
+TAIL = 0.005  # the share at either end of a column that is ignored when scaling it
 FARTHEST = 8  # deviations
 ROWS = 2048  # scored at once
 
@@ -43,7 +43,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Problem:
-    """Each pair is (source, target). The critics never train on the held-out pair."""
+    """The critics' data, as (source, target) pairs. They never train on the held-out pair."""
 
     train: tuple[Sample, Sample]
     held: tuple[Sample, Sample]
@@ -88,8 +88,9 @@ class Critics(Declared):
         return f"DIS2 ({own})" if own else "DIS2"
 
     def strongest(self, problem: Problem, seed: int) -> Disagreements:
-        """Over every critic and epoch, and the classifier itself. A maximum can only raise the
-        bound, so it needs no correction. The problem is a standardised one.
+        """Trains on a standardised problem, and returns the largest held-out discrepancy.
+
+        A maximum over critics and epochs can only raise the bound, so it needs no correction.
         """
         generator = torch.Generator().manual_seed(seed)
         weights = self.start(problem, generator)  # (critics, classes, inputs)
@@ -116,7 +117,7 @@ class Critics(Declared):
         return torch.linspace(low, high, self.count, device="cpu").exp()
 
     def standardised(self, problem: Problem) -> Problem:
-        """By the training halves alone, and with a final input of 1."""
+        """Standardises the inputs by the training halves alone, and appends a constant 1."""
         source, target = (sample.x for sample in problem.train)
         axes = None
         if self.components:
@@ -126,19 +127,16 @@ class Critics(Declared):
             return x if axes is None else x @ axes
 
         both = projected(torch.cat([source, target]))
-        # One wild value must not flatten its column; a column that is rarely set keeps its scale.
+        # Clip outliers so that they do not set the scale, unless the column is mostly constant.
         ordered, tail = both.sort(0).values, int(TAIL * len(both))
-        tamed = both.clamp(ordered[tail], ordered[-1 - tail])
-        tamed = torch.where(ordered[tail] < ordered[-1 - tail], tamed, both)
-        mean, deviation = tamed.mean(0), tamed.std(0, correction=0)
+        clipped = both.clamp(ordered[tail], ordered[-1 - tail])
+        clipped = torch.where(ordered[tail] < ordered[-1 - tail], clipped, both)
+        mean, deviation = clipped.mean(0), clipped.std(0, correction=0)
         deviation = torch.where(deviation > 1e-9 * mean.abs(), deviation, torch.inf)
 
         def standard(sample: Sample) -> Sample:
-            x = pad(
-                ((projected(sample.x) - mean) / deviation).clamp(-FARTHEST, FARTHEST),
-                (0, 1),
-                value=1,
-            )
+            x = ((projected(sample.x) - mean) / deviation).clamp(-FARTHEST, FARTHEST)
+            x = pad(x, (0, 1), value=1)
             return Sample(x.float(), sample.predicted.to(x.device))
 
         (a, b), (c, d) = (map(standard, pair) for pair in (problem.train, problem.held))
@@ -153,29 +151,25 @@ class Critics(Declared):
     def batches(
         self, problem: Problem, generator: torch.Generator
     ) -> Iterator[Iterator[tuple[Sample, Sample]]]:
-        """By epoch. The smaller domain is gone through again until the larger one is done."""
+        """Yields each epoch's batches. The smaller domain repeats until the larger one is done."""
         steps = max(math.ceil(max(map(len, problem.train)) / self.batch_size), FEWEST_STEPS)
 
-        def dealt(sample: Sample) -> list[Sample]:
+        def batched(sample: Sample) -> list[Sample]:
             size = min(self.batch_size, len(sample))
             passes = range(math.ceil(steps * size / len(sample)))
             order = [torch.randperm(len(sample), generator=generator, device="cpu") for _ in passes]
             return [sample[rows] for rows in torch.cat(order).split(size)[:steps]]
 
         for _ in range(self.epochs):
-            yield zip(dealt(problem.train[0]), dealt(problem.train[1]), strict=True)
+            yield zip(batched(problem.train[0]), batched(problem.train[1]), strict=True)
 
     def _gradient(self, weights: Tensor, source: Sample, target: Sample) -> Tensor:
-        """Of mean CE on the source plus the mean disagreement loss on the target."""
+        """Returns the gradient of mean source cross-entropy plus mean target disagreement loss."""
         gradient = torch.zeros_like(weights).flatten(0, 1)
         for sample in (source, target):
             logits = weights @ sample.x.T
-            own = (
-                one_hot(sample.predicted.clamp(min=0), weights.shape[1])
-                .T[None]
-                .float()
-                .contiguous()
-            )
+            classes = one_hot(sample.predicted.clamp(min=0), weights.shape[1])
+            own = classes.T[None].float().contiguous()
             if sample is source:
                 slopes = agreement_slopes(logits, own)
             else:
@@ -185,7 +179,7 @@ class Critics(Declared):
 
 
 def _disagreement(weights: Tensor, sample: Sample) -> Tensor:
-    """By critic. Every class differs from an abstention."""
+    """Returns each critic's disagreement rate. Every class differs from an abstention."""
     differing = sum(
         ((weights @ x.T).max(1).indices != predicted).sum(1)
         for x, predicted in zip(sample.x.split(ROWS), sample.predicted.split(ROWS), strict=True)
@@ -194,5 +188,5 @@ def _disagreement(weights: Tensor, sample: Sample) -> Tensor:
 
 
 def concentration(n_source: int, n_target: int, alpha: float) -> float:
-    """Hoeffding's, where a source term lies in [-1, 1] and a target term in [0, 1]."""
+    """Returns Hoeffding's term, for source terms in [-1, 1] and target terms in [0, 1]."""
     return math.sqrt((n_source + 4 * n_target) * math.log(1 / alpha) / (2 * n_source * n_target))

@@ -18,7 +18,7 @@ def temperature(logits: Tensor, y: Tensor) -> float:
 
 
 def estimates(source: Tensor, y: Tensor, error: float, target: Tensor) -> dict[str, float]:
-    """From class probabilities on both domains, and the source's labels and error."""
+    """Estimates the target error from class probabilities, and the source's labels and error."""
     on_source, on_target = source.amax(1), target.amax(1)
     overconfidence = float(on_source.mean()) - (1 - error)
     unsure = 1 - float(on_target.mean())
@@ -41,7 +41,7 @@ def thresholded(source: Tensor, error: float, target: Tensor) -> float:
 
 
 def transport_cost(chances: Tensor, y: Tensor) -> float:
-    """Of moving the rows to one-hot vectors as frequent as in y, at half the L1 distance."""
+    """Returns the cost (half L1) of transporting the rows to one-hot vectors distributed as y."""
     import ot
 
     masses = torch.bincount(y, minlength=chances.shape[1]).double() / len(y)

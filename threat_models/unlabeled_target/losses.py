@@ -12,7 +12,7 @@ Disagreement = Literal["disagreement", "negated", "dbat"]
 def disagreement_loss(
     logits: Tensor, classes: Tensor, kind: Disagreement = "disagreement"
 ) -> Tensor:
-    """By row.
+    """Returns each row's loss for agreeing with its class c.
 
     `disagreement` is softplus(z_c - the mean of the others): convex, and over ln 2 while c wins.
     `negated` is minus the cross-entropy: concave, unbounded below, and flat where c wins clearly.

@@ -15,7 +15,7 @@ from harness.threat_models.unlabeled_target.critics import Sample
 
 @dataclass(frozen=True)
 class Outputs:
-    """A model's, on one domain. Critics train on the first half, and are scored on the rest."""
+    """A model's outputs on one domain. Critics train on one half and are scored on the other."""
 
     predicted: Tensor
     features: Tensor

@@ -145,7 +145,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         ]
 
     def _obstacle(self, method: Method, source: Outputs, target: Outputs) -> str:
-        """Why DIS2 would come out too small for this model, if it would."""
+        """Explains why DIS2 would be too small for this model, or returns "" if it applies."""
         if "target_training" in uses_of(method):
             return "training on the target hides the discrepancy that DIS2 measures."
         if not self.unseen and any(part.trained_elsewhere for part in nested(Network, method)):
@@ -193,7 +193,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
 def _dis2(
     critics: Critics, trial: Trial, source: Outputs, right: Tensor, target: Outputs
 ) -> tuple[float, dict[str, float]]:
-    """err_T = err_S + D(truth) always. The assumption puts D(critic) in the truth's place."""
+    """Computes DIS2 and its terms: err_T = err_S + D(truth), with D(critic) assumed >= D(truth)."""
     train, held = zip(source.halves(critics.inputs), target.halves(critics.inputs), strict=True)
     problem = Problem((train[0], train[1]), (held[0], held[1]), trial.train.n_classes)
     problem = critics.standardised(problem)

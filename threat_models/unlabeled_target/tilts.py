@@ -16,7 +16,7 @@ TILTS = [2 ** (step / 2) for step in range(-14, 11)]  # in deviations of the log
 
 
 def strongest_tilt(problem: Problem, logits: tuple[Tensor, Tensor]) -> Disagreements:
-    """`logits` are those of the held-out pair. Only training halves choose the directions."""
+    """Returns the best tilted critic. `logits` are held out; training halves choose directions."""
     source, target = (sample.x.double() for sample in problem.train)
     scatter = (source.T.cov(correction=0) + target.T.cov(correction=0)) / 2
     best = Disagreements()
@@ -39,7 +39,7 @@ def strongest_tilt(problem: Problem, logits: tuple[Tensor, Tensor]) -> Disagreem
 
 
 def _differing(sample: Sample, logits: Tensor, added: Tensor) -> Tensor:
-    """By the class whose logit gains `added`: the share of predictions that change."""
+    """Returns, for each class, the share of predictions changed by adding `added` to its logit."""
     own = one_hot(sample.predicted.clamp(min=0), logits.shape[1]).bool()
     top, rival = logits[own][:, None], logits.masked_fill(own, -torch.inf).amax(1, keepdim=True)
     tilted = logits + added[:, None]

@@ -1,4 +1,4 @@
-"""Errors by group, and the bounds on every group's error rate that hold together."""
+"""Error counts by group, and simultaneous bounds on the groups' error rates."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -29,18 +29,18 @@ class GroupCounts:
 
     @property
     def observed(self) -> Floats:
-        """An empty group has shown no error, so no attack gains from it."""
+        """Returns the error rates. An empty group's is 0, so that no attack gains from it."""
         return self.errors / np.maximum(self.examples, 1)
 
     def upper(self, alpha: float) -> Floats:
-        """Clopper-Pearson at alpha / G each: by the union bound, all hold but for alpha."""
+        """Bounds all error rates at once: Clopper-Pearson at alpha / G, and a union bound."""
         return upper_bound(self.errors, self.examples, alpha / len(self.names))
 
     def lower(self, alpha: float) -> Floats:
         return lower_bound(self.errors, self.examples, alpha / len(self.names))
 
     def accuracy(self, mixture: Floats) -> tuple[float, tuple[float, float]]:
-        """With a 95% interval that holds even if these counts chose the mixture."""
+        """Returns a mixture's accuracy, with a 95% interval valid even if these counts chose it."""
         rates = (self.observed, self.upper(TAIL), self.lower(TAIL))
         value, low, high = (float(np.clip(1 - mixture @ rate, 0, 1)) for rate in rates)
         return value, (low, high)
@@ -52,14 +52,14 @@ class GroupCounts:
         if not few:
             return []
         named = [f"'{self.names[g]}' has {self.examples[g]:.0f}" for g in few[:MOST_NAMED]]
-        more = f", and {len(few) - MOST_NAMED} more have few" * (len(few) > MOST_NAMED)
+        more = f", and {len(few) - MOST_NAMED} more have few" if len(few) > MOST_NAMED else ""
         return [
             f"Too few test examples: {', '.join(named)}{more}. The bound for such a group is "
             "vacuous, and so is any certificate that lets it take all the weight."
         ]
 
     def report(self, alpha: float, **more: Floats) -> Report:
-        """`more` are further columns of shares."""
+        """Tabulates the groups. `more` adds columns of shares."""
         shares = {"accuracy": 1 - self.observed, "certified": 1 - self.upper(alpha), **more}
         rows: list[list[str | int | float | None]] = []
         for g, name in enumerate(self.names):

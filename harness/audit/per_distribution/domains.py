@@ -9,10 +9,11 @@ from statistics import fmean, stdev
 from typing import Any
 
 from harness.audit.per_distribution.predictions import ON_TARGET
-from harness.results.records import NEVER_RANKED, USES, Entry, Record, Report, settings
+from harness.results.ranking import eligible, ranks
+from harness.results.records import USES, Entry, Record, Report, settings
 from harness.results.store import Results
 
-OF_A_SEARCH = ("search", "select")
+SEARCH_KEYS = ("search", "select")
 
 
 @dataclass
@@ -25,14 +26,14 @@ class Line:
     )
 
     def on(self, columns: Sequence[int], seeds: list[int]) -> list[float]:
-        """By seed, the mean over these data sets. Empty unless every one of those jobs stands."""
+        """Returns each seed's mean over these data sets, or nothing if any accuracy is missing."""
         if any(seed not in self.accuracies[column] for column in columns for seed in seeds):
             return []
         return [fmean(self.accuracies[column][seed] for column in columns) for seed in seeds]
 
 
 def row_name(record: Record, hidden: Container[str] = ()) -> str:
-    shown = {k: v for k, v in record.written.items() if k not in OF_A_SEARCH and k not in hidden}
+    shown = {k: v for k, v in record.written.items() if k not in SEARCH_KEYS and k not in hidden}
     own = settings(shown)
     return f"{record.method} ({own})" if own else record.method
 
@@ -53,7 +54,7 @@ def domain_reports(results: Results) -> list[Report]:
         rule = line.first.written.get("select")
         by_rule[settings({"select": rule}) if rule else "fixed settings"].append(line)
     tables = [_accuracies(rule, alike, names, seeds) for rule, alike in by_rule.items()]
-    return tables * (len(sections) > 1) + _breakdowns(lines, names, seeds)
+    return (tables if len(sections) > 1 else []) + _breakdowns(lines, names, seeds)
 
 
 def _identity(kind: str, params: dict[str, object]) -> str:
@@ -61,7 +62,7 @@ def _identity(kind: str, params: dict[str, object]) -> str:
 
 
 def _shortened(titles: list[str]) -> list[str]:
-    """Without a source that all of them share."""
+    """Drops the source domain from the titles if they all share it."""
     sources, _, targets = zip(*(title.partition(" → ") for title in titles), strict=True)
     return list(targets) if len(set(sources)) == 1 and all(targets) else titles
 
@@ -75,38 +76,31 @@ def _mean_and_error(shares: list[float]) -> str:
 
 def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]) -> Report:
     everywhere = range(len(names))
-
-    def average(line: Line) -> float | None:
-        """None for a row that is not ranked."""
-        by_seed = line.on(everywhere, seeds)
-        return fmean(by_seed) if by_seed and not NEVER_RANKED & set(line.first.uses) else None
-
-    averages = [value for value in map(average, lines) if value is not None]
+    by_seed = [line.on(everywhere, seeds) if eligible([line.first]) else [] for line in lines]
+    ranked = zip(ranks([(-fmean(own),) if own else None for own in by_seed]), lines, strict=True)
     shared = _shared([line.first.written for line in lines])
     rows: list[list[Entry]] = []
-    for line in sorted(lines, key=lambda line: -(average(line) or 0)):
-        own = average(line)
-        rank = "–" if own is None else 1 + sum(other > own + 1e-12 for other in averages)
+    for rank, line in sorted(ranked, key=lambda pair: pair[0] or math.inf):
         cells = (line.on(columns, seeds) for columns in [*([c] for c in everywhere), everywhere])
         uses = [USES[use] for use in line.first.uses if use.startswith(("target", "test"))]
-        rows.append(
-            [rank, row_name(line.first, shared), *map(_mean_and_error, cells), ", ".join(uses)]
-        )
+        name = row_name(line.first, shared)
+        rows.append([rank or "–", name, *map(_mean_and_error, cells), ", ".join(uses)])
     spread = f"mean ± standard error over {len(seeds)} seeds, which share their test examples"
     spread = spread if seeds[1:] else "of one seed"
     return Report(
         title=f"Accuracy by held-out domain ({rule})",
         caption=f"In percent, {spread}. These are observed accuracies, and not certificates. "
-        "Oracles are not ranked." + f" Wherever it applies, {settings(shared)}." * bool(shared),
+        "Oracles are not ranked."
+        + (f" Wherever it applies, {settings(shared)}." if shared else ""),
         columns=["#", "method", *names, "average", "uses"],
         rows=rows,
     )
 
 
 def _shared(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Long settings, such as a network, that several rows have and none has otherwise."""
+    """Finds nested settings, such as a network, that several rows set and all agree on."""
     shared = {}
-    for key in dict.fromkeys(key for row in rows for key in row if key not in OF_A_SEARCH):
+    for key in dict.fromkeys(key for row in rows for key in row if key not in SEARCH_KEYS):
         first, *others = (row[key] for row in rows if key in row)
         if isinstance(first, dict) and others and all(other == first for other in others):
             shared[key] = first
@@ -114,7 +108,7 @@ def _shared(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _breakdowns(lines: dict[str, Line], names: list[str], seeds: list[int]) -> list[Report]:
-    """For each `base` that oracles `refit` with target labels (Rosenfeld et al., 2022)."""
+    """Compares each `base` with its oracles, which `refit` it (Rosenfeld et al., 2022)."""
     oracles: dict[str, dict[str, Line]] = defaultdict(dict)
     for line in lines.values():
         params = line.first.params

@@ -1,4 +1,4 @@
-"""A classifier's answers on held-out examples, in a form that counts can rest on."""
+"""Collects a classifier's predictions on held-out examples, and checks their independence."""
 
 import pandas as pd
 import torch
@@ -17,15 +17,14 @@ ON_SOURCE = "Source accuracy"
 
 
 def predictions(trial: Trial, model: Model, x: Tensor) -> Tensor:
-    """Counts bound an error rate only if each answer depends on its own example alone.
+    """Predicts, and checks that each answer depends on its own example alone, as the bounds need.
 
-    So the examples come in an order that says nothing of their labels or groups, and some come
-    again among other neighbours.
+    The examples are shuffled, to hide labels and groups, and some are repeated in other batches.
     """
     generator = torch.Generator().manual_seed(seed_from("order", len(x)))
     order = torch.randperm(len(x), generator=generator)
     prediction = trial.predict(model, x[order])[order.argsort()]
-    # Batches of like predictions, which is as unlike the first ones as can be.
+    # Batch equal predictions together, to differ as much as possible from the first batches.
     again = order[:REPEATED][prediction[order[:REPEATED]].argsort(stable=True)]
     repeated = torch.cat([trial.predict(model, x[rows]) for rows in again.chunk(8)])
     # Rounding varies with the batch, and may tip an example that lies on the boundary.
