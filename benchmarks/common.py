@@ -28,7 +28,7 @@ class Setting:
     test: Tensor
 
     def fit(self, method: Method, n: int | None = None) -> Model:
-        """On the first n training examples, with nothing taken from a cache."""
+        """Fits on the first n training examples, without using the cache."""
         x, n_classes = self.train[:n], len(self.data.class_names)
         prepared = method.seeded_prepare(Inputs(x=x, n_classes=n_classes, seed=0))
         y = self.data.train.y[:n].to(x.device)

@@ -1,6 +1,6 @@
 """Every GPU test, then every benchmark that has a baseline, on synthetic data: no download.
 
-It needs the extras `test` and `benchmark`, and stops after ten minutes. `--device cpu` rehearses
+It needs the extras `test` and `benchmark`, and stops after ten minutes. `--device cpu` runs
 the benchmarks at a tenth of their size.
 """
 
@@ -60,7 +60,7 @@ def main() -> None:
     device, deadline = parser.parse_args().device, time.monotonic() + SECONDS
     if device == "cuda":
         if not torch.cuda.is_available():
-            sys.exit("There is no CUDA device here. `--device cpu` rehearses the benchmarks.")
+            sys.exit("There is no CUDA device here. `--device cpu` runs smaller benchmarks.")
         print(torch.cuda.get_device_name())
     failed = []
     with TemporaryDirectory() as folder:

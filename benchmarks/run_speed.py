@@ -55,7 +55,7 @@ def suite(examples: int) -> str:
 
 
 def python(*arguments: object, examples: int = 1) -> tuple[float, float, str]:
-    """Seconds, peak megabytes and output, on one thread."""
+    """Runs on one thread. Returns the seconds, the peak megabytes and the output."""
     with TemporaryDirectory() as folder:
         Path(folder, "suite.yaml").write_text(suite(examples))
         own = os.environ | {"HARNESS_CACHE_DIR": folder, "OMP_NUM_THREADS": "1"}

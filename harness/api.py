@@ -1,4 +1,4 @@
-"""Suites and results from Python, as in a notebook."""
+"""Runs suites and loads results from Python, such as in a notebook."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ def run_suite(
     ray: str | None = None,
     time_limit: float | None = None,
 ) -> pd.DataFrame:
-    """As `harness run`. Gives a row per data set, method, seed and budget.
+    """Runs a suite like `harness run`. Returns a row per data set, method, seed and budget.
 
     Bad input raises a ValueError. A job that failed or was refuted says so in `status`.
     """
@@ -40,6 +40,6 @@ def run_suite(
 
 
 def load_results(folder: str | Path = "results", *, examples: bool = False) -> pd.DataFrame:
-    """As `harness results`: every suite in the folder, by budget or by test example."""
+    """Loads every suite in a folder like `harness results`: by budget, or by test example."""
     suites = open_results(Path(folder).expanduser())
     return pd.DataFrame(example_table(suites) if examples else budget_table(suites, nested=True))

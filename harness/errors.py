@@ -1,4 +1,4 @@
-"""The one error that means "the input is wrong", and the wording that such errors share."""
+"""The error for bad input, and helpers to word it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class InputError(ValueError):
-    """Something the user can mend: shown as one message, with exit status 2.
+    """An error that the user can fix. It is shown as one message, with exit status 2.
 
     `at` is the path of keys in the suite that caused it, from which the line is found.
     """
@@ -18,11 +18,11 @@ class InputError(ValueError):
 
 
 class WriteError(InputError):
-    """The disk is full, or refuses. It ends the run, and is no job's failure."""
+    """A file cannot be written. This ends the run, and no job is marked as failed."""
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """The nearest choice to a misspelt word, or all of them."""
+    """Suggests the choice nearest to a misspelt word, or else lists them all."""
     names = sorted(choices)
     if close := get_close_matches(str(word).lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"
@@ -37,13 +37,13 @@ def require_file(path: Path, suffix: str, *at: str | int) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote inside one of ours."""
+    """The first line of an error, to quote in another message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 @contextmanager
 def located(*at: str | int) -> Iterator[None]:
-    """Places the input errors raised inside under this path of the suite."""
+    """Prefixes this path of suite keys to any InputError raised inside."""
     try:
         yield
     except InputError as error:

@@ -59,12 +59,13 @@ def results(
 def import_logs(
     logs: Annotated[list[Path], typer.Argument(help="Certification logs, or folders of them.")],
     n: Annotated[int, typer.Option(help="The draws behind each certificate.")],
-    alpha: Annotated[float, typer.Option(help="How often one may be wrong.")],
+    alpha: Annotated[float, typer.Option(help="The chance that a certificate is wrong.")],
     dataset: Annotated[
-        str | None, typer.Option(help="A kind or a {kind: ...}; else a folder's name in the path.")
+        str | None, typer.Option(help="A kind or {kind: ...}. By default, read from the path.")
     ] = None,
     sigma: Annotated[
-        float | None, typer.Option(help="The noise; else as in a file name like sigma_0.25.")
+        float | None,
+        typer.Option(help="The noise level. By default, read from a name like sigma_0.25."),
     ] = None,
     method: Annotated[str, typer.Option(help="What to call the rows.")] = "gaussian_smoothing",
     board: Annotated[

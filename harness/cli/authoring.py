@@ -13,7 +13,7 @@ commands = typer.Typer()
 
 @commands.command()
 def new_method(
-    name: Annotated[str, typer.Argument(help="Of the method, its module and its folder.")],
+    name: Annotated[str, typer.Argument(help="The name of the method, its module and folder.")],
     threat_model: Annotated[str, typer.Option(help="A kind, as `harness list` shows them.")],
 ) -> None:
     """Write a small working plugin, with its test and suite."""
@@ -44,15 +44,15 @@ def check(
         for outcome in outcomes(plugin):
             typer.echo(f"{'FAIL' if outcome.fault else 'ok  '}  {outcome.method}  {outcome.check}")
             if outcome.fault:
-                typer.echo(f"      {outcome.fault}\n      To mend it: {outcome.remedy}")
+                typer.echo(f"      {outcome.fault}\n      To fix it: {outcome.remedy}")
                 failures += 1
-    typer.echo(f"{failures} failed." if failures else "All passed. That is evidence, and no proof.")
+    typer.echo(f"{failures} failed." if failures else "All passed. That is evidence, not a proof.")
     raise typer.Exit(min(failures, 1))
 
 
 @commands.command()
 def submit(
-    suite: Annotated[str, typer.Argument(help="Yours, which extends the board's.")],
+    suite: Annotated[str, typer.Argument(help="Your suite, which extends the board's.")],
     out: Annotated[Path, typer.Option(help="A new folder, such as submissions/NAME.")],
     results: Annotated[Path, typer.Option(help="What `run` wrote to.")] = Path("results"),
 ) -> None:
@@ -70,18 +70,19 @@ def submit(
 @commands.command()
 def verify(
     folder: Annotated[Path, typer.Argument(help="What `submit` wrote.")],
-    suite: Annotated[str | None, typer.Option(help="The board's, if it is not bundled.")] = None,
+    suite: Annotated[str | None, typer.Option(help="The board's suite, if not bundled.")] = None,
     recompute: Annotated[
         bool, typer.Option("--recompute", help="Also RUN ITS CODE, on a seeded sample.")
     ] = False,
     sample: Annotated[int, typer.Option(min=1, help="Test examples to recompute.")] = 100,
-    weights: Annotated[Path | None, typer.Option(help="The folder of the files it pins.")] = None,
+    weights: Annotated[Path | None, typer.Option(help="The folder with its weight files.")] = None,
     device: Device = "auto",
-    ledger: VerifiedFile = Path("verified.json"),
+    verified_list: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Check a submission against the board's suite, without running its code.
 
-    It is entered in the ledger, or struck from it. Exit status: 0 passed, 1 did not, 2 bad input.
+    It is added to the verified list if it passes, and removed from it if it fails.
+    Exit status: 0 passed, 1 failed, 2 bad input.
     """
     from harness.leaderboard.verified import enter, seal
     from harness.results.store import Check
@@ -91,18 +92,18 @@ def verify(
     from harness.utils.hardware import choose_devices
 
     with bad_input_exits():
-        check_writable(ledger.parent, "--ledger")
+        check_writable(verified_list.parent, "--verified-list")
         submission = Submission.open(folder.expanduser(), suite)
         sealed, found = seal(submission.folder), faults(submission)
         if recompute and not found:
             found = recomputed_faults(submission, weights, sample, choose_devices(device)[0])
         passed: Check = "recomputed" if recompute else "verified"
-        enter(ledger, sealed, None if found else passed)
+        enter(verified_list, sealed, None if found else passed)
     for fault in found:
         typer.echo(f"FAIL  {fault}")
     if found:
         raise typer.Exit(1)
-    typer.echo(f'{folder} passed. In {ledger}: "{sealed}": "{passed}"')
+    typer.echo(f'{folder} passed. In {verified_list}: "{sealed}": "{passed}"')
 
 
 @commands.command()

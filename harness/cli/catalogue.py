@@ -1,4 +1,4 @@
-"""What is installed."""
+"""`harness list`: prints the installed kinds and the bundled suites."""
 
 from rich.table import Column
 

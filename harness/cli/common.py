@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""Options and error handling that the commands share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,9 @@ from harness.errors import InputError
 
 Device = Annotated[str, typer.Option(help="auto (CUDA, else CPU), cpu, cuda or cuda:N.")]
 Out = Annotated[Path, typer.Option(help="The folder for records and the site.")]
-VerifiedFile = Annotated[Path, typer.Option(help="The list of what `verify` has passed.")]
+VerifiedFile = Annotated[
+    Path, typer.Option("--verified-list", "--ledger", help="The list of what `verify` has passed.")
+]
 
 
 @contextmanager

@@ -17,7 +17,7 @@ commands = typer.Typer()
 def site(
     folders: Annotated[list[Path], typer.Argument(help="Folders of results, your own first.")],
     out: Annotated[Path, typer.Option(help="The folder for the pages.")] = Path("site"),
-    ledger: VerifiedFile = Path("verified.json"),
+    verified_list: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Merge several people's records into one site."""
     from harness.leaderboard.merge import merged
@@ -27,7 +27,7 @@ def site(
 
     with bad_input_exits():
         check_writable(out := out.expanduser(), "--out")
-        boards = merged([folder.expanduser() for folder in folders], read_verified(ledger))
+        boards = merged([folder.expanduser() for folder in folders], read_verified(verified_list))
         typer.echo(f"Leaderboard: {build_site(boards, out)}")
 
 
@@ -37,7 +37,7 @@ def serve(
         list[Path] | None, typer.Argument(help="Folders of results to merge, or a built site.")
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
-    ledger: VerifiedFile = Path("verified.json"),
+    verified_list: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Preview a site on localhost, until Ctrl-C."""
     from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -51,7 +51,7 @@ def serve(
     with bad_input_exits(), TemporaryDirectory() as scratch:
         root = given[0]
         if given[1:] or not (root / "index.html").is_file():
-            root = build_site(merged(given, read_verified(ledger)), Path(scratch)).parent
+            root = build_site(merged(given, read_verified(verified_list)), Path(scratch)).parent
         try:
             server = ThreadingHTTPServer(
                 ("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=root)

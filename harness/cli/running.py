@@ -31,14 +31,14 @@ def run(
     ] = False,
     device: Device = "auto",
     workers: Annotated[
-        int | None, Option(help="Processes. By default one per GPU, or else one.")
+        int | None, Option(help="Worker processes. By default one per GPU, or else one.")
     ] = None,
-    threads: Annotated[int | None, Option(help="Of each worker, in place of its share.")] = None,
+    threads: Annotated[int | None, Option(help="Per worker. By default, an equal share.")] = None,
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="Fail a job that takes longer.")
     ] = None,
     shard_size: Annotated[
-        int | None, Option(help="Test examples that are stored together. By default the method's.")
+        int | None, Option(help="Test examples per saved shard. By default, the method decides.")
     ] = None,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Do part I of N, beside other runs into --out.")
@@ -46,7 +46,7 @@ def run(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
     ] = None,
-    gpus_per_task: Annotated[float, Option(max=1, help="On Ray; 0.5 puts two on a GPU.")] = 1,
+    gpus_per_task: Annotated[float, Option(max=1, help="On Ray, 0.5 puts two tasks on a GPU.")] = 1,
 ) -> None:
     """Run what is new in a suite, print its table and write the leaderboard.
 

@@ -39,7 +39,7 @@ class Declared(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
     )
 
-    keys_beside: ClassVar[tuple[str, ...]] = ()  # read elsewhere, but written among these
+    keys_beside: ClassVar[tuple[str, ...]] = ()  # keys written next to these, but parsed elsewhere
 
     @model_validator(mode="before")
     @classmethod
@@ -58,15 +58,15 @@ class Declared(BaseModel):
         if not isinstance(value, dict):
             return value
         types = {key: field.annotation for key, field in cls.model_fields.items()}
-        return {key: _as_meant(item, types.get(key)) for key, item in value.items()}
+        return {key: _as_text(item, types.get(key)) for key, item in value.items()}
 
 
-def _as_meant(value: object, wanted: Any) -> object:
-    """YAML reads 695e0514 as a number. Where only text will do, it is taken as it was typed."""
+def _as_text(value: object, wanted: Any) -> object:
+    """Restores the text of a value that YAML read as a number, such as revision 695e0514."""
     if isinstance(value, int | float) and _only_text(wanted):
         return getattr(value, "text", str(value).lower())
     if isinstance(value, list) and get_origin(wanted) is list:
-        return [_as_meant(item, get_args(wanted)[0]) for item in value]
+        return [_as_text(item, get_args(wanted)[0]) for item in value]
     return value
 
 
@@ -136,12 +136,12 @@ class Kind(Declared):
         return {"kind": self.kind, **self.params()}
 
     def files(self) -> list[Path]:
-        """Those that it reads. They travel to the workers of a cluster."""
+        """The files that it reads. They are copied to a cluster's workers."""
         values = (v for _, item in self for v in (item if isinstance(item, list) else [item]))
         return [file for value in values if isinstance(value, Path) for file in _files(value)]
 
     def downloads(self) -> list[str]:
-        """What it would fetch, being without a copy."""
+        """The names of the files that it needs and has not downloaded yet."""
         return []
 
     @classmethod

@@ -22,8 +22,8 @@ from harness.utils.cache import Checkpoint, digest, seed_from
 ABSTAIN = -1
 RESERVED = frozenset({"kind", "grid", "audit", "search", "select"})  # a suite's own keys
 
-Threat = Any  # a ThreatModel: that class is built on the ones in this file
-OwnBasis = Literal["deterministic", "probabilistic"]  # an assumption is the threat model's to make
+Threat = Any  # a ThreatModel, which cannot be imported here without a cycle
+OwnBasis = Literal["deterministic", "probabilistic"]  # only a threat model may add "conditional"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Task:
     n_train: int
     n_classes: int
     raw_shape: tuple[int, ...]  # of one example, before any feature step
-    n_groups: int = 0  # that have training data
+    n_groups: int = 0  # the groups that have training data
     population: bool = False  # `fit` will get exact moments, and no examples
     validation: bool = False  # the data set has its own split for model selection
     disclosed: Any = None  # as in Data
@@ -57,33 +57,33 @@ class Data(Inputs):
     group: Tensor | None = None  # for a method that uses "group_labels"
     alpha: float = 0.001  # how often a probabilistic certificate or prediction may be wrong
     noise_seed: int = 0  # for Monte Carlo estimates; `seed` is for what defines the classifier
-    keeps: bool = False  # whether checkpoints reach the disk: not for each of many relabellings
-    population: Population | None = None  # in place of examples, of which there are then none
+    keeps: bool = False  # whether checkpoints are saved: false in an audit's many refits
+    population: Population | None = None  # exact moments, given in place of examples
     generator: Any = None  # of synthetic data, for a reference row that uses "generator"
     disclosed: Any = None  # what the threat model tells every method, such as a set of costs
-    target_x: Tensor | None = None  # of the test domain, if it uses target data; no test example
+    target_x: Tensor | None = None  # test-domain inputs, apart from the test examples, if declared
     target_y: Tensor | None = None  # for an oracle that uses "target_labels"
 
     def subset(self, rows: Tensor) -> Data:
-        """Some of the examples, without what was prepared from all of them."""
+        """Selects some examples, and drops `prepared`, which was computed from all of them."""
         group = None if self.group is None else self.group[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], group=group, prepared={})
 
     def split(self, share: float) -> tuple[Data, Data]:
-        """The examples to fit on, and a seeded share of each group to hold out."""
+        """Splits into examples to fit on, and a seeded share of each group to hold out."""
         strata = torch.zeros_like(self.y) if self.group is None else self.group
         kept, held = hold_out(strata, share, seed_from("split", self.seed))
         return self.subset(kept), self.subset(held)
 
     def checkpoint(self, *key: object) -> Checkpoint:
-        """A place for expensive work, shared by every job and run that gives the same key.
+        """A cache entry for expensive work, shared by every job and run that gives the same key.
 
         The key must hold all that decides the work: tensors, JSON values, and code as paths.
         """
         return Checkpoint.at("checkpoints", digest(*key)) if self.keeps else Checkpoint(None)
 
     def noise(self, x: Tensor, purpose: str = "") -> torch.Generator:
-        """A stream for one example's Monte Carlo draws, whatever batch the example comes in."""
+        """A generator for one example's Monte Carlo draws that does not depend on its batch."""
         return torch.Generator(x.device).manual_seed(seed_from(self.noise_seed, purpose, x))
 
 
@@ -95,7 +95,7 @@ class Certificate:
     radius: Tensor
     basis: OwnBasis = "deterministic"
     details: Mapping[str, Tensor] = field(default_factory=dict)  # raw counts and bounds, to keep
-    stopped_early: bool = False  # once the threat's budgets were decided: valid, but not the most
+    stopped_early: bool = False  # stopped once all budgets were decided: valid, maybe not largest
 
 
 class Model(ABC):
@@ -108,13 +108,13 @@ class Model(ABC):
         """A class index per row, or ABSTAIN."""
 
     def certify(self, x: Tensor, threat: Threat) -> Certificate:
-        """Called under the threat models that the method `certifies`."""
+        """Certifies each row of x, under a threat model that the method `certifies`."""
         raise NotImplementedError(
             f"the method certifies {threat.kind}, but {type(self).__name__} has no certify()"
         )
 
     def certify_fully(self, x: Tensor, threat: Threat) -> Certificate | None:
-        """What `certify` would give had it not stopped early. It serves to measure tightness."""
+        """Certifies without stopping early. It is used to measure tightness."""
         return None
 
     def scores(self, x: Tensor) -> Tensor | None:
@@ -122,7 +122,7 @@ class Model(ABC):
         return None
 
     def features(self, x: Tensor) -> Tensor | None:
-        """What the last linear layer reads, a row per example."""
+        """The inputs of the last linear layer, one row per example."""
         return None
 
     def affine(self) -> tuple[Tensor, Tensor] | None:
@@ -158,14 +158,14 @@ class Method(Kind, family="method"):
     takes_population: ClassVar[bool] = False  # whether `fit` can work from `train.population`
     takes_regression: ClassVar[bool] = False  # whether the second class's logit can fit a number
     example: ClassVar[dict[str, Any]] = {}  # settings for `harness check`, whose data is tiny
-    examples_per_shard: ClassVar[int] = 500  # a slow method sets fewer, so that less can be lost
+    examples_per_shard: ClassVar[int] = 500  # a slow method sets fewer, so a killed run loses less
     keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:
         """Raise ValueError if the parameters cannot work on this task."""
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
-        """Work that needs no labels. It is cached, and `fit` finds it in `train.prepared`."""
+        """Does work that needs no labels. It is cached, and `fit` gets it in `train.prepared`."""
         return {}
 
     @abstractmethod

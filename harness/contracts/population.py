@@ -15,9 +15,9 @@ class Population:
     prior: Tensor  # (classes,), the same in every group
 
     def to(self, device: torch.device) -> "Population":
-        """A copy."""
+        """Copies it to a device."""
         return Population(*(tensor.to(device, copy=True) for tensor in vars(self).values()))
 
     def projected(self, basis: Tensor) -> "Population":
-        """That of x @ basis."""
+        """The population of x @ basis."""
         return Population(self.mean @ basis, basis.T @ self.covariance @ basis, self.prior)

@@ -1,4 +1,4 @@
-"""Examples, and the parts of a data set that they fall into."""
+"""Examples, and the splits of a data set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ SPLITS = ("train", "test", "validation", "target", "reserved")
 
 
 def as_float(x: Tensor) -> Tensor:
-    """Images are held as bytes, a quarter of the size, until something computes with them."""
+    """Converts uint8 images to floats in [0, 1]. They are stored as bytes to save memory."""
     return x / 255 if x.dtype == torch.uint8 else x
 
 
@@ -38,7 +38,7 @@ class Split:
         return len(self.y)
 
     def labels(self) -> dict[int, int]:
-        """By official index."""
+        """Maps each example's official index to its label."""
         return dict(zip(self.index.tolist(), self.y.tolist(), strict=True))
 
     def __getitem__(self, rows: Tensor | slice) -> "Split":
@@ -46,10 +46,7 @@ class Split:
         return Split(self.x[rows], self.y[rows], self.index[rows], group)
 
     def divided(self, count: int, purpose: str) -> tuple["Split", "Split"]:
-        """So many examples at random, in an order that says nothing of their labels; and the rest.
-
-        The draw is the same for every method and seed.
-        """
+        """Splits into `count` shuffled examples and the rest, alike for every method and seed."""
         order = torch.randperm(
             len(self), generator=torch.Generator().manual_seed(seed_from(purpose))
         )
@@ -75,12 +72,12 @@ class Splits:
 
     @property
     def splits(self) -> dict[str, Split]:
-        """Those that there are, the training split first."""
+        """The splits that exist, by name, with the training split first."""
         return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
 
     @property
     def regression(self) -> bool:
-        """The label is a number. A model predicts it by its logit for the second of two classes."""
+        """Whether labels are numbers, which a model predicts by its second class's logit."""
         return self.test.y.is_floating_point()
 
     @property
@@ -89,7 +86,7 @@ class Splits:
 
     @property
     def classified(self) -> bool:
-        """It has examples of known classes."""
+        """Whether it has examples with known classes."""
         known = self.labelled and not self.regression
         return bool(self.class_names) and known and not self.population
 
@@ -98,7 +95,7 @@ class Splits:
         return replace(self, **changes)
 
     def reserving(self, share: float) -> "Splits":
-        """With a share of the training examples kept from every method, step and selection."""
+        """Moves a share of the training examples to `reserved`, which only the threat sees."""
         if self.reserved is not None:
             return self
         if not 0 < (count := round(share * len(self.train))) < len(self.train):
@@ -107,7 +104,7 @@ class Splits:
         return replace(self, train=train, reserved=reserved)
 
     def group_sizes(self) -> Tensor:
-        """In the training data, by group. A population's groups are equally large."""
+        """The number of training examples per group. A population's groups count equally."""
         if self.population or self.train.group is None:
             return torch.ones(len(self.group_names), dtype=torch.long)
         return torch.bincount(self.train.group, minlength=len(self.group_names))

@@ -1,4 +1,4 @@
-"""The contract between the runner and a threat model. The runner knows no more of any of them."""
+"""The interface of a threat model, which is all that the runner knows about one."""
 
 import inspect
 from abc import abstractmethod
@@ -51,11 +51,11 @@ class ThreatModel(Kind, family="threat model"):
     takes: ClassVar[type[Procedure] | None] = None  # its kind of method, if not classifiers
     # Settings chosen on the training data would change with it, and no certificate allows for that.
     changes_training_data: ClassVar[bool] = False
-    needs_a_fair_test_set: ClassVar[bool] = False  # its bounds are about where examples come from
+    needs_a_fair_test_set: ClassVar[bool] = False  # its bounds need a random test sample
     needs_test_labels: ClassVar[bool] = True
     takes_regression: ClassVar[bool] = False
-    gives_target_data: ClassVar[bool] = False  # to the methods that declare that they use it
-    first_suite: ClassVar[str] = ""  # a quick bundled one, for a new method to extend
+    gives_target_data: ClassVar[bool] = False  # only to methods that declare it in `uses`
+    first_suite: ClassVar[str] = ""  # a quick bundled suite, for a new method to extend
     # Fields that only `refreshed` reads: changing one reruns nothing.
     only_summarised: ClassVar[frozenset[str]] = frozenset()
 
@@ -79,7 +79,7 @@ class ThreatModel(Kind, family="threat model"):
         return sorted(budgets)
 
     def arranged(self, data: Splits) -> Splits:
-        """Before anything is learned from the data: the place to reserve some of it."""
+        """Rearranges the data before any learning, for example to reserve some of it."""
         return data
 
     def check(self, data: Splits, has_features: bool) -> None:
@@ -98,11 +98,11 @@ class ThreatModel(Kind, family="threat model"):
         """Fit, certify, attack and audit: all the expensive work of a job."""
 
     def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
-        """A stored summary, brought up to date with the fields that are only summarised."""
+        """Updates a stored summary after a change to the fields in `only_summarised`."""
         return summary
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
-        """A record's summary, with all that its table decides worked out again.
+        """Recomputes a record's summary from its table.
 
         Raises ValueError if the table contradicts the record.
         """
@@ -113,10 +113,10 @@ class ThreatModel(Kind, family="threat model"):
         """Tiny suites, without methods, for `harness check`. It takes the first that fits."""
         return []
 
-    rehearsals: ClassVar[Any] = check_suites
+    rehearsals: ClassVar[Any] = check_suites  # its released name
 
     def brute_force(self, trial: Trial) -> str:
-        """On one of `check_suites`: describes a counterexample to the certificate, if any."""
+        """Searches a check suite for a counterexample to the certificate, and describes any."""
         return ""
 
     @classmethod
@@ -126,14 +126,14 @@ class ThreatModel(Kind, family="threat model"):
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
     def reports(self, results: Results) -> list[Report]:
-        """What only the records of a whole suite can show."""
+        """Builds the reports that need the records of a whole suite."""
         return []
 
     def admits(self, method: type[Method]) -> bool:
         return issubclass(method, self.takes) if self.takes else not issubclass(method, Procedure)
 
     def role_of(self, method: Method) -> Role:
-        """What the method declares under this threat model. A base class is another threat."""
+        """The role that the method declares under this threat model, ignoring its bases."""
         claims = method.declaration.claims
         roles = {claims.get(each.kind) for each in (type(self), *self.accepts_certificates_of)}
         return "certifies" if "certifies" in roles else claims.get(self.kind, "baseline")
@@ -142,7 +142,7 @@ class ThreatModel(Kind, family="threat model"):
         return {k: v for k, v in self.config().items() if k not in self.only_summarised}
 
     def wording(self) -> dict[str, Any]:
-        """In place of what the class says, where that depends on the fields."""
+        """Overrides for the board's text, where that depends on the fields."""
         return {}
 
     @final

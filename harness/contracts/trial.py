@@ -30,7 +30,7 @@ class ContractError(Exception):
 
 @dataclass(frozen=True)
 class Trial:
-    """Holds no test labels, so nothing that runs a method can pass them on."""
+    """Runs a method and checks its outputs. It holds no test labels, so none can leak."""
 
     method: Method
     train: Data
@@ -64,7 +64,7 @@ class Trial:
         return model
 
     def given(self, x: Tensor) -> Tensor:
-        """A data set's inputs, as the method gets them."""
+        """Converts a data set's inputs to floats on the method's device."""
         return as_float(x.to(self.test.device))
 
     def predict(self, model: Model, x: Tensor) -> Tensor:
@@ -80,19 +80,19 @@ class Trial:
 
     @torch.no_grad()
     def all_scores(self, model: Model, x: Tensor) -> Tensor | None:
-        """Of many examples, in float64 and without gradients."""
+        """The scores of many examples, in float64 and without gradients."""
         return _joined([self.scores(model, part) for part in x.split(model.examples_per_call)], x)
 
     @torch.no_grad()
     def features(self, model: Model, x: Tensor) -> Tensor:
-        """The model's own, or else its inputs."""
+        """The model's features, or its flattened inputs if it has none."""
         own = _joined(
             [model.features(part.clone()) for part in x.split(model.examples_per_call)], x
         )
         return x.flatten(1).double() if own is None else own
 
     def affine(self, model: Model) -> tuple[Tensor, Tensor] | None:
-        """The weights that the model declares. It is for the caller to call `check_affine`."""
+        """The affine weights that the model declares. Verify them with `check_affine`."""
         if (declared := model.affine()) is None:
             return None
         weight, bias = (torch.as_tensor(t).detach().double().cpu().clone() for t in declared)
@@ -106,7 +106,7 @@ class Trial:
     @staticmethod
     def check_affine(affine: tuple[Tensor, Tensor], x: Tensor, prediction: Tensor) -> None:
         """Raises ContractError unless the declared weights give these predictions on x."""
-        # What all classes share decides nothing, and must not widen the room for rounding.
+        # Remove what all classes share: it changes no prediction, but would widen the tolerance.
         weight, bias = (values - values.mean(0) for values in affine)
         x = x.flatten(1).double().cpu()
         scores = x @ weight.T + bias
@@ -144,7 +144,7 @@ class Trial:
         return None if claim is None else self._checked(claim, len(x))
 
     def attack(self, model: Model, x: Tensor, threat: Threat) -> list[Any]:
-        """The model's own witnesses. Those meant for another threat model are passed over."""
+        """The model's own witnesses, without those meant for another threat model."""
         known = tuple(other.witness for other in threat.kinds.values() if hasattr(other, "witness"))
         offered = list(model.attack(x.clone(), threat))
         if strange := [type(w).__name__ for w in offered if not isinstance(w, known)]:

@@ -1,1 +1,1 @@
-"""From a plan to records: jobs are cut into tasks, and workers of any back end perform them."""
+"""Runs a plan: splits its jobs into tasks, sends them to workers, and stores the records."""

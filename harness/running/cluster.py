@@ -12,7 +12,7 @@ import torch
 from ray.exceptions import RayError, RayTaskError
 
 from harness.errors import InputError, first_line
-from harness.running.remote import RemoteTaskRunner, WorkerSetup, declared, mirrored, packed
+from harness.running.remote import RemoteTaskRunner, WorkerSetup, declared, mirrored, pickled
 from harness.running.tasks import Fit, Outcome
 from harness.running.worker import Message, Worker, WorkerLostError
 from harness.suite.plan import Plan
@@ -28,10 +28,10 @@ Files = dict[str, bytes]  # by path
 def cluster_workers(
     plan: Plan, address: str, count: int | None, device: str, gpus: float, threads: int | None
 ) -> Iterator[list[Worker]]:
-    """By default, as many as the cluster has GPUs for, or else cores."""
+    """Connects to Ray and yields workers: by default one per GPU, or else one per core."""
     if device not in ("auto", "cpu", "cuda"):
         raise InputError("on a cluster, Ray picks the GPU. Give --device auto, cpu or cuda.")
-    joined = ray.is_initialized()  # by a notebook, whose connection it stays
+    joined = ray.is_initialized()  # leave a notebook's own connection open
     try:
         if not joined:
             ray.init(address, logging_level="error", log_to_driver=False)
@@ -71,7 +71,7 @@ class SharedFiles:
 
 
 class Node:
-    """An actor, and not a Ray task each time: that would import torch and fit for every shard."""
+    """A Ray actor. It lasts across tasks, so it imports torch and fits a model only once."""
 
     def start(self, setup: WorkerSetup, name: str, files: Files, on_gpu: bool) -> None:
         mirror = cache_dir().absolute() / "shipped" / name
@@ -79,11 +79,11 @@ class Node:
             _write(mirrored(Path(path), mirror), content)
         self.runner = RemoteTaskRunner(setup, torch.device("cuda:0" if on_gpu else "cpu"), mirror)
 
-    def perform(self, payload: bytes, stored: Files, returns: bool) -> tuple[Outcome, Files]:
-        """What a job's fit stores travels to the run's cache, and on to the other nodes."""
-        _keep(stored)
-        outcome = self.runner.perform(payload)
-        return outcome, _kept(list(outcome.stored) if returns else [])
+    def perform(self, payload: bytes, stored: Files, send_back: bool) -> tuple[Outcome, Files]:
+        """Runs a task. Checkpoints from a fit are sent back, to be passed to the other nodes."""
+        _write_cached(stored)
+        outcome = self.runner.perform_pickled(payload)
+        return outcome, _read_cached(list(outcome.stored) if send_back else [])
 
 
 class ClusterWorker(Worker):
@@ -91,7 +91,7 @@ class ClusterWorker(Worker):
         self.setup, self.shared, self.needs = setup, shared, needs
 
     def start(self) -> Future[Any]:
-        """It waits for room on the cluster, so a node that joins later is used."""
+        """Starts an actor, which waits for free resources and so can use a node added later."""
         gpus = self.needs.get("GPU", 0)
         self.node: Any = (
             ray.remote(Node).options(num_cpus=self.needs["CPU"], num_gpus=gpus).remote()
@@ -102,8 +102,8 @@ class ClusterWorker(Worker):
         return future
 
     def submit(self, message: Message) -> Future[Any]:
-        stored = _kept(list(message.stored) if message.spec else [])
-        sent = self.node.perform.remote(packed(message), stored, isinstance(message.task, Fit))
+        stored = _read_cached(list(message.stored) if message.spec else [])
+        sent = self.node.perform.remote(pickled(message), stored, isinstance(message.task, Fit))
         future: Future[Any] = sent.future()
         return future
 
@@ -116,18 +116,18 @@ class ClusterWorker(Worker):
             raise
         except RayError as error:
             raise WorkerLostError(str(error).strip().splitlines()[-1]) from error
-        _keep(stored)
+        _write_cached(stored)
         return outcome
 
     def stop(self) -> None:
         ray.kill(self.node)
 
 
-def _kept(names: list[str]) -> Files:
+def _read_cached(names: list[str]) -> Files:
     return {name: path.read_bytes() for name in names if (path := cache_dir() / name).exists()}
 
 
-def _keep(stored: Files) -> None:
+def _write_cached(stored: Files) -> None:
     for name, content in stored.items():
         _write(cache_dir() / name, content)
 

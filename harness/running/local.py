@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from harness.errors import InputError
-from harness.running.remote import RemoteTaskRunner, WorkerSetup, packed
+from harness.running.remote import RemoteTaskRunner, WorkerSetup, pickled
 from harness.running.worker import Message, Worker, WorkerLostError
 from harness.utils.hardware import environment
 
@@ -36,7 +36,7 @@ class LocalWorker(Worker):
         return self._reply(None)
 
     def submit(self, message: Message) -> Future[Any]:
-        return self._reply(packed(message))
+        return self._reply(pickled(message))
 
     def result(self, future: Future[Any]) -> Any:
         if isinstance(reply := future.result(), Exception):
@@ -57,7 +57,7 @@ class LocalWorker(Worker):
                 future.set_result(pipe.recv())
             except (EOFError, OSError):
                 future.set_result(WorkerLostError("its process ended"))
-            except Exception as error:  # of unpickling: the schedule must not wait for ever
+            except Exception as error:  # unpickling failed: report it, or the run would hang
                 future.set_result(error)
 
         threading.Thread(target=exchange, daemon=True).start()
@@ -66,19 +66,19 @@ class LocalWorker(Worker):
 
 def _serve(pipe: Connection, setup: WorkerSetup, device: torch.device) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the run stops all
-    threading.Thread(target=_die_with_the_run, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         try:
             runner = RemoteTaskRunner(setup, device, None)
             pipe.send(None)
             while True:
-                pipe.send(runner.perform(pipe.recv_bytes()))
+                pipe.send(runner.perform_pickled(pipe.recv_bytes()))
         except InputError as error:
             pipe.send(error)
 
 
-def _die_with_the_run() -> None:
-    """After kill -9, nobody else would free the GPU."""
+def _exit_with_parent() -> None:
+    """Exits when the parent process dies, so that the GPU is freed even after kill -9."""
     if run := multiprocessing.parent_process():
         run.join()
         os._exit(1)

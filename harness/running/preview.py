@@ -8,7 +8,7 @@ from harness.results.store import RecordStore, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.request import Request
 from harness.running.run import reusable
-from harness.running.shards import Shards, covered
+from harness.running.shards import ShardStore, covered
 from harness.suite.entries import Entry, read_suite
 from harness.suite.plan import make_plan
 
@@ -28,7 +28,7 @@ def preview(request: Request) -> Iterator[str]:
     plan = make_plan(file, request.limit)
     store, states = store_for(request.out, suite.name), []
     labels = {key: f"{each.label}: " for each in plan.board.variants for key in each.jobs}
-    for each in job_states(plan, Shards(store.folder / "shards"), request.shard_size, part):
+    for each in job_states(plan, ShardStore(store.folder / "shards"), request.shard_size, part):
         states.append(_state(each, store))
         yield f"{labels.get(each.job.key, '')}{_row(each.job.entry, each.job.seed)}: {states[-1]}"
     yield from plan.left_out
@@ -37,8 +37,8 @@ def preview(request: Request) -> Iterator[str]:
 
 
 def _row(entry: Entry, seed: int) -> str:
-    written = settings(entry.params(defaults=False))
-    return f"{entry.method.kind}{f' ({written})' * bool(written)}, seed {seed}"
+    kind, written = entry.method.kind, settings(entry.params(defaults=False))
+    return f"{kind} ({written}), seed {seed}" if written else f"{kind}, seed {seed}"
 
 
 def _state(state: JobState, store: RecordStore) -> str:
@@ -48,6 +48,6 @@ def _state(state: JobState, store: RecordStore) -> str:
         return "for other parts"
     if len(state.pieces) == 1:
         return "to run"
-    done = covered(state.store.load(state.job.key))
+    done = covered(state.shard_store.load(state.job.key))
     left = sum(not done.issuperset(piece) for piece in state.own)
     return f"to run {left} of its {len(state.pieces)} shards"

@@ -1,4 +1,4 @@
-"""What made a record, in words that can be published: no folder of this machine appears."""
+"""Describes how a record was made. It is published, so it holds no local paths."""
 
 import json
 import re
@@ -31,7 +31,7 @@ _version = cache(version)
 
 @cache
 def _commit() -> str:
-    """Of a checkout, or of the repository that pip installed from."""
+    """The git commit of this checkout, or of the repository that pip installed from."""
     checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists():
         command = "git describe --always --dirty --abbrev=12 --exclude=*"
@@ -42,12 +42,12 @@ def _commit() -> str:
 
 
 def _command(plan: Plan, job: Job) -> str:
-    """That which runs this row alone."""
+    """The command that reruns only this row."""
     file, entry = plan.file, job.entry
     row = {"kind": entry.method.kind, **entry.params(defaults=False)}
     if entry.audit != plan.suite.audit:
         row["audit"] = entry.audit.model_dump()
-    # Each file stands by its name.
+    # Keep each file's name, and drop its hash.
     methods = re.sub(r'@[0-9a-f]{12}"', '"', json.dumps([row], ensure_ascii=False))
     changes = [
         re.sub(r"[^\s=,:{\[]*[/\\]", "", override.text)

@@ -1,4 +1,4 @@
-"""Carrying a plan's code and messages to another process. Nothing pickled reaches a disk."""
+"""Sends a plan's code and tasks to another process. Pickles are never written to disk."""
 
 import io
 import pickle
@@ -41,17 +41,18 @@ class WorkerSetup:
 
 
 def declared(plan: Plan) -> list[Kind]:
-    """All that a worker is told of."""
+    """The threat model, methods, rules and their nested parts that workers will need."""
     entries = {id(job.entry): job.entry for job in plan.jobs}.values()
     methods = [c.method for entry in entries for some in entry.candidates.values() for c in some]
     return nested(Kind, [plan.suite.threat_model, methods, [entry.select for entry in entries]])
 
 
-class RemoteTaskRunner:
-    """A worker's own side. Where it has copies of the run's files, they lie under `mirror`."""
+class RemoteTaskRunner(TaskRunner):
+    """Runs tasks inside a worker. On a cluster, copies of the run's files are under `mirror`."""
 
     def __init__(self, setup: WorkerSetup, device: torch.device, mirror: Path | None) -> None:
-        self.runner, self.mirror = TaskRunner(device), mirror
+        super().__init__(device)
+        self.mirror = mirror
         setup.threads.adopt()
         full_precision()
         if device.type == "cuda":
@@ -72,13 +73,13 @@ class RemoteTaskRunner:
                 "version of the harness or of a plugin is installed there."
             )
 
-    def perform(self, payload: bytes) -> Outcome:
+    def perform_pickled(self, payload: bytes) -> Outcome:
         unpickler = _Unpickler(io.BytesIO(payload))
         unpickler.mirror = self.mirror
-        return self.runner.perform(unpickler.load())
+        return self.perform(unpickler.load())
 
 
-def packed(message: object) -> bytes:
+def pickled(message: object) -> bytes:
     _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
     return file.getvalue()
 

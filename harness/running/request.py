@@ -1,4 +1,4 @@
-"""What to run, and how to spread it. Nothing after `overrides` changes a result."""
+"""The options of a run. The fields after `overrides` never change a result."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Request:
     shard: str | None = None  # I/N
     ray: str | None = None
     gpus_per_task: float = 1
-    time_limit: float | None = None  # seconds a job
+    time_limit: float | None = None  # seconds per job
 
     def __post_init__(self) -> None:
         for name in ("limit", "workers", "threads", "shard_size", "gpus_per_task", "time_limit"):
@@ -30,7 +30,7 @@ class Request:
 
     @property
     def part(self) -> tuple[int, int]:
-        """Job arrays count from 0 or from 1: part N is part 0."""
+        """Parses --shard I/N. Part N equals part 0, as job arrays count from 0 or from 1."""
         found = re.fullmatch(
             r"(\d{1,9})/([1-9]\d{0,8})", "0/1" if self.shard is None else self.shard
         )

@@ -1,4 +1,4 @@
-"""Running a suite: only the jobs that have no record yet."""
+"""Runs the jobs of a suite that have no record yet."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from harness.running.remote import WorkerSetup
 from harness.running.request import Request
 from harness.running.runner import PlanRunner
 from harness.running.schedule import Schedule
-from harness.running.shards import Shards
+from harness.running.shards import ShardStore
 from harness.running.worker import InProcess, Worker
 from harness.suite.plan import Plan, make_plan
 from harness.utils import hardware
@@ -25,7 +25,7 @@ from harness.utils.cache import cache_dir
 from harness.utils.files import check_writable, remove_old_drafts
 from harness.utils.progress import console
 
-MOST_LINES = 100  # about jobs that went well: a sweep has thousands
+MAX_LINES = 100  # printed about successful jobs, as a sweep has thousands
 
 
 def run(request: Request) -> Results:
@@ -38,15 +38,15 @@ def run(request: Request) -> Results:
     )
     plan = make_plan(request.file(), request.limit)
     runner, store = PlanRunner(plan, devices[0]), store_for(request.out, plan.suite.name)
-    shards, board = Shards(store.folder / "shards"), plan.board
-    dealt = list(job_states(plan, shards, request.shard_size, part))
-    new = [each for each in dealt if reusable(store, each.job.key) is None]
-    console.print(f"{plan.suite.name}: {len(new)} to run, {len(dealt) - len(new)} cached")
+    shards, board = ShardStore(store.folder / "shards"), plan.board
+    states = list(job_states(plan, shards, request.shard_size, part))
+    new = [each for each in states if reusable(store, each.job.key) is None]
+    console.print(f"{plan.suite.name}: {len(new)} to run, {len(states) - len(new)} cached")
     for note in plan.left_out:
         console.print(note)
     with hardware.threads(request.threads):
         for state in new if plan.steps else ():
-            runner.data(state.job)  # the last place where input can prove bad
+            runner.data(state.job)  # extract features now, as this can still find bad input
         with _workers(request, plan, devices, new) as workers:
             imported = [key for key in _imported(plan, store) if reusable(store, key)]
             board = board.model_copy(update={"imported": imported})
@@ -60,7 +60,7 @@ def run(request: Request) -> Results:
                 for number, (job, outcome) in enumerate(ended, start=1):
                     record, table = runner.record(job, outcome)
                     store.save(record, table)
-                    if table is not None:  # those of a failed job spare its next run some work
+                    if table is not None:  # a failed job keeps its shards for the next run
                         shards.clear(job.key)
                     _report(record, number, len(new))
     remove_old_drafts(store.folder)
@@ -95,7 +95,7 @@ def _workers(
 
 
 def reusable(store: RecordStore, key: str) -> tuple[Record, pd.DataFrame] | None:
-    """A failure may have been the machine's, and a damaged record can be made again."""
+    """The stored result, unless it is missing, damaged or failed: those are run again."""
     try:
         record = store.record(key)
         if record is None or record.verdict.status == "failed":
@@ -106,7 +106,7 @@ def reusable(store: RecordStore, key: str) -> tuple[Record, pd.DataFrame] | None
 
 
 def _imported(plan: Plan, store: RecordStore) -> list[str]:
-    """Rows that were imported to this board stay on it, while it is about the same thing."""
+    """The keys of the board's imported rows, if its data and threat model are unchanged."""
     try:
         before = store.board()
     except InputError:
@@ -130,6 +130,6 @@ def _refresh(plan: Plan, store: RecordStore, key: str, about: str | None) -> Non
 
 
 def _report(record: Record, number: int, total: int) -> None:
-    if record.verdict.status != "ok" or number % math.ceil(total / MOST_LINES) == 0:
+    if record.verdict.status != "ok" or number % math.ceil(total / MAX_LINES) == 0:
         status = f"{record.verdict.status} in {record.seconds:.1f} s"
         console.print(f"[{number}/{total}] {record.method}: {status}")

@@ -1,4 +1,4 @@
-"""A plan on the machine that runs it: the data that a job gets, and the record that it ends in."""
+"""Loads the data for each job of a plan, and builds its record from its outcome."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -22,7 +22,7 @@ class PlanRunner:
         self._with_features = lru_cache(maxsize=1)(self._extract)
 
     def data(self, job: Job) -> Splits:
-        """With the inputs that the job's method gets: raw, or the suite's features."""
+        """The data that the job's method gets: raw inputs, or the suite's features."""
         with self.plan.file.blamed():
             loaded = job.source.load(job.seed)
             return loaded.data if "raw_inputs" in job.uses else self._with_features(loaded)
@@ -51,13 +51,13 @@ class PlanRunner:
             chooses_on_test="test_labels" in job.uses,
         )
 
-    def work(self, job: Job, data: Splits | None = None) -> JobRunner:
-        """`data` replaces the job's own."""
+    def job_runner(self, job: Job, data: Splits | None = None) -> JobRunner:
+        """A runner for this job, on `data` if that is given."""
         return JobRunner(self.spec(job), data or self.data(job), self.device)
 
     def execute(self, job: Job, data: Splits | None = None) -> tuple[Record, pd.DataFrame | None]:
-        """Here and in one piece, storing nothing."""
-        return self.record(job, self.work(job, data).perform(RunWhole()))
+        """Runs a whole job in this process, without storing its record."""
+        return self.record(job, self.job_runner(job, data).perform(RunWhole()))
 
     def record(self, job: Job, outcome: Outcome) -> tuple[Record, pd.DataFrame | None]:
         entry, measured = job.entry, outcome.measurement

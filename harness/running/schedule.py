@@ -1,4 +1,4 @@
-"""Handing tasks to workers. It is the same for this process, local ones and a cluster's."""
+"""Assigns tasks to workers, whether in this process, on this machine or on a cluster."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.errors import InputError
-from harness.running.job_state import MOST_DEATHS, JobState
+from harness.running.job_state import MAX_CRASHES, JobState
 from harness.running.runner import PlanRunner
 from harness.running.tasks import Outcome, RunShard, RunWhole, Task
 from harness.running.worker import Message, Worker, WorkerLostError
@@ -19,15 +19,15 @@ from harness.utils.progress import console, counter
 
 @dataclass(eq=False)
 class WorkerSlot:
-    """A place for one worker. If that dies, the next takes it."""
+    """A worker and its current task. A worker that dies is restarted in the same slot."""
 
     worker: Worker
     future: Future[Any] | None  # of its start, or of its task
     task: Task | None = None
     since: float = 0
-    state: JobState | None = None  # whose model it holds
-    data: object = None  # that it holds
-    false_starts: int = 0
+    state: JobState | None = None  # the job whose model it has fitted
+    data: object = None  # the data that it was last sent
+    failed_starts: int = 0
 
 
 class Schedule:
@@ -39,22 +39,22 @@ class Schedule:
         self.slots: list[WorkerSlot] = []
 
     def run(self, workers: Sequence[Worker]) -> Generator[tuple[Job, Outcome], None, None]:
-        """Gives each job as it ends."""
+        """Runs all the jobs, and yields each with its outcome as it ends."""
         try:
             with counter("shards", sum(len(each.own) for each in self.waiting)) as advance:
                 for worker in workers:
                     self.slots.append(WorkerSlot(worker, worker.start()))
                 while self._has_work():
-                    yield from self._turn(advance)
+                    yield from self._step(advance)
         finally:
             for slot in self.slots:
                 slot.worker.stop()
 
-    def _turn(self, advance: Callable[[], None]) -> Iterator[tuple[Job, Outcome]]:
+    def _step(self, advance: Callable[[], None]) -> Iterator[tuple[Job, Outcome]]:
         for slot in self.slots:
             if slot.future is None and (state := self._next_for(slot)):
-                self._hand(slot, state)
-        # In short waits, which Ctrl-C can end on every system.
+                self._submit(slot, state)
+        # Wait briefly, so that Ctrl-C works on every system.
         wait(
             [s.future for s in self.slots if s.future], min(self.time_limit, 0.25), FIRST_COMPLETED
         )
@@ -72,15 +72,15 @@ class Schedule:
                 if outcome := state.done(RunWhole(), Outcome(cause)):
                     yield state.job, outcome
         for slot in self.slots:
-            if slot.task and slot.state and slot.state.ended:  # a task in vain
-                self._replace(slot)
+            if slot.task and slot.state and slot.state.ended:  # its job has already ended
+                self._restart(slot)
 
     def _has_work(self) -> bool:
         self.open = [state for state in self.open if not state.ended]
         return bool(self.open or self.waiting)
 
     def _next_for(self, slot: WorkerSlot) -> JobState | None:
-        """Its own job, then a new one, and only then another's: joining one costs a fit."""
+        """Picks a worker's next job. Joining another worker's comes last, as it costs a fit."""
         if slot.state and slot.state.ready:
             return slot.state
         held = [other.state for other in self.slots]
@@ -92,11 +92,11 @@ class Schedule:
                 self.open.append(new)
                 return new
         longest = max(self.open, key=lambda each: len(each.ready), default=None)
-        # A lone task may be the turn of the idle worker that holds its model.
+        # Leave a last task to an idle worker that has already fitted the model.
         holder = any(s.state is longest and s.future is None for s in self.slots)
         return longest if longest and len(longest.ready) > holder else None
 
-    def _hand(self, slot: WorkerSlot, state: JobState) -> None:
+    def _submit(self, slot: WorkerSlot, state: JobState) -> None:
         spec = data = None
         if slot.state is not state:
             spec, own = self.runner.spec(state.job), self.runner.data(state.job)
@@ -111,13 +111,13 @@ class Schedule:
         try:
             outcome = slot.worker.result(future)
         except WorkerLostError as error:
-            slot.false_starts += task is None
-            if slot.false_starts == MOST_DEATHS:
+            slot.failed_starts += task is None
+            if slot.failed_starts == MAX_CRASHES:
                 raise InputError(f"a worker could not be started ({error}).") from error
             console.print("A worker died. Its task will be done again")
-            self._replace(slot)
+            self._restart(slot)
             return state.lost(task) if task and state and not state.ended else None
-        slot.false_starts = 0
+        slot.failed_starts = 0
         if not (task and state) or state.ended:
             return None
         state.seconds += outcome.seconds
@@ -127,7 +127,7 @@ class Schedule:
         running = (s.since for s in self.slots if s.task and s.state is state)
         return state.seconds + sum(time.monotonic() - since for since in running)
 
-    def _replace(self, slot: WorkerSlot) -> None:
+    def _restart(self, slot: WorkerSlot) -> None:
         slot.worker.stop()
         slot.task = slot.state = slot.data = None
         slot.future = slot.worker.start()

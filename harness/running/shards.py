@@ -13,7 +13,7 @@ from harness.utils.files import replacing
 
 
 @dataclass(frozen=True)
-class Shards:
+class ShardStore:
     folder: Path
 
     def save(self, key: str, shard: Outcome) -> None:
@@ -27,7 +27,7 @@ class Shards:
     def load(self, key: str) -> list[Outcome]:
         shards = []
         for path in self._paths(key):
-            # A damaged one is made again, and another run may just have cleared them.
+            # Skip a shard that is damaged, or that another run has just deleted.
             with suppress(OSError, TypeError, ValueError):
                 table = pd.read_parquet(path)
                 notes, table.attrs = {str(name): v for name, v in table.attrs.items()}, {}
@@ -42,8 +42,8 @@ class Shards:
         return sorted(self.folder.glob(f"{key}.*.parquet"))
 
 
-def of_fit(shards: Iterable[Outcome], stored: Stored) -> list[Outcome]:
-    """A network that was trained again may have other weights, and a row is about one model."""
+def from_same_fit(shards: Iterable[Outcome], stored: Stored) -> list[Outcome]:
+    """The shards made with these checkpoints. A retrained network may have other weights."""
     return [shard for shard in shards if shard.stored == stored]
 
 
@@ -52,6 +52,6 @@ def covered(shards: Iterable[Outcome]) -> set[int]:
 
 
 def joined(shards: Iterable[Outcome]) -> pd.DataFrame:
-    """Those of runs with different shard sizes overlap, and agree where they do."""
+    """Joins shards into one table. Runs with different shard sizes may repeat some rows."""
     table = pd.concat(shard.rows for shard in shards if shard.rows is not None)
     return table[~table.index.duplicated()].sort_index()

@@ -1,4 +1,4 @@
-"""The tasks of a job, performed on one device. Whatever a method does, a task has an outcome."""
+"""Runs the tasks of a job on one device. A method's errors become failed outcomes."""
 
 import time
 import traceback
@@ -27,7 +27,7 @@ from harness.utils.cache import Stored, cached, digest, recording, seed_from
 
 @dataclass(frozen=True)
 class JobSpec:
-    """All that a worker needs of a job, except its data."""
+    """Everything that a worker needs to run a job, except its data."""
 
     threat: ThreatModel
     alpha: float
@@ -73,13 +73,13 @@ class Outcome:
     measurement: Measurement | None = None
     selection: Selection | None = None
     rows: pd.DataFrame | None = None
-    stored: Stored = field(default_factory=dict)  # what the fit took from the cache, or left there
+    stored: Stored = field(default_factory=dict)  # the checkpoints that the fit read or wrote
     seconds: float = 0
     machine: dict[str, str] = field(default_factory=dict)
 
 
 class JobRunner:
-    """One job. Its model is fitted by the first task that needs it, and kept for the next."""
+    """Runs one job's tasks. The first task that needs the model fits it, and the rest reuse it."""
 
     def __init__(self, spec: JobSpec, data: Splits, device: torch.device) -> None:
         self.spec, self.data, self.device = spec, data, device
@@ -89,7 +89,7 @@ class JobRunner:
         hardware.full_precision()
         try:
             outcome = self._perform(task)
-        except WriteError:  # no fault of the job's, and the next would meet it too
+        except WriteError:  # a full disk is not the job's fault, and would stop the next too
             raise
         except (Exception, SystemExit) as error:
             outcome = Outcome(explain(error))
@@ -138,7 +138,7 @@ class JobRunner:
             method, selection = spec.rule.choose(
                 spec.candidates, folds, lambda m, t, x: self._trial(alpha, m, t, x, x)
             )
-            # With one fold, the very model that was validated: on more data it could differ widely.
+            # With one fold, keep the model that was validated: a refit on more data could differ.
             train = folds[0][0] if len(folds) == 1 else train
         return self._trial(alpha, method, train, data.test.x), selection
 
@@ -150,13 +150,13 @@ class JobRunner:
         test_x: Tensor,
         target_x: Tensor | None = None,
     ) -> Trial:
-        def own(tensor: Tensor) -> Tensor:  # a copy, so that no job can disturb the next
+        def copied(tensor: Tensor) -> Tensor:  # so that no job can disturb the next
             return tensor.to(self.device, copy=True)
 
         data, seed = self.data, self.spec.seed
         n_classes, uses = len(data.class_names), uses_of(method)
 
-        x, prepared = as_float(own(split.x)), {}
+        x, prepared = as_float(copied(split.x)), {}
         if type(method).prepare is not Method.prepare:
             key = digest(split.x, n_classes, method.config(), self.spec.code, seed)
             prepared = cached("prepared", key, lambda: prepare(method, x, n_classes, seed))
@@ -166,12 +166,12 @@ class JobRunner:
         if target and (labelled or target_x is None):
             target_x = target.x
         train = Data(
-            target_x=as_float(own(target_x)) if target and target_x is not None else None,
-            target_y=own(labelled.y) if labelled else None,
+            target_x=as_float(copied(target_x)) if target and target_x is not None else None,
+            target_y=copied(labelled.y) if labelled else None,
             prepared={name: tensor.to(self.device) for name, tensor in prepared.items()},
             x=x,
-            y=own(split.y),
-            group=None if groups is None else own(groups),
+            y=copied(split.y),
+            group=None if groups is None else copied(groups),
             population=data.population and data.population.to(self.device),
             generator=deepcopy(data.generator) if "generator" in uses else None,
             disclosed=self.spec.threat.disclosed(data),
@@ -181,11 +181,11 @@ class JobRunner:
             keeps=True,
             alpha=alpha,
         )
-        return Trial(method, train, as_float(own(test_x)), self.spec.certifies)
+        return Trial(method, train, as_float(copied(test_x)), self.spec.certifies)
 
 
 def explain(error: BaseException) -> str:
-    """The error and the way to it, without the folders of this machine: records are published."""
+    """Formats an error with a short traceback. Records are published, so it omits folders."""
     if isinstance(error, ContractError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)[-3:]

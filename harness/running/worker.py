@@ -1,4 +1,4 @@
-"""What the schedule asks of a worker, and the one that works in the run's own process."""
+"""The interface of a worker, and the worker that runs in the main process."""
 
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
@@ -13,48 +13,48 @@ from harness.utils.cache import Stored
 
 
 class WorkerLostError(Exception):
-    """Its process or its machine is gone."""
+    """The worker's process or machine has died."""
 
 
 @dataclass(frozen=True)
 class Message:
     task: Task
-    spec: JobSpec | None  # None if it is that of the worker's last task; and likewise the data
+    spec: JobSpec | None  # this and `data` are None if unchanged since the worker's last task
     data: Splits | None
-    stored: Stored  # by the job's fit
+    stored: Stored  # the checkpoints of the job's fit
 
 
 class TaskRunner:
-    """What a worker keeps from one task to the next."""
+    """Runs a worker's tasks, and keeps the current job's data and model between them."""
 
-    work: JobRunner
+    job: JobRunner
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
     def perform(self, message: Message) -> Outcome:
         if message.spec:
-            self.work = JobRunner(message.spec, message.data or self.work.data, self.device)
-        return self.work.perform(message.task)
+            self.job = JobRunner(message.spec, message.data or self.job.data, self.device)
+        return self.job.perform(message.task)
 
 
 class Worker(ABC):
-    """It does one thing at a time, and can be started again once it has been stopped."""
+    """Runs one task at a time. It can be restarted after it is stopped."""
 
     @abstractmethod
     def start(self) -> Future[Any] | None:
-        """It takes no task before this is done."""
+        """Starts the worker. Wait for the returned future before submitting a task."""
 
     @abstractmethod
     def submit(self, message: Message) -> Future[Any]: ...
 
     @abstractmethod
     def result(self, future: Future[Any]) -> Any:
-        """Of a start or a task that is done. Raises WorkerLostError."""
+        """The result of a finished start or task. Raises WorkerLostError if the worker died."""
 
     @abstractmethod
     def stop(self) -> None:
-        """At once, whatever it is doing."""
+        """Stops the worker at once, even during a task."""
 
 
 class InProcess(Worker):

@@ -1,4 +1,4 @@
-"""Whether a claimed result agrees with one that was worked out again."""
+"""Compares a submitted result with a recomputed one."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,16 +10,16 @@ from scipy.stats import binom
 
 from harness.results.records import Summary
 
-UNLIKELY = 1e-4  # the chance that a test faults an honest row from other hardware
-# Of a radius: rounding; a few draws that fell otherwise; and other draws altogether.
+UNLIKELY = 1e-4  # the chance that a test rejects an honest row from other hardware
+# Relative tolerance of a radius: deterministic, sampled on the same hardware, and on other.
 EXACT, SAME, NEAR = 1e-4, 0.01, 0.05
-FEW = 0.05  # of the examples, which other hardware may tip
+FEW = 0.05  # the share of examples whose result may change on other hardware
 
 
 def differences(
     claimed: Summary, found: Summary, tolerance: Callable[[float], float], reports: bool = True
 ) -> list[str]:
-    """In everything that a board shows: its order, its words and, within tolerance, its numbers."""
+    """Lists where two summaries differ in what a board shows. Numbers get a tolerance."""
     unshown: dict[str, Any] = {"exhibits": True, "diagnostics": True}
     unshown |= {end: {"__all__": {"witness"}} for end in ("points", "curve")}
     unshown |= {} if reports else {"reports": True}
@@ -46,7 +46,9 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, object]]:
     elif isinstance(value, list | tuple):
         for place, item in enumerate(value, start=1):
             label = item.get("name", item.get("budget", "")) if isinstance(item, dict) else ""
-            yield from _leaves(item, f"{name} {place}" + f" ({label})" * (label != ""))
+            yield from _leaves(
+                item, f"{name} {place} ({label})" if label != "" else f"{name} {place}"
+            )
     else:
         yield name, value
 
@@ -60,7 +62,8 @@ def _shown(value: object) -> str:
 def overclaim(
     claimed: pd.DataFrame, found: pd.DataFrame, same_hardware: bool, sampled: bool
 ) -> str:
-    """On the same examples. A wrong answer or an abstention counts as less than any radius."""
+    """Says how the claimed radii exceed the recomputed ones on the same examples, if they do."""
+    # A wrong answer or an abstention counts as less than any radius.
     right = [(t["prediction"].to_numpy() == t["label"].to_numpy()) for t in (claimed, found)]
     radii = [t["certified_radius"].fillna(0).to_numpy(float) for t in (claimed, found)]
     ours, theirs = (np.where(own, radius, -1e-6) for own, radius in zip(right, radii, strict=True))
@@ -75,4 +78,6 @@ def overclaim(
         far = (excess > np.abs(theirs).mean() / 2).mean() > 2 * FEW
         large = excess.sum() > math.sqrt(2 * math.log(1 / UNLIKELY) * np.square(excess).sum())
         wrong = bool(far or large or binom.sf(higher - 1, higher + lower, 0.5) < UNLIKELY)
-    return f"it claims more than was recomputed for {higher} of {len(ours)} examples" * wrong
+    return (
+        f"it claims more than was recomputed for {higher} of {len(ours)} examples" if wrong else ""
+    )

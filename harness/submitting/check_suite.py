@@ -1,4 +1,4 @@
-"""A method on a tiny suite of a threat model's own."""
+"""Sets up a method on one of the tiny suites that a threat model provides for checks."""
 
 import json
 from dataclasses import dataclass
@@ -28,12 +28,12 @@ class CheckSuite:
     def of(
         cls, method: type[Method], threats: list[type[ThreatModel]], device: str = "cpu"
     ) -> "CheckSuite":
-        """The first of these threat models' that the method can run on."""
+        """Builds the first check suite of these threat models that the method can run on."""
         causes = []
-        for terms in (terms for threat in threats for terms in threat.check_suites()):
+        for keys in (keys for threat in threats for keys in threat.check_suites()):
             content = {
                 "name": "check",
-                **terms,
+                **keys,
                 "methods": [{"kind": method.kind, **method.example}],
             }
             with TemporaryDirectory() as folder:
@@ -52,10 +52,10 @@ class CheckSuite:
         return self.runner.plan.suite.threat_model
 
     def trial(self) -> Trial:
-        return self.runner.work(self.job, self.data).chosen[0]
+        return self.runner.job_runner(self.job, self.data).chosen[0]
 
 
 def threats_to_check(method: type[Method]) -> list[list[type[ThreatModel]]]:
-    """Each threat model that it declares. If it declares none, the first that takes it."""
+    """Groups of threat models to try: one per declared threat model, or else one of them all."""
     declared: list[Any] = [*method.declaration.certifies, *method.declaration.defends]
     return [[threat] for threat in declared] or [list(ThreatModel.kinds.values())]

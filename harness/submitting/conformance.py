@@ -1,4 +1,4 @@
-"""`harness check`: what every method must get right, and how to mend what it does not."""
+"""`harness check`: what every method must get right, and how to fix what it does not."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,27 +21,27 @@ ONE_BY_ONE = 8  # examples
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     method: str
     check: str
     fault: str = ""
     remedy: str = ""
 
     def __str__(self) -> str:
-        return f"{self.method}, {self.check}: {self.fault} To mend it: {self.remedy}"
+        return f"{self.method}, {self.check}: {self.fault} To fix it: {self.remedy}"
 
 
 def check_plugin(plugin: str | Path) -> list[str]:
-    """The failures of a plugin's methods, each with its remedy. None means that it conforms."""
+    """Checks a plugin's methods. Returns each failure with its fix, or an empty list."""
     return [str(outcome) for outcome in outcomes(plugin) if outcome.fault]
 
 
-def outcomes(plugin: str | Path) -> Iterator[Outcome]:
+def outcomes(plugin: str | Path) -> Iterator[CheckResult]:
     for method in _methods(plugin):
         yield _attempt(method, "declarations", declarations, method)
         for threats in threats_to_check(method):
             with _without_cache():
-                yield from _under(method, threats)
+                yield from _run_checks(method, threats)
 
 
 def _methods(plugin: str | Path) -> list[type[Method]]:
@@ -66,17 +66,17 @@ def _methods(plugin: str | Path) -> list[type[Method]]:
 
 @contextmanager
 def _without_cache() -> Iterator[None]:
-    """Stored work would make any second run agree with the first."""
+    """Uses an empty cache, as cached work would make any second run agree with the first."""
     with TemporaryDirectory() as folder, environment(HARNESS_CACHE_DIR=folder):
         yield
 
 
-def _under(method: type[Method], threats: list[type[ThreatModel]]) -> Iterator[Outcome]:
+def _run_checks(method: type[Method], threats: list[type[ThreatModel]]) -> Iterator[CheckResult]:
     try:
         check_suite = CheckSuite.of(method, threats)
     except InputError as error:
         remedy = "give the class small settings that suit tiny data, as in example = {'k': 3}."
-        yield Outcome(method.kind, f"{threats[0].kind}: set-up", str(error), remedy)
+        yield CheckResult(method.kind, f"{threats[0].kind}: set-up", str(error), remedy)
         return
     checks = [determinism, soundness, audit]
     for check in checks if issubclass(method, Procedure) else [shapes, batching, *checks]:
@@ -88,14 +88,16 @@ def _under(method: type[Method], threats: list[type[ThreatModel]]) -> Iterator[O
             return
 
 
-def _attempt(method: type[Method], name: str, check: Callable[..., None], given: object) -> Outcome:
-    """A check raises if it fails. Its docstring is the remedy."""
+def _attempt(
+    method: type[Method], name: str, check: Callable[..., None], given: object
+) -> CheckResult:
+    """Runs one check, which raises if it fails. The check's docstring is shown as the fix."""
     try:
         check(given)
     except (Exception, SystemExit) as error:  # a plugin's code
         remedy = " ".join((check.__doc__ or "").split())
-        return Outcome(method.kind, name, explain(error).rstrip(".") + ".", remedy)
-    return Outcome(method.kind, name)
+        return CheckResult(method.kind, name, explain(error).rstrip(".") + ".", remedy)
+    return CheckResult(method.kind, name)
 
 
 def declarations(method: type[Method]) -> None:
@@ -139,7 +141,7 @@ def batching(check_suite: CheckSuite) -> None:
 
     together, alone = answers([x]), answers(list(x.split(1)))
     if not together[0].equal(alone[0]):
-        raise ContractError("predict() answers otherwise for one example than within a batch")
+        raise ContractError("predict() gives one example another answer alone than within a batch")
     if not torch.allclose(together[1], alone[1], rtol=1e-3, atol=1e-6):
         raise ContractError("certify() gives another radius for one example than within a batch")
 

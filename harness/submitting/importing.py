@@ -28,8 +28,8 @@ ROUNDING = 1.005  # logs keep three digits
 SIGMA = re.compile(r"sigma_(\d+(?:\.\d+)?)")
 
 
-class Import(Declared):
-    """What the user says of the logs. Cohen et al.'s paths give the data set and sigma."""
+class ImportOptions(Declared):
+    """The options of `harness import`. Cohen et al.'s paths imply the data set and sigma."""
 
     dataset: Dataset | None = None
     sigma: PositiveFloat | None = None
@@ -41,16 +41,16 @@ class Import(Declared):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ImportedLog:
     data: Splits
     record: Record
     table: pd.DataFrame
 
 
 def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
-    """A file that cannot be imported is an error; within a folder, it is skipped with a word."""
+    """Imports logs. A bad file is an error, but within a folder it is skipped with a warning."""
     try:
-        request = Import.model_validate({k: v for k, v in options.items() if v is not None})
+        request = ImportOptions.model_validate({k: v for k, v in options.items() if v is not None})
     except ValidationError as error:
         raise input_error(error) from error
     check_writable(out, "--out")
@@ -66,7 +66,7 @@ def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
     if not entries:
         raise InputError(f"found no log to import in {', '.join(map(str, paths))}.")
 
-    boards: dict[str, tuple[Board, list[Entry]]] = {}
+    boards: dict[str, tuple[Board, list[ImportedLog]]] = {}
     for entry in entries:  # all are checked before any is written
         name = request.board or f"{entry.data.title} imported".lower().replace(" ", "-")
         own = _new_board(name, entry, request.threat)
@@ -80,17 +80,17 @@ def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
             raise InputError(f"the radii of '{name}' are its suite's. Leave out --budgets.")
         listed.append(entry)
     return [
-        _store(store_for(out, name), board, listed, request.threat)
+        _save(store_for(out, name), board, listed, request.threat)
         for name, (board, listed) in boards.items()
     ]
 
 
 class Reader:
-    def __init__(self, request: Import) -> None:
+    def __init__(self, request: ImportOptions) -> None:
         self.request = request
         self.loaded: dict[str, Splits] = {}
 
-    def read(self, path: Path, name: str) -> Entry:
+    def read(self, path: Path, name: str) -> ImportedLog:
         request, log = self.request, read_log(path)
         data, sigma = self._data(path), self._sigma(path)
         labels = labels_of(log)
@@ -115,7 +115,9 @@ class Reader:
             provenance={"log": digest(path)},
             tested=Tested.on(labels, request.alpha),
         )
-        return Entry(data, record, table.assign(full_radius=math.nan) if log[FLAG].any() else table)
+        return ImportedLog(
+            data, record, table.assign(full_radius=math.nan) if log[FLAG].any() else table
+        )
 
     def _data(self, path: Path) -> Splits:
         dataset = self.request.dataset
@@ -132,7 +134,7 @@ class Reader:
         given, named = self.request.sigma, SIGMA.search(path.name)
         # A name has two decimals: sigma_0.12 may stand for 0.125.
         if named and given and not math.isclose(given, float(named[1]), abs_tol=0.0051):
-            raise InputError(f"{path} names another sigma than --sigma {given:g}. Mend one.")
+            raise InputError(f"{path} names another sigma than --sigma {given:g}. Fix one.")
         if sigma := given or (named and float(named[1])):
             return sigma
         raise InputError(f"{path} does not say at which noise it was certified. Give --sigma.")
@@ -159,13 +161,13 @@ class Reader:
 
 
 def _short_name(path: Path) -> str:
-    """Without the folders of this machine, but with one where the file's name tells only sigma."""
+    """The log's name. If that gives only sigma, the name of one folder is put in front."""
     folders = path.absolute().parts[1:-1] if SIGMA.fullmatch(path.name) else ()
     trained = [part for part in folders if part.startswith("noise_")]
     return "/".join([*(trained or folders)[-1:], path.name])
 
 
-def _new_board(name: str, entry: Entry, threat: L2Ball | None) -> Board:
+def _new_board(name: str, entry: ImportedLog, threat: L2Ball | None) -> Board:
     data, usual = entry.data, L2Ball(budgets=USUAL_BUDGETS)
     references = usual.references(data.title)
     if threat is None:
@@ -188,8 +190,8 @@ def _new_board(name: str, entry: Entry, threat: L2Ball | None) -> Board:
     )
 
 
-def _store(
-    store: RecordStore, board: Board, entries: list[Entry], threat: L2Ball | None
+def _save(
+    store: RecordStore, board: Board, entries: list[ImportedLog], threat: L2Ball | None
 ) -> Results:
     threat = threat or L2Ball(budgets=board.threat.budgets)
     new = [entry.record.provenance for entry in entries]

@@ -22,16 +22,16 @@ from harness.utils.cache import digest_files
 from harness.utils.progress import track
 
 SAME_HARDWARE = 1e-3
-OTHER_HARDWARE = 0.03, 0.1  # of a number up to 1; and of a larger one, relative to it
-AUDITED = 4  # examples of the sample
-JOBS = 3  # of a row that has many seeds and data sets
+OTHER_HARDWARE = 0.03, 0.1  # tolerance: absolute up to 1, and relative above
+AUDITED = 4  # examples of the sample that are attacked again
+JOBS = 3  # recomputed per row, out of its seeds and data sets
 
 
 def recomputed_faults(
     submission: Submission, weights: Path | None, sample: int, device: torch.device
 ) -> list[str]:
     results = submission.results
-    # From the submission's whole content, so that an author cannot edit around the sample.
+    # Seeded by the submission's whole content, so that an author cannot edit around the sample.
     stream = random.Random(seal(submission.folder))
     with TemporaryDirectory() as scratch:
         runner = _runner(submission, weights, Path(scratch), device)
@@ -41,28 +41,28 @@ def recomputed_faults(
         rows: dict[str, list[tuple[Record, Job | None]]] = {}
         for own, section in zip(runner.plan.board.jobs_by_data, results.by_dataset(), strict=True):
             planned = {
-                _what(jobs[k].entry.method.kind, jobs[k].entry.params(), jobs[k].seed): jobs[k]
+                _job_id(jobs[k].entry.method.kind, jobs[k].entry.params(), jobs[k].seed): jobs[k]
                 for k in own
             }
             for row in standings(section):
-                pairs = ((r, planned.get(_what(r.method, r.params, r.seed))) for r in row.records)
+                pairs = ((r, planned.get(_job_id(r.method, r.params, r.seed))) for r in row.records)
                 rows.setdefault(row.identity, []).extend(pairs)
         chosen = [pair for row in rows.values() for pair in stream.sample(row, min(JOBS, len(row)))]
         return [
             f"{record.method}: {fault}."
             for record, job in track(chosen, "recompute")
-            for fault in _of_job(submission, runner, record, job, sample, stream)
+            for fault in _job_faults(submission, runner, record, job, sample, stream)
         ]
 
 
-def _what(kind: str, params: object, seed: int | None) -> str:
+def _job_id(kind: str, params: object, seed: int | None) -> str:
     return json.dumps([kind, params, seed], sort_keys=True)
 
 
 def _runner(
     submission: Submission, weights: Path | None, scratch: Path, device: torch.device
 ) -> PlanRunner:
-    """The board's own suite, with the submission's methods."""
+    """Plans the board's own suite, with the submission's methods in place of its own."""
     manifest, official = submission.manifest, submission.official
     for name, expected in manifest.weights.items():
         if not (weights and (weights / name).is_file()):
@@ -73,31 +73,31 @@ def _runner(
                 f"{weights / name} is not the file that was submitted: its SHA-256 differs."
             )
 
-    def located(value: object) -> object:
+    def with_paths(value: object) -> object:
         if isinstance(value, dict):
-            return {key: located(item) for key, item in value.items()}
+            return {key: with_paths(item) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(located, value))
+            return list(map(with_paths, value))
         return (
             str(scratch / value) if isinstance(value, str) and value in manifest.weights else value
         )
 
     # Copies, so that running them leaves nothing in the folder. The board's own are loaded already.
-    loaded = [_content(path) for path in official.suite.plugins]
+    loaded = [_plugin_hash(path) for path in official.suite.plugins]
     packed = (submission.folder / CODE / name for name in manifest.plugins)
-    own = [str(scratch / CODE / path.name) for path in packed if _content(path) not in loaded]
+    own = [str(scratch / CODE / path.name) for path in packed if _plugin_hash(path) not in loaded]
     if (submission.folder / CODE).is_dir():
         shutil.copytree(submission.folder / CODE, scratch / CODE)
-    content = official.file.content | {"methods": located(manifest.methods)}
+    content = official.file.content | {"methods": with_paths(manifest.methods)}
     content["plugins"] = [*official.file.content.get("plugins", []), *own]
     return PlanRunner(make_plan(replace(official.file, content=content)), device)
 
 
-def _content(plugin: Path) -> str:
+def _plugin_hash(plugin: Path) -> str:
     return digest_files(path for path in (plugin, *plugin.rglob("*.py")) if path.is_file())
 
 
-def _of_job(
+def _job_faults(
     submission: Submission,
     runner: PlanRunner,
     record: Record,
@@ -133,6 +133,6 @@ def _of_job(
             return SAME_HARDWARE * max(abs(value), 1)
         return OTHER_HARDWARE[0] if abs(value) <= 1 else OTHER_HARDWARE[1] * abs(value)
 
-    # A report's counts and p-values follow every tipped example.
+    # Reports are compared only on the same hardware: one example can change their counts.
     found = differences(record.summary, again.summary, tolerance, reports=same)[:3]
     return [f"{difference} when run again" for difference in found]

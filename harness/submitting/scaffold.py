@@ -26,7 +26,7 @@ TAKEN = {"harness", "test", "tests", "true", "false", "null"}
 
 
 def new_method(name: str, threat_kind: str, parent: Path) -> Path:
-    """Gives the new folder."""
+    """Writes a new method's plugin, test and suite. Returns their folder."""
     load_installed()
     if not re.fullmatch(r"[a-z][a-z0-9_]*[a-z0-9]", name) or keyword.iskeyword(name):
         raise InputError(f"'{name}' must be a Python module's name, such as my_method.")

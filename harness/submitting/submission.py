@@ -28,7 +28,7 @@ FileName = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    methods: list[dict[str, Any]]  # entries of a suite, in which a file stands by its name
+    methods: list[dict[str, Any]]  # entries of a suite, with each path reduced to a file name
     plugins: list[FileName]  # in the folder `code`
     weights: dict[FileName, str]  # the SHA-256 of each file that the methods name
 
@@ -48,7 +48,7 @@ def sha256(path: Path) -> str:
 
 
 def submit(suite: Path, results: Path, out: Path) -> Manifest:
-    """The folder appears whole, or not at all."""
+    """Packs a suite's records and code into `out`, which is written completely or not at all."""
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or choose another --out.")
     check_writable(out, "--out")
@@ -88,12 +88,12 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
 
 
 def as_submitted(board: Board) -> Board:
-    """Notes may be about the rows of one suite, and so are left to the board's keeper."""
+    """The board without its notes, which may be about rows that are not submitted."""
     return board.model_copy(update={"notes": []})
 
 
 def suite_entry(kind: str, written: dict[str, Any], audit: dict[str, int]) -> dict[str, Any]:
-    """A row, as a suite would list it."""
+    """Writes a row as an entry of a suite's `methods`."""
     text = json.dumps({"kind": kind, **written, "audit": audit})
     entry: dict[str, Any] = json.loads(re.sub(r'@[0-9a-f]{12}"', '"', text))
     return entry
@@ -118,7 +118,7 @@ def _weights(plan: Plan) -> dict[str, Path]:
 
 
 def _code(plan: Plan) -> dict[str, dict[Path, Path]]:
-    """By the name of each plugin's file or package: its files, by their places within it."""
+    """Maps each plugin's name to its source files, keyed by their relative paths."""
     classes = {
         base for part in _parts(plan) for base in type(part).__mro__ if issubclass(base, Kind)
     }

@@ -1,4 +1,4 @@
-"""`harness verify`: a submission against its board's own suite. None of its code runs here."""
+"""`harness verify`: checks a submission against its board's suite, without running its code."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from harness.submitting.submission import CODE, Manifest, as_submitted, suite_en
 from harness.suite.file import SuiteFile, bundled_suites, find_suite
 from harness.suite.plan import Job, Plan, make_plan
 
-LARGEST = 50 * 2**20  # bytes in a submission
+MAX_BYTES = 50 * 2**20  # bytes in a submission
 ROUNDING = 1e-6
 
 
@@ -50,7 +50,9 @@ def faults(submission: Submission) -> list[str]:
     if changed := [key for key in ours if ours[key] != theirs[key]]:
         return [f"its {key} differs from the board's: extend the board's suite." for key in changed]
     if changed := [
-        k for k, v in _words(as_submitted(official.board)).items() if _words(results.board)[k] != v
+        k
+        for k, v in _without_jobs(as_submitted(official.board)).items()
+        if _without_jobs(results.board)[k] != v
     ]:
         return [f"its board's {key} is not what the board's suite gives." for key in changed]
     listed = [key for keys in results.board.jobs_by_data for key in keys]
@@ -71,22 +73,24 @@ def faults(submission: Submission) -> list[str]:
             else:
                 for record in row.records:
                     job = by_seed[record.seed or 0]
-                    found += [f"{name}: {fault}" for fault in _of_record(submission, record, job)]
+                    found += [
+                        f"{name}: {fault}" for fault in _record_faults(submission, record, job)
+                    ]
     return list(dict.fromkeys(found))
 
 
 def declared(record: Record) -> dict[str, Any]:
-    """What a row says of itself, beside its numbers."""
+    """The fields of a record that describe its method."""
     stated = {"method", "params", "written", "about", "citation", "role", "claims", "uses"}
     return record.model_dump(include=stated) | {"searched": record.selection is not None}
 
 
-def _words(board: Board) -> dict[str, Any]:
+def _without_jobs(board: Board) -> dict[str, Any]:
     return board.model_dump(exclude={"jobs": True, "variants": {"__all__": {"jobs"}}})
 
 
-def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str]:
-    """`job` is one of the board's own, on the same data and seed."""
+def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator[str]:
+    """Checks one record against `job`, a job of the official suite on the same data and seed."""
     suite = submission.official.suite
     if record.verdict.status not in ("ok", "assumption_violated") or record.tested:
         yield f"its status is {record.verdict.status}."
@@ -96,7 +100,7 @@ def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str
         yield "its settings or badges are not those of its manifest."
     if record.provenance.get("data") != job.data_digest:
         yield "it was measured on other data."
-    # The board's own slow rows set how little auditing will do.
+    # The smallest audit among the official rows is the least that is accepted.
     for limit, wanted in suite.audit:
         least = min(
             wanted, *(getattr(other.entry.audit, limit) for other in submission.official.jobs)
@@ -110,7 +114,7 @@ def _of_record(submission: Submission, record: Record, job: Job) -> Iterator[str
     try:
         summary = suite.threat_model.recounted(record, table, data, suite.alpha)
     except Exception as error:  # a table that was edited can be wrong in any way
-        yield f"its examples do not bear it out ({first_line(error)})."
+        yield f"its examples do not support it ({first_line(error)})."
         return
     for difference in differences(record.summary, summary, lambda _: ROUNDING)[:3]:
         yield f"{difference} by its own examples."
@@ -128,8 +132,8 @@ def _check_files(folder: Path) -> None:
         allowed = {"records": (".json", ".parquet"), CODE: (".py",)}.get(place.parts[0], ())
         if path.is_symlink() or not (path.suffix in allowed or place.name in (MANIFEST, *UNREAD)):
             raise InputError(f"{path} does not belong in a submission. Remove it.")
-    if (size := sum(path.stat().st_size for path in files)) > LARGEST:
-        raise InputError(f"{folder} holds {size >> 20} MiB, and the limit is {LARGEST >> 20}.")
+    if (size := sum(path.stat().st_size for path in files)) > MAX_BYTES:
+        raise InputError(f"{folder} holds {size >> 20} MiB, and the limit is {MAX_BYTES >> 20}.")
 
 
 def _bundled(name: str) -> SuiteFile:

@@ -1,4 +1,4 @@
-"""What a suite may say, and the data sets and methods that its entries stand for."""
+"""The keys of a suite, and the data sets and methods that its entries expand to."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from harness.suite.search import Search, with_draw
 from harness.suite.selection import Candidate, Rule, TrainingDomain
 from harness.utils import plugins
 
-MOST_JOBS = 100_000
+MAX_JOBS = 100_000
 
 OneOrMore = BeforeValidator(
     lambda value: value if isinstance(value, list) else [value],
@@ -31,9 +31,9 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Examples(Declared):
     """Which test examples to keep."""
 
-    log: DataPath | None = None  # those in this certification log
-    every: int = Field(1, ge=1, le=10**9)  # those whose official index is a multiple of this
-    first: int | None = Field(None, ge=1, le=10**9)  # and of those, only so many
+    log: DataPath | None = None  # keep the examples in this certification log
+    every: int = Field(1, ge=1, le=10**9)  # keep official indices that are multiples of this
+    first: int | None = Field(None, ge=1, le=10**9)  # then keep only the first few
 
 
 class Plugins(Declared):
@@ -70,7 +70,7 @@ class Suite(Plugins):
 class Options(Gridded):
     audit: AuditLimits = AuditLimits()
     search: Search | None = None
-    # A row per rule.
+    # Each rule gives its own row.
     select: Annotated[list[Annotated[Rule, ByName]], Field(min_length=1), OneOrMore] = Field(
         [TrainingDomain()]
     )
@@ -96,7 +96,7 @@ class DataEntry:
 
 @dataclass(frozen=True)
 class Entry:
-    """One point of a method's grid: a row."""
+    """One point of a method's grid, which becomes one row of the board."""
 
     candidates: dict[int, list[Candidate]]  # by seed; without a search there is one
     search: Search | None
@@ -107,11 +107,11 @@ class Entry:
 
     @property
     def method(self) -> Method:
-        """Any one of its candidates."""
+        """The first candidate, for whatever all candidates have in common."""
         return next(iter(self.candidates.values()))[0].method
 
     def params(self, defaults: bool = True) -> dict[str, Any]:
-        """The same for every seed: what is searched stands as its distribution."""
+        """The row's parameters. A searched one is shown as its distribution, not as a draw."""
         params = self.method.params(defaults)
         if not (self.search and self.select):
             return params
@@ -156,9 +156,9 @@ def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
 
 
 def check_size(jobs: int) -> None:
-    if jobs > MOST_JOBS:
+    if jobs > MAX_JOBS:
         raise InputError(
-            f"this suite has {jobs:,} jobs, counting trials of searches. Keep to {MOST_JOBS:,}.",
+            f"this suite has {jobs:,} jobs, counting trials of searches. Keep to {MAX_JOBS:,}.",
             "methods",
         )
 
@@ -206,7 +206,7 @@ def _methods(options: Options, points: Grid, position: int, suite: Suite) -> lis
 
 
 def _param(method: Method, name: str) -> object:
-    """As it may be published, which a path is not."""
+    """The value of a dotted parameter name, with local paths removed."""
     value: Any = method.params()
     for step in name.split("."):
         if step not in value:

@@ -1,4 +1,4 @@
-"""A suite's YAML file: finding it, reading it, and pointing at the line that an error is about."""
+"""Finds and reads a suite's YAML file, and adds line numbers to its errors."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from harness.errors import InputError, first_line, located, suggest
 from harness.suite.overrides import Override, apply_override
-from harness.suite.yaml_text import LARGEST, parse
+from harness.suite.yaml_text import MAX_BYTES, parse
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -33,7 +33,7 @@ def find_suite(name: str) -> Path:
 
 
 def input_error(error: ValidationError) -> InputError:
-    """The first of pydantic's complaints, in our words."""
+    """Rewords pydantic's first error as an InputError."""
     detail = error.errors()[0]
     at = detail["loc"]
     if isinstance(own := detail.get("ctx", {}).get("error"), InputError):
@@ -53,14 +53,14 @@ def input_error(error: ValidationError) -> InputError:
 class SuiteFile:
     path: Path
     content: dict[str, Any]
-    tree: Node  # the same, with positions
+    tree: Node  # the content, with line numbers
     overrides: tuple[Override, ...] = ()
 
     @classmethod
     def read(cls, path: Path, seen: tuple[Path, ...] = ()) -> "SuiteFile":
         try:
             with path.open("rb") as source:
-                content, tree = parse(source.read(LARGEST + 1))
+                content, tree = parse(source.read(MAX_BYTES + 1))
         except InputError as error:
             raise InputError(f"{path} is past a limit: {error}") from error
         except MarkedYAMLError as error:
@@ -80,7 +80,7 @@ class SuiteFile:
         return file._extended(seen) if "extends" in content else file
 
     def _extended(self, seen: tuple[Path, ...]) -> "SuiteFile":
-        """With every key that it lacks taken from the suite that it extends."""
+        """Fills in missing keys from the suite that this one extends."""
         own = dict(self.content)
         name = str(own.pop("extends"))
         with self.blamed(), located("extends"):
@@ -101,7 +101,7 @@ class SuiteFile:
         return replace(self, content=content, overrides=tuple(overrides))
 
     def changes(self) -> list[str]:
-        """A note for the board, whose description may no longer hold. Values may be local paths."""
+        """A note that names the overridden keys. It omits values, which may be local paths."""
         keys = ", ".join(override.text.partition("=")[0] for override in self.overrides)
         return [f"Changed on the command line: {keys}."] if keys else []
 
@@ -116,7 +116,7 @@ class SuiteFile:
 
     def _origin(self, at: Sequence[str | int]) -> str:
         for override in reversed(self.overrides):
-            # Within what it set, or a parameter of a method of which it set a part.
+            # Blame an override if the error is in its value, or in a method that it changed.
             depths = ((place, min(len(place), max(len(at), 3))) for place in override.places)
             if any(tuple(map(str, at[:depth])) == place[:depth] for place, depth in depths):
                 return f"--set {override.text}"

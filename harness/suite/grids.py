@@ -1,4 +1,4 @@
-"""An entry of a suite with a `grid`, and the points that it stands for."""
+"""Expands a suite entry that has a `grid` into its points."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from harness.contracts.kinds import Declared, Kind
 from harness.errors import InputError
 from harness.suite.file import input_error
 
-LARGEST_GRID = 10_000
+MAX_GRID_POINTS = 10_000
 
 K = TypeVar("K", bound=Kind)
 
@@ -49,7 +49,7 @@ class GridPoint:
 
 @dataclass(frozen=True)
 class Grid:
-    """Its points are made on demand, so that a suite's size is known first."""
+    """A grid whose points are made on demand, so that its size can be checked first."""
 
     fixed: dict[str, Any]
     values: dict[str, list[Any]]
@@ -78,6 +78,6 @@ def expand(written: object, family: type[Kind], schema: type[G], folder: Path) -
     grid = options.grid
     if both := grid.keys() & fixed.keys():
         raise InputError(f"'{min(both)}' is both set and in the grid. Keep one.", "grid", min(both))
-    if (size := math.prod(map(len, grid.values()))) > LARGEST_GRID:
-        raise InputError(f"this grid has {size:,} points. Keep to {LARGEST_GRID:,}.", "grid")
+    if (size := math.prod(map(len, grid.values()))) > MAX_GRID_POINTS:
+        raise InputError(f"this grid has {size:,} points. Keep to {MAX_GRID_POINTS:,}.", "grid")
     return options, Grid(fixed, grid, folder)

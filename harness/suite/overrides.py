@@ -33,7 +33,7 @@ def apply_override(content: dict[str, Any], text: str) -> tuple[dict[str, Any], 
 
 
 def read_value(written: str) -> Any:
-    """YAML from the command line, where paths start at the working folder."""
+    """Parses a YAML value from the command line. Paths start at the working folder."""
     try:
         return _from_here(parse(written)[0])
     except InputError:
@@ -55,7 +55,7 @@ def _from_here(value: Any) -> Any:
 
 
 def _put(node: Any, steps: list[str], value: Any, at: Place, places: list[Place]) -> Any:
-    """A changed copy, since YAML's aliases share their objects."""
+    """Returns a copy with the value set. It copies because YAML aliases share objects."""
     if not steps:
         places.append(at)
         return value
@@ -81,7 +81,7 @@ def _put(node: Any, steps: list[str], value: Any, at: Place, places: list[Place]
 
 
 def _items(items: list[Any], step: str, at: Place) -> list[int]:
-    """A step into a list is a position, a kind, or * for all."""
+    """The list positions that a step selects: by position, by kind, or * for all."""
     kinds = [str(item.get("kind", "*")) if isinstance(item, dict) else "*" for item in items]
     if chosen := [i for i, kind in enumerate(kinds) if step in ("*", str(i), kind)]:
         return chosen

@@ -1,4 +1,4 @@
-"""From a suite to its jobs. Whatever can be found wrong without doing the work is found here."""
+"""Turns a suite into jobs, and finds every error that can be found before running them."""
 
 import json
 from collections import defaultdict
@@ -22,7 +22,7 @@ RUNS_EVERY_JOB = {"harness.running.tasks"}
 
 @dataclass(frozen=True)
 class Job:
-    key: str  # a hash of all that decides the result
+    key: str  # a hash of everything that the result depends on
     entry: Entry
     source: Source
     data_digest: str
@@ -38,7 +38,7 @@ class Plan:
     file: SuiteFile
     suite: Suite
     steps: list[tuple[Step, str]]  # each with its identity
-    jobs: list[Job]  # those on the same data follow each other
+    jobs: list[Job]  # grouped by data set
     board: Board
     left_out: list[str]  # notes on the methods that suit only some of the data sets
 
@@ -63,7 +63,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         references=threat.references(variants[0].dataset) if len(variants) == 1 else [],
         seeds=suite.all_seeds,
         jobs=list(planner.jobs),
-        variants=_told_apart(variants) if len(variants) > 1 else [],
+        variants=_mark_swept_keys(variants) if len(variants) > 1 else [],
         **variants[0].model_dump(exclude={"config", "swept", "jobs", "n"}),
         **planner.tested[0].model_dump(),
     )
@@ -71,7 +71,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
 
 
 class Planner:
-    """Gathers the jobs, a data set at a time."""
+    """Builds the jobs, one data set at a time."""
 
     def __init__(self, suite: Suite, entries: list[Entry]) -> None:
         self.suite, self.entries = suite, entries
@@ -82,7 +82,7 @@ class Planner:
         self.jobs: dict[str, Job] = {}
         self.variants: list[Variant] = []
         self.tested: list[Tested] = []
-        self.refusals: list[list[InputError]] = [[] for _ in entries]
+        self.errors: list[list[InputError]] = [[] for _ in entries]
 
     @cached_property
     def steps(self) -> list[tuple[Step, str]]:
@@ -98,17 +98,17 @@ class Planner:
         data = loaded.data
         with located("threat_model"):
             check_data(suite, data)
-        admitted = []
-        for entry, code, refusals in zip(self.entries, self.codes, self.refusals, strict=True):
+        accepted = []
+        for entry, code, errors in zip(self.entries, self.codes, self.errors, strict=True):
             try:
                 with located("methods", entry.position):
-                    admitted.append((entry, code, check_method(entry, suite.threat_model, data)))
+                    accepted.append((entry, code, check_method(entry, suite.threat_model, data)))
             except InputError as error:
-                refusals.append(error)
+                errors.append(error)
 
         jobs: dict[str, Job] = {}  # by row and seed, so that a row listed twice runs once
         for seed in suite.all_seeds:
-            for entry, code, weights in admitted:
+            for entry, code, weights in accepted:
                 row = digest(entry.method.kind, entry.params(), seed)
                 job = self._job(row, entry, source, len(data.test), code, weights[seed], seed)
                 if jobs.setdefault(row, job).key != job.key:
@@ -130,11 +130,11 @@ class Planner:
         )
 
     def left_out(self) -> list[str]:
-        """A method that suits no data set is an error."""
-        for refusals in self.refusals:
-            if len(refusals) == len(self.variants):
-                raise refusals[0]
-        causes = (f"Left out: {error}" for refusals in self.refusals for error in refusals)
+        """Notes on methods skipped for some data sets. Raises if one suits none of them."""
+        for errors in self.errors:
+            if len(errors) == len(self.variants):
+                raise errors[0]
+        causes = (f"Left out: {error}" for errors in self.errors for error in errors)
         return list(dict.fromkeys(causes))
 
     def _job(
@@ -163,7 +163,7 @@ class Planner:
         return Job(key, entry, source, data, n_test, code, seed, role, uses)
 
 
-def _told_apart(variants: list[Variant]) -> list[Variant]:
+def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for variant in variants:
         for key, value in variant.config.items():
@@ -174,6 +174,6 @@ def _told_apart(variants: list[Variant]) -> list[Variant]:
 
 
 def _modules(entry: Entry) -> frozenset[str]:
-    """Those that define a row's methods, with their networks and training, and its selection."""
+    """The modules that define a row's methods, networks, training and selection rule."""
     methods = [c.method for candidates in entry.candidates.values() for c in candidates]
     return modules_of(map(type, nested(Kind, [methods, entry.select])))

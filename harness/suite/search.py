@@ -10,7 +10,7 @@ from harness.contracts.kinds import Declared
 from harness.errors import InputError
 from harness.utils.cache import seed_from
 
-MOST_TRIALS = 1000
+MAX_TRIALS = 1000
 
 
 class Distribution(Declared):
@@ -40,12 +40,12 @@ class Distribution(Declared):
 
 
 class Search(Declared):
-    """`trials`, and a distribution for each parameter; a dotted name reaches a nested one."""
+    """The number of `trials`, and a distribution per parameter. Dotted names reach nested ones."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Distribution] = Field(init=False)
 
-    trials: int = Field(20, ge=1, le=MOST_TRIALS)
+    trials: int = Field(20, ge=1, le=MAX_TRIALS)
 
     @model_validator(mode="after")
     def _has_a_parameter(self) -> Self:
@@ -58,7 +58,7 @@ class Search(Declared):
         return dict(sorted(self.__pydantic_extra__.items()))
 
     def draws(self, seed: int) -> list[dict[str, Any]]:
-        """Each has its own stream, so that more trials or parameters leave the others alone."""
+        """One draw per trial. Each value has its own seed, so adding more changes no others."""
         return [
             {
                 name: distribution.draw(random.Random(seed_from("search", seed, trial, name)))

@@ -34,8 +34,9 @@ class Rule(Kind, family="selection rule"):
 
     @abstractmethod
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
-        """`held` is of the test domain if the rule uses "test_labels", else the data set's own
-        validation split, if it has one.
+        """Splits the data into pairs of (examples to fit on, examples to score on).
+
+        `held` is test-domain data if the rule uses "test_labels", else the validation split.
         """
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
@@ -51,10 +52,10 @@ class Rule(Kind, family="selection rule"):
         folds: list[Fold],
         trial: Callable[[Method, Split, Tensor], Trial],
     ) -> tuple[Method, Selection]:
-        """The first candidate with the best mean score. One that fails cannot win."""
+        """Picks the first candidate with the best mean score, skipping any that fail."""
 
         def validate(method: Method, train: Split, held: Split) -> float:
-            held, _ = held.divided(len(held), "order")  # which may be that of the labels
+            held, _ = held.divided(len(held), "order")  # shuffle: it may be sorted by label
             attempt = trial(method, train, held.x)
             return self.score(attempt.predict(attempt.fit(), attempt.test) == held.y, held.group)
 

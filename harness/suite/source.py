@@ -1,4 +1,4 @@
-"""One of a suite's data sets, loaded when it is needed: a sweep's would not all fit in memory."""
+"""Loads a suite's data sets one at a time, because a sweep's would not all fit in memory."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -40,7 +40,7 @@ class Source:
         return _load(self, seed if isinstance(self.entry.dataset, Generated) else None)
 
     def identity(self, seed: int) -> str:
-        """A hash of the data. Synthetic data is known by its settings, and need not be drawn."""
+        """A hash of the data. Synthetic data is hashed by its settings, without drawing it."""
         dataset = self.entry.dataset
         if not isinstance(dataset, Generated):
             return self.load(seed).digest

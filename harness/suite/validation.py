@@ -1,4 +1,4 @@
-"""Whether a threat model and a method can run on a data set, asked before any work starts."""
+"""Checks, before any work starts, that a threat model and a method can run on a data set."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,7 +41,7 @@ def method_uses(entry: Entry, seed: int) -> frozenset[str]:
 
 
 def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, list[str]]:
-    """Refuses a row that cannot run. Gives the fingerprints of its networks, by seed."""
+    """Raises if the row cannot run. Returns the fingerprints of its networks, by seed."""
     kind = entry.method.kind
     if not threat.admits(type(entry.method)):
         fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
@@ -59,34 +59,34 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
     )
 
     @contextmanager
-    def refusal(key: str = "") -> Iterator[None]:
+    def as_input_error(key: str = "") -> Iterator[None]:
         try:
             yield
         except Exception as error:  # a plugin's code
-            # A complaint that starts with a parameter's name is shown at that parameter's line.
+            # A message that starts with a parameter's name is shown at that parameter's line.
             at = entry.point.where(key or str(error).partition(" ")[0])
             raise InputError(f"{kind} cannot run on {data.title}: {error}", *at) from error
 
-    examined: dict[str, str] = {}  # by settings: seeds and trials share most networks
+    fingerprint_of: dict[str, str] = {}  # by settings: seeds and trials share most networks
 
-    def examine(network: Network) -> str:
-        if (settings := digest(network.config())) not in examined:
-            examined[settings] = network.examine(task)
-        return examined[settings]
+    def fingerprint(network: Network) -> str:
+        if (settings := digest(network.config())) not in fingerprint_of:
+            fingerprint_of[settings] = network.examine(task)
+        return fingerprint_of[settings]
 
     def fingerprints(method: Method) -> Iterator[str]:
-        with refusal():
+        with as_input_error():
             _check_needs(method, entry, threat, data)
         for key, value in method:
             networks = nested(Network, value)
             denoisers = [id(network.denoiser) for network in networks]
-            with refusal(key):
-                yield from [examine(n) for n in networks if id(n) not in denoisers]
-        with refusal():
+            with as_input_error(key):
+                yield from [fingerprint(n) for n in networks if id(n) not in denoisers]
+        with as_input_error():
             method.check(task)
 
     if entry.select:
-        with refusal("select"):
+        with as_input_error("select"):
             entry.select.check(task)
     return {
         seed: [found for candidate in candidates for found in fingerprints(candidate.method)]

@@ -1,4 +1,4 @@
-"""YAML 1.2 within limits that make any text quick to read or to refuse."""
+"""Parses YAML 1.2, with limits on size and depth so that no input takes long."""
 
 from functools import cache
 from typing import Any
@@ -9,31 +9,31 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from harness.errors import InputError
 
-LARGEST = 128 * 2**10  # bytes
-DEEPEST = 32
-MOST_VALUES = 100_000  # with every alias written out
+MAX_BYTES = 128 * 2**10  # bytes
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # with every alias written out
 
-TOO_DEEP = f"it is nested more than {DEEPEST} deep, or an alias contains itself."
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep, or an alias contains itself."
 
 
-class Typed:
+class Spelled:
     """A number that remembers its spelling, in case text was meant: 695e0514 is a revision."""
 
     text: str
 
 
-class TypedInt(Typed, int):
+class SpelledInt(Spelled, int):
     pass
 
 
-class TypedFloat(Typed, float):
+class SpelledFloat(Spelled, float):
     pass
 
 
 def parse(text: bytes | str) -> tuple[Any, Node | None]:
-    """The content, and the same with positions. Raises YAMLError for what is no YAML."""
-    if len(text) > LARGEST:
-        raise InputError(f"it is larger than {LARGEST >> 10} KiB. Say more with 'grid'.")
+    """Returns the content, and a tree with line numbers. Raises YAMLError for invalid YAML."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"it is larger than {MAX_BYTES >> 10} KiB. Say more with 'grid'.")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
@@ -44,15 +44,15 @@ def parse(text: bytes | str) -> tuple[Any, Node | None]:
 
     @cache
     def size(node: Node, depth: int) -> int:
-        if depth > DEEPEST:
+        if depth > MAX_DEPTH:
             raise InputError(TOO_DEEP)
         inner = node.value if not isinstance(node, ScalarNode) else ()
         if isinstance(node, MappingNode):
             inner = (part for pair in inner for part in pair)
         return 1 + sum(size(part, depth + 1) for part in inner)
 
-    if size(tree, 0) > MOST_VALUES:
-        raise InputError(f"with its aliases written out, it has over {MOST_VALUES:,} values.")
+    if size(tree, 0) > MAX_VALUES:
+        raise InputError(f"with its aliases written out, it has over {MAX_VALUES:,} values.")
     return yaml.constructor.construct_document(tree), tree
 
 
@@ -61,9 +61,9 @@ class _Constructor(SafeConstructor):
         value = SafeConstructor.yaml_constructors[str(node.tag)](self, node)
         if str(value) == node.value:
             return value
-        typed: Typed = TypedInt(value) if isinstance(value, int) else TypedFloat(value)
-        typed.text = node.value
-        return typed
+        spelled: Spelled = SpelledInt(value) if isinstance(value, int) else SpelledFloat(value)
+        spelled.text = node.value
+        return spelled
 
 
 for _tag in ("int", "float"):

@@ -1,4 +1,4 @@
-"""Content hashes, atomic writes, and tensors cached on disk under a hash of what made them."""
+"""Content hashes, and tensors cached on disk under a hash of their inputs."""
 
 import hashlib
 import json
@@ -43,7 +43,7 @@ def digest(*parts: object) -> str:
 
 
 def seed_from(*parts: object) -> int:
-    """The seed of a random stream that is these parts' own."""
+    """Derives a seed from these parts, so that each purpose has its own random stream."""
     return int(digest(*parts)[:15], 16)
 
 
@@ -66,14 +66,14 @@ class Checkpoint:
         return cls(cache_dir() / name)
 
     def load(self) -> dict[str, Tensor] | None:
-        """What was last saved, on the CPU; None if nothing was, or if it is damaged."""
+        """Loads the saved tensors on the CPU. Returns None if the file is missing or damaged."""
         try:
             return load_file(self.path) if self.path else None
         except (FileNotFoundError, SafetensorError):
             return None
 
     def save(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Stores them whole or not at all, and returns them as `load` would."""
+        """Saves the tensors atomically, and returns them as `load` would."""
         copies = {
             # A copy each, as safetensors refuses tensors that share memory.
             name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -85,7 +85,7 @@ class Checkpoint:
         return copies
 
     def lock(self) -> AbstractContextManager[object]:
-        """Held while working, it makes other processes wait for the result and not repeat it."""
+        """A lock that makes other processes wait for the result instead of recomputing it."""
         return locked(self.path.with_suffix(".lock")) if self.path else nullcontext()
 
 
@@ -100,7 +100,7 @@ def cached(folder: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> d
 
 @contextmanager
 def recording() -> Iterator[Stored]:
-    """At the end, it holds the checkpoints that were read or written inside."""
+    """Yields a dict that, on exit, is filled with the checkpoints read or written inside."""
     stored: Stored = {}
     _recordings.append(names := set[str]())
     try:

@@ -1,4 +1,4 @@
-"""Writing files so that a reader never sees half of one, under names that are safe anywhere."""
+"""Atomic writes, file locks and safe file names."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ from harness.errors import InputError, WriteError, first_line
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write to, which takes `path`'s place once it is whole."""
+    """Yields a temporary file to write, which then atomically replaces `path`."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with writing(path):
@@ -29,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Other processes wait here. The system frees the lock of one that is killed."""
+    """Holds a file lock. The system releases it if the process is killed."""
     with ExitStack() as held:
         with writing(path):
             held.enter_context(FileLock(path))
@@ -49,7 +49,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def remove_old_drafts(folder: Path) -> None:
-    """A killed run leaves its own behind. A recent one may be another run's."""
+    """Deletes temporary files left by killed runs. Recent ones may still be in use."""
     for draft in folder.rglob(".*.draft"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > 3600:

@@ -1,4 +1,4 @@
-"""Devices, threads and memory, and keeping them out of the results."""
+"""Chooses devices, threads and precision so that they do not change the results."""
 
 import os
 import platform
@@ -14,7 +14,7 @@ import torch
 
 from harness.errors import InputError
 
-MEMORY_SHARE = 1 / 3  # that one array may take: a job holds a converted copy and its own
+MEMORY_SHARE = 1 / 3  # the most that one array may take, as a job makes two more copies
 MOST_DRAWN = 2**28  # numbers of synthetic data, 2 GiB: drawing them takes several copies
 
 
@@ -38,15 +38,14 @@ def describe(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     threads = _fitting_threads or torch.get_num_threads()
     instructions = torch.backends.cpu.get_cpu_capability()
-    return f"{platform.machine()} CPU ({instructions}), {threads} thread{'s' * (threads > 1)}"
+    return (
+        f"{platform.machine()} CPU ({instructions}), {threads} thread{'s' if threads > 1 else ''}"
+    )
 
 
 def full_precision() -> None:
-    """TF32's ten bits must not reach a certificate, and a replay must repeat the fit.
-
-    Training scripts often switch these the other way, so this follows every fit.
-    """
-    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # beneath torch, whose own override this outranks
+    """Turns off TF32 and nondeterministic cuDNN. Rerun after each fit, which may undo it."""
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # this outranks torch's own setting
     torch.set_float32_matmul_precision("highest")
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = False
@@ -55,8 +54,9 @@ def full_precision() -> None:
 
 @dataclass(frozen=True)
 class Threads:
-    """A gradient's rounding varies with the number of threads, and training amplifies it. So
-    workers divide the threads to certify and attack, but each fits as a lone worker would.
+    """Thread counts for fitting and for all other work.
+
+    Training amplifies rounding that depends on the count, so every worker fits with all threads.
     """
 
     fitting: int
@@ -91,7 +91,7 @@ def threads(count: int | None) -> Iterator[None]:
 
 @contextmanager
 def fitting() -> Iterator[None]:
-    """Around whatever trains."""
+    """Wraps training: sets its thread count, and restores full precision afterwards."""
     with threads(_fitting_threads):
         yield
     full_precision()
@@ -111,7 +111,7 @@ def environment(**values: str) -> Iterator[None]:
 
 
 def require_memory(size: int, what: str, advice: str) -> None:
-    """Before `size` bytes are asked for: the system may grant them, and kill the run later."""
+    """Raises if `size` bytes are too many. The system might grant them, then kill the run."""
     if size > (most := MEMORY_SHARE * psutil.virtual_memory().total):
         raise InputError(
             f"{what} would take {size / 2**30:,.1f} GiB. The limit is a third of this machine's "

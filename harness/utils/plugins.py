@@ -29,7 +29,7 @@ def load_installed() -> None:
 
 
 def module_name(path: Path) -> str:
-    """That of the installed module, if this is the same code."""
+    """The module name for a plugin: the installed module's, if it has the same code."""
     installed = sys.modules.get(path.stem)
     own = path.rglob("*.py") if path.is_dir() else [path]
     if installed and digest_files(sources(installed)) == digest_files(own):
@@ -38,7 +38,7 @@ def module_name(path: Path) -> str:
 
 
 def load_file(path: Path, name: str | None = None) -> ModuleType:
-    """A Python file, or the folder of a package. A worker gives it the name that the run did."""
+    """Imports a Python file or a package folder. Workers pass the `name` that the run used."""
     package, file = (path, path / "__init__.py") if path.is_dir() else (None, path)
     require_file(file, ".py")
     if (found := module_name(path)) == path.stem:

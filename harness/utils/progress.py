@@ -26,7 +26,7 @@ bars = Progress(
 
 @contextmanager
 def counter(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar, and what advances it."""
+    """Shows a progress bar, and yields a function that advances it."""
     task = bars.add_task(description, total=total)
     bars.advance(task, 0)  # a first sample, so that one step is enough to estimate from
     try:

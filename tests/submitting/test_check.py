@@ -72,7 +72,7 @@ def test_a_mistake_is_named_with_its_remedy(tmp_path, threat, old, new, failure)
     assert old in source.read_text()
     source.write_text(source.read_text().replace(old, new))
     failures = check_plugin(source)
-    assert any(failure in each and "To mend it: " in each for each in failures), failures
+    assert any(failure in each and "To fix it: " in each for each in failures), failures
 
 
 def test_check_exits_with_1_on_a_failure(tmp_path):

@@ -46,9 +46,9 @@ def test_an_installed_plugin_is_known_beside_a_broken_one(tmp_path, monkeypatch,
     declared = tomllib.loads((tmp_path / "mine/pyproject.toml").read_text())["project"]
     (info := tmp_path / "mine/mine-0.1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 0.1.0\n")
-    points = {"broken": "broken"} | declared["entry-points"]["harness.utils.plugins"]
+    points = {"broken": "broken"} | declared["entry-points"]["harness.plugins"]
     (info / "entry_points.txt").write_text(
-        "[harness.utils.plugins]\n" + "".join(f"{k} = {v}\n" for k, v in points.items())
+        "[harness.plugins]\n" + "".join(f"{k} = {v}\n" for k, v in points.items())
     )
     (tmp_path / "mine/broken.py").write_text("raise SystemExit('no licence')")
     project.write("{kind: mine}", "{kind: exact_ridge}", plugins="[mine/mine.py]")

@@ -55,8 +55,8 @@ class Entrant:
         results.store.save(record, table)
 
     def badges(self):
-        ledger = read_verified(self.board.folder / "verified.json")
-        [results] = merged([self.board.out, self.folder], ledger)
+        verified = read_verified(self.board.folder / "verified.json")
+        [results] = merged([self.board.out, self.folder], verified)
         return [row.badges[-1] for row in standings(results) if row.origin]
 
 
@@ -107,8 +107,8 @@ def relabel(record, table):
             lambda _, table: table.__setitem__("certified_radius", 60.0),
             "within its certified radius",
         ),
-        (lambda _, table: table.pop("prediction"), "do not bear it out"),
-        (lambda _, table: table.pop("label"), "do not bear it out"),
+        (lambda _, table: table.pop("prediction"), "do not support it"),
+        (lambda _, table: table.pop("label"), "do not support it"),
         (lambda record, _: record.summary.points.reverse(), "out of place"),
         (lambda record, _: setattr(record.summary.figures[1], "unit", "share"), "unit is 'share'"),
         (lambda record, _: record.uses.append("recomputed"), "not those of its manifest"),
@@ -154,9 +154,9 @@ def test_an_edited_board_loses_its_badge(project, changes, message):
     assert entrant.verify().exit_code == 0
     [results] = open_results(entrant.folder)
     results.store.save_board(results.board.model_copy(update=changes(results.board)))
-    ledger = read_verified(project.folder / "verified.json")
+    verified = read_verified(project.folder / "verified.json")
     [origin] = {
-        o for r in merged([project.out, entrant.folder], ledger) for o in r.origins.values()
+        o for r in merged([project.out, entrant.folder], verified) for o in r.origins.values()
     }
     assert origin.check == "self-reported" and message in entrant.verify().stdout
 
