@@ -32,7 +32,7 @@ class JobState:
 
     def begin(self) -> None:
         if len(self.pieces) == 1:
-            self.ready.extend([RunWhole()] * len(self.own))
+            self.ready.extend(RunWhole() for _ in self.own)
         else:
             self.shards = self.shard_store.load(self.job.key)
             self.shard_stored = self.shards[0].stored if self.shards else {}

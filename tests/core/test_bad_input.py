@@ -1,4 +1,4 @@
-"""One short message with the file, the line and a way out; status 2; earlier results untouched."""
+"""Bad input gets one message with the file, the line and a fix, and leaves results untouched."""
 
 import numpy as np
 import pytest

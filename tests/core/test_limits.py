@@ -1,4 +1,4 @@
-"""Suites as people type them are read as meant, and those past a limit are refused unbuilt."""
+"""Suites are read as their authors meant, and oversized ones are refused before being built."""
 
 import io
 import zipfile

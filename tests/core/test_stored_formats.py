@@ -1,4 +1,4 @@
-"""Results as each format stored them, beside what they then said. Never write these again."""
+"""Results stored in each past format still open. Never regenerate these fixtures."""
 
 import json
 

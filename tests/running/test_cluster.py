@@ -23,7 +23,7 @@ NODES = {"head": "127.0.0.2", "second": "127.0.0.3"}
 
 @pytest.fixture
 def cluster(telling, monkeypatch):
-    """The address, and the process of the second node."""
+    """Starts a cluster. Yields its address, and the process of the second node."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

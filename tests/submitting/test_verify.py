@@ -30,7 +30,7 @@ PLUGIN = """
 
 @dataclass
 class Entrant:
-    """Someone who extends a project's suite."""
+    """A submitter, who extends a project's suite."""
 
     board: Project
 
@@ -79,7 +79,7 @@ def test_a_row_says_what_it_passed(project):
 
 
 def inflate(record, table):
-    """Consistently, so that only a new run can tell."""
+    """Edits the records consistently, so that only recomputing can detect it."""
     table["certified_radius"] += 1
     table["attacked_radius"] += 1
     record.summary = LabelFlips(budgets=[0, 2, 5]).refreshed(record.summary, table)
