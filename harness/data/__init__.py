@@ -1,5 +1,6 @@
 """Data sets. Importing this package registers their kinds."""
 
+# ruff: noqa: F401
 from harness.contracts.splits import Split, Splits, as_float
 from harness.data import (
     adult,
@@ -17,22 +18,4 @@ from harness.data import (
 )
 from harness.data.dataset import Dataset, Generated
 
-__all__ = [
-    "Dataset",
-    "Generated",
-    "Split",
-    "Splits",
-    "adult",
-    "arrays",
-    "as_float",
-    "blobs",
-    "colored_mnist",
-    "folders",
-    "hub",
-    "imagenet",
-    "outputs",
-    "pair",
-    "standard",
-    "table",
-    "wilds",
-]
+__all__ = ["Dataset", "Generated", "Split", "Splits", "as_float"]

@@ -13,9 +13,7 @@ Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class ColoredMnist(Dataset, kind="colored_mnist"):
-    """MNIST at 14x14, labelled under 5 or not, in a colour that follows the noisy label except
-    with each environment's own chance.
-    """
+    """MNIST at 14x14, labelled under 5 or not. Colour tracks the label differently per domain."""
 
     train_flips: list[Chance] = Field([0.1, 0.2], min_length=1)
     test_flips: list[Chance] = Field([0.1, 0.2, 0.5, 0.9], min_length=1)

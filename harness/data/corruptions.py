@@ -24,9 +24,7 @@ def corrupted(test: Split, corruption: Corruption, severity: int) -> Split:
         return test[torch.rand(len(test), generator=generator) < chance]
     x = as_float(test.x)
     if x.ndim != 4 or x.shape[1] not in (1, 3) or not 0 <= x.min() <= x.max() <= 1:
-        raise InputError(
-            f"{corruption} is for images, as bytes or in [0, 1]. These inputs are not."
-        )
+        raise InputError(f"{corruption} is for images, as bytes or in [0, 1], not these inputs.")
     x = _changed(x, corruption, severity, generator).clamp(0, 1)
     return replace(test, x=(255 * x).round().byte() if test.x.dtype == torch.uint8 else x)
 

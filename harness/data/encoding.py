@@ -54,10 +54,7 @@ def one_hot(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str]
 
 
 def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
-    """Tell whether any cell is a number, or every cell has a digit (44 kg, 12:30, a date).
-
-    One number is enough, so that a numeric column with a typo does not pass as categories.
-    """
+    """Tell whether all cells have a digit (44 kg, 12:30), or any is a number (the rest: typos)."""
     values = pd.concat(sheet.column(name) for sheet in sheets).drop_duplicates()
     digits = values[values != ""].str.contains("[0-9]")
     number = values.str.replace(decimal, ".").str.fullmatch(f"{NUMBER}|{DRESSED}")

@@ -40,12 +40,10 @@ class Images(Dataset, kind="images"):
 
 
 class Domains(Dataset, kind="domains"):
-    """A folder of DOMAIN/CLASS/IMAGE, as in DomainBed. Without `test`, each domain is held out in
-    turn.
-    """
+    """A folder of DOMAIN/CLASS/IMAGE, as in DomainBed. Each domain is held out in turn."""
 
     path: DataPath
-    test: Name | None = None
+    test: Name | None = None  # hold out only this domain
     train: list[Name] | None = Field(None, min_length=1)  # by default, all the others
     pairs: bool = False  # train on one domain at a time
     size: PositiveInt | None = None

@@ -28,13 +28,12 @@ class HuggingFace(Dataset, kind="huggingface"):
     size: PositiveInt | None = None
 
     def downloads(self) -> list[str]:
-        at_hand = isinstance(self.name, Path) or self._download_marker().exists()
-        return [] if at_hand else [f"the data set {self.name}"]
+        available = isinstance(self.name, Path) or self._download_marker().exists()
+        return [] if available else [f"the data set {self.name}"]
 
     def _download_marker(self) -> Path:
-        return (
-            cache_dir() / "datasets" / "loaded" / digest(str(self.name), self.subset, self.revision)
-        )
+        key = digest(str(self.name), self.subset, self.revision)
+        return cache_dir() / "datasets" / "loaded" / key
 
     def read(self) -> Splits:
         import datasets

@@ -80,9 +80,9 @@ class HubModel:
     def _local_folder(self) -> Path | None:
         if isinstance(self.name, Path):
             return self.name
-        if not (receipt := self._download_marker()).exists():
+        if not (marker := self._download_marker()).exists():
             return None
-        files = [cache_dir() / "hub" / line for line in receipt.read_text("utf-8").splitlines()]
+        files = [cache_dir() / "hub" / line for line in marker.read_text("utf-8").splitlines()]
         return files[0].parent if files and all(file.exists() for file in files) else None
 
 

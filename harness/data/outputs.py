@@ -30,7 +30,7 @@ class Outputs(Dataset, kind="outputs"):
             if len(logits.values) != len(features.values):
                 raise logits.error(f"and {features.name} must have equally many rows.")
             if logits.values.shape[1] < 2:
-                raise logits.error("needs a column per class. Of one logit t, make (0, t).")
+                raise logits.error("needs a column per class. Turn a single logit t into (0, t).")
         for ours, theirs in zip(*sides.values(), strict=True):
             if ours.values.shape[1] != theirs.values.shape[1]:
                 raise theirs.error(f"and {ours.name} must have equally many columns.")

@@ -22,6 +22,7 @@ from harness.utils.cache import cache_dir
 from harness.utils.files import locked
 
 DIGITS = [str(digit) for digit in range(10)]
+READ_ERRORS = OSError, EOFError, HTTPException, KeyError, RuntimeError, ValueError, zlib.error
 
 
 class Downloadable(Dataset):
@@ -76,15 +77,7 @@ class Downloadable(Dataset):
                 raise ValueError(f"{len(split):,} {name} examples, not {self.sizes[name]:,}")
         except WriteError:
             raise
-        except (
-            OSError,
-            EOFError,
-            HTTPException,
-            KeyError,
-            RuntimeError,
-            ValueError,
-            zlib.error,
-        ) as error:
+        except READ_ERRORS as error:
             raise InputError(
                 f"{self.title} could not be {'downloaded' if download else f'read from {root}'} "
                 f"({first_line(error)}). Point HARNESS_DATA_DIR at a folder with a whole copy: "

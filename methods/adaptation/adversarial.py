@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from harness import Data, Method, Network, register, train_loop
 from harness.methods.learners.predictor import Classifier, split_head
+from harness.methods.tiny import TINY_MLP
 from harness.threat_models import UnlabeledTarget, disagreement_loss
 
 DISCRIMINATOR_WIDTH = 64
@@ -25,14 +26,7 @@ DISCRIMINATOR_WIDTH = 64
 class AdversarialAdaptation(Method):
     """A trained network, tuned further against a critic, a second head or a discriminator."""
 
-    example: ClassVar = {
-        "network": {
-            "kind": "mlp",
-            "hidden": [8],
-            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
-        },
-        "steps": 10,
-    }
+    example: ClassVar = {"network": TINY_MLP, "steps": 10}
 
     network: Network
     adversary: Literal["critic", "discriminator", "mcd"] = "critic"

@@ -40,7 +40,7 @@ class Whitening(Method):
     def head(self, train: Data, lam: float | None) -> tuple[Tensor, Tensor]:
         """Fit weights on the whitened inputs, and return them with the mean whitener.
 
-        Each domain's mean is to get equal logits: by a penalty of weight lam, or else exactly.
+        A penalty of weight lam (a constraint, if None) equalises the logits at each domain's mean.
         Nothing is centred, and there is no bias.
         """
         assert train.group is not None

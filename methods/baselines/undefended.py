@@ -5,19 +5,14 @@ from torch import Tensor, nn
 
 from harness import Data, Method, Model, Network, register
 from harness.methods.learners.predictor import Classifier
+from harness.methods.tiny import TINY_MLP
 
 
 @register("undefended")
 class Undefended(Method):
     """A network as it is, with no certificate."""
 
-    example: ClassVar = {
-        "network": {
-            "kind": "mlp",
-            "hidden": [8],
-            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
-        }
-    }
+    example: ClassVar = {"network": TINY_MLP}
 
     network: Network
 

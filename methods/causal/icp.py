@@ -16,9 +16,7 @@ MOST_VARIABLES = 16  # every subset of the others is tested
     citation="Peters, Bühlmann and Meinshausen, 2016",
 )
 class Icp(ParentFinder):
-    """Invariant causal prediction: the variables shared by every set on which the target's
-    regression is the same in all environments.
-    """
+    """Invariant causal prediction: the variables common to all sets with a stable regression."""
 
     # The residuals test is more common but only asymptotic, so small environments can mislead it.
     test: Literal["coefficients", "residuals"] = "coefficients"

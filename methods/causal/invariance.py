@@ -54,9 +54,8 @@ Test = Callable[[Fits, Fitter, Floats, Floats], list[Floats]]
 
 
 def by_coefficients(pooled: Fits, fit: Fitter, inside: Floats, outside: Floats) -> list[Floats]:
-    """Chow's test (1960), and an F-test of the two fits' own variances. Under Gaussian noise both
-    are exact at any size. One that has no degree of freedom gives NaN.
-    """
+    """Run Chow's test (1960) and an F-test of the variances, both exact under Gaussian noise."""
+    # A test with no degrees of freedom gives NaN.
     own, rest = fit(inside), fit(outside)
     apart, freedom = own.squares + rest.squares, own.freedom + rest.freedom
     saved = np.where(pooled.freedom > freedom, pooled.freedom - freedom, np.nan)

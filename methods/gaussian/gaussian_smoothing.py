@@ -24,24 +24,15 @@ from harness import (
 from harness.methods.gaussian.bounds import Bound, BoundName
 from harness.methods.gaussian.recipes import Noisy
 from harness.methods.gaussian.sampler import Sampler, default_batch_size
-from harness.methods.gaussian.stopping import (
-    Draw,
-    Look,
-    looks,
-    predict_sequentially,
-    sample_sequentially,
-)
+from harness.methods.gaussian.stopping import Draw, Look, looks, sample_counts, sample_winner
+from harness.methods.tiny import TINY_MLP
 from harness.threat_models import L2Ball
 
 Draws = Annotated[int, Field(ge=1, le=10**9)]
 
-COUNTING_CODE = [
-    Path(inspect.getfile(lower_bound)),
-    *(
-        Path(__file__).parent / f"{name}.py"
-        for name in ("bounds", "gaussian_smoothing", "sampler", "stopping")
-    ),
-]
+MODULES = "bounds", "gaussian_smoothing", "sampler", "stopping"  # cached counts depend on them
+COUNTING_CODE = [Path(inspect.getfile(lower_bound))]
+COUNTING_CODE += [Path(__file__).with_name(f"{name}.py") for name in MODULES]
 
 
 @register("gaussian_smoothing", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
@@ -49,16 +40,7 @@ class GaussianSmoothing(Method):
     """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
 
     examples_per_shard = 25
-    example: ClassVar = {
-        "sigma": 0.1,
-        "n": 500,
-        "predict_n": 200,
-        "network": {
-            "kind": "mlp",
-            "hidden": [8],
-            "train": {"kind": "standard", "epochs": 5, "lr": 0.05},
-        },
-    }
+    example: ClassVar = {"sigma": 0.1, "n": 500, "predict_n": 200, "network": TINY_MLP}
 
     sigma: PositiveFloat
     network: Network
@@ -101,9 +83,7 @@ class SmoothedModel(Model):
         schedule = looks(
             min(method.predict_n, method.n), self.train.alpha, method.predict_sequential
         )
-        winners = predict_sequentially(
-            self._draws(x, "predict"), len(x), self.train.n_classes, schedule
-        )
+        winners = sample_winner(self._draws(x, "predict"), len(x), self.train.n_classes, schedule)
         return torch.from_numpy(winners).to(x.device)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
@@ -143,12 +123,8 @@ class SmoothedModel(Model):
         rows = [checkpoint.load() or {} for checkpoint in checkpoints]
         if new := [row for row, stored in enumerate(rows) if not stored]:
             draw = self._draws(x[new], "certify")
-            chosen = draw(np.arange(len(new)), method.n0).argmax(
-                1
-            )  # these draws only pick the class
-            counts = sample_sequentially(draw, chosen, schedule, self.bound, targets) | {
-                "chosen": chosen
-            }
+            chosen = draw(np.arange(len(new)), method.n0).argmax(1)  # n0 draws are not counted
+            counts = sample_counts(draw, chosen, schedule, self.bound, targets) | {"chosen": chosen}
             for slot, row in enumerate(new):
                 own = {name: torch.from_numpy(values)[slot] for name, values in counts.items()}
                 rows[row] = checkpoints[row].save(own)

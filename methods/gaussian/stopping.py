@@ -38,7 +38,7 @@ def looks(n: int, alpha: float, sequential: bool) -> list[Look]:
     return [*(Look(draws, alpha / 2 / len(early)) for draws in early), last]
 
 
-def sample_sequentially(
+def sample_counts(
     draw: Draw, chosen: Integers, schedule: Sequence[Look], bound: Bound, targets: Sequence[float]
 ) -> dict[str, Integers]:
     """Count votes for each example's chosen class, until no larger target radius is in reach.
@@ -74,9 +74,7 @@ def sample_sequentially(
     return kept
 
 
-def predict_sequentially(
-    draw: Draw, count: int, n_classes: int, schedule: Sequence[Look]
-) -> Integers:
+def sample_winner(draw: Draw, count: int, n_classes: int, schedule: Sequence[Look]) -> Integers:
     """Predict the top class once a two-sided binomial test separates it from the next, or abstain.
 
     That test is valid although the same votes chose the pair (Hung and Fithian, 2019).

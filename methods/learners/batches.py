@@ -84,11 +84,8 @@ class Examples(Source):
 
     def second_moment(self) -> Tensor:
         x = self.x.flatten(1)
-        x = pad(
-            x[:: max(len(x) // (ROWS_PER_INPUT * max(x.shape[1], 200)), 1)].double(),
-            (0, 1),
-            value=1,
-        )
+        stride = max(len(x) // (ROWS_PER_INPUT * max(x.shape[1], 200)), 1)
+        x = pad(x[::stride].double(), (0, 1), value=1)
         return (x.T @ x).div(len(x))
 
     @cached_property
@@ -130,8 +127,6 @@ class Quadrature(Source):
 
 
 def source_of(train: Data) -> Source:
-    return (
-        Quadrature(train.population)
-        if train.population
-        else Examples(train.x, train.y, train.group)
-    )
+    if train.population:
+        return Quadrature(train.population)
+    return Examples(train.x, train.y, train.group)

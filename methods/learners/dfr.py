@@ -51,7 +51,7 @@ def _balanced(group: Tensor) -> Tensor:
 
 
 def lasso(x: Tensor, y: Tensor, n_classes: int, l1: float) -> Tensor:
-    """Minimises mean CE(W x) + l1 |W|_1, sparing the bias, by FISTA (Beck and Teboulle, 2009)."""
+    """Minimise mean CE(W x) + l1 |W|_1, bias excluded, by FISTA (Beck and Teboulle, 2009)."""
     rate = 2 * len(x) / torch.linalg.matrix_norm(x, 2) ** 2  # softmax's curvature is at most 1/2
     targets, threshold = one_hot(y, n_classes).T, pad(x.new_full((x.shape[1] - 1,), l1), (0, 1))
     weights = ahead = x.new_zeros(n_classes, x.shape[1])

@@ -13,9 +13,7 @@ from harness.threat_models import World
 
 @register("decoy", uses=["generator"], citation="Rosenfeld, Ravikumar and Risteski, 2021")
 class Decoy(Reference):
-    """The invariant predictor wherever the training data lies, and like ERM everywhere else: its
-    IRM penalty is tiny, and certifies nothing.
-    """
+    """Invariant near the training data and like ERM elsewhere, yet with a tiny IRM penalty."""
 
     epsilon: float = Field(2.0, gt=1)
 

@@ -10,9 +10,7 @@ NEWTON_STEPS = 100
 
 @register("feasible_irm", uses=["generator"], citation="Rosenfeld, Ravikumar and Risteski, 2021")
 class FeasibleIrm(Reference):
-    """A predictor that meets IRM's constraint exactly, has less training risk than the invariant
-    one, and relies on environmental features.
-    """
+    """Meets IRM's constraint exactly, yet uses environmental features to lower training risk."""
 
     def fit(self, train: Data) -> Model:
         world: World = train.generator

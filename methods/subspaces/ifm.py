@@ -14,9 +14,7 @@ EXACT = 1e-8  # a population's tolerance
 
 @register("ifm", defends=[Interventions], uses=["group_labels"], citation="Chen et al., 2022")
 class Ifm(Subspace):
-    """Iterative feature matching: each new environment about halves the features, by keeping a
-    largest subspace on which its moments agree with the last one's.
-    """
+    """Iterative feature matching: keep a subspace on which successive environments agree."""
 
     def fit(self, train: Data) -> Classifier:
         moments = self.moments(train)

@@ -14,9 +14,7 @@ from harness.threat_models import Interventions
 
 @register("isr", defends=[Interventions], uses=["group_labels"], citation="Wang et al., 2022")
 class Isr(Subspace):
-    """Invariant-feature subspace recovery: ERM on the directions in which the environments' means,
-    or their covariances, do not differ.
-    """
+    """Invariant-feature subspace recovery: ERM where the environments' moments do not differ."""
 
     moment: Literal["mean", "covariance"] = "mean"
     l2: NonNegativeFloat = 1e-4

@@ -6,7 +6,7 @@ from scipy.stats import binom, binomtest, norm
 
 from harness import ABSTAIN
 from harness.methods.gaussian.bounds import BOUNDS, Bound
-from harness.methods.gaussian.stopping import Look, looks, predict_sequentially, sample_sequentially
+from harness.methods.gaussian.stopping import Look, looks, sample_counts, sample_winner
 from harness.utils.intervals import lower_bound
 
 COHEN = Bound("cohen", two_sided=False, n_classes=2)
@@ -20,7 +20,7 @@ def voters(probabilities, seed=0):
 
 def certified(probabilities, schedule, targets, bound=COHEN):
     chosen = np.zeros(len(probabilities), int)
-    counts = sample_sequentially(voters(probabilities), chosen, schedule, bound, targets)
+    counts = sample_counts(voters(probabilities), chosen, schedule, bound, targets)
     draws, alpha = np.array([(look.draws, look.alpha) for look in schedule])[counts["look"]].T
     return bound.radius(counts["hits"], counts["rival_hits"], draws, alpha), counts["spent"]
 
@@ -126,18 +126,14 @@ def test_two_sided_splits_alpha_over_the_classes():
 def test_predictions_are_wrong_within_alpha(sequential):
     schedule = looks(2000, 0.05, sequential)
     tie = np.tile([0.4 + 1e-9, 0.4, 0.2 - 1e-9], (4000, 1))
-    assert (
-        0.002
-        < (predict_sequentially(voters(tie), 4000, 3, schedule) > 0).mean()
-        <= 0.05 / 2 + 0.005
-    )
+    assert 0.002 < (sample_winner(voters(tie), 4000, 3, schedule) > 0).mean() <= 0.05 / 2 + 0.005
     clear = np.tile([0.2, 0.5, 0.3], (100, 1))
-    assert (predict_sequentially(voters(clear), 100, 3, schedule) == 1).all()
+    assert (sample_winner(voters(clear), 100, 3, schedule) == 1).all()
 
 
 def test_predict_is_the_binomial_test():
     votes = np.array([[first, 100 - first, 7] for first in range(50, 101)])
-    winners = predict_sequentially(lambda rows, _: votes[rows], len(votes), 3, [Look(107, 0.01)])
+    winners = sample_winner(lambda rows, _: votes[rows], len(votes), 3, [Look(107, 0.01)])
     expected = [
         0 if binomtest(k, k + max(100 - k, 7)).pvalue <= 0.01 else ABSTAIN for k, _, _ in votes
     ]
