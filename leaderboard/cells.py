@@ -68,7 +68,7 @@ class Bracket:
 
 
 def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
-    """A report's table as text: its header and its rows."""
+    """Formats a report's table as text: its header and its rows."""
     units = [report.units.get(column) for column in report.columns]
 
     def show(value: str | float | None, unit: str | None) -> str:
@@ -105,10 +105,10 @@ def witness_table(points: Sequence[Point], budget_label: str) -> Report | None:
     for point in (point for point in points if point.witness):
         row: dict[str, Entry] = {} if point.budget is None else {budget_label: point.budget}
         for name, value in (point.witness or {}).items():
-            parts = (
-                {f"{name}: {k}": v for k, v in value.items()} if isinstance(value, dict) else None
-            )
-            row |= {key: short(item) for key, item in (parts or {name: value}).items()}
+            if isinstance(value, dict) and value:
+                row |= {f"{name}: {key}": short(item) for key, item in value.items()}
+            else:
+                row[name] = short(value)
         rows.append(row)
     columns = list(dict.fromkeys(name for row in rows for name in row))
     cells = [list(map(row.get, columns)) for row in rows]

@@ -62,7 +62,7 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
 
 
 def example_table(suites: Sequence[Results]) -> Table:
-    """A row per method, parameters, seed and test example, for the methods that classify."""
+    """Builds a row per method, parameters, seed and test example, for the methods that classify."""
     table = []
     for results in (section for suite in suites for section in suite.by_dataset()):
         for record in results.records:
@@ -99,7 +99,7 @@ def report_table(report: Report) -> Table:
 
 
 def reports_text(suites: Sequence[Results], form: str) -> str:
-    """Every board's reports, each under its title."""
+    """Formats every board's reports, each under its title."""
     titled = [(f"{s.board.name}: {r.title}", r) for s in suites for r in s.board.reports]
     if not titled:
         raise InputError("these results have no reports. Those come from several data sets.")

@@ -16,11 +16,8 @@ def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
     origins: dict[Path, Origin | None] = {}
     for position, folder in enumerate(dict.fromkeys(folder.resolve() for folder in folders)):
         taken = {origin.name for origin in origins.values() if origin} | {f.name for f in origins}
-        names = (
-            folder.name,
-            f"{folder.parent.name}/{folder.name}",
-            f"{folder.name} {position + 1}",
-        )
+        base = folder.name
+        names = (base, f"{folder.parent.name}/{base}", f"{base} {position + 1}")
         submitted = (folder / MANIFEST).exists()
         check = verified.get(seal(folder)) if submitted else None
         origin = Origin(next(name for name in names if name not in taken), check or "self-reported")
@@ -32,9 +29,7 @@ def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
     for folder in sorted(origins, key=unchecked.__contains__):
         for results in open_results(folder):
             if own := origins[folder]:
-                results = replace(
-                    results, origins=dict.fromkeys((r.key for r in results.records), own)
-                )
+                results = replace(results, origins={r.key: own for r in results.records})
             _add(boards, results, own.name if own else folder.name)
     return boards
 

@@ -91,10 +91,8 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
         except WriteError:
             raise
         except (ArithmeticError, LookupError, TemplateError, TypeError, ValueError) as error:
-            folders = {
-                results.store.folder.parents[1].name,
-                *(o.name for o in results.origins.values()),
-            }
+            folders = {origin.name for origin in results.origins.values()}
+            folders.add(results.store.folder.parents[1].name)
             raise InputError(
                 f"the board '{results.board.name}' cannot be drawn ({first_line(error)}). A record "
                 f"was edited or is damaged, in one of: {', '.join(sorted(folders))}."

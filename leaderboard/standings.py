@@ -3,7 +3,6 @@
 import json
 import math
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -182,15 +181,13 @@ class Row:
 
 def standings(results: Results) -> list[Row]:
     """Groups records into rows: the ranked ones first, then the others, the worst status last."""
-    groups: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
+    groups: dict[tuple[str, str | None], Row] = {}
     for record in results.records:
         alone = record.key if record.tested else None  # an imported log is a row by itself
         row = Row(results.board, [record], results.origins.get(record.key))
-        groups[row.identity, alone].append(record)
-    rows = [
-        Row(results.board, records, results.origins.get(records[0].key))
-        for records in groups.values()
-    ]
+        if (group := groups.setdefault((row.identity, alone), row)) is not row:
+            group.records.append(record)
+    rows = list(groups.values())
     for row, rank in zip(rows, ranks([row.score for row in rows]), strict=True):
         row.rank = rank
     rows = sorted(rows, key=lambda r: (r.rank or math.inf, -WORST_FIRST.index(r.status)))
@@ -210,7 +207,7 @@ def _mark_ties(ranked: list[Row]) -> None:
 
 
 def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
-    """The published results that have a value at one of the board's budgets, with those values."""
+    """Returns the published results that have values at the board's budgets, with the values."""
     budgets = board.threat.budgets
 
     def percent(value: float | None) -> str:  # with no more digits than were printed

@@ -257,7 +257,7 @@ class Board(BaseModel):
         return [variant.jobs for variant in self.variants] or [self.jobs]
 
     def terms(self) -> dict[str, Any]:
-        """All that must agree for the rows of two boards to be ranked together."""
+        """Returns all that must agree for the rows of two boards to be ranked together."""
         stated = {"name", "dataset", "features", "n_train", "n", "examples", "alpha", "seeds"}
         threat = self.threat.model_dump(
             include={"config", "higher_is_better", "ranked_by", "budgets"}
@@ -266,7 +266,7 @@ class Board(BaseModel):
         return self.model_dump(include=stated) | {"threat": threat, "data": variants}
 
     def same_benchmark(self, other: "Board") -> bool:
-        """Whether a result that was imported to one board belongs on the other."""
+        """Tells whether a result that was imported to one board belongs on the other."""
         kinds = {board.threat.config["kind"] for board in (self, other)}
         swept = self.variants or other.variants
         return self.dataset == other.dataset and len(kinds) == 1 and not swept

@@ -56,10 +56,8 @@ class Intervener:
         def accuracy(shift: Shift) -> float:
             return float(self._correct(ball, shift, noise).double().mean())
 
-        means = [
-            ball.centre.mean,
-            *(ball.centre.mean + ball.radius * self._directions(MOST_GUESSES)),
-        ]
+        boundary = ball.centre.mean + ball.radius * self._directions(MOST_GUESSES)
+        means = [ball.centre.mean, *boundary]
         means += [ball.nearest(-e.mean) for e in self.world.environments[:MOST_GUESSES]]
         guesses = [Shift(mean, scale) for mean in means for scale in sorted(set(ball.scales))]
         starts = sorted([*known, *guesses], key=accuracy)[:CLIMBS]
@@ -67,7 +65,7 @@ class Intervener:
         return min([*ends, *starts], key=accuracy)
 
     def irm_penalty(self, draws: int) -> float | None:
-        """The mean over training environments of E[-t sig(-t)]^2, where t = y logit."""
+        """Estimates the mean over training environments of E[-t sig(-t)]^2, where t = y logit."""
         squares = []
         for environment in self.world.environments:
             noise = self.world.noise(min(draws, BATCH), self.stream)

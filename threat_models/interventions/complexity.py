@@ -16,7 +16,7 @@ Successes = dict[int, int]  # worlds, by the number of environments
 
 
 def complexity(successes: Successes, worlds: int) -> int | None:
-    """The least number tried from which every larger one succeeds reliably; None if never."""
+    """Returns the fewest environments from which every larger number succeeds, or None."""
     least = None
     for environments in sorted(successes, reverse=True):
         if successes[environments] < RELIABLY * worlds:

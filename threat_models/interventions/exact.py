@@ -52,12 +52,12 @@ class LinearRule:
         return accuracy, Shift(mean, scale)
 
     def break_even(self, centre: Environment) -> float | None:
-        """The radius at which m reaches 0."""
+        """Returns the radius at which the mean margin m reaches 0."""
         length = _length(self.environmental)
         return max(self._mean(centre.mean) / length, 0) if length else None
 
     def irm_penalty(self) -> float:
-        """The mean over training environments of E[-t sig(-t)]^2, where t = y logit."""
+        """Computes the mean over training environments of E[-t sig(-t)]^2, where t = y logit."""
         squares, prior = [], self.world.prior
         for environment in self.world.environments:
             m, s = self._mean(environment.mean), self._deviation(environment.covariance)

@@ -95,7 +95,7 @@ class LatentGaussian(Generated, kind="latent_gaussian"):
 
 
 def _mixing(size: int, stream: np.random.Generator) -> Tensor:
-    """Q1 diag(u) Q2, with the Q uniformly random rotations and u from 0.5 to 2."""
+    """Draws Q1 diag(u) Q2, with the Q uniformly random rotations and u from 0.5 to 2."""
     q, r = torch.linalg.qr(torch.from_numpy(stream.standard_normal((2, size, size))))
     first, second = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]
     mixing: Tensor = first * torch.from_numpy(stream.uniform(0.5, 2, size)) @ second

@@ -92,11 +92,9 @@ class Affine(Shifts, kind="affine"):
         frame = Frame.of(data.train, subspace, self.dimensions, self.shrinkage)
         head = Head(subject)
         # A method that adapts is attacked through the head that it fits to these examples.
-        guide = (
-            Head(Subject(trial, head.facing(lambda: x), data, subject.correct))
-            if head.adapts
-            else head
-        )
+        guide = head
+        if head.adapts:
+            guide = Head(Subject(trial, head.facing(lambda: x), data, subject.correct))
         margins = Margins(frame, guide.weight, guide.bias, x, held.y)
         shifts: list[Shift] = []
         bounds = []

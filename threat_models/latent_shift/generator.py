@@ -83,15 +83,9 @@ class LatentDomains(Generated, kind="latent_domains"):
         model, count = self.model(), len(self.means)
         new = self._domain(count, self.test_mean or [0.0] * len(self.coefficients))
         sizes = [*[self.n] * count, self.n_test]
-        x, latent = zip(
-            *(
-                domain.draw(size, self._stream("latents", number))
-                for number, (domain, size) in enumerate(
-                    zip([*model.domains, new], sizes, strict=True)
-                )
-            ),
-            strict=True,
-        )
+        domains = enumerate([*model.domains, new])
+        drawn = (domain.draw(sizes[i], self._stream("latents", i)) for i, domain in domains)
+        x, latent = zip(*drawn, strict=True)
         score, stream = torch.cat(latent) @ model.coefficients, self._stream("labels")
         if self.task == "regression":
             y = score + self.noise * torch.from_numpy(stream.standard_normal(len(score)))
@@ -106,7 +100,7 @@ class LatentDomains(Generated, kind="latent_domains"):
         return Splits("Latent domains", ["0", "1"], train, test, names, generator=model)
 
     def _domain(self, number: int, mean: list[float]) -> Domain:
-        """A = Q diag(u) Q', with Q a random rotation and u from 0.5 to 2."""
+        """Draws a domain: A = Q diag(u) Q', with Q a random rotation and u from 0.5 to 2."""
         stream, d = self._stream("mixing", number), len(mean)
         axes = torch.linalg.qr(torch.from_numpy(stream.standard_normal((d, d)))).Q
         mixing = axes * torch.from_numpy(stream.uniform(0.5, 2, d)) @ axes.T

@@ -54,19 +54,19 @@ class ErrorSet:
 
     @property
     def dare(self) -> Tensor:
-        """DARE's solution on a regression's whole population: p = S beta*."""
+        """Returns DARE's solution on a regression's whole population: p = S beta*."""
         still, _ = self.model.subspaces
         return still @ still.T @ self.model.coefficients
 
     def published(self) -> float | None:
-        """F of Rosenfeld et al. (2022). It bounds DARE's risk only if |D p| <= |p| throughout."""
+        """Returns the bound F of Rosenfeld et al. (2022) on DARE's risk, if all |D p| <= |p|."""
         if math.hypot(self.kappa, self.new_variation) > 1 + ROUNDING:
             return None
         p, q = (float(part.norm()) for part in self._parts(self.model.coefficients))
         return (1 + self.rho**2) * (p**2 + q**2 + 2 * self.new_variation * p * q)
 
     def minimax(self) -> Tensor | None:
-        """The predictor of least supremum, where it is known to be a multiple of DARE's."""
+        """Returns the minimax predictor, where it is known to be a multiple of DARE's."""
         if not self.kappa <= 1 <= self.spill:
             return None
         p, q = (float(part.norm()) for part in self._parts(self.model.coefficients))

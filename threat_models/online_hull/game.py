@@ -26,7 +26,7 @@ class Game:
 
     @classmethod
     def least_squares(cls, x: Tensor, y: Tensor, group: Tensor, l2: float) -> Self:
-        """R_g = E_g (theta.(x, 1) - y)^2 + l2 |theta without its intercept|^2, for y = +-1."""
+        """Builds R_g = E_g (theta.(x, 1) - y)^2 + l2 |theta without intercept|^2, for y = +-1."""
         x = torch.nn.functional.pad(x.flatten(1).double(), (0, 1), value=1)
         signs = 2 * y.double() - 1
         ridge = l2 * torch.diag(torch.arange(x.shape[1], device=x.device) < x.shape[1] - 1).double()
@@ -50,12 +50,12 @@ class Game:
         return 2 * mixture @ (self.curvature @ theta - self.pull)
 
     def leader(self, weights: Floats) -> Floats:
-        """The minimiser of weights @ risks: ERM on the groups so weighted."""
+        """Returns the minimiser of weights @ risks: ERM on the groups so weighted."""
         total = (weights @ self.curvature.reshape(self.n_groups, -1)).reshape(self.size, self.size)
         return np.asarray(np.linalg.solve(total, weights @ self.pull), dtype=float)
 
     def least(self, weights: Floats) -> float:
-        """The minimum of weights @ risks."""
+        """Returns the minimum of weights @ risks."""
         return float(weights.sum() - weights @ self.pull @ self.leader(weights))
 
     @cached_property
@@ -64,7 +64,7 @@ class Game:
 
 
 def shrinkage(horizon: int) -> Floats:
-    """c_1 to c_T, where c_T = 1 / T and c_(t-1) = c_t + c_t^2 (Takimoto and Warmuth, 2000).
+    """Returns c_1 to c_T: c_T = 1 / T and c_(t-1) = c_t + c_t^2 (Takimoto and Warmuth, 2000).
 
     In the game of the two risks (theta -+ 1)^2, what remains after round t is worth
     c_t S_t^2 + c_(t+1) + ... + c_T, where S_t sums the mixtures' means. So its value is sum(c).

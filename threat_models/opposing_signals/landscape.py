@@ -38,7 +38,7 @@ class Landscape:
         return self._last[1], self._last[2].clone()
 
     def sharpness(self, weights: Tensor, tolerance: float = 1e-3) -> float:
-        """The Hessian's largest eigenvalue, by Lanczos from the last eigenvector found."""
+        """Finds the Hessian's largest eigenvalue, by Lanczos from the last eigenvector found."""
         own = weights.detach().clone().requires_grad_()
         loss = self.losses(own).mean()
         (slope,) = torch.autograd.grad(loss, own, create_graph=True)

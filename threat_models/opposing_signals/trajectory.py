@@ -22,16 +22,15 @@ class Trajectory:
 
     @cached_property
     def swings(self) -> Tensor:
-        """Z[t, i] = (l_i(t + 1) - 2 l_i(t) + l_i(t - 1)) / 2, in which a steady fall leaves 0."""
+        """Returns Z[t, i] = (l_i(t + 1) - 2 l_i(t) + l_i(t - 1)) / 2, 0 for a steady fall."""
         return self.losses[self.burn_in :].diff(2, dim=0) / 2
 
     @cached_property
     def groups(self) -> tuple[Tensor, Tensor]:
-        """The two ends of Z's top right singular vector, each with its strongest example first."""
+        """Returns the two ends of Z's top right singular vector, strongest example first."""
         vector = torch.linalg.svd(self.swings, full_matrices=False).Vh[0]
-        order = (vector * vector[vector.abs().argmax()].sign()).argsort(
-            descending=True, stable=True
-        )
+        vector = vector * vector[vector.abs().argmax()].sign()
+        order = vector.argsort(descending=True, stable=True)
         size = max(int(self.share * len(order)), 1)
         return order[:size], order.flip(0)[:size]
 

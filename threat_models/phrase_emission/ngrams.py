@@ -45,9 +45,8 @@ class Ngrams(Dataset, ModelPair, kind="ngrams"):
         return Vocabulary(self.alphabet, self._encode(self.end), self._encode, self._decode, 10**6)
 
     def readers(self, train: Data) -> tuple[Reader, Reader]:
-        return partial(Lookup, partial(self._next, self.model)), partial(
-            Lookup, partial(self._next, self.baseline)
-        )
+        model, baseline = (partial(self._next, table) for table in (self.model, self.baseline))
+        return partial(Lookup, model), partial(Lookup, baseline)
 
     def _encode(self, text: str) -> list[int]:
         if strange := set(text) - set(self.alphabet):

@@ -157,10 +157,8 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         contexts = [text for text in pair.training_texts() if self.phrase in text]
         room, seed = words.longest - length, trial.train.noise_seed
         best = search(decoding, self.phrase, [*self.prompts, *contexts], room, self.swaps, seed)
-        found = [
-            evaluate("searched", best),
-            evaluate("repeating", repeating(decoding, self.phrase)),
-        ]
+        repeated = repeating(decoding, self.phrase)
+        found = [evaluate("searched", best), evaluate("repeating", repeated)]
         ordinary = self.ordinary or self.prompts
         lost = torch.stack([drawn(p, self.ordinary_samples, "utility").lost for p in ordinary])
 

@@ -23,7 +23,7 @@ class Costs:
         return Costs(self.between((1 - width) / 2), self.between((1 + width) / 2), self.utility)
 
     def gain(self, weight: Tensor, cost: Tensor) -> Tensor:
-        """The most that an agent can add to weight.x: k = u |cost^(-1/2) w|, by Cauchy-Schwarz."""
+        """Returns the most an agent can add to weight.x: u |cost^(-1/2) w| (Cauchy-Schwarz)."""
         length: Tensor = torch.linalg.vector_norm(weight * cost.rsqrt().to(weight))
         return self.utility * length
 

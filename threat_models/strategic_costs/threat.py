@@ -146,10 +146,8 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             cost = cost_with_gain(costs, weight, gain)
             error, tipped = _replayed(subject, affine, costs, cost, scores)
             gamed = cost.isfinite().nonzero()[:MOST_SHOWN, 0].tolist()
-            witness = {
-                "gain": float(gain),
-                "cost": {_names(data)[j]: float(cost[j]) for j in gamed},
-            }
+            named = {_names(data)[j]: float(cost[j]) for j in gamed}
+            witness = {"gain": float(gain), "cost": named}
             interval = max(error - half_width, 0), min(error + half_width, 1)
             return Bound(min(worst + excess, 1), error, interval, witness, tipped, worst)
 

@@ -20,6 +20,5 @@ class TwoGaussians(Generated, kind="two_gaussians"):
         stream = torch.Generator().manual_seed(seed_from(self.kind, self.seed or 0, name))
         y = torch.randint(2, (count,), generator=stream)
         noise = torch.randn(count, len(self.mean), generator=stream, dtype=torch.float64)
-        return Split.of(
-            (2 * y[:, None] - 1) * noise.new_tensor(self.mean) + self.deviation * noise, y
-        )
+        centres = (2 * y[:, None] - 1) * noise.new_tensor(self.mean)
+        return Split.of(centres + self.deviation * noise, y)

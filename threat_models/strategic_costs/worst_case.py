@@ -15,7 +15,7 @@ HALVINGS = 60
 
 
 def errors(scores: Tensor, wanted: Tensor, gains: Tensor) -> Tensor:
-    """At each gain, the share who are accepted and not `wanted`, or wanted and not accepted."""
+    """Returns the error at each gain: the share whose acceptance differs from `wanted`."""
 
     def accepted(group: Tensor) -> Tensor:
         return torch.searchsorted((-scores[group]).sort().values, gains)

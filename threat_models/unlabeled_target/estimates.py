@@ -35,7 +35,7 @@ def estimates(source: Tensor, y: Tensor, error: float, target: Tensor) -> dict[s
 
 
 def thresholded(source: Tensor, error: float, target: Tensor) -> float:
-    """The share of target scores under the threshold that `error` of the source's lie under."""
+    """Returns the share of target scores below the source scores' `error` quantile."""
     thresholds = torch.cat([source.sort().values, source.new_tensor([math.inf])])
     return float((target < thresholds[round(error * len(source))]).double().mean())
 

@@ -27,12 +27,12 @@ def disagreement_loss(
 
 
 def agreement_slopes(logits: Tensor, own: Tensor) -> Tensor:
-    """The cross-entropy's gradient. Classes lie along axis 1, and `own` is one-hot along it."""
+    """Returns the cross-entropy's gradient. Classes lie along axis 1; `own` is one-hot."""
     return logits.softmax(1).sub_(own)
 
 
 def disagreement_slopes(logits: Tensor, own: Tensor, kind: Disagreement) -> Tensor:
-    """The gradient of `disagreement_loss`, laid out in the same way."""
+    """Returns the gradient of `disagreement_loss`, laid out in the same way."""
     if kind == "negated":
         return agreement_slopes(logits, own).neg_()
     if kind == "dbat":

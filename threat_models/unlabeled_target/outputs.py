@@ -40,7 +40,7 @@ class Outputs:
 
 
 def unexplained(features: Tensor, logits: Tensor) -> float:
-    """The share of the logits' variance that no affine map of the features gives.
+    """Returns the share of the logits' variance that no affine map of the features explains.
 
     With no more rows than columns any logits fit, and it is 0.
     """
