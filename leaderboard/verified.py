@@ -12,7 +12,7 @@ from harness.utils.files import write_text
 
 Verified = dict[str, Check]
 
-IGNORED = ("README.md", ".DS_Store")  # files of a submission that nothing reads
+UNREAD = ("README.md", ".DS_Store")  # files of a submission that nothing reads
 
 
 def seal(folder: Path) -> str:
@@ -20,7 +20,7 @@ def seal(folder: Path) -> str:
     content = {
         path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in folder.rglob("*")
-        if path.is_file() and path.name not in IGNORED
+        if path.is_file() and path.name not in UNREAD
     }
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
