@@ -211,9 +211,10 @@ def test_a_factory_and_all_that_makes_its_result_stale(halfspace, own):
     assert str(halfspace.folder) not in str(halfspace.rows())
     assert "0 to run" in own(keys).stderr
     for name in ("nets.py", "layers.py"):
-        with (halfspace.folder / name).open("a") as file:
-            file.write("# edited\n")
-        assert "1 to run" in own(keys).stderr
+        for line, expected in (("# a comment\n", "0 to run"), ("EDITED = True\n", "1 to run")):
+            with (halfspace.folder / name).open("a") as file:
+                file.write(line)
+            assert expected in own(keys).stderr
     halfspace.save_weights(-halfspace.normal, -halfspace.offset)
     assert "1 to run" in own(keys).stderr and halfspace.figures()[0]["Clean accuracy"] == 0
 
