@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, model_validator
 
-from harness.data import Generated, Split, Splits
-from harness.errors import InputError, suggest
-from harness.utils.cache import seed_from
+from harness import Generated, InputError, Split, Splits, seed_from
+from harness.errors import suggest
 
 
 class LinearSem(Generated, kind="linear_sem"):

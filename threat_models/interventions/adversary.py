@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from harness.audit.per_distribution import Subject
+from harness import Subject, seed_from
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.world import Noise, World
-from harness.utils.cache import seed_from
 
 BATCH = 10_000  # draws held at once
 SEARCH_DRAWS = 1000

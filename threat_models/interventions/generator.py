@@ -8,10 +8,8 @@ import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
-from harness.data import Generated, Split, Splits
-from harness.errors import InputError
+from harness import Generated, InputError, Split, Splits, seed_from
 from harness.threat_models.interventions.world import Environment, World
-from harness.utils.cache import seed_from
 from harness.utils.hardware import MOST_DRAWN
 
 Dimension = Annotated[int, Field(ge=1, le=4096)]

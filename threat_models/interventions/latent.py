@@ -4,14 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness import FALSE_ACCUSATION
-from harness.audit.assessment import Assessment, Bound
-from harness.audit.per_distribution import Subject
-from harness.results.records import Figure
+from harness import FALSE_ACCUSATION, Assessment, Bound, Figure, Subject, lower_bound, upper_bound
 from harness.threat_models.interventions.adversary import Intervener
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.exact import LinearRule
-from harness.utils.intervals import clopper_pearson, lower_bound, upper_bound
+from harness.utils.intervals import clopper_pearson
 
 SHORTFALL = "Short of the invariant"
 FAR = 1e6  # times the largest radius: a break-even radius beyond it is rounding

@@ -3,9 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from harness.audit.assessment import Assessment, Bound
+from harness import Assessment, Bound, Splits
 from harness.audit.per_distribution import GroupCounts
-from harness.data import Splits
 
 
 def assess_listed(

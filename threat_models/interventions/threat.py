@@ -3,13 +3,9 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from harness.audit.assessment import Assessment
-from harness.audit.per_distribution import DistributionThreat, Subject
+from harness import Assessment, DistributionThreat, InputError, Report, Splits, Subject, blob_suites
 from harness.contracts.kinds import NamedKeys
-from harness.contracts.threat import blob_suites
-from harness.data import Splits
-from harness.errors import InputError, suggest
-from harness.results.records import Report
+from harness.errors import suggest
 from harness.results.store import Results
 from harness.threat_models.interventions.ball import Ball
 from harness.threat_models.interventions.complexity import complexity_reports

@@ -9,17 +9,12 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from harness import FALSE_ACCUSATION
+from harness import FALSE_ACCUSATION, ContractError, InputError, Splits, Subject, seed_from
 from harness.audit.assessment import Assessment, Bound
-from harness.audit.per_distribution import Subject
-from harness.contracts.trial import ContractError
-from harness.data import Splits
-from harness.errors import InputError
 from harness.results.records import Basis, Entry, Figure, Report
 from harness.threat_models.latent_shift.generator import Domain, LatentModel
 from harness.threat_models.latent_shift.shifts import Head, Shifts
 from harness.threat_models.latent_shift.supremum import ErrorSet
-from harness.utils.cache import seed_from
 from harness.utils.hardware import MOST_DRAWN
 
 LIMITS = "Beside the published formula"

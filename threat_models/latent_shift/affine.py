@@ -7,17 +7,13 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness.audit.assessment import Assessment, Bound
-from harness.audit.per_distribution import Subject
+from harness import Assessment, Bound, Figure, InputError, Splits, Subject, lower_bound
 from harness.audit.per_distribution.predictions import ON_SOURCE, accuracy, predictions
 from harness.audit.uses import uses_of
-from harness.data import Splits
-from harness.errors import InputError
-from harness.results.records import Figure
 from harness.threat_models.latent_shift.frame import Frame, Subspace
 from harness.threat_models.latent_shift.margins import Margins, Shift
 from harness.threat_models.latent_shift.shifts import Head, Shifts
-from harness.utils.intervals import clopper_pearson, lower_bound
+from harness.utils.intervals import clopper_pearson
 
 MOST_INPUTS = 8192
 

@@ -9,10 +9,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness.data import Generated, Split, Splits
+from harness import Generated, InputError, Split, Splits, seed_from
 from harness.data.dataset import Share
-from harness.errors import InputError
-from harness.utils.cache import seed_from
 from harness.utils.hardware import MOST_DRAWN
 
 Vector = Annotated[list[Annotated[float, Field(ge=-1e6, le=1e6)]], Field(max_length=1024)]

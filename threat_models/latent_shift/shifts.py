@@ -8,12 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness.audit.assessment import Assessment
-from harness.audit.per_distribution import Subject
+from harness import Assessment, Model, Splits, Subject
 from harness.audit.uses import uses_of
 from harness.contracts.kinds import Kind
-from harness.contracts.method import Model
-from harness.data import Splits
 from harness.results.records import TARGET_USES
 
 SURROGATE_EXAMPLES = 10_000

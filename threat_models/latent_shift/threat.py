@@ -2,13 +2,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from harness.audit.assessment import Assessment
-from harness.audit.per_distribution import DistributionThreat, Subject
+from harness import Assessment, DistributionThreat, Report, Splits, Subject, blob_suites
 from harness.audit.per_distribution.domains import domain_reports
 from harness.contracts.kinds import ByName
-from harness.contracts.threat import blob_suites
-from harness.data import Splits
-from harness.results.records import Report
 from harness.results.store import Results
 from harness.threat_models.latent_shift.adjustment import LIMITS
 from harness.threat_models.latent_shift.affine import Affine

@@ -6,18 +6,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from harness.audit.assessment import Assessment, Bound
-from harness.audit.bound_threat import ProcedureThreat
+from harness import Assessment, Bound, Figure, InputError, ProcedureThreat, Splits, as_float, track
 from harness.contracts.method import seed_globals
 from harness.contracts.splits import NEEDS_GROUPS
 from harness.contracts.trial import ContractError, Trial
-from harness.data import Splits, as_float
-from harness.errors import InputError
-from harness.results.records import Figure
 from harness.threat_models.online_hull.adversaries import ADVERSARIES, Adversary
 from harness.threat_models.online_hull.game import Game, Player
 from harness.utils.intervals import Floats
-from harness.utils.progress import track
 
 MOST_INPUTS = 1000  # a round solves a system of this size for every group
 ROUNDING = 1e-11  # per round

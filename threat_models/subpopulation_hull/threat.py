@@ -4,12 +4,10 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness.audit.assessment import Assessment, Bound
-from harness.audit.per_distribution import DistributionThreat, GroupCounts, Subject
+from harness import Assessment, Bound, DistributionThreat, InputError, Splits, Subject
+from harness.audit.per_distribution import GroupCounts
 from harness.contracts.kinds import ByName, NamedKeys
 from harness.contracts.splits import NEEDS_GROUPS
-from harness.data import Splits
-from harness.errors import InputError
 from harness.threat_models.subpopulation_hull.mixtures import Mixtures, Region, Simplex, by_group
 from harness.utils.intervals import Floats
 
