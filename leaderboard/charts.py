@@ -70,11 +70,9 @@ class Frame:
         ends += [p.attacked for p in points if len(curves) == 1 or p.certified.value is None]
         values = [end.value for end in ends if end.value is not None]
         # Rows of a metric without a natural range may be orders of magnitude apart.
-        up = Axis.spanning(values, logarithmic=len(curves) > 1).padded()
-        across = Axis.spanning(threat.budgets, threat.log_budget)
-        return cls(
-            width, height, across, Axis(0, 1.0, percent=True) if threat.unit == "share" else up
-        )
+        fitted = Axis.spanning(values, logarithmic=len(curves) > 1).padded()
+        up = Axis(0, 1.0, percent=True) if threat.unit == "share" else fitted
+        return cls(width, height, Axis.spanning(threat.budgets, threat.log_budget), up)
 
     @classmethod
     def of_chart(cls, width: int, height: int, chart: Chart) -> Self:
@@ -91,9 +89,8 @@ class Frame:
         return self.height - self.bottom
 
     def x(self, value: float) -> float:
-        return round(
-            self.left + (self.width - self.left - self.right) * self.across.share(value), 1
-        )
+        span = self.width - self.left - self.right
+        return round(self.left + span * self.across.share(value), 1)
 
     def y(self, value: float) -> float:
         return round(self.floor - (self.floor - self.top) * self.up.share(value), 1)

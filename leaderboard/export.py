@@ -71,9 +71,8 @@ def example_table(suites: Sequence[Results]) -> Table:
             if "prediction" in (stored := results.store.examples(record.key)):
                 examples = stored.reindex(columns=EXAMPLE_COLUMNS).convert_dtypes()
                 job = _job(results, record)
-                table += [
-                    job | {str(k): v for k, v in row.items()} for row in examples.to_dict("records")
-                ]
+                rows = examples.to_dict("records")
+                table += [job | {str(k): v for k, v in row.items()} for row in rows]
     return table
 
 
@@ -131,9 +130,8 @@ def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
                 suffix = "-stopped-early" if early else ""
                 name = f"{slug(record.method)}-{record.key[:8]}{suffix}.tsv"
                 path = folder / slug(results.board.name) / name
-                write_text(
-                    path, log_text(results.store.examples(record.key), record.seconds, early)
-                )
+                examples = results.store.examples(record.key)
+                write_text(path, log_text(examples, record.seconds, early))
                 seed = "" if record.seed is None else f", seed {record.seed}"
                 warning = (
                     " (its radii stop at the board's: take no average of them)" if early else ""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from harness.leaderboard.cells import Cell
 from harness.leaderboard.charts import Axis, Frame
 from harness.leaderboard.palette import GREY, Palette
 from harness.leaderboard.standings import Row, figure_names
@@ -80,9 +81,7 @@ class Section:
         plain = [name for name in self.figures if name.endswith("accuracy") and name != key]
         points: list[tuple[Row, Sequence[tuple[float, float]]]] = []
         for row in self.drawn if plain else ():
-            x, y = (
-                row.figures[name].value if name in row.figures else None for name in (plain[0], key)
-            )
+            x, y = (row.figures.get(name, Cell(None)).value for name in (plain[0], key))
             if x is not None and y is not None:
                 points.append((row, [(x, y)]))
         if len(points) < 2:

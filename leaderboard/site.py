@@ -107,10 +107,9 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
     # First, the boards on which most methods bring a certificate of their own.
     for page in sorted(pages, key=lambda page: -page.certifying):
         by_threat[page.board.threat.title].append(page)
-    write_text(
-        folder / "index.html", _render("index.html", threats=by_threat, matrix=_matrix(pages))
-    )
-    return folder / "index.html"
+    index = folder / "index.html"
+    write_text(index, _render("index.html", threats=by_threat, matrix=_matrix(pages)))
+    return index
 
 
 def _write_board(page: Page, folder: Path) -> None:

@@ -109,11 +109,8 @@ class Row:
         unaudited = "unaudited" if basis == "conditional" and not self.n_audited else None
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
-        uses = [
-            USES[u]
-            for u in sorted(self.uses & USES.keys())
-            if self.board.features or u != "raw_inputs"
-        ]
+        unshown = set() if self.board.features else {"raw_inputs"}
+        uses = [USES[use] for use in sorted((self.uses - unshown) & USES.keys())]
         check = self.origin.check if self.origin else None
         return list(filter(None, [basis, unaudited, early, role, *uses, check]))
 

@@ -3,14 +3,29 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from harness.cli import authoring, publishing, running
-from harness.cli.common import Out, bad_input_exits
+from harness.cli.common import Out
+from harness.errors import InputError
+
+
+class Commands(TyperGroup):
+    """Shows any command's bad input as one message, with exit status 2."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            typer.echo(f"error: {error}", err=True)
+            raise typer.Exit(2) from error
+
 
 app = typer.Typer(
+    cls=Commands,
     help="Certify methods against a declared threat, audit the certificates, and rank them.",
     no_args_is_help=True,
     add_completion=False,
@@ -34,25 +49,19 @@ def results(
 ) -> None:
     """Print stored results: the ranked tables, or a row per method, seed and budget."""
     from harness.cli.tables import print_board
-    from harness.leaderboard.export import (
-        FORMATS,
-        as_markdown,
-        budget_table,
-        example_table,
-        reports_text,
-    )
+    from harness.leaderboard import export
     from harness.results.store import open_results
 
-    with bad_input_exits():
-        suites = open_results(folder.expanduser())
-        if reports:
-            sys.stdout.write(reports_text(suites, "markdown" if form == Format.table else form))
-        elif form == Format.table and not examples:
-            for suite in suites:
-                print_board(suite)
-        else:
-            table = example_table(suites) if examples else budget_table(suites, form == Format.json)
-            sys.stdout.write(FORMATS.get(form, as_markdown)(table))
+    suites = open_results(folder.expanduser())
+    if reports:
+        sys.stdout.write(export.reports_text(suites, "markdown" if form == Format.table else form))
+    elif form == Format.table and not examples:
+        for suite in suites:
+            print_board(suite)
+    else:
+        nested = form == Format.json
+        table = export.example_table(suites) if examples else export.budget_table(suites, nested)
+        sys.stdout.write(export.FORMATS.get(form, export.as_markdown)(table))
 
 
 @app.command("import")
@@ -81,26 +90,25 @@ def import_logs(
     from harness.suite.overrides import read_value
 
     out = out.expanduser()
-    with bad_input_exits():
-        data = read_value(dataset or "")
-        for results in import_logs(
-            [log.expanduser() for log in logs],
-            out,
-            dataset={"kind": data} if isinstance(data, str) else data,
-            threat={"budgets": read_value(f"[{budgets}]")} if budgets else None,
-            n=n,
-            alpha=alpha,
-            sigma=sigma,
-            method=method,
-            board=board,
-        ):
-            print_board(results)
-        index = update_site(out)
+    data = read_value(dataset or "")
+    for results in import_logs(
+        [log.expanduser() for log in logs],
+        out,
+        dataset={"kind": data} if isinstance(data, str) else data,
+        threat={"budgets": read_value(f"[{budgets}]")} if budgets else None,
+        n=n,
+        alpha=alpha,
+        sigma=sigma,
+        method=method,
+        board=board,
+    ):
+        print_board(results)
+    index = update_site(out)
     typer.echo(f"Leaderboard: {index}")
 
 
-@app.command()
-def export(
+@app.command("export")
+def export_logs(
     folder: Annotated[Path, typer.Argument(help="What `run` wrote to.")] = Path("results"),
     out: Annotated[Path, typer.Option(help="The folder for the logs.")] = Path("logs"),
 ) -> None:
@@ -108,9 +116,8 @@ def export(
     from harness.leaderboard.export import write_logs
     from harness.results.store import open_results
 
-    with bad_input_exits():
-        for line in write_logs(open_results(folder.expanduser()), out.expanduser()):
-            typer.echo(line)
+    for line in write_logs(open_results(folder.expanduser()), out.expanduser()):
+        typer.echo(line)
 
 
 @app.command("list")

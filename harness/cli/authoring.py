@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.common import Device, VerifiedFile, bad_input_exits
+from harness.cli.common import Device, VerifiedFile
 
 commands = typer.Typer()
 
@@ -19,8 +19,7 @@ def new_method(
     """Write a small working plugin, with its test and suite."""
     from harness.submitting.scaffold import new_method
 
-    with bad_input_exits():
-        folder = new_method(name, threat_model, Path())
+    folder = new_method(name, threat_model, Path())
     typer.echo(
         f"Wrote {folder}/. The method is {folder / name}.py. Next:\n"
         f"  harness check {folder}\n  harness run {folder / 'suite.yaml'}"
@@ -40,12 +39,11 @@ def check(
     from harness.submitting.conformance import outcomes
 
     failures = 0
-    with bad_input_exits():
-        for outcome in outcomes(plugin):
-            typer.echo(f"{'FAIL' if outcome.fault else 'ok  '}  {outcome.method}  {outcome.check}")
-            if outcome.fault:
-                typer.echo(f"      {outcome.fault}\n      To fix it: {outcome.remedy}")
-                failures += 1
+    for outcome in outcomes(plugin):
+        typer.echo(f"{'FAIL' if outcome.fault else 'ok  '}  {outcome.method}  {outcome.check}")
+        if outcome.fault:
+            typer.echo(f"      {outcome.fault}\n      To fix it: {outcome.remedy}")
+            failures += 1
     typer.echo(f"{failures} failed." if failures else "All passed. That is evidence, not a proof.")
     raise typer.Exit(min(failures, 1))
 
@@ -60,8 +58,7 @@ def submit(
     from harness.submitting.submission import submit
     from harness.suite.file import find_suite
 
-    with bad_input_exits():
-        manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
+    manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
     typer.echo(f"Wrote {out}. Next: harness verify {out} --recompute")
     for name in manifest.weights:
         typer.echo(f"{name} is pinned by its hash, and not packed. Say where to get it.")
@@ -91,14 +88,13 @@ def verify(
     from harness.utils.files import check_writable
     from harness.utils.hardware import choose_devices
 
-    with bad_input_exits():
-        check_writable(verified_list.parent, "--verified-list")
-        submission = Submission.open(folder.expanduser(), suite)
-        sealed, found = seal(submission.folder), faults(submission)
-        if recompute and not found:
-            found = recomputed_faults(submission, weights, sample, choose_devices(device)[0])
-        passed: Check = "recomputed" if recompute else "verified"
-        enter(verified_list, sealed, None if found else passed)
+    check_writable(verified_list.parent, "--verified-list")
+    submission = Submission.open(folder.expanduser(), suite)
+    sealed, found = seal(submission.folder), faults(submission)
+    if recompute and not found:
+        found = recomputed_faults(submission, weights, sample, choose_devices(device)[0])
+    passed: Check = "recomputed" if recompute else "verified"
+    enter(verified_list, sealed, None if found else passed)
     for fault in found:
         typer.echo(f"FAIL  {fault}")
     if found:

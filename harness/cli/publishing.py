@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.common import VerifiedFile, bad_input_exits
+from harness.cli.common import VerifiedFile
 from harness.errors import InputError
 
 commands = typer.Typer()
@@ -25,10 +25,9 @@ def site(
     from harness.leaderboard.verified import read_verified
     from harness.utils.files import check_writable
 
-    with bad_input_exits():
-        check_writable(out := out.expanduser(), "--out")
-        boards = merged([folder.expanduser() for folder in folders], read_verified(verified_list))
-        typer.echo(f"Leaderboard: {build_site(boards, out)}")
+    check_writable(out := out.expanduser(), "--out")
+    boards = merged([folder.expanduser() for folder in folders], read_verified(verified_list))
+    typer.echo(f"Leaderboard: {build_site(boards, out)}")
 
 
 @commands.command()
@@ -48,7 +47,7 @@ def serve(
     from harness.leaderboard.verified import read_verified
 
     given = [folder.expanduser() for folder in folders or [Path("results")]]
-    with bad_input_exits(), TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch:
         root = given[0]
         if given[1:] or not (root / "index.html").is_file():
             root = build_site(merged(given, read_verified(verified_list)), Path(scratch)).parent
@@ -76,16 +75,15 @@ def pack(
     from harness.results.store import open_results, open_store, store_for
     from harness.utils.files import check_writable
 
-    with bad_input_exits():
-        check_writable(out := out.expanduser(), "--out")
-        boards = open_results(folder.expanduser())
-        stores = [store_for(out, results.board.name) for results in boards]
-        for results, store in zip(boards, stores, strict=True):
-            if not replace and store.board() and (loss := results.loss_from(open_store(store))):
-                raise InputError(
-                    f"{store.folder} {loss}. Nothing was packed. Give --replace if that is meant."
-                )
-        for results, store in zip(boards, stores, strict=True):
-            store.pack(results.records)
-            store.save_board(results.board)
-            typer.echo(f"{store.folder}: {len(results.records):,} records")
+    check_writable(out := out.expanduser(), "--out")
+    boards = open_results(folder.expanduser())
+    stores = [store_for(out, results.board.name) for results in boards]
+    for results, store in zip(boards, stores, strict=True):
+        if not replace and store.board() and (loss := results.loss_from(open_store(store))):
+            raise InputError(
+                f"{store.folder} {loss}. Nothing was packed. Give --replace if that is meant."
+            )
+    for results, store in zip(boards, stores, strict=True):
+        store.pack(results.records)
+        store.save_board(results.board)
+        typer.echo(f"{store.folder}: {len(results.records):,} records")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from harness.cli.common import Device, Out, bad_input_exits
+from harness.cli.common import Device, Out
 
 INTERRUPTED = 130  # as shells report Ctrl-C
 
@@ -61,18 +61,17 @@ def run(
 
     atexit.register(gc.freeze)  # collecting torch's modules at exit takes up to a second
     try:
-        with bad_input_exits():
-            request = Request(
-                *(suite, out.expanduser(), limit, tuple(overrides or ()), device, workers),
-                *(threads, shard_size, shard, ray, gpus_per_task, time_limit),
-            )
-            if dry_run:
-                typer.echo("\n".join(preview(request)))
-                return
-            with bars:
-                results = run(request)
-            print_board(results)
-            index = update_site(request.out)
+        request = Request(
+            *(suite, out.expanduser(), limit, tuple(overrides or ()), device, workers),
+            *(threads, shard_size, shard, ray, gpus_per_task, time_limit),
+        )
+        if dry_run:
+            typer.echo("\n".join(preview(request)))
+            return
+        with bars:
+            results = run(request)
+        print_board(results)
+        index = update_site(request.out)
     except KeyboardInterrupt:
         typer.echo("Stopped. What has finished is kept: run again to carry on.", err=True)
         raise typer.Exit(INTERRUPTED) from None

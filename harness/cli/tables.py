@@ -40,9 +40,8 @@ def print_board(results: Results) -> None:
         board, rows = section.board, standings(section)
         lines: Iterator[str]
         if len(sections) > MOST_OPEN:
-            lines = (
-                f"{board.dataset}: {line}" for line in _messages([r for r in rows if not r.stands])
-            )
+            fallen = [row for row in rows if not row.stands]
+            lines = (f"{board.dataset}: {line}" for line in _messages(fallen))
         else:
             console.print(f"\n{board.name}: {board.threat.title} on {board.dataset}", style="bold")
             (_print_ranking if board.threat.ranked_by else _print_reports)(board, rows, console)

@@ -44,7 +44,9 @@ class Declared(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, value: Any) -> Any:
-        for key, item in value.items() if isinstance(value, dict) else ():
+        if not isinstance(value, dict):
+            return value
+        for key, item in value.items():
             if key not in cls.model_fields:
                 if cls.model_config["extra"] == "allow":
                     continue
@@ -55,8 +57,6 @@ class Declared(BaseModel):
                 raise InputError(f"unknown key '{key}'. {hint}", key)
             if isinstance(item, bool) and cls.model_fields[key].annotation in (int, float):
                 raise InputError(f"{key}: {str(item).lower()} is not allowed: give a number.", key)
-        if not isinstance(value, dict):
-            return value
         types = {key: field.annotation for key, field in cls.model_fields.items()}
         return {key: _as_text(item, types.get(key)) for key, item in value.items()}
 

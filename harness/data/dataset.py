@@ -39,9 +39,7 @@ DataPath = Annotated[Path, AfterValidator(_find)]
 
 class Dataset(Kind, family="data set"):
     test_only: ClassVar[bool] = False
-    shuffled: ClassVar[bool] = (
-        False  # whether the rows are in random order; they may be sorted by label
-    )
+    shuffled: ClassVar[bool] = False  # True if the rows are in random order, not sorted by label
     keys_beside = ("grid",)
 
     classes: list[int | str] | None = Field(None, min_length=2)

@@ -77,9 +77,8 @@ def _renumbered(own: list[str], wanted: list[str]) -> Tensor:
 
 def _matched(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Convert target images to the source's size and channels, as bytes. Others must match."""
-    if source.shape[1:] == target.shape[1:] and source.is_floating_point() == (
-        target.is_floating_point()
-    ):
+    same_kind = source.is_floating_point() == target.is_floating_point()
+    if same_kind and source.shape[1:] == target.shape[1:]:
         return source, target.to(source.dtype)
     source, target = (x[:, None] if x.ndim == 3 else x for x in (source, target))
     for x in (source, target):

@@ -46,9 +46,8 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, object]]:
     elif isinstance(value, list | tuple):
         for place, item in enumerate(value, start=1):
             label = item.get("name", item.get("budget", "")) if isinstance(item, dict) else ""
-            yield from _leaves(
-                item, f"{name} {place} ({label})" if label != "" else f"{name} {place}"
-            )
+            suffix = f" ({label})" if label != "" else ""
+            yield from _leaves(item, f"{name} {place}{suffix}")
     else:
         yield name, value
 

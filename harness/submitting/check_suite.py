@@ -30,12 +30,9 @@ class CheckSuite:
     ) -> "CheckSuite":
         """Builds the first check suite of these threat models that the method can run on."""
         causes = []
+        entry = {"kind": method.kind, **method.example}
         for keys in (keys for threat in threats for keys in threat.check_suites()):
-            content = {
-                "name": "check",
-                **keys,
-                "methods": [{"kind": method.kind, **method.example}],
-            }
+            content = {"name": "check", **keys, "methods": [entry]}
             with TemporaryDirectory() as folder:
                 (path := Path(folder) / "check.yaml").write_text(json.dumps(content))
                 try:

@@ -80,9 +80,8 @@ def _run_checks(method: type[Method], threats: list[type[ThreatModel]]) -> Itera
         return
     checks = [determinism, soundness, audit]
     for check in checks if issubclass(method, Procedure) else [shapes, batching, *checks]:
-        outcome = _attempt(
-            method, f"{check_suite.threat.kind}: {check.__name__}", check, check_suite
-        )
+        name = f"{check_suite.threat.kind}: {check.__name__}"
+        outcome = _attempt(method, name, check, check_suite)
         yield outcome
         if outcome.fault and check is shapes:  # the others would only repeat it
             return

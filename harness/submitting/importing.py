@@ -95,9 +95,9 @@ class Reader:
         data, sigma = self._data(path), self._sigma(path)
         labels = labels_of(log)
         doubts = [self._check_labels(labels, path, data), self._check_radii(log, sigma)]
-        table = log.drop(columns=FLAG).assign(
-            attacked_radius=math.nan, probed=False, searched=False
-        )
+        table = log.assign(attacked_radius=math.nan, probed=False, searched=False)
+        if table.pop(FLAG).any():
+            table["full_radius"] = math.nan
         record = Record(
             key=digest(str(path.resolve()), request.method),  # so a log that grew replaces its row
             method=request.method,
@@ -115,9 +115,7 @@ class Reader:
             provenance={"log": digest(path)},
             tested=Tested.on(labels, request.alpha),
         )
-        return ImportedLog(
-            data, record, table.assign(full_radius=math.nan) if log[FLAG].any() else table
-        )
+        return ImportedLog(data, record, table)
 
     def _data(self, path: Path) -> Splits:
         dataset = self.request.dataset

@@ -112,9 +112,8 @@ def _job_faults(
     rows = sorted(stream.sample(range(len(data.test)), min(sample, len(data.test))))
     if by_example:
         data = replace(data, test=data.test[torch.tensor(rows)])
-        audit = job.entry.audit.model_copy(
-            update={"examples": min(AUDITED, job.entry.audit.examples)}
-        )
+        examples = min(AUDITED, job.entry.audit.examples)
+        audit = job.entry.audit.model_copy(update={"examples": examples})
         job = replace(job, entry=replace(job.entry, audit=audit))
     again, table = runner.execute(job, data)
     if table is None or again.verdict.status == "refuted":

@@ -43,14 +43,13 @@ def new_method(name: str, threat_kind: str, parent: Path) -> Path:
     own = threat.starter()
     method = starters.from_string(own) if own else starters.get_template("classifier.py.jinja")
     exported = vars(sys.modules["harness.threat_models"]).get(threat.__name__) is threat
+    terms = {"extends": threat.first_suite} if threat.first_suite else threat.check_suites()[0]
     values = {
         "name": name,
         "class_name": name.title().replace("_", "") + "Method",
         "threat": threat,
         "threat_module": "harness.threat_models" if exported else threat.__module__,
-        "terms": {"extends": threat.first_suite}
-        if threat.first_suite
-        else threat.check_suites()[0],
+        "terms": terms,
     }
     files = {
         f"{name}.py": method,

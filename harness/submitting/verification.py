@@ -49,11 +49,8 @@ def faults(submission: Submission) -> list[str]:
     ours, theirs = official.board.terms(), results.board.terms()
     if changed := [key for key in ours if ours[key] != theirs[key]]:
         return [f"its {key} differs from the board's: extend the board's suite." for key in changed]
-    if changed := [
-        k
-        for k, v in _without_jobs(as_submitted(official.board)).items()
-        if _without_jobs(results.board)[k] != v
-    ]:
+    ours, theirs = _without_jobs(as_submitted(official.board)), _without_jobs(results.board)
+    if changed := [key for key in ours if ours[key] != theirs[key]]:
         return [f"its board's {key} is not what the board's suite gives." for key in changed]
     listed = [key for keys in results.board.jobs_by_data for key in keys]
     if not listed or not listed == results.board.jobs == [record.key for record in results.records]:
@@ -72,10 +69,8 @@ def faults(submission: Submission) -> list[str]:
                 found.append(f"{name}: its seeds declare different things.")
             else:
                 for record in row.records:
-                    job = by_seed[record.seed or 0]
-                    found += [
-                        f"{name}: {fault}" for fault in _record_faults(submission, record, job)
-                    ]
+                    wrong = _record_faults(submission, record, by_seed[record.seed or 0])
+                    found += [f"{name}: {fault}" for fault in wrong]
     return list(dict.fromkeys(found))
 
 

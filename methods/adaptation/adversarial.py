@@ -98,12 +98,11 @@ class Discriminator(Adversary):
     """Tells the domains apart. With the negated loss, the penalty is DANN's reversed gradient."""
 
     def build(self) -> nn.Module:
-        layers = (
+        return nn.Sequential(
             nn.Linear(self.head.in_features, DISCRIMINATOR_WIDTH, device="cpu"),
             nn.ReLU(),
             nn.Linear(DISCRIMINATOR_WIDTH, 2, device="cpu"),
-        )
-        return nn.Sequential(*layers).to(self.head.weight.device)
+        ).to(self.head.weight.device)
 
     def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
         return cross_entropy(*self._logits_and_domains(source, target))

@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from typing import Annotated, ClassVar, Literal
 
 import torch
@@ -56,14 +57,11 @@ class BatchNormStatistics(Method):
 @torch.no_grad()
 def _in_forward_order(network: nn.Module, x: Tensor) -> list[_BatchNorm]:
     ran: dict[_BatchNorm, None] = {}
-    hooks = [
-        layer.register_forward_pre_hook(lambda module, _: ran.setdefault(module))
-        for layer in network.modules()
-        if isinstance(layer, _BatchNorm)
-    ]
-    network(x.clone())
-    for hook in hooks:
-        hook.remove()
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, _BatchNorm):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: ran.setdefault(m)))
+        network(x.clone())
     return list(ran)
 
 

@@ -38,13 +38,10 @@ def complexity_reports(results: Results) -> list[Report]:
                 successes = sweeps[json.dumps(rest)][name].setdefault(variant.config["d_e"], {})
                 count = variant.config["environments"]
                 successes[count] = successes.get(count, 0) + _succeeds(record)
-    shared = [set(map(json.dumps, json.loads(rest).items())) for rest in sweeps]
+    configs = [set(map(json.dumps, json.loads(rest).items())) for rest in sweeps]
+    worlds = len(results.board.seeds)
     return [
-        _report(
-            rows,
-            len(results.board.seeds),
-            _sweep_settings(json.loads(rest), set.intersection(*shared)),
-        )
+        _report(rows, worlds, _sweep_settings(json.loads(rest), set.intersection(*configs)))
         for rest, rows in sweeps.items()
     ]
 

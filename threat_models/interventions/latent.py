@@ -66,9 +66,8 @@ def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Asse
     for ball, shift in pairs:
         certified = ball.accuracy_anywhere(centre)
         bound = _replayed(adversary, ball, certified, shift, draws)
-        bounds.append(
-            replace(bound, slack=bound.slack + certified - ball.accuracy_anywhere(surely))
-        )
+        slack = bound.slack + certified - ball.accuracy_anywhere(surely)
+        bounds.append(replace(bound, slack=slack))
     return Assessment("probabilistic", bounds, draws)
 
 

@@ -22,6 +22,7 @@ Range = Annotated[
         json_schema_input_type=float | tuple[float, float],
     ),
 ]
+Strengths = Annotated[dict[str, NonNegativeFloat], Field(min_length=1), NamedKeys]
 BALL_KEYS = ("relative", "around", "deviation", "draws")
 
 
@@ -35,9 +36,7 @@ class Interventions(DistributionThreat, kind="interventions"):
 
     budgets: list[Budget] = Field(min_length=1)
     # Either observed environments, by name, each with its strength...
-    environments: Annotated[dict[str, NonNegativeFloat], Field(min_length=1), NamedKeys] | None = (
-        None
-    )
+    environments: Strengths | None = None
     # ...or a ball of the generator's.
     relative: bool = False
     around: int | None = Field(None, ge=0, strict=True)
