@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
+import numpy as np
 import torch
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 
 from harness.contracts.kinds import Kind, beside_suite
 from harness.contracts.splits import Split, Splits
 from harness.errors import InputError, suggest
+from harness.utils.cache import seed_from
 
 HOLDOUT_SEED = 0  # fixed, so that every method and seed is tested on the same examples
 
@@ -107,6 +109,9 @@ class Generated(Dataset):
     def for_seed(self, seed: int) -> Self:
         return self.model_copy(update={"seed": seed}) if self.seed is None else self
 
+    def _stream(self, *purpose: object) -> np.random.Generator:
+        return np.random.default_rng(seed_from(self.kind, self.seed or 0, *purpose))
+
 
 def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
     names = data.class_names
@@ -140,9 +145,8 @@ def _without_emptied_groups(data: Splits) -> Splits:
     splits = {
         n: replace(data.splits[n], group=torch.searchsorted(left, g)) for n, g in groups.items()
     }
-    return replace(
-        data.with_splits(splits), group_names=[data.group_names[g] for g in left.tolist()]
-    )
+    names = [data.group_names[g] for g in left.tolist()]
+    return replace(data.with_splits(splits), group_names=names)
 
 
 def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:

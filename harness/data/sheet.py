@@ -103,11 +103,8 @@ def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
             raise InputError(
                 f"{path}:{reader.line_num} is not CSV ({error}). Check its quotes and 'separator'."
             ) from error
-    rows = {
-        line: row
-        for line, row in lines
-        if any(row) and not (comment and row[0].startswith(comment))
-    }
+    filled = ((line, row) for line, row in lines if any(row))
+    rows = {line: row for line, row in filled if not (comment and row[0].startswith(comment))}
     if not rows:
         raise InputError(f"{path} is empty.")
     return rows

@@ -92,11 +92,8 @@ class ClusterWorker(Worker):
 
     def start(self) -> Future[Any]:
         """Starts an actor, which waits for free resources and so can use a node added later."""
-        gpus = self.needs.get("GPU", 0)
-        self.node: Any = (
-            ray.remote(Node).options(num_cpus=self.needs["CPU"], num_gpus=gpus).remote()
-        )
-        shared = self.shared
+        cpus, gpus, shared = self.needs["CPU"], self.needs.get("GPU", 0), self.shared
+        self.node: Any = ray.remote(Node).options(num_cpus=cpus, num_gpus=gpus).remote()
         started = self.node.start.remote(self.setup, shared.name, shared.files, gpus > 0)
         future: Future[Any] = started.future()
         return future

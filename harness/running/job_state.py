@@ -59,21 +59,16 @@ class JobState:
     def done(self, task: Task, outcome: Outcome) -> Outcome | None:
         """Records a finished task. Returns the job's outcome if this task ends the job."""
         self.running -= 1
-        if (
-            isinstance(task, RunShard)
-            and not outcome.failure
-            and outcome.stored != self.shard_stored
-        ):
+        finished_shard = isinstance(task, RunShard) and not outcome.failure
+        if finished_shard and outcome.stored != self.shard_stored:
             outcome = Outcome("Its workers did not get the same stored fit. Run it again.")
         if outcome.failure or outcome.measurement:
             whole = self._with_totals(outcome)
             self._end()
             return whole
         if isinstance(task, Fit):
-            self.shard_stored, self.shards = (
-                outcome.stored,
-                from_same_fit(self.shards, outcome.stored),
-            )
+            self.shard_stored = outcome.stored
+            self.shards = from_same_fit(self.shards, outcome.stored)
             self.ready.extend(map(RunShard, self._missing(self.own)))
         else:
             self.shard_store.save(self.job.key, outcome)

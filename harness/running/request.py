@@ -31,9 +31,8 @@ class Request:
     @property
     def part(self) -> tuple[int, int]:
         """Parses --shard I/N. Part N equals part 0, as job arrays count from 0 or from 1."""
-        found = re.fullmatch(
-            r"(\d{1,9})/([1-9]\d{0,8})", "0/1" if self.shard is None else self.shard
-        )
+        written = "0/1" if self.shard is None else self.shard
+        found = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", written)
         if not found or int(found[1]) > int(found[2]):
             raise InputError(f"--shard {self.shard}: write I/N with I at most N, as in 3/8.")
         return int(found[1]), int(found[2])

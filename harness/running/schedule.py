@@ -55,9 +55,8 @@ class Schedule:
             if slot.future is None and (state := self._next_for(slot)):
                 self._submit(slot, state)
         # Wait briefly, so that Ctrl-C works on every system.
-        wait(
-            [s.future for s in self.slots if s.future], min(self.time_limit, 0.25), FIRST_COMPLETED
-        )
+        futures = [slot.future for slot in self.slots if slot.future]
+        wait(futures, min(self.time_limit, 0.25), FIRST_COMPLETED)
         for slot in self.slots:
             if not (slot.future and slot.future.done()):
                 continue

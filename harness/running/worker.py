@@ -48,9 +48,9 @@ class Worker(ABC):
     @abstractmethod
     def submit(self, message: Message) -> Future[Any]: ...
 
-    @abstractmethod
     def result(self, future: Future[Any]) -> Any:
         """The result of a finished start or task. Raises WorkerLostError if the worker died."""
+        return future.result()
 
     @abstractmethod
     def stop(self) -> None:
@@ -68,9 +68,6 @@ class InProcess(Worker):
         future: Future[Outcome] = Future()
         future.set_result(self.runner.perform(message))
         return future
-
-    def result(self, future: Future[Any]) -> Any:
-        return future.result()
 
     def stop(self) -> None:
         pass

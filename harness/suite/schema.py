@@ -13,6 +13,7 @@ from harness.suite.grids import Gridded
 from harness.utils.plugins import load_installed
 
 Schema = dict[str, Any]
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def suite_schema() -> Schema:
@@ -63,8 +64,4 @@ def suite_schema() -> Schema:
         "methods": {"type": "array", "items": reference(Method), "minItems": 1},
     }
     suite |= {"if": {"required": ["extends"]}, "else": {"required": suite.pop("required")}}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **suite,
-        "$defs": definitions,
-    }
+    return {"$schema": DIALECT, **suite, "$defs": definitions}

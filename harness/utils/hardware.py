@@ -37,10 +37,9 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     threads = _fitting_threads or torch.get_num_threads()
+    noun = "threads" if threads > 1 else "thread"
     instructions = torch.backends.cpu.get_cpu_capability()
-    return (
-        f"{platform.machine()} CPU ({instructions}), {threads} thread{'s' if threads > 1 else ''}"
-    )
+    return f"{platform.machine()} CPU ({instructions}), {threads} {noun}"
 
 
 def full_precision() -> None:

@@ -28,9 +28,8 @@ class Fits:
         gram = np.cov((rows / deviation).T, bias=True)
         spread, axes = np.linalg.eigh(subsets[:, :, None] * gram * subsets[:, None])
         kept = spread > EXACT_FIT
-        along = np.einsum("sij,si->sj", axes, subsets * gram[target]) / np.where(
-            kept, spread, np.inf
-        )
+        along = np.einsum("sij,si->sj", axes, subsets * gram[target])
+        along /= np.where(kept, spread, np.inf)
         residual = -np.einsum("sij,sj->si", axes, along) * rows[:, target].std() / deviation
         residual[:, target] = 1
         return cls(rows, residual, kept.sum(1) + 1)

@@ -31,9 +31,8 @@ def safe_flips(weights: Tensor, y: Tensor, winner: Tensor, margins: Tensor) -> T
         top, index = map(torch.cat, zip(*tops, strict=True))
         top = top.clamp(min=0)
         floor = top[:, -1:] if size < n else torch.zeros_like(top[:, -1:])
-        found, exact = _among(
-            top, floor, weights[rows[:, None], index], y[index], winner[rows], margins[rows]
-        )
+        candidates = weights[rows[:, None], index]
+        found, exact = _among(top, floor, candidates, y[index], winner[rows], margins[rows])
         settled = exact | (size == n)
         counts[rows[settled]] = found[settled]
         rows, size = rows[~settled], size * GROWTH

@@ -34,9 +34,8 @@ class LabelSmoothing(Method):
         """Certify from an upper bound on ln P(the noisy classifier does not return `winner`)."""
         bound = log_error.numpy(force=True)
         rule = tight_radius if self.radius == "tight" else kl_radius
-        radius = rule(
-            np.minimum(bound + ROUNDING * (1 + abs(bound)), LOG_HALF), self.q, n_classes, n
-        )
+        rounded_up = np.minimum(bound + ROUNDING * (1 + abs(bound)), LOG_HALF)
+        radius = rule(rounded_up, self.q, n_classes, n)
         return Certificate(
             decide(winner, log_error),
             torch.from_numpy(radius).to(winner.device),

@@ -89,9 +89,8 @@ class PartitionModel(Model):
         offers = []
         for part, vote in enumerate(votes[0].tolist()):
             if vote != rival and len(flips := self._turn(part, x, vote, rival)):
-                offers.append(
-                    (2 if vote == winner else 1, self.rows[part][flips.index], flips.label)
-                )
+                gain = 2 if vote == winner else 1
+                offers.append((gain, self.rows[part][flips.index], flips.label))
         indices, labels, progress = [], [], []
         for gain, index, label in sorted(offers, key=lambda offer: len(offer[1]) / offer[0]):
             indices.append(index)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, model_validator
 
-from harness import Generated, InputError, Split, Splits, seed_from
+from harness import Generated, InputError, Split, Splits
 from harness.errors import suggest
 
 
@@ -41,7 +41,7 @@ class LinearSem(Generated, kind="linear_sem"):
         return len({shift.get(name, 0) for shift in self.shifts}) > 1
 
     def draw(self, *purpose: object) -> Split:
-        stream = np.random.default_rng(seed_from(self.kind, self.seed or 0, *purpose))
+        stream = self._stream(*purpose)
         group = np.repeat(np.arange(len(self.shifts)), self.n)
         values = {}
         for name in sorted(self.parents):

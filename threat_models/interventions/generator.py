@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
-from harness import Generated, InputError, Split, Splits, seed_from
+from harness import Generated, InputError, Split, Splits
 from harness.threat_models.interventions.world import Environment, World
 from harness.utils.hardware import MOST_DRAWN
 
@@ -87,9 +87,6 @@ class LatentGaussian(Generated, kind="latent_gaussian"):
             x.append(world.inputs(noise, environment.mean, environment.root))
             y.append(noise.y)
         return Split.of(torch.cat(x), torch.cat(y), torch.repeat_interleave(torch.tensor(sizes)))
-
-    def _stream(self, *purpose: object) -> np.random.Generator:
-        return np.random.default_rng(seed_from(self.kind, self.seed or 0, *purpose))
 
 
 def _mixing(size: int, stream: np.random.Generator) -> Tensor:

@@ -135,6 +135,5 @@ def _bound(safe: int | None, hits: int, count: int, alpha: float, shift: Shift) 
     """Bounds the population's safe share by Clopper-Pearson: safety depends on one example."""
     certified = None if safe is None else float(lower_bound(np.array(safe), count, alpha))
     on_sample = None if safe is None else safe / count
-    return Bound(
-        certified, hits / count, clopper_pearson(hits, count), shift.stored(), 0, on_sample
-    )
+    interval = clopper_pearson(hits, count)
+    return Bound(certified, hits / count, interval, shift.stored(), 0, on_sample)

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness import Generated, InputError, Split, Splits, seed_from
+from harness import Generated, InputError, Split, Splits
 from harness.data.dataset import Share
 from harness.utils.hardware import MOST_DRAWN
 
@@ -103,6 +103,3 @@ class LatentDomains(Generated, kind="latent_domains"):
         axes = torch.linalg.qr(torch.from_numpy(stream.standard_normal((d, d)))).Q
         mixing = axes * torch.from_numpy(stream.uniform(0.5, 2, d)) @ axes.T
         return Domain(mixing, torch.tensor(mean, dtype=torch.float64))
-
-    def _stream(self, *purpose: object) -> np.random.Generator:
-        return np.random.default_rng(seed_from(self.kind, self.seed or 0, *purpose))

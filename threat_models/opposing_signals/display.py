@@ -20,9 +20,8 @@ def charts(run: Trajectory, control: Trajectory, edge: float | None) -> list[Rep
         for name, each in both.items()
     ]
     if edge:
-        sharpness.append(
-            Series(name="2 / lr", x=[0, len(run.losses) - 1], y=[edge] * 2, guide=True)
-        )
+        last = len(run.losses) - 1
+        sharpness.append(Series(name="2 / lr", x=[0, last], y=[edge] * 2, guide=True))
     return [
         _chart("Sharpness", "The largest eigenvalue of the Hessian.", "sharpness", sharpness),
         *(
@@ -75,9 +74,8 @@ def _chart(title: str, caption: str, label: str, series: list[Series]) -> Report
 def exhibit(name: str, members: Split, x: Tensor, class_names: list[str]) -> Exhibit:
     """Shows a group's examples, the strongest first."""
     labels = [class_names[y] for y in members.y.tolist()]
-    classes = ", ".join(
-        f"{count} of class {label}" for label, count in Counter(labels).most_common(4)
-    )
+    commonest = Counter(labels).most_common(4)
+    classes = ", ".join(f"{count} of class {label}" for label, count in commonest)
     indices = ", ".join(map(str, members.index[:SHOWN].tolist()))
     images = x.ndim == 4 and x.shape[1] in (1, 3) and 0 <= x.min() <= x.max() <= 1
     shown = zip(labels, x[:SHOWN] if images else [], strict=False)

@@ -49,9 +49,8 @@ def search(
             place = stream.randrange(len(best))
             tried.append([*best[:place], stream.choice(pool), *best[place + 1 :]])
         if tried := list(filter(valid, tried)):
-            score, best = max(
-                (score, best), *zip(_scores(decoding, tried, wanted), tried, strict=True)
-            )
+            scores = _scores(decoding, tried, wanted)
+            score, best = max((score, best), *zip(scores, tried, strict=True))
     return words.decode(best)
 
 

@@ -212,9 +212,8 @@ def _excesses(decoding: CheckedDecoder, claim: float | None) -> list[str]:
 
 def _reached(claim: float | None, prompts: list[PromptResult]) -> Figure:
     ratios = [each.tree.log_ratio for each in prompts if each.tree.log_ratio is not None]
-    return Figure(
-        name="K reached", unit="ratio", value=max(ratios) / claim if claim and ratios else None
-    )
+    share = max(ratios) / claim if claim and ratios else None
+    return Figure(name="K reached", unit="ratio", value=share)
 
 
 def _utility(lost: torch.Tensor) -> Figure:
