@@ -30,9 +30,9 @@ def members(cls):
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
     found = {}
     for name in sorted(name for name in names if not name.startswith(("_", "model_config"))):
-        value = inspect.getattr_static(cls, name, None)
-        value = getattr(value, "__func__", value)
-        found[name] = arguments(value) if inspect.isfunction(value) else []
+        value = getattr(cls, name, None)  # as a caller sees it: a class method has no `cls`
+        is_method = inspect.isfunction(value) or inspect.ismethod(value)
+        found[name] = arguments(value) if is_method else []
     if issubclass(cls, BaseModel) or dataclasses.is_dataclass(cls):
         found["()"] = arguments(cls)
     elif any("__init__" in vars(base) for base in own):
