@@ -14,6 +14,7 @@ from .audit.per_example.adversary import (
 )
 from .audit.per_example.threat import RadiusThreat as RadiusThreat
 from .audit.verdict import FALSE_ACCUSATION as FALSE_ACCUSATION
+from .contracts.attack import Attack as Attack
 from .contracts.method import (
     ABSTAIN as ABSTAIN,
     Certificate as Certificate,

@@ -1,5 +1,6 @@
 """What a threat model found out about a model: the two ends of its bracket, and the evidence."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,8 +33,15 @@ class Bound:
         return (self.audited, self.attacked) if higher_is_better else (self.attacked, self.audited)
 
     def beaten(self, higher_is_better: bool = True) -> bool:
-        low, high = self.ends(higher_is_better) or (0, 0)
-        return low > high + self.slack + ROUNDING
+        ends = self.ends(higher_is_better)
+        return ends is not None and ends[0] > ends[1] + self.slack + ROUNDING
+
+    def detectable(self, higher_is_better: bool = True) -> float | None:
+        """The smallest share by which a more generous certificate would have been beaten."""
+        ends = self.ends(higher_is_better)
+        if not (ends and self.audited and math.isfinite(room := ends[1] + self.slack - ends[0])):
+            return None
+        return max(room, 0) / abs(self.audited)
 
     def tightness(self, higher_is_better: bool = True) -> float | None:
         ends = self.ends(higher_is_better)
@@ -53,3 +61,4 @@ class Assessment:
     exhibits: list[Exhibit] = field(default_factory=list)
     table: pd.DataFrame | None = None  # raw output, stored with the record
     replays: int | None = None  # by default, one for each bound
+    unaudited: str = ""  # why these attacks could not have refuted anything, as a sentence

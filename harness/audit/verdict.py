@@ -15,9 +15,15 @@ def decide(found: Assessment, higher_is_better: bool, explain: Callable[[int], s
     status: Status = "ok"
     if refutations:
         status = "assumption_violated" if found.basis == "conditional" else "refuted"
+    unaudited = found.unaudited
+    if found.basis and not (unaudited or found.n_audited):
+        unaudited = "Not audited: no witness could be replayed."
+    shares = [share for b in found.bounds if (share := b.detectable(higher_is_better)) is not None]
     return Verdict(
         status=status,
-        message=" ".join(refutations[-1:] or found.caveats),
+        message=" ".join(refutations[-1:] or filter(None, [unaudited, *found.caveats])),
         basis=found.basis,
         refits=len(found.bounds) if found.replays is None else found.replays,
+        unaudited="" if refutations else unaudited,
+        detectable=None if refutations or unaudited else min(shares, default=None),
     )

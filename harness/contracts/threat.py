@@ -20,8 +20,9 @@ from harness.results.store import Results
 
 class AuditLimits(Declared):
     examples: NonNegativeInt = 200
-    refits: PositiveInt = 10_000  # replays of a witness, per job: its examples have equal shares
+    refits: PositiveInt = 10_000  # replays for each attack: a job's examples have equal shares
     queries: NonNegativeInt = 5000  # by an attack that sees only labels, per example
+    seed: NonNegativeInt = 1  # picks the examples, which are the same for every method and seed
 
     def audited(self, available: int) -> int:
         return min(self.examples, self.refits, available)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
+from harness.contracts.attack import Attack
 from harness.contracts.method import (
     ABSTAIN,
     Certificate,
@@ -21,6 +23,7 @@ from harness.contracts.method import (
 from harness.contracts.splits import as_float
 from harness.utils.hardware import fitting
 
+MOST_CANDIDATES = 1000  # of one attack on one example: a generator may have no end
 FLOAT32_ROUNDING = 2e-5  # of a long sum, relative to its terms
 
 
@@ -36,6 +39,7 @@ class Trial:
     train: Data
     test: Tensor
     certifies: bool
+    attacks: tuple[Attack, ...] = ()  # that the suite adds to the threat model's own
 
     def fit(self, **changes: Any) -> Model:
         """Fits again, with these fields of the training data changed.
@@ -146,7 +150,7 @@ class Trial:
     def attack(self, model: Model, x: Tensor, threat: Threat) -> list[Any]:
         """The model's own witnesses, without those meant for another threat model."""
         known = tuple(other.witness for other in threat.kinds.values() if hasattr(other, "witness"))
-        offered = list(model.attack(x.clone(), threat))
+        offered = list(islice(model.attack(x.clone(), threat), MOST_CANDIDATES))
         if strange := [type(w).__name__ for w in offered if not isinstance(w, known)]:
             raise ContractError(f"attack() must give {threat.witness.__name__}, not {strange[0]}")
         return [witness for witness in offered if isinstance(witness, threat.witness)]

@@ -52,6 +52,7 @@ class Network(Kind, family="network"):
     precision: Literal["float32", "bfloat16"] = "float32"
     compile: bool = False
     outside_data: bool = False
+    label_free: bool = False  # its weights were made without the suite's training labels
     headless: bool = False  # without its last linear layer, for a method that trains it
 
     @abstractmethod
@@ -64,7 +65,8 @@ class Network(Kind, family="network"):
 
     @property
     def uses(self) -> frozenset[str]:
-        return frozenset({"raw_inputs", *(["outside_data"] if self.outside_data else [])})
+        flags = {"outside_data": self.outside_data, "outside_weights": self.label_free}
+        return frozenset({"raw_inputs", *filter(flags.get, flags)})
 
     @property
     def trained_elsewhere(self) -> bool:
@@ -135,7 +137,7 @@ class Network(Kind, family="network"):
 
     def fingerprint(self, network: nn.Module, x: Tensor) -> str:
         """Hash the function that a built network computes on inputs such as x."""
-        executed = ("precision", "compile", "outside_data")
+        executed = ("precision", "compile", "outside_data", "label_free")
         config = {key: value for key, value in self.config().items() if key not in executed}
         sample = _sample(x.shape[1:]).to(x.device)
         parts = nested(Network, self)

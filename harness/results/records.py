@@ -20,6 +20,7 @@ USES = {
     "raw_inputs": "raw inputs",
     "group_labels": "group labels",
     "outside_data": "outside data",
+    "outside_weights": "outside weights, declared free of the training labels",
     "target_inputs": "unlabelled target data",
     "target_training": "features trained on the target",
     "target_labels": "oracle: trained on target labels",
@@ -108,6 +109,7 @@ class Summary(BaseModel):
     radii: list[tuple[float, float]] = []  # (certified, attacked), of correct examples with both
     exhibits: list[Exhibit] = []
     diagnostics: dict[str, float] = {}  # reported by the method, and not checked
+    attacks: dict[str, int] = {}  # how many of the best witnesses each attack found
 
     def with_figures(self, figures: list[Figure]) -> Self:
         """Returns a copy in which these figures replace those with the same names."""
@@ -122,6 +124,9 @@ class Verdict(BaseModel):
     message: str = ""
     basis: Basis | None = None
     refits: int = 0
+    unaudited: str = ""  # why the audit could not have refuted the certificate, if it could not
+    # The smallest overclaim that the audit would have refuted, as a share of the certificate.
+    detectable: float | None = None
 
 
 class Tested(BaseModel, frozen=True):

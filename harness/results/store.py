@@ -46,6 +46,16 @@ class RecordStore:
         path = self.folder / f"{key}.json"
         return _read(Record, path) if path.exists() else self._packed.get(key)
 
+    def reusable(self, key: str) -> tuple[Record, pd.DataFrame] | None:
+        """The stored result, unless it is missing, damaged or failed: those are run again."""
+        try:
+            record = self.record(key)
+            if record is None or record.verdict.status == "failed":
+                return None
+            return record, self.examples(key)
+        except InputError:
+            return None
+
     def remove_damaged(self, key: str) -> None:
         try:
             self.record(key)

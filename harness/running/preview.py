@@ -7,7 +7,6 @@ from harness.results.records import settings
 from harness.results.store import RecordStore, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.request import Request
-from harness.running.run import reusable
 from harness.running.shards import ShardStore, covered
 from harness.suite.entries import Entry, read_suite
 from harness.suite.plan import make_plan
@@ -42,7 +41,7 @@ def _row(entry: Entry, seed: int) -> str:
 
 
 def _state(state: JobState, store: RecordStore) -> str:
-    if reusable(store, state.job.key):
+    if store.reusable(state.job.key):
         return "cached"
     if not state.own:
         return "for other parts"

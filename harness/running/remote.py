@@ -44,7 +44,10 @@ def declared(plan: Plan) -> list[Kind]:
     """The threat model, methods, rules and their nested parts that workers will need."""
     entries = {id(job.entry): job.entry for job in plan.jobs}.values()
     methods = [c.method for entry in entries for some in entry.candidates.values() for c in some]
-    return nested(Kind, [plan.suite.threat_model, methods, [entry.select for entry in entries]])
+    return nested(
+        Kind,
+        [plan.suite.threat_model, plan.suite.attacks, methods, [entry.select for entry in entries]],
+    )
 
 
 class RemoteTaskRunner(TaskRunner):

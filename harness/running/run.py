@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-import pandas as pd
 import torch
 
 from harness.errors import InputError
@@ -37,10 +36,11 @@ def run(request: Request) -> Results:
         "auto" if request.ray and request.device != "cpu" else request.device
     )
     plan = make_plan(request.file(), request.limit)
-    runner, store = PlanRunner(plan, devices[0]), store_for(request.out, plan.suite.name)
+    store = store_for(request.out, plan.suite.name)
+    runner = PlanRunner(plan, devices[0], store)
     shards, board = ShardStore(store.folder / "shards"), plan.board
     states = list(job_states(plan, shards, request.shard_size, part))
-    new = [each for each in states if reusable(store, each.job.key) is None]
+    new = [each for each in states if store.reusable(each.job.key) is None]
     console.print(f"{plan.suite.name}: {len(new)} to run, {len(states) - len(new)} cached")
     for note in plan.left_out:
         console.print(note)
@@ -48,7 +48,7 @@ def run(request: Request) -> Results:
         for state in new if plan.steps else ():
             runner.data(state.job)  # extract features now, as this can still find bad input
         with _workers(request, plan, devices, new) as workers:
-            imported = [key for key in _imported(plan, store) if reusable(store, key)]
+            imported = [key for key in _imported(plan, store) if store.reusable(key)]
             board = board.model_copy(update={"imported": imported})
             about = {job.key: job.entry.method.summary() for job in plan.jobs}
             for key in {*board.jobs, *imported} - {each.job.key for each in new}:
@@ -94,17 +94,6 @@ def _workers(
         yield [InProcess(devices[0])]
 
 
-def reusable(store: RecordStore, key: str) -> tuple[Record, pd.DataFrame] | None:
-    """The stored result, unless it is missing, damaged or failed: those are run again."""
-    try:
-        record = store.record(key)
-        if record is None or record.verdict.status == "failed":
-            return None
-        return record, store.examples(key)
-    except InputError:
-        return None
-
-
 def _imported(plan: Plan, store: RecordStore) -> list[str]:
     """The keys of the board's imported rows, if its data and threat model are unchanged."""
     try:
@@ -121,7 +110,7 @@ def _imported(plan: Plan, store: RecordStore) -> list[str]:
 
 def _refresh(plan: Plan, store: RecordStore, key: str, about: str | None) -> None:
     """Updates what a job's key leaves out: the method's docstring, and some budgets."""
-    if kept := reusable(store, key):
+    if kept := store.reusable(key):
         record, table = kept
         summary = plan.suite.threat_model.refreshed(record.summary, table)
         updated = record.model_copy(update={"summary": summary, "about": about or record.about})

@@ -6,9 +6,11 @@ from functools import lru_cache
 import pandas as pd
 import torch
 
+from harness.audit.per_example.auditor import stored_rows
 from harness.data import Splits
 from harness.features import extract
 from harness.results.records import Record, Summary, Verdict
+from harness.results.store import RecordStore
 from harness.running.provenance import provenance
 from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole
 from harness.suite.plan import Job, Plan
@@ -17,8 +19,8 @@ from harness.utils.hardware import full_precision
 
 
 class PlanRunner:
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self.plan, self.device = plan, device
+    def __init__(self, plan: Plan, device: torch.device, store: RecordStore | None = None) -> None:
+        self.plan, self.device, self.store = plan, device, store
         self._with_features = lru_cache(maxsize=1)(self._extract)
 
     def data(self, job: Job) -> Splits:
@@ -49,7 +51,16 @@ class PlanRunner:
             code=job.code,
             certifies=job.role == "certifies",
             chooses_on_test="test_labels" in job.uses,
+            attacks=tuple(suite.attacks),
+            earlier=self._earlier(job),
         )
+
+    def _earlier(self, job: Job) -> pd.DataFrame | None:
+        """The stored certificates and findings of the same job with fewer attacks, if any."""
+        for key in reversed(job.with_fewer_attacks):
+            if self.store and (kept := self.store.reusable(key)) and "finding" in kept[1]:
+                return stored_rows(kept[1], kept[0].verdict.basis)
+        return None
 
     def job_runner(self, job: Job, data: Splits | None = None) -> JobRunner:
         """A runner for this job, on `data` if that is given."""

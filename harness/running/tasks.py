@@ -11,9 +11,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from harness.audit.leaks import undeclared_weights
 from harness.audit.per_example.auditor import Auditor
 from harness.audit.per_example.threat import RadiusThreat
 from harness.audit.uses import uses_of
+from harness.contracts.attack import Attack
 from harness.contracts.method import Data, Method
 from harness.contracts.threat import AuditLimits, Measurement, ThreatModel
 from harness.contracts.trial import ContractError, Trial, prepare
@@ -25,7 +27,7 @@ from harness.utils import hardware
 from harness.utils.cache import Stored, cached, digest, recording, seed_from
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class JobSpec:
     """Everything that a worker needs to run a job, except its data."""
 
@@ -38,6 +40,8 @@ class JobSpec:
     code: str
     certifies: bool
     chooses_on_test: bool
+    attacks: tuple[Attack, ...]
+    earlier: pd.DataFrame | None  # the rows of the same job with fewer attacks, to carry on from
 
 
 @dataclass(frozen=True)
@@ -99,29 +103,29 @@ class JobRunner:
 
     def _perform(self, task: Task) -> Outcome:
         spec = self.spec
-        if isinstance(task, RunWhole):
-            trial, selection = self.chosen
-            sharded = isinstance(spec.threat, RadiusThreat)
-            with hardware.threads(None) if sharded else hardware.fitting():  # critics train too
-                measurement = spec.threat.measure(trial, self.data, spec.audit)
-            return Outcome(measurement=measurement, selection=selection)
+        if not isinstance(spec.threat, RadiusThreat):
+            with hardware.fitting():  # critics train too
+                return self._finished(spec.threat.measure(self.chosen[0], self.data, spec.audit))
         auditor, stored = self._fitted
+        if isinstance(task, RunWhole):
+            task = Finish(auditor.run(range(len(self.data.test)), spec.earlier))
         if isinstance(task, Finish):
-            return Outcome(
-                measurement=self._threat.concluded(auditor, task.rows), selection=self.chosen[1]
-            )
-        rows = auditor.run(task.positions) if isinstance(task, RunShard) else None
+            return self._finished(spec.threat.concluded(auditor, task.rows))
+        rows = auditor.run(task.positions, spec.earlier) if isinstance(task, RunShard) else None
         return Outcome(rows=rows, stored=stored)
 
-    @property
-    def _threat(self) -> RadiusThreat:
-        assert isinstance(self.spec.threat, RadiusThreat)  # no other is cut into shards
-        return self.spec.threat
+    def _finished(self, measurement: Measurement) -> Outcome:
+        trial, selection = self.chosen
+        if self.spec.certifies and not trial.certifies:
+            reason = undeclared_weights(trial.method, self.spec.threat)
+            measurement.verdict.message = f"{reason} {measurement.verdict.message}".strip()
+        return Outcome(measurement=measurement, selection=selection)
 
     @cached_property
     def _fitted(self) -> tuple[Auditor, Stored]:
+        assert isinstance(self.spec.threat, RadiusThreat)
         with recording() as stored:
-            auditor = self._threat.auditor(self.chosen[0], self.data, self.spec.audit)
+            auditor = self.spec.threat.auditor(self.chosen[0], self.data, self.spec.audit)
         return auditor, stored
 
     @cached_property
@@ -181,7 +185,8 @@ class JobRunner:
             keeps=True,
             alpha=alpha,
         )
-        return Trial(method, train, as_float(copied(test_x)), self.spec.certifies)
+        certifies = self.spec.certifies and not undeclared_weights(method, self.spec.threat)
+        return Trial(method, train, as_float(copied(test_x)), certifies, self.spec.attacks)
 
 
 def explain(error: BaseException) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from harness.contracts.attack import Attack
 from harness.contracts.kinds import ByName, Declared, SuitePath
 from harness.contracts.method import Method
 from harness.contracts.threat import AuditLimits, ThreatModel
@@ -54,12 +55,23 @@ class Suite(Plugins):
     features: list[Step] = Field([])
     threat_model: ThreatModel
     audit: AuditLimits = AuditLimits()
+    attacks: list[Annotated[Attack, ByName]] = Field([], max_length=8)  # see PREDICTIONS_PER_REFIT
+    label_free_groups: bool = False  # the data's groups were not made from its labels
     methods: list[Any] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _one_way_to_seed(self) -> Self:
         if self.seeds and "seed" in self.model_fields_set:
             raise InputError("both 'seed' and 'seeds' are given. Keep one.", "seeds")
+        return self
+
+    @model_validator(mode="after")
+    def _attacks_suit_the_threat(self) -> Self:
+        for position, attack in enumerate(self.attacks):
+            if not isinstance(self.threat_model, attack.against):
+                kinds = ", ".join(threat.kind for threat in attack.against) or "nothing"
+                message = f"{attack.kind} attacks {kinds}, not {self.threat_model.kind}."
+                raise InputError(message, "attacks", position)
         return self
 
     @property

@@ -31,6 +31,7 @@ class Job:
     seed: int
     role: Role
     uses: frozenset[str]  # by the method, its features, its data or its selection
+    with_fewer_attacks: tuple[str, ...]  # the keys that it has with the first 0, 1, ... attacks
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Planner:
         for entry, code, errors in zip(self.entries, self.codes, self.errors, strict=True):
             try:
                 with located("methods", entry.position):
-                    accepted.append((entry, code, check_method(entry, suite.threat_model, data)))
+                    accepted.append((entry, code, check_method(entry, suite, data)))
             except InputError as error:
                 errors.append(error)
 
@@ -158,9 +159,12 @@ class Planner:
         threat = self.suite.threat_model
         around = nested(Kind, [threat, source.entry.dataset, [step for step, _ in applied]])
         other_code = self.code(modules_of(map(type, around)) | RUNS_EVERY_JOB)
-        key = digest(self.terms, entry.audit.model_dump(), given, row, code, other_code)
+        keys = [digest(self.terms, entry.audit.model_dump(), given, row, code, other_code)]
+        for attack in self.suite.attacks:
+            attack_code = self.code(modules_of(map(type, nested(Kind, attack))))
+            keys.append(digest(keys[-1], attack.config(), attack_code))
         role = threat.role_of(entry.method)
-        return Job(key, entry, source, data, n_test, code, seed, role, uses)
+        return Job(keys.pop(), entry, source, data, n_test, code, seed, role, uses, tuple(keys))
 
 
 def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from harness.audit.leaks import group_made_of_labels
 from harness.audit.uses import uses_of
 from harness.contracts.kinds import nested
 from harness.contracts.method import Method, Task
 from harness.contracts.splits import NEEDS_GROUPS, Splits
-from harness.contracts.threat import ThreatModel
 from harness.errors import InputError
 from harness.networks import Network
 from harness.results.records import TARGET_USES
@@ -40,9 +40,9 @@ def method_uses(entry: Entry, seed: int) -> frozenset[str]:
     return frozenset[str]().union(*(uses_of(c.method) for c in entry.candidates[seed]))
 
 
-def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, list[str]]:
+def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str]]:
     """Raises if the row cannot run. Returns the fingerprints of its networks, by seed."""
-    kind = entry.method.kind
+    kind, threat = entry.method.kind, suite.threat_model
     if not threat.admits(type(entry.method)):
         fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
         raise InputError(
@@ -76,7 +76,7 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
 
     def fingerprints(method: Method) -> Iterator[str]:
         with as_input_error():
-            _check_needs(method, entry, threat, data)
+            _check_needs(method, entry, suite, data)
         for key, value in method:
             networks = nested(Network, value)
             denoisers = [id(network.denoiser) for network in networks]
@@ -94,10 +94,18 @@ def check_method(entry: Entry, threat: ThreatModel, data: Splits) -> dict[int, l
     }
 
 
-def _check_needs(method: Method, entry: Entry, threat: ThreatModel, data: Splits) -> None:
+def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> None:
+    threat = suite.threat_model
     uses = uses_of(method) | (entry.select.uses if entry.select else set())
     if "group_labels" in uses and not data.group_names:
         raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
+    exposed = "group_labels" in uses and threat.changes_training_data
+    if exposed and not suite.label_free_groups and (name := group_made_of_labels(data)):
+        raise ValueError(
+            f"it uses group labels, and the group '{name}' gives away its members' classes, even "
+            "after the training labels are attacked. Leave the label out of the groups. If they "
+            "were not made from it, set 'label_free_groups: true'."
+        )
     if "generator" in uses and data.generator is None:
         raise ValueError("it is built from the generator of synthetic data, and this has none.")
     if uses & TARGET_USES and not threat.gives_target_data:

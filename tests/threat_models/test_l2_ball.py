@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.stats import binom
 
+from harness.audit.per_example.attacks import Finding
 from harness.audit.per_example.recertify import beyond_chance
-from harness.audit.per_example.replay import Finding
 from harness.contracts.trial import Trial
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.results.store import open_results

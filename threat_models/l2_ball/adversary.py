@@ -1,6 +1,6 @@
 """The audit's side of the ℓ2 ball: attacks find a direction, and bisection finds how far to go."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -36,6 +36,14 @@ class Perturber(Adversary[Tensor]):
         if by_scores and not _agrees_with_predictions(target, _shortest_first(rays)):
             rays.append(self._labels_only(target, target.predict))
         return [ray.reach * ray.direction for ray in _shortest_first(rays)]
+
+    def controls(self, target: Target) -> Iterator[Tensor]:
+        """The input is replaced by others that the model puts in another class."""
+        train, test = target.train, self.trial.test
+        others = train.x[(train.y != target.prediction).nonzero()[:STARTS, 0]]
+        for other in torch.cat([others.to(test), test[: 10 * STARTS]]):
+            if target.changed(target.predict(other[None])):
+                yield other - target.x
 
     def validate(self, witness: Tensor) -> Tensor:
         x = self.trial.test[0]

@@ -1,6 +1,6 @@
 """The audit's side of label flips: a witness is a ranked list, and shrinking takes a prefix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,6 +19,13 @@ class LabelFlipper(Adversary[Flips]):
     @cached_property
     def _surrogate(self) -> Surrogate:
         return Surrogate(self.trial.train)
+
+    def controls(self, target: Target) -> Iterator[Flips]:
+        """Every label moves to the next class; or all to one class, which turns any learner."""
+        y, n_classes = target.train.y, target.train.n_classes
+        every = torch.arange(len(y), device=y.device)
+        yield Flips(every, (y + 1) % n_classes)
+        yield Flips(every, torch.full_like(y, (target.prediction + 1) % n_classes))
 
     def validate(self, witness: Flips) -> Flips:
         train = self.trial.train

@@ -31,6 +31,7 @@ from harness.threat_models.unlabeled_target.outputs import Outputs, unexplained
 from harness.threat_models.unlabeled_target.tilts import strongest_tilt
 from harness.utils.cache import seed_from
 
+NO_LABELS = "Unaudited: there are no target labels to check the assumption against."
 NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
 
 
@@ -108,8 +109,6 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         caveats = []
         if not applies:
             caveats = [f"No certificate: {obstacle}"]
-        elif not data.labelled:
-            caveats = ["Unaudited: there are no target labels to check the assumption against."]
         elif error >= 1:
             caveats = ["The bound is vacuous."]
         return Assessment(
@@ -120,6 +119,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             reports=[coverage.predicted_errors(errors)],
             caveats=caveats,
             replays=0,
+            unaudited=NO_LABELS if applies and not data.labelled else "",
         )
 
     def explain(self, budget: float | None, bound: Bound) -> str:

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -29,6 +29,7 @@ class Target:
     _trial: Trial
     _model: Model
     _strict_model: Model  # answers at the confidence of a replay, on other draws
+    _outcome: Callable[[Any], int]
 
     @property
     def train(self) -> Data:
@@ -43,8 +44,13 @@ class Target:
         return self._trial.scores(self._model, x)
 
     def changed(self, answers: Tensor) -> Tensor:
-        """Which of these answers count as a successful attack."""
-        return (answers != self.prediction) & (answers != ABSTAIN)
+        """Which answers count as a successful attack. Only a model that samples may abstain."""
+        other = answers != self.prediction
+        return other & (answers != ABSTAIN) if self.probabilistic else other
+
+    def outcome(self, witness: Any) -> int:
+        """The model's answer under a witness. It spends one of the attack's replays."""
+        return self._outcome(witness)
 
 
 class Attempts(Protocol[Given]):
@@ -87,6 +93,13 @@ class Adversary(ABC, Generic[Witness]):
     @abstractmethod
     def apply(self, witness: Witness, train: Data, x: Tensor) -> tuple[Data, Tensor]:
         """The training data and the test input under the witness. Neither is changed in place."""
+
+    def controls(self, target: Target) -> Iterable[Witness]:
+        """Attacks far beyond any budget, which must change the answer of any useful model.
+
+        An example counts as audited only once some witness has changed its answer.
+        """
+        return ()
 
     def search(
         self, target: Target, candidates: Sequence[Witness], attempt: Attempts[Witness]

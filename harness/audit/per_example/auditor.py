@@ -13,16 +13,15 @@ from torch import Tensor
 
 from harness.audit.assessment import Assessment, Bound
 from harness.audit.per_example.adversary import Adversary
-from harness.audit.per_example.caveats import at_chance, audit_caveats, powerless
+from harness.audit.per_example.attacks import ExampleAudit, Finding, bracket
+from harness.audit.per_example.caveats import at_chance, audit_caveats, why_unaudited
 from harness.audit.per_example.recertify import beyond_chance
-from harness.audit.per_example.replay import Finding, Replayer, bracket
+from harness.audit.per_example.replay import GUESSES, Replayer
 from harness.contracts.method import ABSTAIN, Certificate, Model, seed_globals
 from harness.contracts.splits import Split, Splits
 from harness.contracts.trial import ContractError
 from harness.utils.cache import seed_from
 from harness.utils.progress import track
-
-AUDIT_SEED = 1  # fixed, so that every method and seed is audited on the same examples
 
 
 class Auditor:
@@ -33,21 +32,27 @@ class Auditor:
     ) -> None:
         self.adversary, self.trial, self.data = adversary, adversary.trial, data
         self.whole, self.largest_radius = whole, largest_radius
-        order = np.random.default_rng(AUDIT_SEED).permutation(len(data.test))
+        order = np.random.default_rng(adversary.limits.seed).permutation(len(data.test))
         self.audited: list[int] = order[: adversary.limits.audited(len(order))].tolist()
         self.replayer: Replayer | None = None
         self.certified_batch = lru_cache(maxsize=1)(self._certified_batch)
 
-    def run(self, positions: range) -> pd.DataFrame:
-        """A row for each of these test examples: its certificate, and any finding as JSON."""
-        # Rounding varies with the batch, so the model's calls are the same whatever the shards.
-        step = self.adversary.model.examples_per_call
-        starts = range(positions.start // step * step, positions.stop, step)
-        claims = pd.concat(map(self.certified_batch, track(starts, "certify"))).loc[list(positions)]
-        findings = pd.Series(None, claims.index, dtype="string")
+    def run(self, positions: range, earlier: pd.DataFrame | None = None) -> pd.DataFrame:
+        """A row for each of these test examples: its certificate, and any finding as JSON.
+
+        `earlier` has the rows of a job that lacked only the last attacks. Then only those run.
+        """
+        if earlier is None:
+            # Rounding varies with the batch, so the model's calls are the same in any shards.
+            step = self.adversary.model.examples_per_call
+            starts = range(positions.start // step * step, positions.stop, step)
+            claims = pd.concat(map(self.certified_batch, track(starts, "certify")))
+            earlier = claims.assign(finding=pd.Series(None, claims.index, dtype="string"))
+        rows = earlier.loc[list(positions)].copy()
         for position in track([p for p in self.audited if p in positions], "audit"):
-            findings[position] = json.dumps(vars(self._finding(position, claims.loc[position])))
-        return claims.assign(finding=findings)
+            finding = self._finding(position, rows.loc[position])
+            rows.at[position, "finding"] = json.dumps(vars(finding))
+        return rows
 
     def assess(self, rows: pd.DataFrame) -> tuple[Assessment, list[Finding]]:
         """From the rows of all test examples: a bound per finding, the worst beaten one last."""
@@ -56,32 +61,41 @@ class Auditor:
             raise ContractError("certify() gave different bases for different examples")
         trial, test = self.trial, self.data.test
         findings = [Finding(**json.loads(text)) for text in rows["finding"][self.audited]]
-        beaten = [finding for finding in findings if self.bound(finding).beaten()]
+        beaten = [finding for finding in findings if self._bound(finding, finding.cost).beaten()]
         unlucky = []
         if beaten and basis == "probabilistic":
-            real = beyond_chance(beaten, trial.train.alpha, self._beaten_again)
-            unlucky = [] if real else beaten
-        caveats = (
-            audit_caveats(findings, len(unlucky), self.adversary.limits),
-            at_chance(torch.tensor(rows["prediction"].array), test.y, trial.train.n_classes),
-        )
-        refuting = sorted(beaten, key=lambda finding: finding.cost - finding.radius)[::-1]
-        findings = [f for f in findings if f not in beaten] + refuting
+            if not beyond_chance(beaten, trial.train.alpha, self._beaten_again):
+                unlucky = beaten
+            elif not any(finding.confirmed for finding in beaten):
+                raise ContractError(GUESSES.format("or else the radii are a little too large"))
+        prediction = torch.tensor(rows["prediction"].array)
+        unaudited = why_unaudited(findings, prediction, self.adversary.limits)
+        refuting = [finding for finding in beaten if finding not in unlucky]
+        refuting.sort(key=lambda finding: finding.radius - finding.cost)
+        findings = [finding for finding in findings if finding not in refuting] + refuting
+        caveats = audit_caveats(findings, len(unlucky))
         found = Assessment(
             basis=basis if trial.certifies else None,
-            # A sound probabilistic bound may miss now and then.
             bounds=[
-                replace(self.bound(f), slack=math.inf) if f in unlucky else self.bound(f)
+                # A sound probabilistic bound may miss now and then.
+                self._bound(f, math.inf if f in unlucky else self._least_cost(f))
                 for f in findings
             ],
-            caveats=list(filter(None, caveats)),
-            table=_table(test, rows, [] if powerless(findings) else findings),
+            n_audited=sum(finding.searched for finding in findings),
+            caveats=[*caveats, at_chance(prediction, test.y, trial.train.n_classes)],
+            table=_table(test, rows, findings, counts=bool(refuting) or not unaudited),
             replays=sum(len(finding.tried) for finding in findings),
+            unaudited=unaudited,
         )
         return found, findings
 
-    def bound(self, finding: Finding) -> Bound:
-        return bracket(self.adversary, self.whole, finding, finding.radius)
+    def _bound(self, finding: Finding, cost: float) -> Bound:
+        return bracket(self.adversary, finding.position, finding.radius, cost)
+
+    def _least_cost(self, finding: Finding) -> float:
+        """A control shows what could have been refuted. Only a witness refutes."""
+        outside = not self._bound(finding, finding.control_cost).beaten()
+        return min(finding.cost, finding.control_cost if outside else math.inf)
 
     def _certified_batch(self, start: int) -> pd.DataFrame:
         model = self.adversary.model
@@ -107,12 +121,15 @@ class Auditor:
         radius[claim.prediction == ABSTAIN] = math.nan
         return replace(claim, radius=radius)
 
-    def _finding(self, position: int, claim: Any) -> Finding:
-        finding = Finding(position, int(claim["prediction"]), float(claim["certified_radius"]))
-        self.replayer = self.replayer or Replayer(self.adversary, claim["basis"] == "probabilistic")
-        self.replayer.run(finding)
-        if finding.searched and finding.prediction == self.data.test.y[position]:
-            early = claim["stopped_early"]
+    def _finding(self, position: int, row: Any) -> Finding:
+        finding = Finding(position, int(row["prediction"]), float(row["certified_radius"]))
+        if not pd.isna(row["finding"]):
+            finding = Finding(**json.loads(row["finding"]))
+        self.replayer = self.replayer or Replayer(self.adversary, row["basis"] == "probabilistic")
+        ExampleAudit(self.replayer, finding).run()
+        right = finding.searched and finding.prediction == self.data.test.y[position]
+        if right and math.isnan(finding.full_radius):
+            early = row["stopped_early"]
             finding.full_radius = self._full_radius(finding) if early else finding.radius
         return finding
 
@@ -129,32 +146,46 @@ class Auditor:
         trial = self.trial
         model = trial.fit(noise_seed=seed_from("recertify", trial.train.noise_seed, number))
         claim = self._claim(model, trial.test[finding.position][None])
-        inside = bracket(self.adversary, self.whole, finding, float(claim.radius)).beaten()
+        inside = bracket(
+            self.adversary, finding.position, float(claim.radius), finding.cost
+        ).beaten()
         return inside and finding.outcome != int(claim.prediction)
 
 
-def _table(test: Split, rows: pd.DataFrame, findings: list[Finding]) -> pd.DataFrame:
+def _table(test: Split, rows: pd.DataFrame, findings: list[Finding], counts: bool) -> pd.DataFrame:
+    """The stored table. Unless the audit `counts`, no example is shown as searched."""
+    text = pd.Series([None] * len(test), dtype="string")
     table = pd.DataFrame(
         {
             "index": test.index.numpy(),
             "label": test.y.numpy(),
             **{name: rows[name].to_numpy() for name in ("prediction", "certified_radius")},
-            "attacked_radius": math.nan,
-            "probed": False,
-            "searched": False,
-            "witness": pd.Series([None] * len(test), dtype="string"),
-            **{
-                str(name): column.to_numpy()
-                for name, column in rows.filter(like="details.").items()
-            },
+            **{"attacked_radius": math.nan, "probed": False, "searched": False},
+            **dict.fromkeys(("witness", "attack", "finding"), text),
+            **{str(name): each.to_numpy() for name, each in rows.filter(like="details.").items()},
             "full_radius": math.nan,
         }
     )
     for finding in findings:
         row = finding.position
-        table.at[row, "probed"], table.at[row, "searched"] = finding.probed, finding.searched
+        table.at[row, "finding"] = json.dumps(vars(finding) | {"witness": None})
         table.at[row, "full_radius"] = finding.full_radius
         if finding.witness is not None:
-            witness = json.dumps({**finding.witness, "prediction": finding.outcome})
-            table.at[row, "attacked_radius"], table.at[row, "witness"] = finding.cost, witness
+            table.at[row, "witness"] = json.dumps(finding.witness | {"prediction": finding.outcome})
+        if counts:
+            table.at[row, "probed"], table.at[row, "searched"] = finding.probed, finding.searched
+        if counts and finding.witness is not None:
+            table.at[row, "attacked_radius"], table.at[row, "attack"] = finding.cost, finding.attack
     return table if rows["stopped_early"].any() else table.drop(columns="full_radius")
+
+
+def stored_rows(table: pd.DataFrame, basis: str | None) -> pd.DataFrame:
+    """The rows that `Auditor.run` gave, from the table that was made of them."""
+    rows = table.filter(regex=r"^(prediction|certified_radius|finding|details\..*)$").assign(
+        basis=basis or "deterministic", stopped_early="full_radius" in table
+    )
+    for row in table[table["witness"].notna()].to_dict("records"):
+        finding, witness = json.loads(row["finding"]), json.loads(row["witness"])
+        del witness["prediction"]
+        rows.at[finding["position"], "finding"] = json.dumps(finding | {"witness": witness})
+    return rows

@@ -3,29 +3,45 @@
 import torch
 from torch import Tensor
 
-from harness.audit.per_example.replay import Finding, strict_alpha
+from harness.audit.per_example.attacks import Finding
+from harness.audit.per_example.replay import strict_alpha
 from harness.contracts.method import ABSTAIN
 from harness.contracts.threat import AuditLimits
 from harness.utils.intervals import clopper_pearson
 
 
-def powerless(findings: list[Finding]) -> bool:
-    """Whether every replay abstained, which would look like a failed attack."""
-    return not any(finding.decisive or finding.witness for finding in findings)
-
-
-def audit_caveats(findings: list[Finding], beaten: int, limits: AuditLimits) -> str:
+def why_unaudited(findings: list[Finding], prediction: Tensor, limits: AuditLimits) -> str:
+    """Why this audit could not have refuted anything. It must have reached half of its examples."""
     if not findings:
         return "Not audited: the suite asks for no audit examples."
-    if powerless(findings):
+    answered = [finding for finding in findings if finding.prediction != ABSTAIN]
+    if not answered:
+        return "Not audited: it abstains on every audited example."
+    unmoved = [finding for finding in answered if not finding.moved]
+    if 2 * len(unmoved) <= len(answered):
+        reached = [f for f in answered if f.moved and (f.probed or not f.radius >= 0)]
+        if 2 * len(reached) >= len(answered):
+            return ""
+        return "Not audited: the replays ran out before its radii were probed. Raise audit.refits."
+    if 2 * sum(finding.abstained for finding in unmoved) >= len(unmoved):
         return (
             f"Not audited: at the level that a refutation needs, {strict_alpha(limits):.0e}, the "
-            "method always abstains. Give it more samples."
+            "method abstains. Give it more samples."
         )
-    notes = []
-    if beaten:
+    if len(prediction[prediction != ABSTAIN].unique()) == 1:
+        return "Not audited: the model is constant, so no attack could have changed its answer."
+    return (
+        f"Not audited: on {len(unmoved)} of {len(answered)} examples, not even an attack far "
+        "beyond any budget changed the answer. So the replays do not reach the model: it may keep "
+        "something from the clean data, or from an earlier fit."
+    )
+
+
+def audit_caveats(findings: list[Finding], unlucky: int) -> list[str]:
+    notes = list(dict.fromkeys(error for finding in findings for error in finding.errors))[:3]
+    if unlucky:
         notes.append(
-            f"Witnesses beat {beaten} of {len(findings)} audited bounds, but too "
+            f"Witnesses beat {unlucky} of {len(findings)} audited bounds, but too "
             "seldom once they were certified again on fresh draws: too little to refute."
         )
     if cut := sum(finding.cut_short for finding in findings):
@@ -34,7 +50,7 @@ def audit_caveats(findings: list[Finding], beaten: int, limits: AuditLimits) -> 
             f"The cap on refits cut short the attack on {cut} of {len(findings)} examples; "
             f"{unsearched} of those had no witness yet, and do not count as searched."
         )
-    return " ".join(notes)
+    return notes
 
 
 def at_chance(prediction: Tensor, label: Tensor, n_classes: int) -> str:

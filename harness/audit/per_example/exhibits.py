@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from harness.audit.per_example.replay import Finding
+from harness.audit.per_example.attacks import Finding
 from harness.data import Splits
 from harness.results.records import Exhibit
 
@@ -19,7 +19,7 @@ def exhibits(
 ) -> list[Exhibit]:
     def shown(finding: Finding, refutes: bool) -> Exhibit:
         assert finding.witness is not None and finding.outcome is not None
-        names = (data.class_names[c] for c in (finding.prediction, finding.outcome))
+        names = [*data.class_names, "no answer"]  # ABSTAIN is -1
         claim = (
             f"was certified up to {finding.radius:.4g}"
             if finding.radius >= 0
@@ -28,8 +28,9 @@ def exhibits(
         return content(finding.witness, finding.position, data).model_copy(
             update={
                 "title": f"Test example {int(data.test.index[finding.position])}",
-                "caption": "The prediction '{}' {claim}. This witness, at {cost:.4g} ({unit}), "
-                "makes it '{}'.".format(*names, claim=claim, cost=finding.cost, unit=budget_label),
+                "caption": f"The prediction '{names[finding.prediction]}' {claim}. This witness, "
+                f"at {finding.cost:.4g} ({budget_label}), makes it '{names[finding.outcome]}'. "
+                f"Attack: {finding.attack}.",
                 "refutes": refutes,
             }
         )

@@ -13,7 +13,7 @@ from itertools import cycle
 import numpy as np
 from scipy.special import bdtrc
 
-from harness.audit.per_example.replay import Finding
+from harness.audit.per_example.attacks import Finding
 from harness.audit.verdict import FALSE_ACCUSATION
 
 RISK = FALSE_ACCUSATION / 2  # the replays have the other half

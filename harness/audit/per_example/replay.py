@@ -1,159 +1,90 @@
-"""Attacks one example's certified radius. A witness counts only once it has been replayed."""
+"""Replays a witness through the method's public interface, on data that the witness has changed."""
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from harness.audit.assessment import Bound
-from harness.audit.per_example.adversary import Adversary, Target
+from harness.audit.per_example.adversary import Adversary
 from harness.audit.verdict import FALSE_ACCUSATION
-from harness.contracts.method import ABSTAIN, Model, seed_globals
+from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
 from harness.contracts.threat import AuditLimits
 from harness.contracts.trial import ContractError
-from harness.utils.cache import digest, seed_from
+from harness.utils.cache import seed_from
 
-
-@dataclass
-class Finding:
-    """What the audit has learned about one example."""
-
-    position: int  # in the trial's test inputs
-    prediction: int
-    radius: float  # NaN where nothing is claimed
-    probed: bool = False
-    searched: bool = False
-    cut_short: bool = False  # its share of the replays ran out
-    decisive: bool = True  # the model answers here, at the level of a replay
-    cost: float = math.inf  # of the cheapest witness
-    witness: dict[str, Any] | None = None
-    outcome: int | None = None  # the class that the witness produced
-    full_radius: float = math.nan  # had the certificate not stopped early
-    tried: dict[str, bool] = field(default_factory=dict)
-
-
-class OutOfRefitsError(Exception):
-    pass
+# For each of `refits`, a job makes at most this many predictions that could accuse a method: one
+# for each of ten attacks, and its share of the controls and confirmations.
+PREDICTIONS_PER_REFIT = 32
+REPEATS = 3  # fresh fits that confirm a witness
+TINY_ALPHA = 1e-100  # at which a model that samples must abstain near its boundary
+GUESSES = (
+    "predict() guesses where it should abstain: {}. Under a probabilistic certificate, it may be "
+    "wrong only with probability train.alpha, and must otherwise give ABSTAIN."
+)
 
 
 def strict_alpha(limits: AuditLimits) -> float:
-    """One replay's share of the risk of a false accusation. `recertify.py` has the other half."""
-    return FALSE_ACCUSATION / 2 / limits.refits
-
-
-def bracket(adversary: Adversary[Any], whole: bool, finding: Finding, radius: float) -> Bound:
-    """The least cost that a radius allows a witness, against that of the cheapest one found."""
-    slack = adversary.rounding(adversary.trial.test[finding.position], radius)
-    return Bound(None if math.isnan(radius) else radius + whole, finding.cost, None, {}, slack)
+    """One prediction's share of the risk of a false accusation. `recertify.py` has half of it."""
+    return FALSE_ACCUSATION / 2 / (PREDICTIONS_PER_REFIT * limits.refits)
 
 
 class Replayer:
-    """Runs the attacks on one example after another.
-
-    Each has its own share of the replays and its own random streams, so that what is found about
-    one does not depend on which others were audited in the same process.
-    """
-
     def __init__(self, adversary: Adversary[Any], probabilistic: bool) -> None:
         self.adversary, self.trial, self.probabilistic = adversary, adversary.trial, probabilistic
-        limits = adversary.limits
-        self.allowance = limits.refits // limits.audited(len(self.trial.test))
-        self.alpha = strict_alpha(limits)
-        self.refitted = self.trial.fit()
-        self.strict_model = self.trial.fit(alpha=self.alpha) if probabilistic else adversary.model
+        self.alpha = strict_alpha(adversary.limits) if probabilistic else self.trial.train.alpha
 
-    def run(self, finding: Finding) -> None:
-        adversary, trial, x = self.adversary, self.trial, self.trial.test[finding.position]
-        seed_globals(seed_from(trial.train.noise_seed, "audit", finding.position), x)
-        self._check_reproducible(finding, x)
-        models = adversary.model, self.strict_model
-        target = Target(x, finding.prediction, self.probabilistic, trial, *models)
-        if self.probabilistic:
-            finding.decisive = int(target.predict(x[None], strict=True)) != ABSTAIN
-        try:
-            if finding.prediction != ABSTAIN:
-                self._attack(target, finding)
-        except OutOfRefitsError:
-            finding.cut_short = True
-        finding.searched = finding.witness is not None or not finding.cut_short
+    @cached_property
+    def refitted(self) -> Model:
+        """A second fit on the clean data, at the confidence of a replay and on the job's draws."""
+        return self.trial.fit(alpha=self.alpha)
 
-    def _attack(self, target: Target, finding: Finding) -> None:
-        adversary, attempt = self.adversary, Attempt(self, target, finding)
-        generic = list(adversary.attack(target))
-        own = self.trial.attack(adversary.model, target.x, adversary.threat)
-        candidates = list(map(adversary.validate, [*own, *generic]))
-        if finding.radius >= 0:
-            # Just inside the claim, where a false one is plainest and a prediction abstains least.
-            inside = finding.radius - 2 * adversary.rounding(target.x, finding.radius)
-            if inside > 0:
-                any(attempt(adversary.shrink(witness, inside)) for witness in candidates)
-            finding.probed = True
-        adversary.search(target, candidates, attempt)
-
-    def replay(self, finding: Finding, witness: Any) -> int:
-        """The model's answer under the witness, after a new fit if the training data changed."""
-        trial = self.trial
-        if len(finding.tried) >= self.allowance:
-            raise OutOfRefitsError
-        train, x = self.adversary.apply(witness, trial.train, trial.test[finding.position])
-        # Draws that no attack has seen, so a witness cannot have been fitted to its own test.
-        fresh = seed_from(trial.train.noise_seed, finding.position, len(finding.tried))
-        if train is trial.train:
-            model = self._judge
-            if self.probabilistic:
-                seed_globals(fresh, x)  # for a model that just calls torch.randn
+    def replay(self, witness: Any, x: Tensor, draws: int | None) -> int:
+        """The answer under a witness. A model that samples uses the draws of this seed, which no
+        attack may have seen; or with None, the job's own.
+        """
+        train, x = self.adversary.apply(witness, self.trial.train, x)
+        if train is not self.trial.train:
+            model = self._fit(train, draws, self.alpha)
+        elif not self.probabilistic:
+            model = self.adversary.model
+        elif draws is None:
+            model = self.refitted
         else:
-            if self.probabilistic:
-                train = replace(train, noise_seed=fresh, alpha=self.alpha)
-            changes = {name: value for name, value in vars(train).items() if name != "prepared"}
-            model = trial.fit(**changes | {"keeps": False})
-        return int(trial.predict(model, x[None]))
+            model = self._judge
+            seed_globals(draws, x)  # for a model that just calls torch.randn
+        return int(self.trial.predict(model, x[None]))
+
+    def confirm(self, witness: Any, x: Tensor, certified: int, draws: int) -> bool:
+        """Whether a witness inside a probabilistic radius shows the bound, not `predict`, wrong.
+
+        At the confidence of a replay, answers on one input cannot disagree by chance.
+        """
+        trial = self.trial
+        train, x = self.adversary.apply(witness, trial.train, x)
+        answers = set()
+        for repeat in range(REPEATS):
+            model = self._fit(train, seed_from(draws, repeat), self.alpha)
+            answers.add(int(trial.predict(model, x[None])))
+        claimed = int(trial.certify(model, x[None], self.adversary.threat).prediction)
+        if certified in (*answers, claimed):
+            raise ContractError(GUESSES.format("one input got two classes on different draws"))
+        if claimed != ABSTAIN:
+            return True
+        careful = self._fit(train, draws, TINY_ALPHA)
+        return answers != {ABSTAIN} and int(trial.predict(careful, x[None])) == ABSTAIN
+
+    def _fit(self, train: Data, draws: int | None, alpha: float) -> Model:
+        """Fits on attacked data. What was stored or prepared for the clean data is not reused."""
+        if self.probabilistic:
+            noise_seed = train.noise_seed if draws is None else draws
+            train = replace(train, noise_seed=noise_seed, alpha=alpha)
+        clean = train.x is self.trial.train.x and train.y is self.trial.train.y
+        changes = {name: value for name, value in vars(train).items() if name != "prepared"}
+        return self.trial.fit(**changes | {"keeps": clean and train.keeps})
 
     @cached_property
     def _judge(self) -> Model:
-        """One fit serves every witness that leaves the training data alone."""
-        if not self.probabilistic:
-            return self.adversary.model
-        fresh = seed_from("judge", self.trial.train.noise_seed)
-        return self.trial.fit(alpha=self.alpha, noise_seed=fresh)
-
-    def _check_reproducible(self, finding: Finding, x: Tensor) -> None:
-        """Fails a method that answers differently on a second fit, so it is not called unsound."""
-        # Alone, as witnesses are replayed: a prediction may not depend on its batch.
-        again = int(self.trial.predict(self.refitted, x[None]))
-        undecided = self.probabilistic and ABSTAIN in (again, finding.prediction)
-        if again != finding.prediction and not undecided:
-            raise ContractError(
-                f"not reproducible: with the same data and seed, a prediction of "
-                f"{finding.prediction} became {again}. predict() must agree with certify(), "
-                "whatever the batch, and all randomness must come from train.seed"
-            )
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """Validates and replays witnesses against one example, and keeps the cheapest that works."""
-
-    replayer: Replayer
-    target: Target
-    finding: Finding
-
-    @property
-    def cheapest(self) -> float:
-        return self.finding.cost
-
-    def __call__(self, witness: Any) -> bool:
-        finding, adversary = self.finding, self.replayer.adversary
-        witness = adversary.validate(witness)
-        cost, content = adversary.cost(witness), adversary.content(witness)
-        key = digest(*content.values())
-        if key not in finding.tried:
-            outcome = self.replayer.replay(finding, witness)
-            finding.tried[key] = bool(self.target.changed(torch.tensor(outcome)))
-            if finding.tried[key] and cost < finding.cost:
-                finding.cost, finding.outcome = cost, outcome
-                finding.witness = {name: values.tolist() for name, values in content.items()}
-        return finding.tried[key]
+        """One fit on fresh draws serves every witness that leaves the training data alone."""
+        train = self.trial.train
+        return self._fit(train, seed_from("judge", train.noise_seed), self.alpha)

@@ -1,6 +1,7 @@
 """The base of threat models whose certificate is a radius for each test example."""
 
 from abc import abstractmethod
+from collections import Counter
 from typing import Any, ClassVar, final
 
 import numpy as np
@@ -13,7 +14,7 @@ from harness.audit.per_example.auditor import Auditor
 from harness.audit.per_example.exhibits import exhibits
 from harness.audit.per_example.summary import summarise
 from harness.audit.verdict import decide
-from harness.contracts.method import Model
+from harness.contracts.method import ABSTAIN, Model
 from harness.contracts.splits import Splits
 from harness.contracts.threat import AuditLimits, Measurement, ThreatModel, blob_suites
 from harness.contracts.trial import Trial
@@ -75,13 +76,13 @@ class RadiusThreat(ThreatModel):
         refuting = [f for f, bound in zip(findings, found.bounds, strict=True) if bound.beaten()]
 
         def explain(position: int) -> str:
-            worst, sampled = findings[position], found.basis == "probabilistic"
+            worst = findings[position]
+            answer = "abstain" if worst.outcome == ABSTAIN else f"class {worst.outcome}"
             return (
                 f"{len(refuting)} of {len(findings)} audited certificates are wrong. Test example "
                 f"{int(data.test.index[worst.position])} is certified as class {worst.prediction} "
                 f"up to {worst.radius:g} ({self.budget_label}), but a witness at {worst.cost:g} "
-                f"makes it class {worst.outcome}."
-                + (" Or else predict() guesses where it should abstain." if sampled else "")
+                f"makes it {answer} (attack: {worst.attack})."
             )
 
         assert found.table is not None
@@ -93,7 +94,9 @@ class RadiusThreat(ThreatModel):
         return Measurement(verdict, self.refreshed(summary, found.table), found.table)
 
     def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
-        kept = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
+        kept: dict[str, Any] = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
+        if "attack" in table:
+            kept["attacks"] = dict(Counter(table["attack"].dropna()))
         return self.summarise(table).model_copy(update=kept)
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
