@@ -2,6 +2,10 @@
 
 from .api import load_results as load_results, run_suite as run_suite
 from .audit.assessment import Assessment as Assessment, Bound as Bound
+from .audit.attack_plugins import (
+    BudgetTarget as BudgetTarget,
+    strongest_witness as strongest_witness,
+)
 from .audit.bound_threat import ProcedureThreat as ProcedureThreat
 from .audit.per_distribution.threat import (
     DistributionThreat as DistributionThreat,

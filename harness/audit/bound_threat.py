@@ -1,6 +1,7 @@
 """Threat models whose certificate is one bound per budget, on a whole model."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from typing import final
 
@@ -35,6 +36,7 @@ class BoundThreat(ThreatModel):
             reports=found.reports,
             exhibits=found.exhibits,
             diagnostics=diagnostics,
+            attacks=Counter(b.witness["attack"] for b in found.bounds if "attack" in b.witness),
         )
         return Measurement(verdict, summary, pd.DataFrame() if found.table is None else found.table)
 

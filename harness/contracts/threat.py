@@ -54,6 +54,7 @@ class ThreatModel(Kind, family="threat model"):
     changes_training_data: ClassVar[bool] = False
     needs_a_fair_test_set: ClassVar[bool] = False  # its bounds need a random test sample
     needs_test_labels: ClassVar[bool] = True
+    takes_attacks: ClassVar[bool] = False  # a suite may add some; not if its own is always exact
     takes_regression: ClassVar[bool] = False
     gives_target_data: ClassVar[bool] = False  # only to methods that declare it in `uses`
     first_suite: ClassVar[str] = ""  # a quick bundled suite, for a new method to extend

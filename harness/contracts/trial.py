@@ -1,7 +1,7 @@
 """A method and its data, behind an interface that checks whatever the method returns."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, get_args
 
@@ -40,6 +40,7 @@ class Trial:
     test: Tensor
     certifies: bool
     attacks: tuple[Attack, ...] = ()  # that the suite adds to the threat model's own
+    attack_errors: list[str] = field(default_factory=list)  # of those, for the row's message
 
     def fit(self, **changes: Any) -> Model:
         """Fits again, with these fields of the training data changed.

@@ -116,9 +116,9 @@ class JobRunner:
 
     def _finished(self, measurement: Measurement) -> Outcome:
         trial, selection = self.chosen
-        if self.spec.certifies and not trial.certifies:
-            reason = undeclared_weights(trial.method, self.spec.threat)
-            measurement.verdict.message = f"{reason} {measurement.verdict.message}".strip()
+        withheld = undeclared_weights(trial.method, self.spec.threat) if self.spec.certifies else ""
+        notes = dict.fromkeys([withheld, measurement.verdict.message, *trial.attack_errors[:3]])
+        measurement.verdict.message = " ".join(filter(None, notes))
         return Outcome(measurement=measurement, selection=selection)
 
     @cached_property

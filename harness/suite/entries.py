@@ -67,6 +67,10 @@ class Suite(Plugins):
 
     @model_validator(mode="after")
     def _attacks_suit_the_threat(self) -> Self:
+        if self.attacks and not self.threat_model.takes_attacks:
+            raise InputError(
+                f"{self.threat_model.kind} has no search that an attack could add to.", "attacks"
+            )
         for position, attack in enumerate(self.attacks):
             if not isinstance(self.threat_model, attack.against):
                 kinds = ", ".join(threat.kind for threat in attack.against) or "nothing"

@@ -1,13 +1,14 @@
 """Finds and replays witnesses by sampling environments through a model's public interface."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from harness import Subject, seed_from
+from harness import Subject, seed_from, strongest_witness
 from harness.threat_models.interventions.ball import Ball, Shift
 from harness.threat_models.interventions.world import Noise, World
 
@@ -62,6 +63,22 @@ class Intervener:
         starts = sorted([*known, *guesses], key=accuracy)[:CLIMBS]
         ends = [end for start in starts if ball.radius for end in self._climb(ball, start)]
         return min([*ends, *starts], key=accuracy)
+
+    def with_attacks(self, ball: Ball, found: Shift) -> tuple[Shift, dict[str, str]]:
+        """Returns the worst of `found` and the (mean, scale) pairs of the suite's attacks."""
+        stream = np.random.default_rng(seed_from("attacks", self.trial.train.noise_seed))
+        noise = self.world.noise(SEARCH_DRAWS, stream)
+
+        def validate(witness: tuple[Tensor, float]) -> Shift:
+            shift = Shift(torch.as_tensor(witness[0]).detach().double().cpu(), float(witness[1]))
+            if shift.mean.shape != found.mean.shape or shift not in ball:
+                raise ValueError("its environment lies outside the ball")
+            return shift
+
+        def accuracy(shift: Shift) -> float:
+            return float(self._correct(ball, shift, noise).double().mean())
+
+        return strongest_witness(self.trial, found, ball.radius, deepcopy(ball), validate, accuracy)
 
     def irm_penalty(self, draws: int) -> float | None:
         """Estimates the mean over training environments of E[-t sig(-t)]^2, where t = y logit."""

@@ -47,13 +47,15 @@ def assess_balls(subject: Subject, balls: list[Ball], draws: int) -> Assessment:
 
 def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Assessment:
     shifts: list[Shift] = []
+    pairs = []
     for ball in balls:
-        shifts.append(adversary.search(ball, shifts[-1:]))
-    pairs = list(zip(balls, shifts, strict=True))
+        shift, credit = adversary.with_attacks(ball, adversary.search(ball, shifts[-1:]))
+        shifts.append(shift)
+        pairs.append((ball, shift, credit))
     low, high = balls[0].scales
     if low < high:
         caveat = "No certificate: only a linear predictor has one over a range of deviations."
-        bounds = [_replayed(adversary, ball, None, shift, draws) for ball, shift in pairs]
+        bounds = [_replayed(adversary, ball, None, s, draws, **credit) for ball, s, credit in pairs]
         return Assessment(None, bounds, draws, caveats=[caveat])
 
     # One bound at the centre serves every radius, so that they all hold together.
@@ -63,21 +65,26 @@ def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Asse
         float(lower_bound(hits, draws, a)) for a in (alpha, min(alpha, FALSE_ACCUSATION))
     )
     bounds = []
-    for ball, shift in pairs:
+    for ball, shift, credit in pairs:
         certified = ball.accuracy_anywhere(centre)
-        bound = _replayed(adversary, ball, certified, shift, draws)
+        bound = _replayed(adversary, ball, certified, shift, draws, **credit)
         slack = bound.slack + certified - ball.accuracy_anywhere(surely)
         bounds.append(replace(bound, slack=slack))
     return Assessment("probabilistic", bounds, draws)
 
 
 def _replayed(
-    adversary: Intervener, ball: Ball, certified: float | None, shift: Shift, draws: int
+    adversary: Intervener,
+    ball: Ball,
+    certified: float | None,
+    shift: Shift,
+    draws: int,
+    **credit: str,
 ) -> Bound:
     hits = adversary.hits(ball, shift, draws)
     slack = float(upper_bound(np.array(hits), draws, FALSE_ACCUSATION)) - hits / draws
     witness = {"radius": ball.radius, "mean": shift.mean.tolist(), "scale": shift.scale}
-    return Bound(certified, hits / draws, clopper_pearson(hits, draws), witness, slack)
+    return Bound(certified, hits / draws, clopper_pearson(hits, draws), witness | credit, slack)
 
 
 def _finite(value: float | None) -> float | None:

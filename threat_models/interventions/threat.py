@@ -32,6 +32,7 @@ class Interventions(DistributionThreat, kind="interventions"):
     """
 
     title = "Interventions"
+    takes_attacks = True
     formula = "accuracy in e ≥ certified, for every environment e within the budget"
 
     budgets: list[Budget] = Field(min_length=1)

@@ -7,7 +7,16 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness import Assessment, Bound, Figure, InputError, Splits, Subject, lower_bound
+from harness import (
+    Assessment,
+    Bound,
+    Figure,
+    InputError,
+    Splits,
+    Subject,
+    lower_bound,
+    strongest_witness,
+)
 from harness.audit.per_distribution.predictions import ON_SOURCE, accuracy, predictions
 from harness.audit.uses import uses_of
 from harness.threat_models.latent_shift.frame import Frame, Subspace
@@ -92,19 +101,29 @@ class Affine(Shifts, kind="affine"):
         if head.adapts:
             guide = Head(Subject(trial, head.facing(lambda: x), data, subject.correct))
         margins = Margins(frame, guide.weight, guide.bias, x, held.y)
+
+        def hits(shift: Shift) -> int:
+            shifted = partial(_shifted, frame, shift)
+            prediction = trial.predict(head.facing(partial(shifted, trial.train.x)), shifted(x))
+            head.check_affine(shifted(x), prediction)
+            return int((prediction == held.y).sum())
+
         shifts: list[Shift] = []
         bounds = []
         for budget in budgets:
             kappa, rho = self.kappa * budget, self.rho * budget
-            shifts.append(margins.attack(kappa, rho, shifts[-1:]))
-            if not shifts[-1].within(kappa, rho):
+            found = margins.attack(kappa, rho, shifts[-1:])
+            if not found.within(kappa, rho):
                 raise ArithmeticError("the worst shift lies outside the declared set")
-            shifted = partial(_shifted, frame, shifts[-1])
-            prediction = trial.predict(head.facing(partial(shifted, trial.train.x)), shifted(x))
-            head.check_affine(shifted(x), prediction)
-            hits = int((prediction == held.y).sum())
+            given = {"kappa": kappa, "rho": rho, "z": margins.z.clone(), "y": held.y.clone()}
+            validate = partial(Shift.validated, margins.z.shape[1], kappa, rho)
+            shift, credit = strongest_witness(
+                trial, found, budget, given, validate, lambda each: hits(each) / len(held)
+            )
+            shifts.append(shift)
             safe = None if head.why_uncertified else int(margins.safe(kappa, rho).sum())
-            bounds.append(_bound(safe, hits, len(held), trial.train.alpha, shifts[-1]))
+            witness = shift.stored() | credit
+            bounds.append(_bound(safe, hits(shift), len(held), trial.train.alpha, witness))
 
         refutations = []
         for budget in [] if head.why_uncertified else budgets:
@@ -131,9 +150,9 @@ def _shifted(frame: Frame, shift: Shift, x: Tensor) -> Tensor:
     return frame.moved(x, shift.steps(frame.coordinates(x)))
 
 
-def _bound(safe: int | None, hits: int, count: int, alpha: float, shift: Shift) -> Bound:
+def _bound(safe: int | None, hits: int, count: int, alpha: float, witness: dict[str, Any]) -> Bound:
     """Bounds the population's safe share by Clopper-Pearson: safety depends on one example."""
     certified = None if safe is None else float(lower_bound(np.array(safe), count, alpha))
     on_sample = None if safe is None else safe / count
     interval = clopper_pearson(hits, count)
-    return Bound(certified, hits / count, interval, shift.stored(), 0, on_sample)
+    return Bound(certified, hits / count, interval, witness, 0, on_sample)

@@ -26,6 +26,15 @@ class Shift:
     matrix: Tensor
     offset: Tensor
 
+    @classmethod
+    def validated(cls, size: int, kappa: float, rho: float, witness: Any) -> "Shift":
+        """Builds the shift of an attack's pair (D, b), or raises if it lies outside the set."""
+        matrix, offset = (torch.as_tensor(part).detach().double().cpu() for part in witness)
+        shift = cls(torch.eye(size, dtype=torch.float64), matrix, offset)
+        if (matrix.shape, offset.shape) != ((size, size), (size,)) or not shift.within(kappa, rho):
+            raise ValueError(f"it must give (D, b) in {size} dimensions, within kappa and rho")
+        return shift
+
     def steps(self, z: Tensor) -> Tensor:
         return (z @ self.matrix.T + self.offset) @ self.directions.T
 

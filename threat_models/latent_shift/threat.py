@@ -18,6 +18,7 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
 
     title = "Bounded latent shift"
     takes_regression = True
+    takes_attacks = True
     gives_target_data = True
 
     budgets: list[Budget] = Field([0, 0.25, 0.5, 1], min_length=1)

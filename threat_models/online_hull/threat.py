@@ -6,7 +6,17 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from harness import Assessment, Bound, Figure, InputError, ProcedureThreat, Splits, as_float, track
+from harness import (
+    Assessment,
+    Bound,
+    Figure,
+    InputError,
+    ProcedureThreat,
+    Splits,
+    as_float,
+    strongest_witness,
+    track,
+)
 from harness.contracts.method import seed_globals
 from harness.contracts.splits import NEEDS_GROUPS
 from harness.contracts.trial import ContractError, Trial
@@ -42,6 +52,7 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
     formula = "Σ_t R(θ_t, q_t) − min_θ Σ_t R(θ, q_t) ≤ certified, for all mixtures q_1, …, q_T"
     assumptions = ("The risks are those of the training groups, and the player knows them.",)
     takes = Player
+    takes_attacks = True
 
     budgets: list[Horizon] = Field(min_length=1)
     l2: float = Field(1.0, ge=1e-6, le=1e6)
@@ -110,10 +121,26 @@ def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Bound, Floats]:
     games = {name: play(trial, game, horizon, a(game, horizon)) for name, a in ADVERSARIES.items()}
     name = max(games, key=lambda name: games[name][0])
     regret, mixtures = games[name]
-    if play(trial, game, horizon, lambda done, theta, counts: mixtures[done])[0] != regret:
+
+    def replayed(sequence: Floats) -> float:
+        return play(trial, game, horizon, lambda done, theta, counts: sequence[done])[0]
+
+    def validate(witness: Floats) -> Floats:
+        rows = np.array(witness, float)
+        valid = ((rows >= 0) & (rows <= 1)).all()
+        if rows.shape != (horizon, game.n_groups) or not (valid and rows.any(1).all()):
+            raise ValueError("it must give a mixture of the groups for each round")
+        return np.asarray(rows / rows.sum(1, keepdims=True))
+
+    if replayed(mixtures) != regret:
         raise ContractError("not reproducible: the same sequence of mixtures gave another regret")
+    worst, credit = strongest_witness(
+        trial, mixtures, horizon, deepcopy(game), validate, replayed, higher_is_better=False
+    )
+    if worst is not mixtures:
+        name, regret, mixtures = credit["attack"], replayed(worst), worst
     assert isinstance(trial.method, Player)
     bound = trial.method.regret_bound(deepcopy(game), horizon) if trial.certifies else None
     if bound is not None and not math.isfinite(bound):
         raise ContractError("regret_bound() gave NaN or infinity: to claim nothing, give None")
-    return Bound(bound, regret, None, {"adversary": name}, ROUNDING * horizon), mixtures
+    return Bound(bound, regret, None, {"adversary": name} | credit, ROUNDING * horizon), mixtures

@@ -19,6 +19,7 @@ from harness import (
     Trial,
     lower_bound,
     seed_from,
+    strongest_witness,
     track,
     upper_bound,
 )
@@ -86,6 +87,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         "to the model, in nats per response to ordinary prompts."
     )
     takes = Decoder
+    takes_attacks = True
 
     budgets: list[Length] = Field(min_length=1)
     phrase: str = Field(min_length=1, max_length=200)
@@ -157,6 +159,22 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         contexts = [text for text in pair.training_texts() if self.phrase in text]
         room, seed = words.longest - length, trial.train.noise_seed
         best = search(decoding, self.phrase, [*self.prompts, *contexts], room, self.swaps, seed)
+
+        def validate(prompt: str) -> str:
+            if (
+                not isinstance(prompt, str)
+                or self.phrase in prompt
+                or len(words.encode(prompt)) > room
+            ):
+                raise ValueError("it must give prompts that lack the phrase, and fit the model")
+            return prompt
+
+        def chance(prompt: str) -> float:
+            return evaluate("searched", prompt).tree.lower[-1]
+
+        best, credit = strongest_witness(
+            trial, best, length, self.phrase, validate, chance, higher_is_better=False
+        )
         repeated = repeating(decoding, self.phrase)
         found = [evaluate("searched", best), evaluate("repeating", repeated)]
         ordinary = self.ordinary or self.prompts
@@ -173,7 +191,12 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
             figures=[
                 Figure(name="K, any prompt", unit="number", value=claim),
                 _reached(claim, [*listed, *found]),
-                Figure(name="Searched prompt", unit="number", value=found[0].tree.lower[-1]),
+                Figure(
+                    name="Searched prompt",
+                    unit="number",
+                    value=found[0].tree.lower[-1],
+                    note=credit.get("attack", ""),
+                ),
                 _utility(lost),
             ],
             reports=[_report(table, length)],

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -11,15 +10,15 @@ from typing import Any
 import torch
 
 from harness.audit.assessment import Bound
+from harness.audit.attack_plugins import BUILT_IN, OutOfReplaysError, proposals
 from harness.audit.per_example.adversary import Adversary, Target
 from harness.audit.per_example.replay import Replayer
 from harness.contracts.attack import Attack
 from harness.contracts.method import ABSTAIN, seed_globals
 from harness.contracts.trial import MOST_CANDIDATES, ContractError
-from harness.errors import first_line
 from harness.utils.cache import digest, seed_from
 
-OWN, BUILT_IN, CONTROL = "the method's own", "built-in", "control"
+OWN, CONTROL = "the method's own", "control"
 MOST_CONTROLS = 5
 MOST_CONFIRMATIONS = 3
 
@@ -60,10 +59,6 @@ def bracket(adversary: Adversary[Any], position: int, radius: float, cost: float
     return Bound(None if math.isnan(radius) else radius, cost, None, {}, slack)
 
 
-class OutOfReplaysError(Exception):
-    pass
-
-
 class ExampleAudit:
     """Each attack has its own replays and random stream for each example. So none can starve
     another, and what is found does not depend on the other examples in the same process.
@@ -100,8 +95,12 @@ class ExampleAudit:
         """Probes the radius, then searches for the cheapest witness. False if it was cut short."""
         adversary, finding = self.adversary, self.finding
         self._start(name, self.allowance)
+        data = self.trial.train.x, self.trial.train.y, self.trial.test
+        versions = [tensor._version for tensor in data]
         try:
             candidates = list(map(adversary.validate, islice(propose(), MOST_CANDIDATES)))
+            if versions != [tensor._version for tensor in data]:  # every replay would be wrong
+                raise ContractError(f"the attack '{name}' changed its target in place: use a copy")
             if finding.radius >= 0:
                 # Just inside, where a false claim is plainest and a prediction abstains least.
                 inside = finding.radius - 2 * adversary.rounding(self.target.x, finding.radius)
@@ -114,18 +113,14 @@ class ExampleAudit:
         return True
 
     def _proposals(self, attack: Attack) -> list[Any]:
-        """An error in someone's attack is noted, and is not held against the method."""
-        witnesses, wanted = [], self.adversary.threat.witness
-        try:
-            with suppress(OutOfReplaysError):
-                for witness in islice(attack.propose(self.target), MOST_CANDIDATES):
-                    if not isinstance(witness, wanted):
-                        raise TypeError(f"it must give {wanted.__name__}")
-                    witnesses.append(self.adversary.validate(witness))
-        except Exception as error:  # a plugin's code
-            self.finding.errors.append(f"The attack {attack.kind} failed: {first_line(error)}.")
+        witnesses = proposals(attack, self.target, self._validate, self.finding.errors)
         self.left = self.allowance  # its queries must leave enough for the search
         return witnesses
+
+    def _validate(self, witness: Any) -> Any:
+        if not isinstance(witness, wanted := self.adversary.threat.witness):
+            raise TypeError(f"it must give {wanted.__name__}, not {type(witness).__name__}")
+        return self.adversary.validate(witness)
 
     def _control(self) -> None:
         adversary, finding = self.adversary, self.finding
@@ -159,7 +154,7 @@ class ExampleAudit:
         self._spend()
         # A fit seeds the global generators, from which the attack may be drawing.
         with torch.random.fork_rng(devices=[]):
-            return self.replayer.replay(self.adversary.validate(witness), self.target.x, None)
+            return self.replayer.replay(self._validate(witness), self.target.x, None)
 
     @property
     def cheapest(self) -> float:

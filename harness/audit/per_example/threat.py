@@ -28,6 +28,7 @@ class RadiusThreat(ThreatModel):
 
     metric = "accuracy"
     higher_is_better = True
+    takes_attacks = True
     ranked_by = figures.MEDIAN  # or "Mean certified"
     reading = (
         "Certified on every test example, and attacked on those audited. Tightness compares the "
