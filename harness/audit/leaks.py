@@ -1,6 +1,7 @@
 """Finds what would carry the clean training labels into a replay that has changed them."""
 
 import math
+from contextlib import suppress
 
 import torch
 
@@ -8,7 +9,9 @@ from harness.contracts.kinds import Kind, nested
 from harness.contracts.method import Method
 from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel
+from harness.contracts.trial import Trial
 from harness.networks import Network
+from harness.utils.cache import seed_from
 
 LOG_UNLIKELY = math.log(1e-3)  # that groups are refused although they owe nothing to the labels
 
@@ -17,10 +20,10 @@ def undeclared_weights(method: Method, threat: ThreatModel) -> str:
     """Why the method gets no certificate, if it loads weights that may know the attacked labels."""
     for part in nested(Kind, method) if threat.changes_training_data else ():
         if isinstance(part, Network):
-            loads, declared = part.checkpoint or part.has_weights, part.label_free
+            loads, declared = bool(part.checkpoint) or part.has_weights, part.label_free
             remedy = "set the network's 'label_free: true'"
         else:
-            loads, remedy = part.files(), "register the method with uses=['outside_weights']"
+            loads, remedy = bool(part.files()), "register the method with uses=['outside_weights']"
             declared = any("outside_weights" in m.declaration.uses for m in nested(Method, method))
         if loads and not declared:
             return (
@@ -46,3 +49,14 @@ def group_made_of_labels(data: Splits) -> str | None:
         if row.any() and math.log(sets) + row.sum() * shares[present].sum().log() < LOG_UNLIKELY:
             return name
     return None
+
+
+def fit_on_random_labels(trial: Trial) -> None:
+    """Goes before the clean fit, so that whatever a method keeps from its first fit, such as a
+    cache whose key leaves out the labels, knows nothing of the clean ones.
+    """
+    train = trial.train
+    generator = torch.Generator().manual_seed(seed_from("random labels", train.seed))
+    y = torch.randint(train.n_classes, train.y.shape, generator=generator, device="cpu")
+    with suppress(Exception):  # if it matters, the clean fit fails too
+        trial.fit(y=y.to(train.y.device), keeps=False)

@@ -93,6 +93,16 @@ def test_carrying_on_gives_what_a_new_run_gives(run, project):
     ]
 
 
+def test_stored_certificates_of_another_fit_are_not_refuted(run, project):
+    (sound, _), _ = run("[]")
+    store = project.results().store
+    table = store.examples(sound.key)
+    findings = table["finding"].str.replace(r'"radius": [\d.]+', '"radius": 30', regex=True)
+    store.save(sound, table.assign(finding=findings))
+    (sound, _), _ = run("[nearest_first]")
+    assert sound.verdict.status == "failed" and "another fit" in sound.verdict.message
+
+
 def test_a_broken_attack_is_named_and_fails_no_row(run):
     (sound, _), _ = run("[wrong, nearest_first]")
     assert sound.verdict.status == "ok" and "The attack wrong failed" in sound.verdict.message

@@ -197,3 +197,17 @@ def test_a_sound_bound_whose_predict_guesses_is_failed_and_never_refuted(project
     )
     [row] = project.rows()
     assert row["status"] == status and ("guesses" in row["message"]) == (status == "failed")
+
+
+def test_state_kept_from_the_first_fit_knows_nothing_of_the_clean_labels(project):
+    """It drops the examples that disagree with their neighbours, and remembers which they were."""
+    source = """
+KEPT = {}
+
+def cleaned(train):
+    kept = KEPT.setdefault(len(train.y), Vote(train).predict(train.x) == train.y)
+    print(int(kept.sum()), file=open(__file__ + ".log", "w"))
+    return Vote(train.subset(kept))
+"""
+    verdict(project, source, "cleaned(train)", audit="{examples: 1}")
+    assert int((project.folder / "plugin.py.log").read_text()) < 40, "clean labels would keep all"

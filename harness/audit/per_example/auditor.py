@@ -123,10 +123,15 @@ class Auditor:
 
     def _finding(self, position: int, row: Any) -> Finding:
         finding = Finding(position, int(row["prediction"]), float(row["certified_radius"]))
-        if not pd.isna(row["finding"]):
+        if resumed := not pd.isna(row["finding"]):
             finding = Finding(**json.loads(row["finding"]))
         self.replayer = self.replayer or Replayer(self.adversary, row["basis"] == "probabilistic")
         ExampleAudit(self.replayer, finding).run()
+        # Training varies between machines, and a witness counts only against its own model.
+        doubtful = resumed and row["basis"] == "deterministic"
+        beaten = self._bound(finding, finding.cost).beaten()
+        if doubtful and beaten and not self._beaten_again(finding, 0):
+            raise ContractError("its stored certificates are of another fit. Use a new --out.")
         right = finding.searched and finding.prediction == self.data.test.y[position]
         if right and math.isnan(finding.full_radius):
             early = row["stopped_early"]

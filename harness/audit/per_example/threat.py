@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from harness.audit.leaks import fit_on_random_labels
 from harness.audit.per_example import figures
 from harness.audit.per_example.adversary import Adversary
 from harness.audit.per_example.auditor import Auditor
@@ -61,6 +62,8 @@ class RadiusThreat(ThreatModel):
 
     def auditor(self, trial: Trial, data: Splits, limits: AuditLimits) -> Auditor:
         """Fits the method. Workers may then certify and audit different shards of the test set."""
+        if self.changes_training_data and limits.examples:
+            fit_on_random_labels(trial)
         adversary = self.adversary(trial, trial.fit(), limits)
         return Auditor(adversary, data, self.whole_budgets, self.largest_radius(trial))
 
