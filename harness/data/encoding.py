@@ -47,7 +47,7 @@ def one_hot(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str]
     seen = set(columns[0])
     names = [value for value in categories(name, columns) if value in seen]
     if not columns[-1].isin(names).any():
-        message = ", and no test row has a value that a training row has. Mend it, or 'drop' it."
+        message = ", and no test row has a value that a training row has. Fix it, or 'drop' it."
         raise sheets[-1].error(name, columns[-1].notna(), message)
     blocks = [positions(column, names)[:, None] == torch.arange(len(names)) for column in columns]
     return [f"{name}={value}" for value in names], [block.double() for block in blocks]

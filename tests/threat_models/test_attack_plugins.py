@@ -28,7 +28,7 @@ class Mine(KnnVote):
             predict = staticmethod(inner.predict)
 
             def certify(_, x, threat):
-                print("certify", file=open({log!r}, "a"))
+                print(len(x), file=open({log!r}, "a"))
                 claim = inner.certify(x, threat)
                 return replace(claim, radius=claim.radius * self.factor)
 
@@ -78,7 +78,8 @@ def test_an_attack_tightens_and_refutes_stored_rows_without_certifying_again(run
     assert calls and (sound.verdict.status, doubled.verdict.status) == ("ok", "ok")
     assert sound.verdict.detectable > 3, "only the control reached it"
     (sound, doubled), calls = run("[nearest_first]")
-    assert not calls and (sound.verdict.status, doubled.verdict.status) == ("ok", "refuted")
+    assert (sound.verdict.status, doubled.verdict.status) == ("ok", "refuted")
+    assert calls == ["1"] * 6, "only the refuted examples are certified again"
     assert sound.summary.attacks == {"nearest_first": 6} and sound.verdict.detectable < 0.2
     assert "nearest_first" in doubled.verdict.message
 
