@@ -26,13 +26,20 @@ class CheckSuite:
 
     @classmethod
     def of(
-        cls, method: type[Method], threats: list[type[ThreatModel]], device: str = "cpu"
+        cls,
+        method: type[Method],
+        threats: list[type[ThreatModel]],
+        device: str = "cpu",
+        settings: dict[str, Any] | None = None,
     ) -> "CheckSuite":
         """Builds the first check suite of these threat models that the method can run on."""
         causes = []
-        entry = {"kind": method.kind, **method.example}
         for keys in (keys for threat in threats for keys in threat.check_suites()):
-            content = {"name": "check", **keys, "methods": [entry]}
+            content = {
+                "name": "check",
+                **keys,
+                "methods": [{"kind": method.kind, **(settings or {}), **method.example}],
+            }
             with TemporaryDirectory() as folder:
                 (path := Path(folder) / "check.yaml").write_text(json.dumps(content))
                 try:

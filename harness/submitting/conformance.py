@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 
@@ -36,12 +37,20 @@ def check_plugin(plugin: str | Path) -> list[str]:
     return [str(outcome) for outcome in outcomes(plugin) if outcome.fault]
 
 
+def method_failures(
+    method: type[Method], settings: dict[str, Any], threat: type[ThreatModel]
+) -> list[str]:
+    """Checks one method under one threat model, as near to these settings as can be run."""
+    with _without_cache():
+        return [str(each) for each in _run_checks(method, [threat], settings) if each.fault]
+
+
 def outcomes(plugin: str | Path) -> Iterator[CheckResult]:
     for method in _methods(plugin):
         yield _attempt(method, "declarations", declarations, method)
         for threats in threats_to_check(method):
             with _without_cache():
-                yield from _run_checks(method, threats)
+                yield from _run_checks(method, threats, {})
 
 
 def _methods(plugin: str | Path) -> list[type[Method]]:
@@ -71,9 +80,11 @@ def _without_cache() -> Iterator[None]:
         yield
 
 
-def _run_checks(method: type[Method], threats: list[type[ThreatModel]]) -> Iterator[CheckResult]:
+def _run_checks(
+    method: type[Method], threats: list[type[ThreatModel]], settings: dict[str, Any]
+) -> Iterator[CheckResult]:
     try:
-        check_suite = CheckSuite.of(method, threats)
+        check_suite = CheckSuite.of(method, threats, settings=settings)
     except InputError as error:
         remedy = "give the class small settings that suit tiny data, as in example = {'k': 3}."
         yield CheckResult(method.kind, f"{threats[0].kind}: set-up", str(error), remedy)
