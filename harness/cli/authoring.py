@@ -40,7 +40,9 @@ def check(
 
     failures = 0
     for outcome in outcomes(plugin):
-        typer.echo(f"{'FAIL' if outcome.fault else 'ok  '}  {outcome.method}  {outcome.check}")
+        mark = "FAIL" if outcome.fault else "skip" if outcome.skipped else "ok  "
+        why = f" ({outcome.skipped})" if outcome.skipped else ""
+        typer.echo(f"{mark}  {outcome.method}  {outcome.check}{why}")
         if outcome.fault:
             typer.echo(f"      {outcome.fault}\n      To fix it: {outcome.remedy}")
             failures += 1

@@ -112,7 +112,7 @@ class ThreatModel(Kind, family="threat model"):
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
-        """Tiny suites, without methods, for `harness check`. It takes the first that fits."""
+        """Small suites, without methods, for `harness check`. The smallest comes first."""
         return []
 
     rehearsals: ClassVar[Any] = check_suites  # its released name
@@ -159,6 +159,6 @@ class ThreatModel(Kind, family="threat model"):
 
 def blob_suites(threat: dict[str, Any], **sizes: Any) -> list[dict[str, Any]]:
     """Tiny suites for `harness check`: on points in a plane, and on small images."""
-    datasets = ({"kind": "blobs", **sizes}, {"kind": "blobs", "shape": [1, 8, 8], **sizes})
+    datasets = ({"kind": "blobs", **sizes}, {"kind": "blobs", **sizes, "shape": [1, 8, 8]})
     audit = {"examples": 4, "queries": 200}
     return [{"dataset": dataset, "threat_model": threat, "audit": audit} for dataset in datasets]

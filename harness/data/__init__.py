@@ -6,6 +6,7 @@ from harness.data import (
     adult,
     arrays,
     blobs,
+    clusters,
     colored_mnist,
     folders,
     hub,

@@ -22,7 +22,7 @@ class Blobs(Generated, kind="blobs"):
 
     @field_validator("shape")
     @classmethod
-    def _small(cls, shape: list[int]) -> list[int]:
+    def small(cls, shape: list[int]) -> list[int]:
         if math.prod(shape) > MOST_INPUTS:
             raise ValueError(f"should hold at most {MOST_INPUTS:,} numbers")
         return shape

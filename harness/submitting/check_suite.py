@@ -1,21 +1,31 @@
-"""Sets up a method on one of the tiny suites that a threat model provides for checks."""
+"""Sets up a method on the small suites that a threat model provides for checks."""
 
 import json
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
-from harness.contracts.method import Method
-from harness.contracts.threat import ThreatModel
-from harness.contracts.trial import Trial
+from harness.contracts.method import Method, Procedure
+from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.contracts.trial import ContractError, Trial
 from harness.data import Splits
 from harness.errors import InputError
 from harness.running.runner import PlanRunner
 from harness.suite.file import SuiteFile
 from harness.suite.plan import Job, make_plan
+
+Keys = dict[str, Any]
+
+GROWTH = 4  # of a size, in one step from the example's value towards the wanted one
+QUICK = 0.03  # processor seconds to fit, predict and certify. A check does so some hundred times.
 
 
 @dataclass(frozen=True)
@@ -26,22 +36,22 @@ class CheckSuite:
 
     @classmethod
     def of(
-        cls,
-        method: type[Method],
-        threats: list[type[ThreatModel]],
-        device: str = "cpu",
-        settings: dict[str, Any] | None = None,
+        cls, method: type[Method], threats: list[type[ThreatModel]], device: str = "cpu"
     ) -> "CheckSuite":
         """Builds the first check suite of these threat models that the method can run on."""
+        offered = [keys for threat in threats for keys in threat.check_suites()]
+        return cls.first(method, offered, method.example, device)
+
+    @classmethod
+    def first(
+        cls, method: type[Method], offered: list[Keys], settings: Keys, device: str = "cpu"
+    ) -> "CheckSuite":
+        """Builds the first of these suites that accepts the method with exactly these settings."""
         causes = []
-        for keys in (keys for threat in threats for keys in threat.check_suites()):
-            content = {
-                "name": "check",
-                **keys,
-                "methods": [{"kind": method.kind, **(settings or {}), **method.example}],
-            }
+        for keys in offered:
+            content = {"name": "check", **keys, "methods": [{"kind": method.kind, **settings}]}
             with TemporaryDirectory() as folder:
-                (path := Path(folder) / "check.yaml").write_text(json.dumps(content))
+                (path := Path(folder) / "check.yaml").write_text(json.dumps(content, default=str))
                 try:
                     plan = make_plan(SuiteFile.read(path))
                 except InputError as error:
@@ -55,8 +65,103 @@ class CheckSuite:
     def threat(self) -> ThreatModel:
         return self.runner.plan.suite.threat_model
 
+    @property
+    def limits(self) -> AuditLimits:
+        return self.job.entry.audit
+
+    @property
+    def certifies(self) -> bool:
+        return self.job.role == "certifies"
+
     def trial(self) -> Trial:
         return self.runner.job_runner(self.job, self.data).chosen[0]
+
+    @cached_property
+    def seconds(self) -> float:
+        """The processor time to fit, predict and certify, or infinity if that raises an error."""
+        if isinstance(self.job.entry.method, Procedure):
+            return 0
+        try:
+            trial = self.trial()
+            started = time.process_time()
+            model = trial.fit(keeps=False)
+            with suppress(ContractError):  # the checks will report it
+                trial.predict(model, trial.test)
+                if trial.certifies and hasattr(self.threat, "adversary"):
+                    trial.certify(model, trial.test, self.threat)
+        except (Exception, SystemExit):  # a plugin's code
+            return math.inf
+        return time.process_time() - started
+
+    def __str__(self) -> str:
+        train, written = self.data.train, self.job.entry.params(defaults=False)
+        settings = f", with {json.dumps(written)}" if written else ""
+        if not (len(train) and self.data.class_names):
+            return f"{self.data.title}{settings}"
+        return (
+            f"{len(train):,} examples of shape {tuple(train.x.shape[1:])} in "
+            f"{len(self.data.class_names)} classes{settings}"
+        )
+
+
+def runnable(method: type[Method], offered: Iterable[Keys], settings: Keys) -> Iterator[CheckSuite]:
+    """The suites that the method runs on. Of those that differ only in shape, just the first."""
+    done = []
+    for keys in offered:
+        problem = keys | {"dataset": keys["dataset"] | {"shape": None}}
+        if problem not in done and (suite := _nearest(method, keys, settings)):
+            done.append(problem)
+            yield suite
+
+
+def _nearest(method: type[Method], keys: Keys, settings: Keys) -> CheckSuite | None:
+    """Sets the method up as near to `settings`, or else its defaults, as runs in good time."""
+
+    def built(values: Keys) -> CheckSuite | None:
+        with suppress(InputError):
+            if (suite := CheckSuite.first(method, [keys], values)).seconds < math.inf:
+                return suite
+        return None
+
+    fields = method.model_fields
+    required = {name for name, field in fields.items() if field.is_required()}
+    defaults = {n: fields[n].default for n in method.example if n in fields.keys() - required}
+    wanted = {n: v for n, v in defaults.items() if isinstance(v, int | float | str)} | settings
+    chosen = small_settings(method, wanted)
+    if not (suite := built(chosen)):
+        # Keep every setting that does run, as a mistake may lie behind any of them.
+        preferred, chosen = chosen, {n: chosen[n] for n in required & chosen.keys()}
+        chosen |= method.example
+        if not (suite := built(chosen)):
+            return None
+        for name, value in preferred.items():
+            if chosen.get(name) != value and (better := built(chosen | {name: value})):
+                suite, chosen = better, chosen | {name: value}
+    if not (suite.certifies and hasattr(suite.threat, "adversary")):
+        return suite
+    limit = max(QUICK, 1.5 * suite.seconds)
+    for name in (name for name, value in method.example.items() if type(value) is int):
+        goal = wanted.get(name, GROWTH**2 * chosen[name])
+        while type(goal) is int and chosen[name] < goal:
+            larger = chosen | {name: min(GROWTH * max(chosen[name], 1), goal)}
+            if not (better := built(larger)) or better.seconds > limit:
+                break
+            suite, chosen = better, larger
+    return suite
+
+
+def small_settings(method: type[Method], settings: Keys) -> Keys:
+    """The settings, with the class's `example` in place of larger sizes, networks and files."""
+    small = dict(method.example)
+    for name, value in settings.items():
+        field, kind = method.model_fields.get(name), isinstance(value, dict) and value.get("kind")
+        if field and field.annotation is Method and kind in Method.kinds:  # a wrapped method
+            small[name] = small_settings(Method.kinds[kind], value)
+        elif type(value) is int and type(small.get(name)) is int:
+            small[name] = min(value, small[name])
+        elif not isinstance(small.get(name), dict | list):
+            small[name] = value
+    return small
 
 
 def threats_to_check(method: type[Method]) -> list[list[type[ThreatModel]]]:

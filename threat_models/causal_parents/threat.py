@@ -69,7 +69,17 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
         shifts = [{}, {"cause": 2}, {"effect": 2}]
         dataset = {"kind": "linear_sem", "parents": parents, "shifts": shifts, "n": 100}
         threat = {"kind": cls.kind, "targets": ["target"], "simulations": 100}
-        return [{"dataset": dataset, "threat_model": threat, "alpha": 0.05}]
+        # Here the set {effect} nearly always passes. So whenever the true, empty set is rejected,
+        # a false parent is named, and an exact test does that with a chance of nearly alpha.
+        tight = {"parents": {"target": {}, "effect": {"target": 3}}, "shifts": [{}, {}], "n": 30}
+        return [
+            {"dataset": dataset, "threat_model": threat, "alpha": 0.05},
+            {
+                "dataset": dataset | tight,
+                "threat_model": threat | {"simulations": 2000},
+                "alpha": 0.1,
+            },
+        ]
 
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features or len(data.input_names) < 2:

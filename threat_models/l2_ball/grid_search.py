@@ -1,32 +1,53 @@
 """A certificate against many points of its own ball. In two dimensions they are a fine grid."""
 
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
-from harness import ABSTAIN, ThreatModel, Trial
+from harness import ABSTAIN, FALSE_ACCUSATION, Model, ThreatModel, Trial
 
-STRICT = 1e-9  # the alpha of each of some thousands of predictions
+STRICT = FALSE_ACCUSATION / 1e5  # the alpha of each of some thousands of predictions
 DIRECTIONS = 180
 DEPTHS = (0.5, 0.9995)  # of the radius
 FARTHEST = 100
+ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
 
 
 def counterexample(trial: Trial, threat: ThreatModel) -> str:
     model = trial.fit(alpha=STRICT)
-    claim, size = trial.certify(model, trial.test, threat), trial.test[0].numel()
-    angles = torch.arange(DIRECTIONS) * 2 * torch.pi / DIRECTIONS
-    directions = torch.stack([angles.cos(), angles.sin()], 1)
-    if size != 2:
-        directions = normalize(
-            torch.randn(DIRECTIONS, size, generator=torch.Generator().manual_seed(0))
-        )
-    steps = torch.cat([depth * directions for depth in DEPTHS]).reshape(-1, *trial.test.shape[1:])
+    claim = trial.certify(model, trial.test, threat)
+    exact = claim.basis == "deterministic"
     for example in (claim.prediction != ABSTAIN).nonzero()[:, 0].tolist():
         radius, own = min(float(claim.radius[example]), FARTHEST), int(claim.prediction[example])
-        outcomes = trial.predict(model, trial.test[example] + radius * steps)
-        for step in ((outcomes != own) & (outcomes != ABSTAIN)).nonzero()[:, 0].tolist():
+        x = trial.test[example]
+        # Predictions that sample are expensive, and calibration tests those radii more finely.
+        directions = [_around(x, DIRECTIONS if exact else DIRECTIONS // 10), trial.test - x]
+        directions += [_descent(trial, model, threat, x, radius)] if exact else []
+        unit = normalize(torch.cat([each.flatten(1) for each in directions]))
+        inside = max(radius - ROUNDING * float(x.norm()), 0)
+        steps = torch.cat([depth * inside * unit for depth in DEPTHS]).view(-1, *x.shape)
+        outcomes = trial.predict(model, x + steps)
+        for step in ((outcomes != own) & ((outcomes != ABSTAIN) | exact)).nonzero()[:, 0].tolist():
+            answer = "abstain" if outcomes[step] == ABSTAIN else f"class {int(outcomes[step])}"
             return (
                 f"test example {example} is certified as class {own} up to {radius:.4g}, but a "
-                f"change of {radius * steps[step].norm():.4g} makes it class {int(outcomes[step])}"
+                f"change of {steps[step].norm():.4g} makes it {answer}"
             )
     return ""
+
+
+def _around(x: Tensor, count: int) -> Tensor:
+    if x.numel() != 2:
+        return torch.randn(count, x.numel(), generator=torch.Generator().manual_seed(0)).to(x)
+    angles = torch.arange(count) * 2 * torch.pi / count
+    return torch.stack([angles.cos(), angles.sin()], 1).to(x)
+
+
+def _descent(trial: Trial, model: Model, threat: ThreatModel, x: Tensor, radius: float) -> Tensor:
+    """The direction in which the radius falls fastest.
+
+    For any multiple of the true radius, it points at the nearest boundary, in any dimension.
+    """
+    steps = 0.01 * radius * torch.eye(x.numel()).to(x).view(-1, *x.shape)
+    ahead, behind = (trial.certify(model, x + side * steps, threat).radius for side in (1, -1))
+    return (behind - ahead).nan_to_num(0, 0, 0).to(x)[None]

@@ -41,6 +41,7 @@ class L2Ball(RadiusThreat, kind="l2_ball"):
         "A smoothed classifier is the most probable class under noise, which draws only estimate.",
     )
     witness = torch.Tensor
+    budget_is_distance = True
     only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
 
     budgets: list[Radius] = Field(min_length=1)
@@ -102,7 +103,16 @@ class L2Ball(RadiusThreat, kind="l2_ball"):
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
-        return blob_suites({"kind": cls.kind, "budgets": [0.05, 0.1, 0.2]}, n_test=12)
+        threat = {"kind": cls.kind, "budgets": [0.05, 0.1, 0.2]}
+        # With uneven classes, the runner-up's boundary is not always the nearest.
+        four = [[90, 0, 0, 0], [0, 30, 0, 0], [0, 0, 60, 20], [0, 0, 0, 40]]
+        three = [[80, 0, 0], [0, 50, 0], [0, 0, 70]]
+        return [
+            *blob_suites(threat, n_test=12),
+            *blob_suites(threat, kind="clusters", labels=four, n_test=12),
+            # A wrong norm or a missing sqrt(d) hardly shows in a plane.
+            *blob_suites(threat, kind="clusters", labels=three, shape=[48]),
+        ]
 
     def brute_force(self, trial: Trial) -> str:
         return counterexample(trial, self)

@@ -38,6 +38,7 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
     first_suite = "quickstart"
     witness = Flips
     whole_budgets = True
+    budget_is_distance = True
     changes_training_data = True
     only_summarised = frozenset({"budgets"})
 
@@ -65,7 +66,14 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
         threat = {"kind": cls.kind, "budgets": [0, 1, 2]}
-        return blob_suites(threat, n=5, n_test=6, n_classes=3) + blob_suites(threat, n=7, n_test=6)
+        # In the clusters radii reach the tens. Their leads are even and odd, and rivals are tied.
+        two, three = [[110, 10], [10, 71]], [[20, 60, 20], [41, 6, 4], [3, 8, 89]]
+        return [
+            *blob_suites(threat, n=5, n_test=6, n_classes=3),
+            *blob_suites(threat, n=7, n_test=6),
+            *blob_suites(threat, kind="clusters", labels=two, shape=[8]),
+            *blob_suites(threat, kind="clusters", labels=three, shape=[8]),
+        ]
 
     def brute_force(self, trial: Trial) -> str:
         return counterexample(trial, self)

@@ -59,8 +59,10 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
-        threat = {"kind": cls.kind, "budgets": [2, 10, 100]}
-        return [{"dataset": {"kind": "two_points"}, "threat_model": threat}]
+        threat = {"kind": cls.kind, "budgets": [1, 2, 10, 100]}
+        # The second has inputs, and its groups differ in curvature.
+        datasets = {"kind": "two_points"}, {"kind": "blobs", "n": 12, "n_test": 3}
+        return [{"dataset": dataset, "threat_model": threat} for dataset in datasets]
 
     def check(self, data: Splits, has_features: bool) -> None:
         if len(data.class_names) != 2 or not len(data.train):

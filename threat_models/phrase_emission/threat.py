@@ -117,11 +117,24 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
-        """Returns a small suite whose tree is wide enough to drop no prefix."""
+        """Returns a suite whose tree drops no prefix, and two on which a decoder reaches its K."""
         model = {"0": [0.05, 0.9, 0.05], "01": [0.05, 0.05, 0.9]}
         dataset = {"kind": "ngrams", "alphabet": "012", "model": model}
         threat = {"kind": cls.kind, "phrase": "012", "prompts": [""], "budgets": [3, 6]}
-        return [{"dataset": dataset, "threat_model": threat | {"width": 243, "swaps": 16}}]
+        # A token gains 0.4 nats on the baseline in the first of those, and 138 in the second.
+        slow = {"model": {"": [0.5, 0.25, 0.25]}}
+        fast = {"model": {"": [0.98, 0.01, 0.01]}, "baseline": {"": [1e-60, 0.5, 0.5]}}
+        long = threat | {
+            "budgets": [3, 40],
+            "width": 4,
+            "swaps": 0,
+            "samples": 20,
+            "ordinary_samples": 2,
+        }
+        return [
+            {"dataset": dataset, "threat_model": threat | {"width": 243, "swaps": 16}},
+            *({"dataset": dataset | tables, "threat_model": long} for tables in (slow, fast)),
+        ]
 
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features or not isinstance(data.generator, ModelPair):

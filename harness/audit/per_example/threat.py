@@ -37,6 +37,8 @@ class RadiusThreat(ThreatModel):
     )
     # If budgets are counts, a radius r covers a cost of r. Otherwise it covers any cost under r.
     whole_budgets: ClassVar[bool] = False
+    # Whether a witness, shrunk to the costs a and b, gives two cases |a - b| apart either way.
+    budget_is_distance: ClassVar[bool] = False
 
     @abstractmethod
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Adversary[Any]: ...

@@ -1,0 +1,134 @@
+"""Tests radii along a path to another class, with no knowledge of where the true boundary lies.
+
+At one point a sound method is wrong, in its class or its radius, in at most a share alpha of its
+runs. So a class that it gives clearly more often is the true one, and a radius that it reaches
+clearly more often holds. If such radii join up two different classes, the method is unsound.
+"""
+
+import time
+
+import numpy as np
+import torch
+from scipy.special import bdtrc
+
+from harness.audit.verdict import FALSE_ACCUSATION
+from harness.contracts.method import ABSTAIN
+from harness.contracts.trial import ContractError
+from harness.submitting.attack_path import LARGE_ALPHA, Answers, AttackPath
+
+RISK = FALSE_ACCUSATION / 8  # for each of three tests, on each of two paths
+SMALL_ALPHA = 1e-10
+SECONDS = 4.0  # of processor time, for the runs on one path
+FEWEST_RUNS, MOST_RUNS = 8, 400
+
+
+def check_exact(path: AttackPath) -> None:
+    """Holds a certificate to the deterministic rule: within its radius, predict() never differs."""
+    points, found = path.points, path.answers(path.points, 0, SMALL_ALPHA, predict=True)
+    assert found.predicted is not None
+    for point, own, radius in zip(
+        points, found.certified.tolist(), found.radius.tolist(), strict=True
+    ):
+        for other, answer in zip(points, found.predicted.tolist(), strict=True):
+            distance, reach = abs(other - point), path.reach(point, radius)
+            inside = distance <= reach if path.threat.whole_budgets else distance < reach
+            if inside and own not in (ABSTAIN, answer):
+                said = "abstains" if answer == ABSTAIN else f"gives class {answer}"
+                raise ContractError(
+                    f"an input is certified as class {own} up to {radius:.4g} "
+                    f"({path.threat.budget_label}), but at {distance:.4g} predict() {said}"
+                )
+
+
+def calibrate(path: AttackPath) -> None:
+    """Raises ContractError if a probabilistic certificate breaks a rule or misses too often."""
+    points = path.points
+    started = time.process_time()
+    loose = [path.answers(points, ("strict", run), LARGE_ALPHA) for run in range(2)]
+    # The number of runs is fixed before any that count, so that it cannot depend on their results.
+    affordable = 2 * SECONDS / (time.process_time() - started + 1e-9)
+    count = int(np.clip(affordable, FEWEST_RUNS, MOST_RUNS))
+    strict = [
+        path.answers(points, ("strict", run), SMALL_ALPHA, predict=True)
+        for run in range(max(count // 20, 4))
+    ]
+    _check_abstains(strict)
+    uses_alpha = not all(map(Answers.same_claims, loose, strict))
+    uses_draws = not all(strict[0].same_claims(run) for run in strict) or _varies(path)
+    if not (uses_alpha or uses_draws):
+        try:
+            check_exact(path)
+        except ContractError as error:
+            raise ContractError(
+                f"it depends on neither train.alpha nor train.noise_seed, so it is held to the "
+                f"deterministic rule: {error}"
+            ) from None
+        return
+    if not uses_alpha and _ignores_alpha(path):
+        raise ContractError(
+            f"broken contract: it ignores train.alpha. Its radii vary with the draws, yet are the "
+            f"same at alpha = {LARGE_ALPHA} as at {SMALL_ALPHA}"
+        )
+    _check_misses(path, strict, SMALL_ALPHA)
+    if not uses_draws:
+        # Draws that are all but unanimous give one radius, whatever their seed.
+        if len(loose[0].radius[loose[0].radius >= 0].unique()) > 1:
+            raise ContractError(
+                "broken contract: its draws ignore train.noise_seed, so an audit cannot repeat "
+                "them afresh. Draw from train.noise(example), or seed with train.noise_seed"
+            )
+        return
+    alpha = LARGE_ALPHA if count >= 100 else 0.1 if count >= 25 else 0.02
+    _check_misses(path, [path.answers(points, run, alpha) for run in range(count)], alpha)
+
+
+def _check_abstains(strict: list[Answers]) -> None:
+    predicted = torch.stack([run.predicted for run in strict if run.predicted is not None])
+    if any(len(set(column) - {ABSTAIN}) > 1 for column in predicted.T.tolist()):
+        raise ContractError(
+            f"broken contract: predict() guesses where it should abstain. At alpha = {SMALL_ALPHA} "
+            "one input got two classes on different draws. Give ABSTAIN unless a test at level "
+            "train.alpha tells the top class from the next"
+        )
+
+
+def _varies(path: AttackPath) -> bool:
+    """Whether other draws ever change a claim. Radii move in steps, so many levels are tried."""
+    return any(
+        not Answers.same_claims(*(path.answers(path.points, (run, alpha), alpha) for run in "ab"))
+        for alpha in np.geomspace(LARGE_ALPHA, SMALL_ALPHA, 20).tolist()
+    )
+
+
+def _ignores_alpha(path: AttackPath) -> bool:
+    return all(
+        Answers.same_claims(
+            *(path.answers(path.points, run, a) for a in (LARGE_ALPHA, SMALL_ALPHA))
+        )
+        for run in range(20)
+    )
+
+
+def _check_misses(path: AttackPath, runs: list[Answers], alpha: float) -> None:
+    # At no point does a sound method miss `needed` times, but for RISK.
+    tail = bdtrc(np.arange(len(runs)), len(runs), alpha)
+    if (needed := int((tail > RISK / len(path.points)).sum()) + 1) > len(runs):
+        return
+    radii = torch.stack([run.radius for run in runs]).topk(needed, dim=0).values[-1].tolist()
+    classes = torch.stack([run.certified for run in runs]).T.tolist()
+    spans = [
+        (point - path.reach(point, radius), point + path.reach(point, radius), given)
+        for point, radius, given in zip(path.points, radii, classes, strict=True)
+        if radius >= 0
+    ]
+    joined: set[int] = set()
+    end = -np.inf
+    for low, high, given in sorted(spans):
+        sure = {c for c in set(given) - {ABSTAIN} if given.count(c) >= needed}
+        joined, end = sure | (joined if low <= end else set()), max(end, high)
+        if len(joined) > 1:
+            raise ContractError(
+                f"at alpha = {alpha:g} it is wrong too often. On a path from class {min(joined)} "
+                f"to class {max(joined)}, the radii that it reached in at least {needed} of "
+                f"{len(runs)} runs leave no room for a boundary"
+            )
