@@ -1,12 +1,14 @@
 """The commands for a method's author, and for whoever reviews the submission."""
 
 import json
+import secrets
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from harness.cli.common import Device, VerifiedFile
+from harness.errors import InputError
 
 commands = typer.Typer()
 
@@ -58,12 +60,16 @@ def submit(
 ) -> None:
     """Pack a suite's records and plugins into a folder for a pull request."""
     from harness.submitting.submission import submit
+    from harness.submitting.verification import submission_warnings
     from harness.suite.file import find_suite
 
     manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
+    warnings = submission_warnings(out.expanduser(), find_suite(suite))
     typer.echo(f"Wrote {out}. Next: harness verify {out} --recompute")
     for name in manifest.weights:
         typer.echo(f"{name} is pinned by its hash, and not packed. Say where to get it.")
+    for warning in warnings:
+        typer.echo(f"warning: {warning}", err=True)
 
 
 @commands.command()
@@ -71,9 +77,14 @@ def verify(
     folder: Annotated[Path, typer.Argument(help="What `submit` wrote.")],
     suite: Annotated[str | None, typer.Option(help="The board's suite, if not bundled.")] = None,
     recompute: Annotated[
-        bool, typer.Option("--recompute", help="Also RUN ITS CODE, on a seeded sample.")
+        bool, typer.Option("--recompute", help="Also RUN ITS CODE: check, audit and recompute it.")
     ] = False,
-    sample: Annotated[int, typer.Option(min=1, help="Test examples to recompute.")] = 100,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Picks the examples. By default a new, random one.")
+    ] = None,
+    sample: Annotated[
+        int, typer.Option(min=1, help="Test examples to recompute, if more than the board audits.")
+    ] = 100,
     weights: Annotated[Path | None, typer.Option(help="The folder with its weight files.")] = None,
     device: Device = "auto",
     verified_list: VerifiedFile = Path("verified.json"),
@@ -85,16 +96,21 @@ def verify(
     """
     from harness.leaderboard.verified import enter, seal
     from harness.results.store import Check
-    from harness.submitting.recomputation import recomputed_faults
-    from harness.submitting.verification import Submission, faults
+    from harness.submitting.recomputation import Recomputation
+    from harness.submitting.verification import Submission, stored_faults
     from harness.utils.files import check_writable
     from harness.utils.hardware import choose_devices
 
+    if seed is not None and not recompute:
+        raise InputError("--seed picks the examples of --recompute. Give both, or neither.")
     check_writable(verified_list.parent, "--verified-list")
     submission = Submission.open(folder.expanduser(), suite)
-    sealed, found = seal(submission.folder), faults(submission)
+    sealed, found = seal(submission.folder), stored_faults(submission)
     if recompute and not found:
-        found = recomputed_faults(submission, weights, sample, choose_devices(device)[0])
+        seed = secrets.randbits(63) if seed is None else seed
+        typer.echo(f"Recomputing with --seed {seed}")
+        again = Recomputation(submission, seed, sample, report=typer.echo)
+        found = again.faults(weights, choose_devices(device)[0])
     passed: Check = "recomputed" if recompute else "verified"
     enter(verified_list, sealed, None if found else passed)
     for fault in found:

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
+from harness.audit.verdict import FALSE_ACCUSATION
 from harness.results.records import Summary
 
-UNLIKELY = 1e-4  # the chance that a test rejects an honest row from other hardware
+# The chance that one test rejects an honest job from other hardware. A row has up to nine tests.
+UNLIKELY = FALSE_ACCUSATION / 10
 # Relative tolerance of a radius: deterministic, sampled on the same hardware, and on other.
 EXACT, SAME, NEAR = 1e-4, 0.01, 0.05
 FEW = 0.05  # the share of examples whose result may change on other hardware
@@ -79,4 +81,28 @@ def overclaim(
         wrong = bool(far or large or binom.sf(higher - 1, higher + lower, 0.5) < UNLIKELY)
     return (
         f"it claims more than was recomputed for {higher} of {len(ours)} examples" if wrong else ""
+    )
+
+
+def beaten_radii(
+    claimed: pd.DataFrame, found: pd.DataFrame, same_hardware: bool, alpha: float
+) -> str:
+    """Says which claimed radii hold a fresh witness, if more do than chance allows.
+
+    A radius may be wrong with probability `alpha`, which is 0 if it is deterministic.
+    """
+    radius, cost = claimed["certified_radius"].to_numpy(float), found["attacked_radius"].to_numpy()
+    attacked = (claimed["prediction"].to_numpy() == found["prediction"].to_numpy()) & (cost >= 0)
+    # The audit has judged the radii that were recomputed, and knows how much rounding to allow.
+    attacked &= radius > (1 + EXACT) * found["certified_radius"].to_numpy(float)
+    # Other hardware gives a slightly different model, whose witnesses may be a little cheaper.
+    margin = 0 if same_hardware else NEAR * np.fmax(radius, claimed["certified_radius"].median())
+    beaten = np.flatnonzero(attacked & (cost + margin <= radius))
+    if binom.sf(len(beaten) - 1, found["searched"].sum(), alpha) >= UNLIKELY:
+        return ""
+    worst = beaten[(radius - cost)[beaten].argmax()]
+    return (
+        f"witnesses lie within {len(beaten)} of its submitted radii. Test example "
+        f"{found['index'].iloc[worst]} has a radius of {radius[worst]:g}, and a witness at "
+        f"{cost[worst]:g}"
     )

@@ -2,130 +2,145 @@
 
 import json
 import random
-import shutil
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
 import torch
 
-from harness.errors import InputError
+from harness.audit.per_example.threat import RadiusThreat
+from harness.contracts.method import Method
 from harness.leaderboard.standings import standings
-from harness.leaderboard.verified import seal
 from harness.results.records import Record
 from harness.running.runner import PlanRunner
-from harness.submitting.agreement import differences, overclaim
-from harness.submitting.submission import CODE, sha256
-from harness.submitting.verification import Submission, declared
-from harness.suite.plan import Job, make_plan
-from harness.utils.cache import digest_files
+from harness.submitting.agreement import beaten_radii, differences, overclaim
+from harness.submitting.method_checks import check_faults
+from harness.submitting.replanning import plan_again
+from harness.submitting.stored_audit import no_audit_is_possible
+from harness.submitting.verification import Submission, declared, row_name
+from harness.suite.plan import Job, Plan
+from harness.utils.cache import cache_dir, seed_from
+from harness.utils.hardware import environment
 from harness.utils.progress import track
 
 SAME_HARDWARE = 1e-3
 OTHER_HARDWARE = 0.03, 0.1  # tolerance: absolute up to 1, and relative above
-AUDITED = 4  # examples of the sample that are attacked again
 JOBS = 3  # recomputed per row, out of its seeds and data sets
 
+CHECK, AUDIT, RECOMPUTATION = "check", "fresh audit", "recomputation"
 
-def recomputed_faults(
-    submission: Submission, weights: Path | None, sample: int, device: torch.device
-) -> list[str]:
-    results = submission.results
-    # Seeded by the submission's whole content, so that an author cannot edit around the sample.
-    stream = random.Random(seal(submission.folder))
-    with TemporaryDirectory() as scratch:
-        runner = _runner(submission, weights, Path(scratch), device)
-        if runner.plan.board.terms() != submission.official.board.terms():
-            return ["its code changes the board's terms."]
-        jobs = {job.key: job for job in runner.plan.jobs}
-        rows: dict[str, list[tuple[Record, Job | None]]] = {}
-        for own, section in zip(runner.plan.board.jobs_by_data, results.by_dataset(), strict=True):
+
+@dataclass(frozen=True)
+class SubmittedJob:
+    name: str  # of its row
+    record: Record
+    job: Job | None  # None if the manifest plans no such job
+
+    def method(self) -> Method:
+        """The method as it was submitted: after a search, the winner."""
+        assert self.job
+        candidates = self.job.entry.candidates[self.job.seed]
+        chosen = self.record.selection and self.record.selection.chosen
+        return next((each for each in candidates if each.drawn == chosen), candidates[0]).method
+
+
+@dataclass(frozen=True)
+class Recomputation:
+    """Checks a submission's methods, then audits and recomputes a sample of its jobs."""
+
+    submission: Submission
+    seed: int  # the keeper's: with the board, it alone decides which examples are drawn
+    sample: int
+    report: Callable[[str], None]
+
+    def faults(self, weights: Path | None, device: torch.device) -> list[str]:
+        """A line for each fault, which starts with the stage that found it."""
+        with TemporaryDirectory() as scratch:
+            plan = plan_again(self.submission, weights, Path(scratch))
+            if plan.board.terms() != self.submission.official.board.terms():
+                return [f"{RECOMPUTATION}: its code changes the board's terms."]
+            chosen, runner = self._chosen(plan), PlanRunner(plan, device)
+            if unplanned := {each.name for each in chosen if each.job is None}:
+                cause = "its parameters or weights are not those of its manifest"
+                return [f"{RECOMPUTATION}: {name}: {cause}." for name in sorted(unplanned)]
+            methods = {_job_id(each.method().config()): each for each in chosen}
+            return [
+                f"{CHECK}: {each.name}: {fault}"
+                for each in methods.values()
+                for fault in check_faults(each.method(), plan.suite.threat_model, self.report)
+            ] or [
+                f"{stage}: {each.name}: {fault.rstrip('.')}."
+                for each in track(chosen, "recompute")
+                for stage, fault in self._job_faults(runner, each)
+                if fault
+            ]
+
+    def _chosen(self, plan: Plan) -> list[SubmittedJob]:
+        jobs = {job.key: job for job in plan.jobs}
+        rows: dict[str, list[SubmittedJob]] = {}
+        sections = self.submission.results.by_dataset()
+        for keys, section in zip(plan.board.jobs_by_data, sections, strict=True):
             planned = {
-                _job_id(jobs[k].entry.method.kind, jobs[k].entry.params(), jobs[k].seed): jobs[k]
-                for k in own
+                _job_id(job.entry.method.kind, job.entry.params(), job.seed): job
+                for job in (jobs[key] for key in keys)
             }
             for row in standings(section):
-                pairs = ((r, planned.get(_job_id(r.method, r.params, r.seed))) for r in row.records)
-                rows.setdefault(row.identity, []).extend(pairs)
-        chosen = [pair for row in rows.values() for pair in stream.sample(row, min(JOBS, len(row)))]
+                rows.setdefault(row.identity, []).extend(
+                    SubmittedJob(row_name(row), r, planned.get(_job_id(r.method, r.params, r.seed)))
+                    for r in sorted(row.records, key=lambda record: record.seed or 0)
+                )
         return [
-            f"{record.method}: {fault}."
-            for record, job in track(chosen, "recompute")
-            for fault in _job_faults(submission, runner, record, job, sample, stream)
+            each
+            for row in rows.values()
+            for each in random.Random(self.seed).sample(row, min(JOBS, len(row)))
         ]
 
-
-def _job_id(kind: str, params: object, seed: int | None) -> str:
-    return json.dumps([kind, params, seed], sort_keys=True)
-
-
-def _runner(
-    submission: Submission, weights: Path | None, scratch: Path, device: torch.device
-) -> PlanRunner:
-    """Plans the board's own suite, with the submission's methods in place of its own."""
-    manifest, official = submission.manifest, submission.official
-    for name, expected in manifest.weights.items():
-        if not (weights and (weights / name).is_file()):
-            raise InputError(f"it needs {name}. Get it from its author, and give --weights FOLDER.")
-        shutil.copyfile(weights / name, scratch / name)
-        if sha256(scratch / name) != expected:
-            raise InputError(
-                f"{weights / name} is not the file that was submitted: its SHA-256 differs."
+    def _job_faults(self, runner: PlanRunner, submitted: SubmittedJob) -> Iterator[tuple[str, str]]:
+        """Runs one job again, under the board's own audit. Gives each fault with its stage."""
+        record, job, suite = submitted.record, submitted.job, self.submission.official.suite
+        assert job
+        stream = random.Random(seed_from(self.seed, job.data_digest, job.seed))
+        limits = suite.audit.model_copy(update={"seed": stream.getrandbits(63)})
+        data, rows = runner.data(job), None
+        if isinstance(suite.threat_model, RadiusThreat):
+            available = len(data.test)
+            count = max(min(self.sample, available), limits.audited(available))
+            rows = sorted(stream.sample(range(available), count))
+            data = replace(data, test=data.test[torch.tensor(rows)])
+        with _empty_cache():
+            again, table = runner.execute(
+                replace(job, entry=replace(job.entry, audit=limits)), data
             )
 
-    def with_paths(value: object) -> object:
-        if isinstance(value, dict):
-            return {key: with_paths(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(with_paths, value))
-        return (
-            str(scratch / value) if isinstance(value, str) and value in manifest.weights else value
-        )
+        verdict = again.verdict
+        if table is None or verdict.status == "refuted":
+            yield AUDIT, f"it is {verdict.status}: {verdict.message}"
+        elif verdict.unaudited and not no_audit_is_possible(again, data):
+            yield AUDIT, verdict.unaudited
+        elif changed := [k for k, v in declared(again).items() if declared(record)[k] != v]:
+            yield RECOMPUTATION, f"its code gives another '{changed[0]}' than its record does"
+        elif verdict.basis != record.verdict.basis:
+            yield RECOMPUTATION, f"its certificate is {verdict.basis}, not {record.verdict.basis}"
+        elif rows is None:
+            yield from _summary_faults(record, again)
+        else:
+            yield from self._radius_faults(record, again, rows, table)
 
-    # Copies, so that running them leaves nothing in the folder. The board's own are loaded already.
-    loaded = [_plugin_hash(path) for path in official.suite.plugins]
-    packed = (submission.folder / CODE / name for name in manifest.plugins)
-    own = [str(scratch / CODE / path.name) for path in packed if _plugin_hash(path) not in loaded]
-    if (submission.folder / CODE).is_dir():
-        shutil.copytree(submission.folder / CODE, scratch / CODE)
-    content = official.file.content | {"methods": with_paths(manifest.methods)}
-    content["plugins"] = [*official.file.content.get("plugins", []), *own]
-    return PlanRunner(make_plan(replace(official.file, content=content)), device)
+    def _radius_faults(
+        self, record: Record, again: Record, rows: list[int], table: pd.DataFrame
+    ) -> Iterator[tuple[str, str]]:
+        claimed = self.submission.results.store.examples(record.key).iloc[rows]
+        same, sampled = _same_hardware(record, again), record.verdict.basis == "probabilistic"
+        alpha = self.submission.official.suite.alpha if sampled else 0
+        yield AUDIT, beaten_radii(claimed, table, same, alpha)
+        yield RECOMPUTATION, overclaim(claimed, table, same, sampled)
 
 
-def _plugin_hash(plugin: Path) -> str:
-    return digest_files(path for path in (plugin, *plugin.rglob("*.py")) if path.is_file())
-
-
-def _job_faults(
-    submission: Submission,
-    runner: PlanRunner,
-    record: Record,
-    job: Job | None,
-    sample: int,
-    stream: random.Random,
-) -> list[str]:
-    if job is None:
-        return ["its parameters or weights are not those of its manifest"]
-    claimed, data = submission.results.store.examples(record.key), runner.data(job)
-    by_example = "certified_radius" in claimed
-    rows = sorted(stream.sample(range(len(data.test)), min(sample, len(data.test))))
-    if by_example:
-        data = replace(data, test=data.test[torch.tensor(rows)])
-        examples = min(AUDITED, job.entry.audit.examples)
-        audit = job.entry.audit.model_copy(update={"examples": examples})
-        job = replace(job, entry=replace(job.entry, audit=audit))
-    again, table = runner.execute(job, data)
-    if table is None or again.verdict.status == "refuted":
-        return [f"run again, it is {again.verdict.status}: {again.verdict.message.rstrip('.')}"]
-    if changed := [k for k, v in declared(again).items() if declared(record)[k] != v]:
-        return [f"its code gives another '{changed[0]}' than its record does"]
-    if again.verdict.basis != record.verdict.basis:
-        return [f"its certificate is {again.verdict.basis}, not {record.verdict.basis}"]
-    same = all(again.provenance[k] == record.provenance.get(k) for k in ("hardware", "torch"))
-    if by_example:
-        sampled = record.verdict.basis == "probabilistic"
-        return list(filter(None, [overclaim(claimed.iloc[rows], table, same, sampled)]))
+def _summary_faults(record: Record, again: Record) -> Iterator[tuple[str, str]]:
+    same = _same_hardware(record, again)
 
     def tolerance(value: float) -> float:
         if same:
@@ -133,5 +148,24 @@ def _job_faults(
         return OTHER_HARDWARE[0] if abs(value) <= 1 else OTHER_HARDWARE[1] * abs(value)
 
     # Reports are compared only on the same hardware: one example can change their counts.
-    found = differences(record.summary, again.summary, tolerance, reports=same)[:3]
-    return [f"{difference} when run again" for difference in found]
+    for difference in differences(record.summary, again.summary, tolerance, reports=same)[:3]:
+        yield RECOMPUTATION, f"{difference} when run again"
+
+
+def _same_hardware(record: Record, again: Record) -> bool:
+    return all(again.provenance[key] == record.provenance.get(key) for key in ("hardware", "torch"))
+
+
+def _job_id(*parts: object) -> str:
+    return json.dumps(parts, sort_keys=True)
+
+
+@contextmanager
+def _empty_cache() -> Iterator[None]:
+    """Hides what earlier jobs prepared, trained or sampled. Only a hub's downloads are shared."""
+    downloads = cache_dir().absolute() / "hub"
+    with TemporaryDirectory() as folder, environment(HARNESS_CACHE_DIR=folder):
+        with suppress(OSError):  # Windows may allow no links, and then they are downloaded again
+            downloads.mkdir(parents=True, exist_ok=True)
+            (Path(folder) / "hub").symlink_to(downloads, target_is_directory=True)
+        yield

@@ -31,6 +31,9 @@ class Manifest(BaseModel):
     methods: list[dict[str, Any]]  # entries of a suite, with each path reduced to a file name
     plugins: list[FileName]  # in the folder `code`
     weights: dict[FileName, str]  # the SHA-256 of each file that the methods name
+    attacks: list[
+        dict[str, Any]
+    ] = []  # that the suite added to the audit; their code is not packed
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -70,6 +73,7 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
         methods=list({json.dumps(entry): entry for entry in entries}.values()),
         plugins=list(code),
         weights={name: sha256(path) for name, path in weights.items()},
+        attacks=attack_entries(plan),
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
@@ -94,9 +98,17 @@ def as_submitted(board: Board) -> Board:
 
 def suite_entry(kind: str, written: dict[str, Any], audit: dict[str, int]) -> dict[str, Any]:
     """Writes a row as an entry of a suite's `methods`."""
-    text = json.dumps({"kind": kind, **written, "audit": audit})
-    entry: dict[str, Any] = json.loads(re.sub(r'@[0-9a-f]{12}"', '"', text))
-    return entry
+    return without_hashes({"kind": kind, **written, "audit": audit})
+
+
+def attack_entries(plan: Plan) -> list[dict[str, Any]]:
+    return [without_hashes(attack.config()) for attack in plan.suite.attacks]
+
+
+def without_hashes(params: dict[str, Any]) -> dict[str, Any]:
+    """Reduces each path among the parameters, which is written as name@hash, to its name."""
+    plain: dict[str, Any] = json.loads(re.sub(r'@[0-9a-f]{12}"', '"', json.dumps(params)))
+    return plain
 
 
 def _parts(plan: Plan) -> list[Kind]:

@@ -9,16 +9,18 @@ from typing import Any
 
 import pandas as pd
 
+from harness.contracts.threat import AuditLimits
 from harness.data import Splits
 from harness.errors import InputError, first_line, suggest
 from harness.leaderboard.merge import MANIFEST
 from harness.leaderboard.site import build_site
-from harness.leaderboard.standings import standings
+from harness.leaderboard.standings import Row, standings
 from harness.leaderboard.verified import UNREAD
-from harness.results.records import USES, Board, Record
+from harness.results.records import USES, Board, Record, settings
 from harness.results.store import Results, open_results
 from harness.submitting.agreement import differences
-from harness.submitting.submission import CODE, Manifest, as_submitted, suite_entry
+from harness.submitting.stored_audit import audit_faults, from_first_release
+from harness.submitting.submission import CODE, Manifest, as_submitted, attack_entries, suite_entry
 from harness.suite.file import SuiteFile, bundled_suites, find_suite
 from harness.suite.plan import Job, Plan, make_plan
 
@@ -44,7 +46,51 @@ class Submission:
         return cls(folder, manifest, results, make_plan(file))
 
 
-def faults(submission: Submission) -> list[str]:
+def stored_faults(submission: Submission) -> list[str]:
+    """What is wrong with the stored records. Raises InputError if they cannot be drawn."""
+    if not (found := _board_faults(submission)):
+        with TemporaryDirectory() as scratch:
+            build_site([submission.results], Path(scratch))
+        found = _row_faults(submission)
+    if found and any(map(from_first_release, submission.results.records)):
+        found.append("an earlier version of the harness made it. Run its suite and submit again.")
+    return [f"stored records: {fault}" for fault in found]
+
+
+def submission_warnings(folder: Path, suite: Path) -> list[str]:
+    """What `verify` would refuse in a folder that was just made from `suite`, and other notes."""
+    board = SuiteFile.read(suite)
+    try:
+        board = _bundled(board.content["name"])
+    except InputError:
+        while board.base and board.base.content.get("name") == board.content["name"]:
+            board = board.base
+    try:
+        submission = Submission.open(folder, str(board.path))
+        found = _board_faults(submission) or _row_faults(submission)
+    except InputError as error:
+        return [f"it could not be compared with the board's suite: {error}"]
+    notes = [f"`harness verify` would refuse it: {fault}" for fault in found]
+    rows = {(record.method, settings(record.params)) for record in submission.results.records}
+    notes += [
+        f"{method} has {count} settings, so the board will badge them and rank none. Submit one "
+        "that was chosen without the test set, or a 'search'."
+        for method, count in sorted(Counter(method for method, _ in rows).items())
+        if count > 1
+    ]
+    return notes + [
+        f"the attack {attack['kind']} is not the board's. Its witnesses are kept, but it is not "
+        "packed, and `verify --recompute` will not run it."
+        for attack in submission.manifest.attacks
+        if attack not in attack_entries(submission.official)
+    ]
+
+
+def row_name(row: Row) -> str:
+    return f"{row.first.method} {row.settings}".strip()
+
+
+def _board_faults(submission: Submission) -> list[str]:
     results, official = submission.results, submission.official
     ours, theirs = official.board.terms(), results.board.terms()
     if changed := [key for key in ours if ours[key] != theirs[key]]:
@@ -55,14 +101,21 @@ def faults(submission: Submission) -> list[str]:
     listed = [key for keys in results.board.jobs_by_data for key in keys]
     if not listed or not listed == results.board.jobs == [record.key for record in results.records]:
         return ["some of its records are missing, repeated or misplaced."]
-    with TemporaryDirectory() as scratch:
-        build_site([results], Path(scratch))
+    return [
+        f"its audit lacks the board's attack {attack['kind']}. List it under 'attacks'."
+        for attack in attack_entries(official)
+        if attack not in submission.manifest.attacks
+    ]
+
+
+def _row_faults(submission: Submission) -> list[str]:
+    results, official = submission.results, submission.official
     found = []
     jobs = {job.key: job for job in official.jobs}
     for own, section in zip(official.board.jobs_by_data, results.by_dataset(), strict=True):
         by_seed = {jobs[key].seed: jobs[key] for key in own}
         for row in standings(section):
-            name = f"{row.first.method} {row.settings}".strip()
+            name = row_name(row)
             if Counter(record.seed for record in row.records) != Counter(by_seed.keys()):
                 found.append(f"{name}: it needs one record for each of the board's seeds.")
             elif any(declared(record) != declared(row.first) for record in row.records):
@@ -95,8 +148,10 @@ def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator
         yield "its settings or badges are not those of its manifest."
     if record.provenance.get("data") != job.data_digest:
         yield "it was measured on other data."
+    if record.audit.get("seed", AuditLimits().seed) != suite.audit.seed:
+        yield f"its audit.seed is not the board's, {suite.audit.seed}."
     # The smallest audit among the official rows is the least that is accepted.
-    for limit, wanted in suite.audit:
+    for limit, wanted in suite.audit.model_dump(exclude={"seed"}).items():
         least = min(
             wanted, *(getattr(other.entry.audit, limit) for other in submission.official.jobs)
         )
@@ -108,6 +163,7 @@ def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator
         return
     try:
         summary = suite.threat_model.recounted(record, table, data, suite.alpha)
+        yield from audit_faults(record, table, data, suite)
     except Exception as error:  # a table that was edited can be wrong in any way
         yield f"its examples do not support it ({first_line(error)})."
         return

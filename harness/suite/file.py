@@ -55,6 +55,7 @@ class SuiteFile:
     content: dict[str, Any]
     tree: Node  # the content, with line numbers
     overrides: tuple[Override, ...] = ()
+    base: "SuiteFile | None" = None  # the suite that it extends
 
     @classmethod
     def read(cls, path: Path, seen: tuple[Path, ...] = ()) -> "SuiteFile":
@@ -88,10 +89,11 @@ class SuiteFile:
             other = beside if beside.is_file() else find_suite(name)
             if other.resolve() in (seen := (*seen, self.path.resolve())):
                 raise InputError(f"{other} extends itself. Remove one 'extends'.")
-        inherited = SuiteFile.read(other, seen).content
+        base = SuiteFile.read(other, seen)
+        inherited = base.content
         if own.keys() & {"seed", "seeds"}:
             inherited = {k: v for k, v in inherited.items() if k not in ("seed", "seeds")}
-        return replace(self, content=inherited | own)
+        return replace(self, content=inherited | own, base=base)
 
     def overridden(self, texts: Sequence[str]) -> "SuiteFile":
         content, overrides = self.content, list(self.overrides)

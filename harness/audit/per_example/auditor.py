@@ -19,9 +19,15 @@ from harness.audit.per_example.recertify import beyond_chance
 from harness.audit.per_example.replay import GUESSES, Replayer
 from harness.contracts.method import ABSTAIN, Certificate, Model, seed_globals
 from harness.contracts.splits import Split, Splits
+from harness.contracts.threat import AuditLimits
 from harness.contracts.trial import ContractError
 from harness.utils.cache import seed_from
 from harness.utils.progress import track
+
+
+def audited_positions(limits: AuditLimits, available: int) -> list[int]:
+    order = np.random.default_rng(limits.seed).permutation(available)
+    return [int(position) for position in order[: limits.audited(available)]]
 
 
 class Auditor:
@@ -32,8 +38,7 @@ class Auditor:
     ) -> None:
         self.adversary, self.trial, self.data = adversary, adversary.trial, data
         self.whole, self.largest_radius = whole, largest_radius
-        order = np.random.default_rng(adversary.limits.seed).permutation(len(data.test))
-        self.audited: list[int] = order[: adversary.limits.audited(len(order))].tolist()
+        self.audited = audited_positions(adversary.limits, len(data.test))
         self.replayer: Replayer | None = None
         self.certified_batch = lru_cache(maxsize=1)(self._certified_batch)
 
