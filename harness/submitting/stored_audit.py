@@ -62,7 +62,7 @@ def audit_faults(record: Record, table: pd.DataFrame, data: Splits, suite: Suite
         least, exact = _detectable(record, table, data, suite)
         most = least if exact else math.inf
         if not least * (1 - ROUNDING) - ROUNDING <= verdict.detectable <= most + ROUNDING:
-            yield f"its 'detectable' is {verdict.detectable:.6g}, but its examples give {least:.6g}."
+            yield f"its 'detectable' is {verdict.detectable:.6g}, but its examples say {least:.6g}."
 
 
 def _findings(table: pd.DataFrame) -> list[Finding]:

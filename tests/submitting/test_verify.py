@@ -2,13 +2,12 @@
 
 import json
 import shutil
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
+from entrant import Entrant
 
-from harness import Method
 from harness.leaderboard.merge import merged
 from harness.leaderboard.standings import standings
 from harness.leaderboard.verified import read_verified
@@ -16,53 +15,17 @@ from harness.results.records import Reference
 from harness.results.store import open_results
 from harness.submitting.agreement import overclaim
 from harness.threat_models import LabelFlips
-from support import Project, harness
-
-PLUGIN = """
-    from pathlib import Path
-    Path("ran").touch()
-
-    @register("mine", certifies=[LabelFlips])
-    class Mine(KnnVote):
-        "A vote."
-    """
-
-
-@dataclass
-class Entrant:
-    """A submitter, who extends a project's suite."""
-
-    board: Project
-
-    def submit(self, method="{kind: mine, k: 15}", more="", **terms):
-        self.board.run(**terms)
-        plugins = terms.get("plugins") or self.board.plugin(PLUGIN)
-        text = f"extends: suite.yaml\nplugins: {plugins}\nmethods: [{method}]\n{more}"
-        (self.board.folder / "own.yaml").write_text(text)
-        assert harness("run", "own.yaml", "--out", "own").exit_code == 0
-        assert harness("submit", "own.yaml", "--results", "own", "--out", "entry").exit_code == 0
-        self.folder = self.board.folder / "entry"
-        (self.board.folder / "ran").unlink(missing_ok=True)
-        return self
-
-    def verify(self, *flags):
-        return harness("verify", self.folder, "--suite", self.board.suite, *flags)
-
-    def edit(self, change):
-        [results] = open_results(self.folder)
-        record, table = results.records[0], results.store.examples(results.records[0].key)
-        change(record, table)
-        results.store.save(record, table)
-
-    def badges(self):
-        verified = read_verified(self.board.folder / "verified.json")
-        [results] = merged([self.board.out, self.folder], verified)
-        return [row.badges[-1] for row in standings(results) if row.origin]
+from support import harness
 
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def ran(project):
+    project.rerun()
+    return project.out
 
 
 def test_a_row_says_what_it_passed(project):
@@ -71,8 +34,7 @@ def test_a_row_says_what_it_passed(project):
     assert entrant.verify().exit_code == 0 and entrant.badges() == ["verified"]
     assert not (project.folder / "ran").exists(), "verifying ran the author's code"
     (project.folder / "plugin.py").unlink()
-    del Method.kinds["mine"]
-    assert entrant.verify("--recompute").exit_code == 0 and entrant.badges() == ["recomputed"]
+    assert entrant.recompute().exit_code == 0 and entrant.badges() == ["recomputed"]
     assert (project.folder / "ran").exists()
     entrant.edit(lambda record, _: setattr(record, "seconds", 0.0))
     assert entrant.badges() == ["self-reported"]
@@ -113,6 +75,10 @@ def relabel(record, table):
         (lambda record, _: setattr(record.summary.figures[1], "unit", "share"), "unit is 'share'"),
         (lambda record, _: record.uses.append("recomputed"), "not those of its manifest"),
         (lambda record, _: record.written.update(k=7), "not those of its manifest"),
+        (lambda record, _: record.audit.update(seed=2), "audit.seed is not the board's, 1"),
+        (lambda record, _: setattr(record.verdict, "unaudited", "No."), "'unaudited' is not"),
+        (lambda record, _: setattr(record.verdict, "detectable", 9.0), "'detectable' is 9"),
+        (lambda _, table: table.__setitem__("searched", True), "on other examples"),
         (relabel, "labels are not the board's"),
     ],
 )
@@ -128,11 +94,11 @@ def test_a_consistent_edit_is_caught_by_recomputing(project):
     entrant = Entrant(project).submit("{kind: knn_vote, k: 15}")
     entrant.edit(inflate)
     assert entrant.verify().exit_code == 0
-    result = entrant.verify("--recompute")
+    result = entrant.recompute()
     assert result.exit_code == 1 and "claims more than was recomputed" in result.stdout
     assert entrant.badges() == ["self-reported"]
     entrant.edit(lambda record, _: record.provenance.update(hardware="another"))
-    assert entrant.verify("--recompute").exit_code == 1
+    assert entrant.recompute().exit_code == 1
 
 
 @pytest.mark.parametrize(
@@ -156,7 +122,7 @@ def test_an_edited_board_loses_its_badge(project, changes, message):
     results.store.save_board(results.board.model_copy(update=changes(results.board)))
     verified = read_verified(project.folder / "verified.json")
     [origin] = {
-        o for r in merged([project.out, entrant.folder], verified) for o in r.origins.values()
+        o for r in merged([ran(project), entrant.folder], verified) for o in r.origins.values()
     }
     assert origin.check == "self-reported" and message in entrant.verify().stdout
 
@@ -173,17 +139,17 @@ def test_an_honest_search_and_oracle_pass_with_the_boards_own_plugin(grouped):
     )
     search = "search: {trials: 2, l2: {uniform: [0, 1]}}"
     method = f"{{kind: theirs, {search}, select: [training_domain, oracle]}}"
-    assert Entrant(grouped).submit(method, plugins=plugin).verify("--recompute").exit_code == 0
+    assert Entrant(grouped).submit(method, plugins=plugin).recompute().exit_code == 0
 
 
 def test_a_borrowed_key_hides_no_row_and_a_broken_record_is_named(project):
     entrant = Entrant(project).submit()
     shutil.copytree(entrant.folder, "earlier")
     entrant.edit(lambda record, _: setattr(record, "method", "impostor"))
-    [results] = merged([project.out, entrant.folder, project.folder / "earlier"], {})
+    [results] = merged([ran(project), entrant.folder, project.folder / "earlier"], {})
     assert {row.first.method for row in standings(results)} == {"exact_ridge", "impostor", "mine"}
     entrant.edit(lambda record, _: record.summary.figures.clear())
-    for result in (entrant.verify(), harness("site", project.out, entrant.folder)):
+    for result in (entrant.verify(), harness("site", ran(project), entrant.folder)):
         assert (
             result.exit_code == 2
             and "cannot be drawn" in result.stderr
@@ -198,7 +164,7 @@ def test_other_terms_are_refused_and_ranked_apart(project, more):
     entrant = Entrant(project).submit(more=more)
     result = entrant.verify()
     assert result.exit_code == 1 and "differs from the board's" in result.stdout
-    assert [r.board.name for r in merged([project.out, entrant.folder], {})] == [
+    assert [r.board.name for r in merged([ran(project), entrant.folder], {})] == [
         "demo",
         "demo (entry)",
     ]
@@ -206,7 +172,7 @@ def test_other_terms_are_refused_and_ranked_apart(project, more):
 
 def test_a_hull_certificate_is_recounted(grouped):
     entrant = Entrant(grouped).submit("{kind: reweighting}")
-    assert entrant.verify("--recompute").exit_code == 0
+    assert entrant.recompute().exit_code == 0
 
     def raise_it(record, _):
         for point in (record.summary.points[-1], record.summary.curve[-1]):
@@ -226,16 +192,16 @@ def test_an_exact_bound_is_checked_by_recomputing(latent):
 
     entrant.edit(raise_it)
     assert entrant.verify().exit_code == 0
-    assert "when run again" in entrant.verify("--recompute").stdout
+    assert "when run again" in entrant.recompute().stdout
 
 
 def test_weights_are_pinned_and_pixels_stay_behind(halfspace):
     entrant = Entrant(halfspace).submit(halfspace.smoothing("n: 500"))
     assert not list(entrant.folder.rglob("*.pt"))
-    assert "give --weights" in entrant.verify("--recompute").stderr
-    assert entrant.verify("--recompute", "--weights", ".").exit_code == 0
+    assert "give --weights" in entrant.recompute().stderr
+    assert entrant.recompute("--weights", ".").exit_code == 0
     halfspace.save_weights(2 * halfspace.normal, halfspace.offset)
-    assert "SHA-256 differs" in entrant.verify("--recompute", "--weights", ".").stderr
+    assert "SHA-256 differs" in entrant.recompute("--weights", ".").stderr
 
 
 def test_another_device_s_draws_are_allowed_for():
@@ -263,7 +229,7 @@ def test_bad_folders(project):
     assert "exists already" in harness("submit", "own.yaml", "--out", "entry").stderr
     assert "no current result" in harness("submit", "own.yaml", "--out", "other").stderr
     assert not (project.folder / "other").exists()
-    assert "not what `harness submit` wrote" in harness("verify", project.out).stderr
+    assert "not what `harness submit` wrote" in harness("verify", "own").stderr
     assert "Give --suite" in harness("verify", entrant.folder).stderr
     board = next(entrant.folder.rglob("board.json"))
     board.write_text(json.dumps(json.loads(board.read_text()) | {"jobs": ["../../../x"]}))

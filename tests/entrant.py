@@ -1,0 +1,61 @@
+"""Submits a method to a project's board, and verifies it."""
+
+from dataclasses import dataclass
+
+from harness import Method
+from harness.leaderboard.merge import merged
+from harness.leaderboard.standings import standings
+from harness.leaderboard.verified import read_verified
+from harness.results.store import open_results
+from support import Project, harness
+
+PLUGIN = """
+    from pathlib import Path
+    Path("ran").touch()
+
+    @register("mine", certifies=[LabelFlips])
+    class Mine(KnnVote):
+        "A vote."
+    """
+
+
+@dataclass
+class Entrant:
+    """A submitter, who extends a project's suite."""
+
+    board: Project
+
+    def submit(self, method="{kind: mine, k: 15}", more="", source=PLUGIN, **terms):
+        self.board.write(**terms)
+        plugins = terms.get("plugins") or self.board.plugin(source)
+        text = f"extends: suite.yaml\nplugins: {plugins}\nmethods: [{method}]\n{more}"
+        (self.board.folder / "own.yaml").write_text(text)
+        ran = harness("run", "own.yaml", "--out", "own")
+        assert ran.exit_code == 0, ran.output
+        submitted = harness("submit", "own.yaml", "--results", "own", "--out", "entry")
+        assert submitted.exit_code == 0
+        self.warnings = submitted.stderr
+        self.folder = self.board.folder / "entry"
+        (self.board.folder / "ran").unlink(missing_ok=True)
+        return self
+
+    def verify(self, *flags):
+        return harness("verify", self.folder, "--suite", self.board.suite, *flags)
+
+    def recompute(self, *flags, seed=0):
+        # As in a new process: the submission's copy of a plugin registers its kinds again.
+        for kind in [k for k, method in Method.kinds.items() if "_plugin_" in method.__module__]:
+            del Method.kinds[kind]
+        return self.verify("--recompute", *flags, *([] if seed is None else ["--seed", seed]))
+
+    def edit(self, change):
+        [results] = open_results(self.folder)
+        record, table = results.records[0], results.store.examples(results.records[0].key)
+        change(record, table)
+        results.store.save(record, table)
+
+    def badges(self):
+        self.board.rerun()
+        verified = read_verified(self.board.folder / "verified.json")
+        [results] = merged([self.board.out, self.folder], verified)
+        return [row.badges[-1] for row in standings(results) if row.origin]
