@@ -44,6 +44,7 @@ def inflate(record, table):
     """Edits the records consistently, so that only recomputing can detect it."""
     table["certified_radius"] += 1
     table["attacked_radius"] += 1
+    record.verdict.detectable = None
     record.summary = LabelFlips(budgets=[0, 2, 5]).refreshed(record.summary, table)
 
 

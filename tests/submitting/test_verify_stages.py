@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from entrant import Entrant
@@ -10,7 +11,7 @@ from entrant import Entrant
 from harness.results.store import open_results
 from harness.submitting.agreement import beaten_radii
 from harness.threat_models import L2Ball
-from support import harness
+from support import bumps, harness
 
 # A half-space in the first coordinate, with its exact radius unless `factor` is given.
 PLANE = """
@@ -235,12 +236,19 @@ def test_a_fresh_audit_that_could_not_have_failed_is_refused(entrant, monkeypatc
     assert stages(result) == {"fresh audit"} and "Not audited" in result.stdout
 
 
-def test_a_board_without_target_labels_takes_submissions(shifted, monkeypatch):
-    monkeypatch.chdir(shifted.folder)
-    shifted.save(y_test=0 * shifted.arrays["y_test"] - 1)
-    threat = "kind: unlabeled_target, critics: {count: 2, epochs: 5}"
-    entrant = Entrant(shifted).submit("{kind: erm}", threat=threat)
-    assert not entrant.warnings and entrant.recompute().exit_code == 0
+def test_a_board_without_target_labels_takes_submissions(entrant):
+    (source, y), (target, _) = bumps(400, 0), bumps(400, 1, shift=1)
+    arrays = {"source_features": source, "source_logits": source[:, :3], "source_labels": y}
+    arrays |= {"target_features": target, "target_logits": target[:, :3]}
+    np.savez("outputs.npz", **arrays)
+    terms = {
+        "dataset": "{kind: outputs, path: outputs.npz}",
+        "threat_model": "{kind: unlabeled_target, critics: {count: 2, epochs: 5}}",
+    }
+    submit(entrant, "{kind: given_logits}", **terms)
+    entrant.board.write("{kind: given_logits}", **terms)
+    result = entrant.recompute()
+    assert result.exit_code == 0 and "it is built in" in result.stdout
     entrant.edit(lambda record, _: setattr(record.summary, "n_audited", 600))
     assert "the board has no target labels" in entrant.verify().stdout
 
