@@ -1,5 +1,6 @@
 """Runs `harness check` on a submitted method, under its board's threat model."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from harness.contracts.kinds import Kind, nested
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
 from harness.submitting.conformance import method_failures
+
+SET_UP = re.compile(r"\S+, (\S+: )?set-up: ")  # how `check` reports that it could not run a method
 
 
 def check_faults(
@@ -39,7 +42,7 @@ def check_faults(
 
 
 def _cannot_run(failures: list[str]) -> bool:
-    return len(failures) == 1 and ": set-up: " in failures[0]
+    return bool(failures) and all(SET_UP.match(failure) for failure in failures)
 
 
 def _settings(method: Method, files: bool) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.threat import AuditLimits
 from harness.data import Splits
 from harness.errors import InputError, first_line, suggest
@@ -45,6 +46,12 @@ class Submission:
         file = SuiteFile.read(find_suite(suite)) if suite else _bundled(results.board.name)
         return cls(folder, manifest, results, make_plan(file))
 
+    @property
+    def own_attacks(self) -> list[str]:
+        """The kinds of the attacks that its suite added to the board's."""
+        official = attack_entries(self.official)
+        return [str(each.get("kind")) for each in self.manifest.attacks if each not in official]
+
 
 def stored_faults(submission: Submission) -> list[str]:
     """What is wrong with the stored records. Raises InputError if they cannot be drawn."""
@@ -79,10 +86,8 @@ def submission_warnings(folder: Path, suite: Path) -> list[str]:
         if count > 1
     ]
     return notes + [
-        f"the attack {attack['kind']} is not the board's. Its witnesses are kept, but it is not "
-        "packed, and `verify --recompute` will not run it."
-        for attack in submission.manifest.attacks
-        if attack not in attack_entries(submission.official)
+        f"the attack {kind} is not the board's: it is not packed, and will not be run again."
+        for kind in submission.own_attacks
     ]
 
 
@@ -101,11 +106,14 @@ def _board_faults(submission: Submission) -> list[str]:
     listed = [key for keys in results.board.jobs_by_data for key in keys]
     if not listed or not listed == results.board.jobs == [record.key for record in results.records]:
         return ["some of its records are missing, repeated or misplaced."]
-    return [
-        f"its audit lacks the board's attack {attack['kind']}. List it under 'attacks'."
-        for attack in attack_entries(official)
-        if attack not in submission.manifest.attacks
-    ]
+    if lacking := [a for a in attack_entries(official) if a not in submission.manifest.attacks]:
+        return [f"its audit lacks the board's attack {lacking[0]['kind']}. Add it to 'attacks'."]
+    if submission.own_attacks and not isinstance(official.suite.threat_model, RadiusThreat):
+        return [
+            f"the attack {submission.own_attacks[0]} is not the board's, so its numbers cannot be "
+            "recomputed. Take it out of 'attacks', and propose it for the board's suite."
+        ]
+    return []
 
 
 def _row_faults(submission: Submission) -> list[str]:

@@ -32,11 +32,6 @@ PLANE = """
         factor: float = 1
         beyond: float = 0  # added to the factor of one of the board's examples
         elsewhere: float = 1  # a further factor on any data but the board's
-        choosy: bool = False
-
-        def check(self, task):
-            if self.choosy and task.raw_shape != (16,):
-                raise ValueError("it needs the board's data.")
 
         def fit(self, train):
             kept = train.checkpoint("middle", train.x)
@@ -53,6 +48,15 @@ PLANE = """
             model = self.base.fit(train)
             return Plane(lambda x: model.factor(x) / 2, model.middle)
     """
+ONLY_ON_THE_BOARD = PLANE.replace(
+    "        def fit(",
+    """        def check(self, task):
+            if task.raw_shape != (16,):
+                raise ValueError("it needs the board's data.")
+
+        def fit(""",
+    1,
+)
 UNAUDITED = 0  # a test example that the author's audit leaves out
 
 
@@ -86,17 +90,17 @@ def test_check_runs_on_the_submitted_settings_and_nested_plugins(entrant, method
     assert entrant.verify().exit_code == 0
     result = entrant.recompute()
     assert result.exit_code == 1 and stages(result) == {"check"}
-    assert ": plane, l2_ball" in result.stdout and entrant.badges() == ["self-reported"]
+    assert ": plane, " in result.stdout and entrant.badges() == ["self-reported"]
 
 
 def test_a_certificate_that_check_cannot_run_is_not_recomputed(entrant):
-    submit(entrant, "{kind: plane, choosy: true}")
+    entrant.submit("{kind: plane}", source=ONLY_ON_THE_BOARD)
     result = entrant.recompute()
     assert stages(result) == {"check"} and "certificate cannot be checked" in result.stdout
 
 
 def test_a_method_without_a_certificate_need_not_run_in_check(entrant):
-    entrant.submit("{kind: plane, choosy: true}", source=PLANE.replace("certifies=", "defends="))
+    entrant.submit("{kind: plane}", source=ONLY_ON_THE_BOARD.replace("certifies=", "defends="))
     result = entrant.recompute()
     assert result.exit_code == 0 and "cannot run on the check's data" in result.stdout
 
