@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from typer.testing import CliRunner
 
-from harness import ABSTAIN, Data, Inputs, Method
+from harness import Data, Inputs, Method
 from harness.cli import app
 from harness.leaderboard.standings import standings
 from harness.results.store import open_results
@@ -66,9 +66,9 @@ class Enumeration:
         return [model.certify(self.test, THREAT) for model in self.models]
 
     def true_radii(self, predictions=None):
-        """Per labelling and test point: one less than the fewest flips to another class."""
+        """Per labelling and test point: one less than the fewest flips to another answer."""
         predictions = self.predictions if predictions is None else predictions
-        differs = (predictions[:, None] != predictions) & (predictions != ABSTAIN)
+        differs = predictions[:, None] != predictions
         beyond = self.labellings.shape[1] + 1
         return torch.where(differs, self.distances[:, :, None], beyond).amin(1) - 1
 

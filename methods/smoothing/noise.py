@@ -32,15 +32,24 @@ class LabelSmoothing(Method):
 
     def claim(self, winner: Tensor, log_error: Tensor, n_classes: int, n: int) -> Certificate:
         """Certify from an upper bound on ln P(the noisy classifier does not return `winner`)."""
-        bound = log_error.numpy(force=True)
+        bound = rounded_up(log_error).clamp(max=LOG_HALF).numpy(force=True)
         rule = tight_radius if self.radius == "tight" else kl_radius
-        rounded_up = np.minimum(bound + ROUNDING * (1 + abs(bound)), LOG_HALF)
-        radius = rule(rounded_up, self.q, n_classes, n)
+        radius = rule(bound, self.q, n_classes, n)
         return Certificate(
             decide(winner, log_error),
             torch.from_numpy(radius).to(winner.device),
             details={"log_error": log_error},
         )
+
+
+def rounded_up(log_error: Tensor) -> Tensor:
+    return log_error + ROUNDING * (1 + log_error.abs())
+
+
+def kl_per_flip(q: float, n_classes: int) -> float:
+    """The KL divergence between the noise on two different labels: (A - B) ln(A / B)."""
+    keep, move = 1 - q, q / (n_classes - 1)
+    return (keep - move) * math.log(keep / move)
 
 
 def decide(winner: Tensor, log_error: Tensor) -> Tensor:
@@ -69,9 +78,8 @@ def kl_radius(
     log_error: NDArray[np.float64], q: float, n_classes: int, n: int
 ) -> NDArray[np.int64]:
     """Find the largest r <= n with r (A - B) ln(A / B) < -ln(4 eps (1 - eps)) / 2."""
-    keep, move = 1 - q, q / (n_classes - 1)
     room = -(math.log(4) + log_error + np.log1p(-np.exp(log_error))) / 2
-    flips = np.ceil(room / ((keep - move) * math.log(keep / move))) - 1
+    flips = np.ceil(room / kl_per_flip(q, n_classes)) - 1
     return np.asarray(flips.clip(0, n), np.int64)
 
 

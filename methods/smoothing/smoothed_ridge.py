@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -7,7 +6,7 @@ from torch import Tensor
 from harness import Certificate, Data, Model, ThreatModel, register
 from harness.methods.ridge.exact_ridge import Ridge, RidgeModel
 from harness.methods.smoothing.chernoff import log_error
-from harness.methods.smoothing.noise import LabelSmoothing, decide
+from harness.methods.smoothing.noise import LabelSmoothing, kl_per_flip, rounded_up
 from harness.threat_models import Flips, LabelFlips
 
 
@@ -24,18 +23,33 @@ class SmoothedRidge(LabelSmoothing, Ridge):
 
 
 class SmoothedRidgeModel(Model):
+    """Predicts as plain ridge regression does. A radius holds for it and for the smoothed one.
+
+    The Chernoff bound can fail inside a radius that it certified, so `predict` does not use it.
+    """
+
     def __init__(self, smoothing: LabelSmoothing, ridge: RidgeModel) -> None:
         self.smoothing, self.ridge = smoothing, ridge
 
     def predict(self, x: Tensor) -> Tensor:
-        return decide(*self._bound(x))
+        return self.ridge.predict(x)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
-        return self.smoothing.claim(*self._bound(x), self.ridge.n_classes, len(self.ridge.y))
+        ridge = self.ridge
+        winner, bound = self._bound(x)
+        claim = self.smoothing.claim(winner, bound, ridge.n_classes, len(ridge.y))
+        # For a margin M, the bound says E exp(-t (M - tie)) <= eps. By Donsker-Varadhan, after r
+        # flips t (E M - tie) >= -ln eps - r KL, and E M is A - B times the plain margin. So that
+        # stays above `tie` while r KL < -ln eps. A `tight` radius can go further: check it exactly.
+        divergence = claim.radius.double() * kl_per_flip(self.smoothing.q, ridge.n_classes)
+        unproved = (claim.radius > 0) & (divergence >= -rounded_up(bound))
+        if unproved.any():
+            exact = ridge.certify(x[unproved], threat).radius
+            claim.radius[unproved] = claim.radius[unproved].minimum(exact)
+        return claim
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        # Flips that change the plain classifier's answer only make this one abstain.
-        return (replace(flips, enough=None) for flips in self.ridge.attack(x, threat))
+        return self.ridge.attack(x, threat)
 
     def _bound(self, x: Tensor) -> tuple[Tensor, Tensor]:
         # Noise keeps the order of the expected scores, so only the plain winner can be bounded.

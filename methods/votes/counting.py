@@ -20,8 +20,8 @@ def fit_voters(method: Method, datasets: Iterable[Data]) -> list[Model]:
     models += map(method.seeded_fit, datasets)
     if not before.equal(collect_votes(models[:1], sample)):
         raise ValueError(
-            f"fitting {method.kind} again changed a model fitted earlier: "
-            "each fit() must make its own estimator"
+            f"a model of {method.kind} changed its answers after another was fitted. Each fit() "
+            "must make its own estimator, and one that samples must use train.noise(example)."
         )
     return models
 

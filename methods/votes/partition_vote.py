@@ -7,7 +7,17 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Certificate, Data, Inputs, Method, Model, Task, ThreatModel, register
+from harness import (
+    Certificate,
+    ContractError,
+    Data,
+    Inputs,
+    Method,
+    Model,
+    Task,
+    ThreatModel,
+    register,
+)
 from harness.methods.ridge.exact_ridge import ExactRidge, RidgeModel
 from harness.methods.votes.counting import (
     certify_vote,
@@ -17,6 +27,8 @@ from harness.methods.votes.counting import (
     vote_margin,
 )
 from harness.threat_models import Flips, LabelFlips
+
+REPEATED = 16  # the closest votes are taken again, to catch a base that answers at random
 
 
 @register("partition_vote", certifies=[LabelFlips], citation="Levine and Feizi, 2021")
@@ -80,7 +92,14 @@ class PartitionModel(Model):
         return count_votes(collect_votes(self.models, x), self.train.n_classes).argmax(1)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
-        return certify_vote(count_votes(collect_votes(self.models, x), self.train.n_classes))
+        claim = certify_vote(count_votes(collect_votes(self.models, x), self.train.n_classes))
+        closest = x[claim.details["lead"].argsort()[:REPEATED]]
+        if not collect_votes(self.models, closest).equal(collect_votes(self.models, closest)):
+            raise ContractError(
+                "the base method's votes change from call to call, so their count certifies "
+                "nothing. A base that samples must draw from train.noise(example)."
+            )
+        return claim
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
         """Turn the cheapest parts to the nearest rival, until the lead is gone."""

@@ -29,7 +29,8 @@ def exercise(method, x, y, test):
     prediction = model.predict(test)
     assert torch.equal(prediction, torch.cat([model.predict(point[None]) for point in test]))
     if method.declaration.certifies:
-        assert torch.equal(model.certify(test, THREAT).prediction, prediction)
+        claimed = model.certify(test, THREAT).prediction
+        assert ((claimed == prediction) | (claimed == ABSTAIN)).all()
     for flips in model.attack(test[0], THREAT):
         assert flips.index.device == flips.label.device == x.device
     return prediction

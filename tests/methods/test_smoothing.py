@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from harness import ABSTAIN
 from harness.methods.ridge.exact_ridge import ExactRidge
-from harness.methods.smoothing import chernoff
+from harness.methods.smoothing import chernoff, noise
 from harness.methods.smoothing.noise import kl_radius, log_thresholds, noisy_labels, tight_radius
 from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmoothing
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
@@ -82,13 +82,37 @@ def test_analytic_bound_against_the_exactly_smoothed_classifier(n_classes, n, q,
         chances = Enumeration(ExactRidge(l2=50), x, test, n_classes).smoothed(q)
         every = Enumeration(SmoothedRidge(l2=50, q=q, radius=radius), x, test, n_classes)
         truth = torch.minimum(every.true_radii(chances.argmax(2)), every.true_radii())
-        for claim, chance, true_radius in zip(every.claims(), chances, truth, strict=True):
+        assert (every.predictions != ABSTAIN).all()
+        rows = zip(every.claims(), every.predictions, chances, truth, strict=True)
+        for claim, plain, chance, true_radius in rows:
             made = claim.prediction != ABSTAIN
+            assert (claim.prediction == plain)[made].all()
             error = 1 - chance[made].gather(1, claim.prediction[made, None])[:, 0]
             assert (error <= claim.details["log_error"][made].exp() + 1e-12).all()
             assert (claim.radius <= true_radius)[made].all()
             largest = max(largest, int(claim.radius.max()))
     assert largest >= (radius == "tight")
+
+
+def test_the_answer_stands_inside_the_radius_even_where_the_bound_then_fails():
+    (x, y), (test, _) = blobs(300, 10, d=10), blobs(60, 10, d=10, seed=1)
+    method, unbounded = SmoothedRidge(l2=100, q=0.1), 0
+    model = fitted(method, x, y, 10)
+    claim = model.certify(test, THREAT)
+    for row in claim.radius.nonzero()[:, 0]:
+        flips = next(model.attack(test[row], THREAT)).first(int(claim.radius[row]))
+        attacked = fitted(method, x, y.index_put((flips.index,), flips.label), 10)
+        assert attacked.predict(test[row, None]) == claim.prediction[row]
+        unbounded += int(attacked.certify(test[row, None], THREAT).prediction == ABSTAIN)
+    assert unbounded > 0
+
+
+def test_a_radius_that_the_bound_does_not_prove_for_plain_ridge_is_checked_exactly(monkeypatch):
+    """The tight rule goes that far only with hundreds of classes, so it is made to here."""
+    (x, y), (test, _) = blobs(200), blobs(20, seed=1)
+    exact = fitted(ExactRidge(), x, y, 3).certify(test, THREAT).radius
+    monkeypatch.setattr(noise, "tight_radius", lambda bound, *_: np.full(len(bound), 200))
+    assert fitted(SmoothedRidge(), x, y, 3).certify(test, THREAT).radius.equal(exact)
 
 
 @pytest.mark.parametrize(("n_classes", "outlier"), [(2, 1), (4, 1), (4, 30)])
@@ -117,9 +141,9 @@ def test_bound_equals_a_plain_minimisation_summed_over_rivals(n_classes, outlier
     assert excess.min() > -1e-7 and excess.max() < 2e-3
 
 
-def test_it_abstains_on_a_coin_toss():
+def test_it_certifies_nothing_on_a_coin_toss():
     model = fitted(SmoothedRidge(q=0.1), torch.ones(4, 1), torch.tensor([0, 0, 1, 1]), 2)
-    assert model.predict(torch.ones(1, 1)) == ABSTAIN
+    assert model.certify(torch.ones(1, 1), THREAT).prediction == ABSTAIN
 
 
 def test_label_noise_has_the_declared_distribution():

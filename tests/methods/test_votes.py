@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from harness import ABSTAIN, Method, Model
+from harness import ABSTAIN, ContractError, Method, Model
 from harness.methods import count_votes
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.ridge.exact_ridge import ExactRidge
@@ -151,3 +151,36 @@ def test_parts_share_no_state():
 
     with pytest.raises(ValueError, match="its own estimator"):
         fitted(PartitionVote(parts=5, base=Shares()), x, torch.arange(5), 5)
+
+
+class Sampling(Method, Model, kind="sampling"):
+    """Gives a random training label, or abstains."""
+
+    own_stream: bool
+
+    def fit(self, train):
+        self._train = train
+        return self
+
+    def predict(self, x):
+        options = torch.cat([self._train.y, torch.tensor([ABSTAIN])])
+        streams = [self._train.noise(row) if self.own_stream else None for row in x]
+        return options[torch.cat([torch.randint(len(options), (1,), generator=g) for g in streams])]
+
+
+def test_a_vote_of_parts_that_sample_and_abstain_keeps_its_answer():
+    x, test = tiny_problem(0, 6)
+    every = Enumeration(PartitionVote(parts=6, base=Sampling(own_stream=True)), x, test, 2)
+    radii = torch.stack([claim.radius for claim in every.claims()])
+    assert (every.predictions != ABSTAIN).all()
+    assert (radii <= every.true_radii()).all() and radii.max() >= 1
+
+
+def test_parts_that_answer_at_random_get_no_certificate():
+    x, y = blobs(20)
+    model = fitted(PartitionVote(parts=20, base=Sampling(own_stream=True)), x, y, 3)
+    model.models[-1] = fitted(Sampling(own_stream=False), x, y, 3)  # `fit` tries only the first
+    with pytest.raises(ContractError, match="from call to call"):
+        model.certify(x, THREAT)
+    with pytest.raises(ValueError, match=r"train\.noise"):
+        fitted(PartitionVote(parts=2, base=Sampling(own_stream=False)), x, y, 3)
