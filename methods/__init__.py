@@ -7,6 +7,7 @@ from harness.methods.causal import icp
 from harness.methods.decoders import guarded, plain
 from harness.methods.full_batch import optimisers
 from harness.methods.gaussian import gaussian_smoothing
+from harness.methods.gaussian.gaussian_smoothing import RandomizedSmoothing
 from harness.methods.learners import coral, dann, dfr, erm, group_dro, irm, reweighting, vrex
 from harness.methods.learners.batches import Batch
 from harness.methods.learners.learner import Penalised
@@ -15,6 +16,7 @@ from harness.methods.propagation import linear_bounds, lipschitz_margin
 from harness.methods.references import decoy, feasible_irm, invariant
 from harness.methods.ridge import exact_ridge
 from harness.methods.smoothing import sampled_label_smoothing, smoothed_ridge
+from harness.methods.smoothing.sampled_label_smoothing import RandomizedLabelSmoothing
 from harness.methods.strategic import hinge
 from harness.methods.subspaces import ifm, isr
 from harness.methods.votes import cluster_vote, knn_vote, partition_vote, spectral_vote
@@ -31,6 +33,8 @@ __all__ = [
     "Batch",
     "LabelVote",
     "Penalised",
+    "RandomizedLabelSmoothing",
+    "RandomizedSmoothing",
     "certify_vote",
     "collect_votes",
     "count_votes",

@@ -1,25 +1,42 @@
 import inspect
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from torch import Tensor
 
 from harness import (
     ABSTAIN,
     Certificate,
     Data,
+    InputError,
     Method,
     Model,
     Network,
     ThreatModel,
     lower_bound,
     register,
+)
+from harness.methods.base_classifier import (
+    SMALL_BATCH,
+    BaseClassifier,
+    check_base,
+    has_gradient,
+    probes,
+    without_draws,
 )
 from harness.methods.gaussian.bounds import Bound, BoundName
 from harness.methods.gaussian.recipes import Noisy
@@ -31,19 +48,20 @@ from harness.threat_models import L2Ball
 Draws = Annotated[int, Field(ge=1, le=10**9)]
 
 MODULES = "bounds", "gaussian_smoothing", "sampler", "stopping"  # cached counts depend on them
-COUNTING_CODE = [Path(inspect.getfile(lower_bound))]
+COUNTING_CODE = [Path(inspect.getfile(function)) for function in (lower_bound, check_base)]
 COUNTING_CODE += [Path(__file__).with_name(f"{name}.py") for name in MODULES]
 
 
-@register("gaussian_smoothing", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
-class GaussianSmoothing(Method):
-    """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
+class RandomizedSmoothing(Method):
+    """A base classifier's likeliest class under Gaussian noise, estimated by sampling.
+
+    A subclass defines `fit_base`. The harness draws the noise, counts the votes and bounds them.
+    """
 
     examples_per_shard = 25
-    example: ClassVar = {"sigma": 0.1, "n": 500, "predict_n": 200, "network": TINY_MLP}
+    example: ClassVar[dict[str, Any]] = {"sigma": 0.1, "n": 500, "predict_n": 200}
 
     sigma: PositiveFloat
-    network: Network
     n: Draws = 100_000
     n0: Draws = 100
     sequential: bool = False
@@ -54,6 +72,28 @@ class GaussianSmoothing(Method):
     attack_n: PositiveInt = 32
     batch_size: PositiveInt | None = None
 
+    @abstractmethod
+    def fit_base(self, train: Data) -> BaseClassifier:
+        """Return a function from a batch of inputs to a row of logits, or a class, for each."""
+
+    @model_validator(mode="after")
+    def _has_noise(self) -> Self:  # a subclass that gives sigma a default may drop its type's limit
+        if not self.sigma > 0:
+            raise InputError("sigma must be above 0.", "sigma")
+        return self
+
+    def fit(self, train: Data) -> "SmoothedModel":
+        return SmoothedModel(self, train)
+
+
+@register("gaussian_smoothing", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
+class GaussianSmoothing(RandomizedSmoothing):
+    """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
+
+    example: ClassVar = RandomizedSmoothing.example | {"network": TINY_MLP}
+
+    network: Network
+
     @field_validator("network")
     @classmethod
     def _train_at_this_sigma(cls, network: Network, info: ValidationInfo) -> Network:
@@ -62,20 +102,37 @@ class GaussianSmoothing(Method):
             return network.model_copy(update={"train": training})
         return network
 
-    def fit(self, train: Data) -> "SmoothedModel":
-        return SmoothedModel(self, train)
+    def fit_base(self, train: Data) -> BaseClassifier:
+        module = self.network.load(train)
+        identity = self.network.fingerprint(module, train.x), self.network.precision
+        return LoadedNetwork(self.network.executable(module, train), identity)
+
+
+@dataclass(frozen=True)
+class LoadedNetwork:
+    """A suite's network. It was checked before the run, and a hash identifies its function."""
+
+    run: BaseClassifier
+    identity: tuple[str, str]
+
+    def __call__(self, x: Tensor) -> Any:
+        return self.run(x)
 
 
 class SmoothedModel(Model):
-    examples_per_call = GaussianSmoothing.examples_per_shard
+    examples_per_call = RandomizedSmoothing.examples_per_shard
 
-    def __init__(self, method: GaussianSmoothing, train: Data) -> None:
+    def __init__(self, method: RandomizedSmoothing, train: Data) -> None:
         self.method, self.train = method, train
-        network = method.network.load(train)
-        self.fingerprint = method.network.fingerprint(network, train.x)
+        base = method.fit_base(without_draws(train))
         batch_size = method.batch_size or default_batch_size(train.x.new_empty(train.x.shape[1:]))
-        executable = method.network.executable(network, train)
-        self.sampler = Sampler(executable, method.sigma, train.n_classes, batch_size)
+        self.identity = base.identity if isinstance(base, LoadedNetwork) else None
+        self.differentiable = True
+        if self.identity is None:
+            x = probes(train, method.sigma)
+            check_base(base, x, train.n_classes, batch_size)
+            self.differentiable = has_gradient(base, x[:SMALL_BATCH])
+        self.sampler = Sampler(base, method.sigma, train.n_classes, batch_size)
         self.bound = Bound(method.bound, method.two_sided, train.n_classes)
 
     def predict(self, x: Tensor) -> Tensor:
@@ -93,7 +150,7 @@ class SmoothedModel(Model):
         return self._certify(x, threat, sequential=False)
 
     def scores(self, x: Tensor) -> Tensor:
-        return self.sampler.soft_votes(x, self.method.attack_n)
+        return self.sampler.soft_votes(x, self.method.attack_n, self.differentiable)
 
     def _certify(self, x: Tensor, threat: ThreatModel, sequential: bool) -> Certificate:
         sigma = self.method.sigma
@@ -118,8 +175,10 @@ class SmoothedModel(Model):
         method = self.method
         rule = [[*map(asdict, schedule)], asdict(self.bound), targets] if schedule[1:] else method.n
         noise = [method.sigma, method.n0, self.train.noise_seed, x.device.type]
-        key = [self.fingerprint, method.network.precision, noise, rule, *COUNTING_CODE]
-        checkpoints = [self.train.checkpoint(*key, example) for example in x]
+        # Nothing identifies an arbitrary function, so its counts are never stored.
+        store = self.train if self.identity else replace(self.train, keeps=False)
+        key = [self.identity, noise, rule, *COUNTING_CODE]
+        checkpoints = [store.checkpoint(*key, example) for example in x]
         rows = [checkpoint.load() or {} for checkpoint in checkpoints]
         if new := [row for row, stored in enumerate(rows) if not stored]:
             draw = self._draws(x[new], "certify")

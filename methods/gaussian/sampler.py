@@ -1,11 +1,14 @@
-"""Counting a network's votes under Gaussian noise, in memory that does not grow with the count."""
+"""Counting a classifier's votes under Gaussian noise, in constant memory."""
 
 from collections.abc import Sequence
 from itertools import islice
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import one_hot
 
+from harness import ABSTAIN
+from harness.methods.base_classifier import BaseClassifier, outputs, top_class
 from harness.methods.gaussian.stopping import BLOCK, Integers
 
 
@@ -16,8 +19,8 @@ def default_batch_size(x: Tensor) -> int:
 
 
 class Sampler:
-    def __init__(self, network: nn.Module, sigma: float, n_classes: int, batch_size: int) -> None:
-        self.network, self.sigma, self.n_classes = network, sigma, n_classes
+    def __init__(self, base: BaseClassifier, sigma: float, n_classes: int, batch_size: int) -> None:
+        self.base, self.sigma, self.n_classes = base, sigma, n_classes
         self.batch_size = batch_size
 
     @torch.no_grad()
@@ -29,7 +32,8 @@ class Sampler:
         Each example's noise comes from its own stream, a block at a time, so it does not depend on
         the batch size or on the examples that share its batches. All stays on x's device.
         """
-        counts = torch.zeros(len(rows), self.n_classes, dtype=torch.long, device=x.device)
+        # The first column takes the abstentions, which are votes for no class.
+        counts = torch.zeros(len(rows), self.n_classes + 1, dtype=torch.long, device=x.device)
         blocks = (
             (slot, row, min(BLOCK, draws - start))
             for slot, row in enumerate(rows.tolist())
@@ -43,9 +47,10 @@ class Sampler:
             filled = noisy[: sum(sizes)]
             for (_, row, _), block in zip(batch, filled.split(sizes), strict=True):
                 block.normal_(0, self.sigma, generator=streams[row]).add_(x[row])
-            for (slot, _, size), cast in zip(batch, self._vote(filled).split(sizes), strict=True):
+            columns = (self._vote(filled) - ABSTAIN).split(sizes)
+            for (slot, _, size), cast in zip(batch, columns, strict=True):
                 counts[slot].index_add_(0, cast, ones[:size])
-        return counts.numpy(force=True)
+        return counts[:, 1:].numpy(force=True)
 
     def _vote(self, noisy: Tensor) -> Tensor:
         classes, done = [], 0
@@ -53,7 +58,8 @@ class Sampler:
             part = noisy[done : done + self.batch_size]
             try:
                 # A copy, as a network may change its input in place before it runs out of memory.
-                classes.append(self.network(part.clone() if part.is_cuda else part).argmax(1))
+                given = part.clone() if part.is_cuda else part
+                classes.append(top_class(outputs(self.base, given, self.n_classes)))
                 done += len(part)
             except torch.OutOfMemoryError:
                 if len(part) == 1:
@@ -61,11 +67,27 @@ class Sampler:
                 self.batch_size = len(part) // 2
         return torch.cat(classes)
 
-    def soft_votes(self, x: Tensor, draws: int) -> Tensor:
+    def soft_votes(self, x: Tensor, draws: int, differentiable: bool = True) -> Tensor:
         """Return a differentiable ln(mean softmax) over fresh draws from the global generator."""
         scores = []
         for part in x.split(max(self.batch_size // draws, 1)):
             noise = self.sigma * torch.randn(len(part), draws, *x.shape[1:], device=x.device)
-            logits = self.network((part[:, None] + noise).flatten(0, 1))
-            scores.append(logits.log_softmax(1).unflatten(0, (-1, draws)).logsumexp(1))
+            if differentiable:
+                logits = self.base((part[:, None] + noise).flatten(0, 1))
+                scores.append(logits.log_softmax(1).unflatten(0, (-1, draws)).logsumexp(1))
+            else:
+                scores.append(self._weighted_votes(part, noise))
         return torch.cat(scores).log_softmax(1)
+
+    def _weighted_votes(self, x: Tensor, noise: Tensor) -> Tensor:
+        """Return ln(share of the votes), with the gradient E[vote noise] / sigma^2 of each share.
+
+        That needs no gradient of the base (Salman et al., 2019). It comes from weighting each
+        draw by its likelihood ratio, which is 1 at x.
+        """
+        with torch.no_grad():
+            cast = self._vote((x[:, None] + noise).flatten(0, 1)).view(noise.shape[:2])
+        votes = one_hot(cast - ABSTAIN, self.n_classes + 1)[..., 1:]
+        log_ratio = (noise * (x - x.detach())[:, None]).flatten(2).sum(2) / self.sigma**2
+        shares = (log_ratio.softmax(1)[..., None] * votes).sum(1)
+        return (shares + 0.5 / cast.shape[1]).log()  # half a vote each keeps it finite

@@ -1,6 +1,7 @@
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,10 +19,24 @@ from harness import (
     register,
     upper_bound,
 )
+from harness.methods.base_classifier import (
+    BaseClassifier,
+    check_base,
+    outputs,
+    PROBES,
+    top_class,
+    without_draws,
+)
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.noise import LabelSmoothing, decide, noisy_labels
 from harness.methods.votes.counting import collect_votes, count_votes, fit_voters
 from harness.threat_models import Flips, LabelFlips
+
+
+class Sampled(LabelSmoothing):
+    example: ClassVar[dict[str, Any]] = {"samples": 60}
+
+    samples: PositiveInt = 1000
 
 
 @register(
@@ -29,13 +44,10 @@ from harness.threat_models import Flips, LabelFlips
     certifies=[LabelFlips],
     citation="Rosenfeld, Winston, Ravikumar and Kolter, 2020",
 )
-class SampledLabelSmoothing(LabelSmoothing):
+class SampledLabelSmoothing(Sampled):
     """Any method's likeliest prediction under random label noise, estimated by refitting it."""
 
-    example: ClassVar = {"samples": 60}
-
     base: Method = ExactRidge()
-    samples: PositiveInt = 1000
 
     def check(self, task: Task) -> None:
         super().check(task)
@@ -45,20 +57,57 @@ class SampledLabelSmoothing(LabelSmoothing):
         return self.base.seeded_prepare(inputs)
 
     def fit(self, train: Data) -> "SampledModel":
-        return SampledModel(self, train)
+        return SampledModel(self, train, self.base)
+
+
+class RandomizedLabelSmoothing(Sampled):
+    """A base classifier's likeliest prediction under random label noise, estimated by refitting.
+
+    A subclass defines `fit_base`. The harness draws the labels, counts the votes and bounds them.
+    """
+
+    @abstractmethod
+    def fit_base(self, train: Data) -> BaseClassifier:
+        """Return a function from a batch of inputs to a row of logits, or a class, for each."""
+
+    def fit(self, train: Data) -> "SampledModel":
+        model = SampledModel(self, train, Unsmoothed(smoothing=self))
+        first = model.models[0]
+        assert isinstance(first, UnsmoothedModel)
+        check_base(first.base, train.x[:PROBES], train.n_classes)
+        return model
+
+
+class Unsmoothed(Method):
+    """A smoothing method's base classifier, as a method."""
+
+    kind = "the base classifier"
+
+    smoothing: RandomizedLabelSmoothing
+
+    def fit(self, train: Data) -> Model:
+        return UnsmoothedModel(self.smoothing.fit_base(train), train.n_classes)
+
+
+class UnsmoothedModel(Model):
+    def __init__(self, base: BaseClassifier, n_classes: int) -> None:
+        self.base, self.n_classes = base, n_classes
+
+    @torch.no_grad()
+    def predict(self, x: Tensor) -> Tensor:
+        return top_class(outputs(self.base, x, self.n_classes))
 
 
 class SampledModel(Model):
-    def __init__(self, method: SampledLabelSmoothing, train: Data) -> None:
-        self.method, self.train = method, train
+    def __init__(self, method: Sampled, train: Data, base: Method) -> None:
+        self.method, self.train, self.base = method, train, base
         generator = torch.Generator().manual_seed(train.noise_seed)
-        # The audit varies alpha and noise_seed. Neither may change the function that is smoothed.
-        fixed = replace(train, alpha=Data.alpha, noise_seed=train.seed, keeps=False)
+        fixed = replace(without_draws(train), keeps=False)
         labellings = (
             noisy_labels(train.y, method.q, train.n_classes, generator)
             for _ in range(method.samples)
         )
-        self.models = fit_voters(method.base, (replace(fixed, y=y) for y in labellings))
+        self.models = fit_voters(base, (replace(fixed, y=y) for y in labellings))
 
     def predict(self, x: Tensor) -> Tensor:
         winner, _, log_error = self._bound(x)
@@ -70,7 +119,7 @@ class SampledModel(Model):
         return replace(claim, basis="probabilistic", details={**claim.details, "hits": hits})
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        plain = self.method.base.seeded_fit(self.train)
+        plain = self.base.seeded_fit(self.train)
         return (replace(flips, enough=None) for flips in plain.attack(x, threat))
 
     def _bound(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
