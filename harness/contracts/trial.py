@@ -41,6 +41,7 @@ class Trial:
     certifies: bool
     attacks: tuple[Attack, ...] = ()  # that the suite adds to the threat model's own
     attack_errors: list[str] = field(default_factory=list)  # of those, for the row's message
+    skips_features: bool = False  # the suite has features, and the method gets raw inputs instead
 
     def fit(self, **changes: Any) -> Model:
         """Fits again, with these fields of the training data changed.

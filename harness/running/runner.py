@@ -50,6 +50,7 @@ class PlanRunner:
             seed=job.seed,
             code=job.code,
             certifies=job.role == "certifies",
+            skips_features=bool(self.plan.steps) and "raw_inputs" in job.uses,
             chooses_on_test="test_labels" in job.uses,
             attacks=tuple(suite.attacks),
             earlier=self._earlier(job),

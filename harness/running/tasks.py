@@ -42,6 +42,7 @@ class JobSpec:
     chooses_on_test: bool
     attacks: tuple[Attack, ...]
     earlier: pd.DataFrame | None  # the rows of the same job with fewer attacks, to carry on from
+    skips_features: bool
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,10 @@ class JobRunner:
             alpha=alpha,
         )
         certifies = self.spec.certifies and not undeclared_weights(method, self.spec.threat)
-        return Trial(method, train, as_float(copied(test_x)), certifies, self.spec.attacks)
+        spec, test = self.spec, as_float(copied(test_x))
+        return Trial(
+            method, train, test, certifies, spec.attacks, skips_features=spec.skips_features
+        )
 
 
 def explain(error: BaseException) -> str:

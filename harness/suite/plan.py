@@ -155,7 +155,13 @@ class Planner:
         outside = any(part.outside_data for part in nested(Dataset, source.entry.dataset))
         uses |= {"outside_data"} if outside else set()
         data = source.identity(seed)
-        given = [data, weights, sorted(uses), *(identity for _, identity in applied)]
+        given = [
+            data,
+            weights,
+            sorted(uses),
+            bool(self.steps),
+            *(identity for _, identity in applied),
+        ]
         threat = self.suite.threat_model
         around = nested(Kind, [threat, source.entry.dataset, [step for step, _ in applied]])
         other_code = self.code(modules_of(map(type, around)) | RUNS_EVERY_JOB)

@@ -20,10 +20,10 @@ from harness import (
     upper_bound,
 )
 from harness.methods.base_classifier import (
+    PROBES,
     BaseClassifier,
     check_base,
     outputs,
-    PROBES,
     top_class,
     without_draws,
 )

@@ -92,7 +92,10 @@ def test_scores_point_across_the_boundary_without_a_gradient_of_the_base(halfspa
     ("base", "message"),
     [
         (lambda x: nn.functional.dropout(x)[:, :2], "random|train.noise"),
-        (lambda x: x[:, 0].numpy() + np.random.default_rng().normal(size=len(x)) > 0.5, "random|noise"),
+        (
+            lambda x: x[:, 0].numpy() + np.random.default_rng().normal(size=len(x)) > 0.5,
+            "random|noise",
+        ),
         (lambda x: nn.functional.batch_norm(x, None, None, training=True)[:, :2], "its batch"),
         (lambda x: x[:, 0] > x[:, 0].median(), "its batch"),
         (lambda x: x[:, 0] / x.abs().max() > 0.45, "its batch"),

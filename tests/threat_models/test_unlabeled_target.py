@@ -13,6 +13,7 @@ from harness.threat_models import disagreement_loss
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample, concentration
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature, transport_cost
 from harness.threat_models.unlabeled_target.losses import disagreement_slopes
+from harness.threat_models.unlabeled_target.outputs import narrowed
 from support import bumps, fitted, harness
 
 THREAT = "kind: unlabeled_target, critics: {count: 5, epochs: 15}"
@@ -302,3 +303,85 @@ def test_coverage_over_shifts(shifted):
 def test_target_data_must_be_there_and_allowed(shifted, keys, message):
     result = shifted.run("{kind: dare_jit}", **keys)
     assert result.exit_code == 2 and message in result.stderr
+
+
+VIEWS = """
+    class View(Model):
+        def __init__(self, method):
+            self.method = method
+
+        def hidden(self, x):
+            return x[:, :1] if self.method.linear else (2 * x[:, :1]).sin()
+
+        def predict(self, x):
+            return (self.hidden(x)[:, 0] > 0).long()
+
+        def scores(self, x):
+            if self.method.shows == "classes":
+                return torch.eye(2)[self.predict(x)]
+            return torch.cat([-self.hidden(x), self.hidden(x)], 1)
+
+        def features(self, x):
+            if self.method.shows == "all":
+                return torch.cat([self.hidden(x), x], 1)
+            return self.scores(x)
+
+    @register("view")
+    class OneClassifier(Method):
+        linear: bool = True
+        shows: str = "all"
+
+        def fit(self, train):
+            return View(self)
+
+    @register("raw_view", uses=["raw_inputs"])
+    class OnRawInputs(OneClassifier):
+        pass
+    """
+
+
+def moved_aside(project, linear=True, width=2):
+    source, target = np.random.default_rng(0).normal(size=(2, 3000, width)).astype("float32")
+    target[:, 1:] += 2
+    y, y_test = ((x[:, 0] if linear else np.sin(2 * x[:, 0])) > 0 for x in (source, target))
+    project.save(x_train=source, y_train=y.astype(int), x_test=target, y_test=y_test.astype(int))
+    dataset = "{kind: arrays, path: data.npz, shifted: true}"
+    return {"dataset": dataset, "threat_model": f"{{{THREAT}}}", "plugins": project.plugin(VIEWS)}
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_a_method_gains_nothing_by_narrowing_its_features_or_scores(project, linear):
+    method = f"{{kind: view, linear: {linear}, grid: {{shows: [all, logits, classes]}}}}"
+    assert project.run(method, **moved_aside(project, linear)).exit_code == 0
+    found = {row["params"]["shows"]: row["certified"] for row in project.rows()}
+    assert 0 < found["all"] < 0.75 and max(found.values()) < found["all"] + 0.02
+
+
+def test_the_critics_see_a_shift_in_very_wide_inputs(project, monkeypatch):
+    monkeypatch.setattr("harness.threat_models.unlabeled_target.outputs.WIDEST", 8)
+    x = torch.randn(5, 100, generator=torch.Generator().manual_seed(0)).double()
+    assert narrowed(x).shape == (5, 8) and narrowed(x[:1] + x[1:2]).allclose(narrowed(x[:2]).sum(0))
+    assert (
+        project.run("{kind: view, shows: logits}", **moved_aside(project, width=40)).exit_code == 0
+    )
+    assert project.rows()[0]["witness"]["discrepancy"] > 0.4
+
+
+@pytest.mark.parametrize(
+    ("keys", "unranked", "message"),
+    [
+        ({}, [], ""),
+        ({"features": "[{kind: pca, components: 2}]"}, ["raw_view"], "takes raw inputs"),
+        (
+            {"threat_model": "{kind: unlabeled_target, critics: {inputs: logits, count: 2}}"},
+            ["erm", "raw_view"],
+            "each method has its own",
+        ),
+    ],
+)
+def test_a_row_whose_critics_the_board_cannot_fix_says_so(project, keys, unranked, message):
+    keys = moved_aside(project) | keys
+    assert project.run("{kind: erm}", "{kind: raw_view}", **keys).exit_code == 0
+    reasons = {record.method: record.verdict.unaudited for record in project.results().records}
+    assert sorted(filter(reasons.get, reasons)) == unranked
+    assert all(message in reasons[method] for method in unranked)

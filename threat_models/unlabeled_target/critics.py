@@ -40,6 +40,9 @@ class Sample:
     def __getitem__(self, rows: Tensor | slice) -> "Sample":
         return Sample(self.x[rows], self.predicted[rows])
 
+    def one_hot(self, n_classes: int) -> Tensor:
+        return one_hot(self.predicted.clamp(min=0), n_classes).float()
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -48,6 +51,16 @@ class Problem:
     train: tuple[Sample, Sample]
     held: tuple[Sample, Sample]
     n_classes: int
+
+    def with_predictions(self) -> "Problem":
+        """Appends the classifier's one-hot predictions, so that a linear critic can imitate it."""
+
+        def extended(sample: Sample) -> Sample:
+            own = math.sqrt(self.n_classes) * sample.one_hot(self.n_classes)  # deviation about 1
+            return Sample(torch.cat([sample.x, own], 1), sample.predicted)
+
+        (a, b), (c, d) = (map(extended, pair) for pair in (self.train, self.held))
+        return Problem((a, b), (c, d), self.n_classes)
 
 
 @dataclass(frozen=True)
@@ -168,8 +181,7 @@ class Critics(Declared):
         gradient = torch.zeros_like(weights).flatten(0, 1)
         for sample in (source, target):
             logits = weights @ sample.x.T
-            classes = one_hot(sample.predicted.clamp(min=0), weights.shape[1])
-            own = classes.T[None].float().contiguous()
+            own = sample.one_hot(weights.shape[1]).T[None].contiguous()
             if sample is source:
                 slopes = agreement_slopes(logits, own)
             else:

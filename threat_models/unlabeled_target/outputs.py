@@ -11,12 +11,18 @@ from harness.audit.per_distribution.predictions import predictions
 from harness.contracts.method import Model
 from harness.contracts.trial import ContractError, Trial
 from harness.threat_models.unlabeled_target.critics import Sample
+from harness.utils.cache import seed_from
+
+NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
+SPARE_ROWS = 30  # beyond the number of columns, for a linear fit to show anything
+WIDEST = 2048  # columns of the board's inputs
 
 
 @dataclass(frozen=True)
 class Outputs:
     """A model's outputs on one domain. Critics train on one half and are scored on the other."""
 
+    inputs: Tensor  # the board's, and so the same for every method
     predicted: Tensor
     features: Tensor
     logits: Tensor | None
@@ -25,18 +31,57 @@ class Outputs:
     def of(cls, trial: Trial, model: Model, x: Tensor) -> Self:
         x = trial.given(x)
         return cls(
-            predictions(trial, model, x), trial.features(model, x), trial.all_scores(model, x)
+            narrowed(x.flatten(1)).double(),
+            predictions(trial, model, x),
+            trial.features(model, x),
+            trial.all_scores(model, x),
         )
 
     @property
     def half(self) -> int:
         return len(self.predicted) // 2
 
-    def halves(self, inputs: str) -> tuple[Sample, Sample]:
-        if (x := self.features if inputs == "features" else self.logits) is None:
+    def halves(self, x: Tensor | None) -> tuple[Sample, Sample]:
+        """Pairs some of these outputs with the predictions, as a training and a held-out sample."""
+        if x is None:
             raise ContractError("critics on logits need a model with scores()")
         whole = Sample(x, self.predicted)
         return whole[: self.half], whole[self.half :]
+
+    @property
+    def features_are_inputs(self) -> bool:
+        """Whether the inputs are just the features, or those and the logits, as in `outputs`."""
+        both = [self.features] if self.logits is None else [self.features, self.logits]
+        return any(_same(self.inputs, narrowed(x)) for x in (self.features, torch.cat(both, 1)))
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and one.allclose(other, rtol=1e-6, atol=0)
+
+
+def narrowed(x: Tensor) -> Tensor:
+    """Reduces very wide rows to WIDEST sums of columns, with fixed random signs (a CountSketch)."""
+    if x.shape[1] <= WIDEST:
+        return x
+    generator = torch.Generator().manual_seed(seed_from("sketch"))
+    column = torch.randperm(x.shape[1], generator=generator, device="cpu").to(x.device) % WIDEST
+    sign = 2 * torch.randint(2, x.shape[1:], generator=generator, device="cpu").to(x.device) - 1
+    sums = (
+        part.new_zeros(len(part), WIDEST).double().index_add_(1, column, part.double() * sign)
+        for part in x.split(256)
+    )
+    return torch.cat(list(sums))
+
+
+def linear_in_inputs(source: Outputs, target: Outputs) -> bool:
+    """Whether the scores show that a linear critic on the board's inputs can imitate the model."""
+    if source.logits is None or target.logits is None:
+        return False
+    x, logits = torch.cat([source.inputs, target.inputs]), torch.cat([source.logits, target.logits])
+    differing = logits.argmax(1).cpu() != torch.cat([source.predicted, target.predicted])
+    if len(x) < x.shape[1] + SPARE_ROWS or differing.double().mean() > NONLINEAR:
+        return False
+    return unexplained(x, logits) <= NONLINEAR
 
 
 def unexplained(features: Tensor, logits: Tensor) -> float:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -25,14 +25,25 @@ from harness.networks import Network
 from harness.results.records import Figure, Point, Record, Report, Summary
 from harness.results.store import Results
 from harness.threat_models.unlabeled_target import coverage
-from harness.threat_models.unlabeled_target.critics import Critics, Problem, concentration
+from harness.threat_models.unlabeled_target.critics import (
+    Critics,
+    Disagreements,
+    Problem,
+    concentration,
+)
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
-from harness.threat_models.unlabeled_target.outputs import Outputs, unexplained
+from harness.threat_models.unlabeled_target.outputs import (
+    NONLINEAR,
+    Outputs,
+    linear_in_inputs,
+    unexplained,
+)
 from harness.threat_models.unlabeled_target.tilts import strongest_tilt
 from harness.utils.cache import seed_from
 
 NO_LABELS = "Unaudited: there are no target labels to check the assumption against."
-NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
+
+Domains = tuple[Outputs, Outputs]  # the source and the target
 
 
 class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
@@ -94,12 +105,12 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         right = source.predicted == labelled.y
         applies = not (obstacle := self._obstacle(trial.method, source, target))
 
-        error, parts = _dis2(self.critics, trial, source, right, target)
+        linear = linear_in_inputs(source, target)
+        error, parts = _dis2(self.critics, trial, (source, target), right, linear)
         errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, error)]
         for other in self.compare:
-            errors.append(
-                (other.name, coverage.COMPARISON, _dis2(other, trial, source, right, target)[0])
-            )
+            compared, _ = _dis2(other, trial, (source, target), right, linear)
+            errors.append((other.name, coverage.COMPARISON, compared))
         for name, estimate in self._estimates(source, labelled, target).items():
             errors.append((name, coverage.ESTIMATE, estimate))
 
@@ -111,6 +122,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             caveats = [f"No certificate: {obstacle}"]
         elif error >= 1:
             caveats = ["The bound is vacuous."]
+        unaudited = _why_unranked(self.critics, trial) if data.labelled else NO_LABELS
         return Assessment(
             basis="conditional" if applies else None,
             bounds=[Bound(1 - error if applies else None, true.value, true.interval, parts)],
@@ -119,7 +131,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             reports=[coverage.predicted_errors(errors)],
             caveats=caveats,
             replays=0,
-            unaudited=NO_LABELS if applies and not data.labelled else "",
+            unaudited=unaudited if applies else "",
         )
 
     def explain(self, budget: float | None, bound: Bound) -> str:
@@ -190,22 +202,62 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         return [*(domain_reports(results) if several else []), *coverage.coverage_reports(results)]
 
 
+def _why_unranked(critics: Critics, trial: Trial) -> str:
+    """Explains why the board cannot give this row the critics of the others, or returns ""."""
+    if critics.inputs == "logits":
+        return "Not ranked: critics on logits read what scores() gives, so each method has its own."
+    if trial.skips_features:
+        return "Not ranked: it takes raw inputs, so its critics do not read the suite's features."
+    return ""
+
+
 def _dis2(
-    critics: Critics, trial: Trial, source: Outputs, right: Tensor, target: Outputs
+    critics: Critics, trial: Trial, outputs: Domains, right: Tensor, linear: bool
 ) -> tuple[float, dict[str, float]]:
     """Computes DIS2 and its terms: err_T = err_S + D(truth), with D(critic) assumed >= D(truth)."""
-    train, held = zip(source.halves(critics.inputs), target.halves(critics.inputs), strict=True)
-    problem = Problem((train[0], train[1]), (held[0], held[1]), trial.train.n_classes)
-    problem = critics.standardised(problem)
-    found = critics.strongest(problem, seed_from("critics", trial.train.seed))
-    if critics.tilts and source.logits is not None and target.logits is not None:
-        seen = source.logits[: source.half]
-        scale = float((seen - seen.mean(1, keepdim=True)).abs().mean()) or 1
-        logits = source.logits[source.half :] / scale, target.logits[target.half :] / scale
-        found = found.or_stronger(strongest_tilt(problem, logits))
+    source, found = outputs[0], Disagreements()
+    for problem, logits in _critic_classes(critics, outputs, trial.train.n_classes, linear):
+        found = found.or_stronger(
+            critics.strongest(problem, seed_from("critics", trial.train.seed))
+        )
+        if critics.tilts and logits:
+            found = found.or_stronger(strongest_tilt(problem, logits))
     parts = {
         "source error": float((~right[source.half :]).to(torch.float64).mean()),
         "discrepancy": found.discrepancy,
-        "concentration": concentration(len(held[0]), len(held[1]), trial.train.alpha),
+        "concentration": concentration(*map(len, problem.held), trial.train.alpha),
     }
     return min(sum(parts.values()), 1), parts | {"error if the critic were right": found.target}
+
+
+def _critic_classes(
+    critics: Critics, outputs: Domains, n_classes: int, linear: bool
+) -> Iterator[tuple[Problem, tuple[Tensor, Tensor] | None]]:
+    """Yields what each class of critics reads, and the held-out logits that it tilts.
+
+    The board's class is among them, so whatever else a method offers can only loosen its bound.
+    """
+    source, target = outputs
+
+    def reading(on_source: Tensor | None, on_target: Tensor | None) -> Problem:
+        (a, c), (b, d) = source.halves(on_source), target.halves(on_target)
+        return critics.standardised(Problem((a, b), (c, d), n_classes))
+
+    own = None
+    if source.logits is not None and target.logits is not None:
+        scale = _spread(source.logits[: source.half])
+        own = source.logits[source.half :] / scale, target.logits[target.half :] / scale
+    if critics.inputs == "logits":
+        yield reading(source.logits, target.logits), own
+        return
+    yield reading(source.features, target.features), own
+    if not (source.features_are_inputs and target.features_are_inputs):
+        yield reading(source.inputs, target.inputs), own
+    if not linear:
+        problem = reading(source.inputs, target.inputs).with_predictions()
+        on_source, on_target = (sample.one_hot(n_classes).double() for sample in problem.held)
+        yield problem, (on_source / _spread(on_source), on_target / _spread(on_source))
+
+
+def _spread(logits: Tensor) -> float:
+    return float((logits - logits.mean(1, keepdim=True)).abs().mean()) or 1
