@@ -91,7 +91,7 @@ def check_base(base: BaseClassifier, x: Tensor, n_classes: int, batch_size: int 
         )
     # Batches of one class, and single rows, differ as much as possible from the first batches.
     by_class = top_class(expected).argsort(stable=True)
-    if differs(by_class, SMALL_BATCH) or differs(everything[: 2 * SMALL_BATCH], 1):
+    if differs(by_class, SMALL_BATCH) or differs(everything, 1):
         raise ContractError(
             "the base classifier's output for one input depends on the rest of its batch. Call "
             "eval() on a network, and take any mean or scale from the training data."

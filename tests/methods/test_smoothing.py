@@ -95,16 +95,11 @@ def test_analytic_bound_against_the_exactly_smoothed_classifier(n_classes, n, q,
 
 
 def test_the_answer_stands_inside_the_radius_even_where_the_bound_then_fails():
-    (x, y), (test, _) = blobs(300, 10, d=10), blobs(60, 10, d=10, seed=1)
-    method, unbounded = SmoothedRidge(l2=100, q=0.1), 0
-    model = fitted(method, x, y, 10)
-    claim = model.certify(test, THREAT)
-    for row in claim.radius.nonzero()[:, 0]:
-        flips = next(model.attack(test[row], THREAT)).first(int(claim.radius[row]))
-        attacked = fitted(method, x, y.index_put((flips.index,), flips.label), 10)
-        assert attacked.predict(test[row, None]) == claim.prediction[row]
-        unbounded += int(attacked.certify(test[row, None], THREAT).prediction == ABSTAIN)
-    assert unbounded > 0
+    x, y = torch.tensor([8.0] * 10 + [1.0] * 100)[:, None], torch.zeros(110, dtype=torch.long)
+    assert fitted(SmoothedRidge(q=0.1), x, y, 2).certify(x[-1:], THREAT).radius == 10
+    attacked = fitted(SmoothedRidge(q=0.1), x, (torch.arange(110) < 10).long(), 2)
+    assert attacked.certify(x[-1:], THREAT).prediction == ABSTAIN
+    assert attacked.predict(x[-1:]) == 0
 
 
 def test_a_radius_that_the_bound_does_not_prove_for_plain_ridge_is_checked_exactly(monkeypatch):
