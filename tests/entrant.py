@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import pytest
+
 from harness import Method
 from harness.leaderboard.merge import merged
 from harness.leaderboard.standings import standings
@@ -42,11 +44,15 @@ class Entrant:
     def verify(self, *flags):
         return harness("verify", self.folder, "--suite", self.board.suite, *flags)
 
-    def recompute(self, *flags, seed=0):
+    def recompute(self, *flags, seed=0, check=False):
+        """Leaves out the expensive `check`, unless the test is about it."""
         # As in a new process: the submission's copy of a plugin registers its kinds again.
         for kind in [k for k, method in Method.kinds.items() if "_plugin_" in method.__module__]:
             del Method.kinds[kind]
-        return self.verify("--recompute", *flags, *([] if seed is None else ["--seed", seed]))
+        with pytest.MonkeyPatch.context() as patch:
+            if not check:
+                patch.setattr("harness.submitting.method_checks.method_failures", lambda *_: [])
+            return self.verify("--recompute", *flags, *([] if seed is None else ["--seed", seed]))
 
     def edit(self, change):
         [results] = open_results(self.folder)

@@ -12,7 +12,7 @@ from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
 from harness.submitting.conformance import method_failures
 
-SET_UP = re.compile(r"\S+, (\S+: )?set-up: ")  # how `check` reports that it could not run a method
+SET_UP = re.compile(r"\S+, set-up: ")  # how `check` reports that it could not run a method
 
 
 def check_faults(

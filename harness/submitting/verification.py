@@ -38,6 +38,8 @@ class Submission:
 
     @classmethod
     def open(cls, folder: Path, suite: str | None) -> "Submission":
+        if any("\ud800" <= letter <= "\udfff" for letter in folder.name):  # undecodable bytes
+            raise InputError(f"the name {folder.name!r} is not UTF-8, so no page can show it.")
         manifest = Manifest.read(folder)
         _check_files(folder)
         results, *others = open_results(folder)

@@ -231,6 +231,7 @@ def test_bad_folders(project):
     assert "no current result" in harness("submit", "own.yaml", "--out", "other").stderr
     assert not (project.folder / "other").exists()
     assert "not what `harness submit` wrote" in harness("verify", "own").stderr
+    assert "is not UTF-8" in harness("verify", "caf\udce9").stderr
     assert "Give --suite" in harness("verify", entrant.folder).stderr
     board = next(entrant.folder.rglob("board.json"))
     board.write_text(json.dumps(json.loads(board.read_text()) | {"jobs": ["../../../x"]}))

@@ -77,10 +77,6 @@ def stages(result):
     return set(re.findall(r"^FAIL  ([\w ]+):", result.stdout, re.MULTILINE))
 
 
-def skip_check(monkeypatch):
-    monkeypatch.setattr("harness.submitting.method_checks.method_failures", lambda *_: [])
-
-
 @pytest.mark.parametrize(
     "method",
     ["{kind: plane, elsewhere: 1.25}", "{kind: halved, base: {kind: plane, elsewhere: 1.5}}"],
@@ -88,25 +84,24 @@ def skip_check(monkeypatch):
 def test_check_runs_on_the_submitted_settings_and_nested_plugins(entrant, method):
     submit(entrant, method)
     assert entrant.verify().exit_code == 0
-    result = entrant.recompute()
+    result = entrant.recompute(check=True)
     assert result.exit_code == 1 and stages(result) == {"check"}
     assert ": plane, " in result.stdout and entrant.badges() == ["self-reported"]
 
 
 def test_a_certificate_that_check_cannot_run_is_not_recomputed(entrant):
     entrant.submit("{kind: plane}", source=ONLY_ON_THE_BOARD)
-    result = entrant.recompute()
+    result = entrant.recompute(check=True)
     assert stages(result) == {"check"} and "certificate cannot be checked" in result.stdout
 
 
 def test_a_method_without_a_certificate_need_not_run_in_check(entrant):
     entrant.submit("{kind: plane}", source=ONLY_ON_THE_BOARD.replace("certifies=", "defends="))
-    result = entrant.recompute()
+    result = entrant.recompute(check=True)
     assert result.exit_code == 0 and "cannot run on the check's data" in result.stdout
 
 
-def test_the_keepers_seed_picks_the_examples(entrant, monkeypatch):
-    skip_check(monkeypatch)
+def test_the_keepers_seed_picks_the_examples(entrant):
     submit(entrant, "{kind: plane, beyond: 9}")
     outcomes = [entrant.recompute("--sample", 1, seed=seed) for seed in range(6)]
     assert {frozenset(stages(each)) for each in outcomes} == {
@@ -119,8 +114,7 @@ def test_the_keepers_seed_picks_the_examples(entrant, monkeypatch):
     assert "Give both" in entrant.verify("--seed", 1).stderr
 
 
-def test_the_fresh_audit_has_the_boards_limits_and_not_the_rows(entrant, monkeypatch):
-    skip_check(monkeypatch)
+def test_the_fresh_audit_has_the_boards_limits_and_not_the_rows(entrant):
     submit(entrant, "{kind: plane, beyond: 9, audit: {examples: 2}}")
     slow = "{kind: logistic_regression, audit: {examples: 2}}"
     entrant.board.write(slow, audit="{examples: 12, queries: 300}")
@@ -142,7 +136,6 @@ ATTACK = """
 
 
 def test_the_fresh_audit_has_the_boards_attacks(entrant, monkeypatch):
-    skip_check(monkeypatch)
     plugins = entrant.board.plugin(ATTACK + PLANE)
     monkeypatch.setattr("harness.threat_models.l2_ball.adversary.Perturber.attack", lambda *_: [])
     terms = {"plugins": plugins, "audit": "{examples: 12}"}
@@ -159,16 +152,14 @@ def test_the_fresh_audit_has_the_boards_attacks(entrant, monkeypatch):
     assert "lacks the board's attack along" in entrant.verify().stdout
 
 
-def test_nothing_that_the_author_cached_is_used(entrant, monkeypatch):
-    skip_check(monkeypatch)
+def test_nothing_that_the_author_cached_is_used(entrant):
     # An earlier draft of the method left a better boundary under the same key.
     draft = PLANE.replace("train.x.flatten(1)[:, 0].mean()", "torch.tensor(0.3)")
     entrant.board.run("{kind: plane}", plugins=entrant.board.plugin(draft))
     assert "recomputation" in stages(submit(entrant).recompute())
 
 
-def test_a_submitted_radius_is_held_against_the_fresh_witnesses(entrant, monkeypatch):
-    skip_check(monkeypatch)
+def test_a_submitted_radius_is_held_against_the_fresh_witnesses(entrant):
     dataset, audit = "{kind: blobs, n_test: 30}", "{examples: 30, queries: 100}"
     submit(entrant, "{kind: plane, audit: {examples: 4}}", dataset=dataset, audit=audit)
     entrant.board.write(
@@ -211,8 +202,7 @@ def as_released(entrant):
     (entrant.folder / "submission.json").write_text(json.dumps(manifest))
 
 
-def test_a_submission_of_the_release_can_be_recomputed(entrant, monkeypatch):
-    skip_check(monkeypatch)
+def test_a_submission_of_the_release_can_be_recomputed(entrant):
     as_released(submit(entrant))
     assert entrant.recompute().exit_code == 0
 
@@ -231,8 +221,7 @@ def test_an_audit_that_could_not_have_failed_is_refused(entrant):
     assert refusal in result.stdout and "an earlier version" in result.stdout
 
 
-def test_a_fresh_audit_that_could_not_have_failed_is_refused(entrant, monkeypatch):
-    skip_check(monkeypatch)
+def test_a_fresh_audit_that_could_not_have_failed_is_refused(entrant):
     submit(entrant)
     code = entrant.folder / "code/plugin.py"
     code.write_text(code.read_text().replace("> self.middle).long()", "> 1e30).long()"))
@@ -251,7 +240,7 @@ def test_a_board_without_target_labels_takes_submissions(entrant):
     }
     submit(entrant, "{kind: given_logits}", **terms)
     entrant.board.write("{kind: given_logits}", **terms)
-    result = entrant.recompute()
+    result = entrant.recompute(check=True)
     assert result.exit_code == 0 and "it is built in" in result.stdout
     entrant.edit(lambda record, _: setattr(record.summary, "n_audited", 600))
     assert "the board has no target labels" in entrant.verify().stdout
