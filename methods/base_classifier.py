@@ -63,7 +63,7 @@ def probes(train: Data, sigma: float) -> Tensor:
     first, second = x[torch.randint(len(x), (2, PROBES), generator=generator, device="cpu")]
     share = torch.rand(PROBES, *[1] * (x.ndim - 1), generator=generator, device="cpu")
     noise = torch.randn(first.shape, generator=generator, device="cpu")
-    return first.lerp(second, share.to(x)) + sigma * noise.to(x)
+    return torch.lerp(first, second, share.to(x)) + sigma * noise.to(x)
 
 
 @torch.no_grad()

@@ -222,10 +222,11 @@ def _dis2(
         )
         if critics.tilts and logits:
             found = found.or_stronger(strongest_tilt(problem, logits))
+    held = problem.held
     parts = {
         "source error": float((~right[source.half :]).to(torch.float64).mean()),
         "discrepancy": found.discrepancy,
-        "concentration": concentration(*map(len, problem.held), trial.train.alpha),
+        "concentration": concentration(len(held[0]), len(held[1]), trial.train.alpha),
     }
     return min(sum(parts.values()), 1), parts | {"error if the critic were right": found.target}
 
