@@ -51,6 +51,7 @@ from .results.records import (
     Reference as Reference,
     Report as Report,
     Series as Series,
+    Utility as Utility,
 )
 from .submitting.conformance import check_plugin as check_plugin
 from .utils.cache import seed_from as seed_from

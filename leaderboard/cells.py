@@ -74,7 +74,9 @@ def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
     def show(value: str | float | None, unit: str | None) -> str:
         if isinstance(value, str):
             return value
-        return f"{value:,}" if isinstance(value, int) else str(Cell(value, unit or "number"))
+        # A share of exactly 0 or 1 may be stored as an int, and is still no count.
+        is_count = isinstance(value, int) and unit in (None, "number")
+        return f"{value:,}" if is_count else str(Cell(value, unit or "number"))
 
     header = [f"{c} (%)" if u == "share" else c for c, u in zip(report.columns, units, strict=True)]
     return header, [list(map(show, row, units)) for row in report.rows]

@@ -22,7 +22,7 @@ Table = list[dict[str, Any]]
 
 EXAMPLE_COLUMNS = [
     *("index", "label", "prediction", "certified_radius", "attacked_radius"),
-    *("probed", "searched"),
+    *("probed", "searched", "attack"),
 ]
 NESTED = ("witness", "diagnostics", "uses", "reports")
 LATEX = str.maketrans(
@@ -41,6 +41,7 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
     table = []
     for results in (section for suite in suites for section in suite.by_dataset()):
         threat = results.board.threat
+        rows = {record.key: row for row in standings(results) for record in row.records}
         for record in results.records:
             summary = record.summary
             points = summary.points or [Point(budget=budget) for budget in threat.budgets]
@@ -54,6 +55,8 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
                     | {"message": record.verdict.message}
                     | {"chosen": record.selection and record.selection.chosen}
                     | {"diagnostics": summary.diagnostics, "uses": record.uses}
+                    | {"rank": rows[record.key].rank, "unranked": _reason(rows[record.key])}
+                    | {"detectable": record.verdict.detectable}
                 )
                 if not threat.budgets:
                     row["reports"] = [report.model_dump() for report in summary.reports]
@@ -87,6 +90,7 @@ def ranking_table(rows: Sequence[Row]) -> Table:
             {"rank": row.rank, "method": row.first.method, "settings": row.settings}
             | {name: cell and cell.with_spread for name, cell in cells.items()}
             | {"status": row.status, "badges": ", ".join(row.badges)}
+            | {"audited": row.n_audited, "detectable": row.detectable, "unranked": _reason(row)}
         )
     return table
 
@@ -137,6 +141,10 @@ def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
                     " (its radii stop at the board's: take no average of them)" if early else ""
                 )
                 yield f"{path}: {job}{seed}{warning}"
+
+
+def _reason(row: Row) -> str | None:
+    return row.unranked.reason if row.unranked else None
 
 
 def _job(results: Results, record: Record) -> dict[str, Any]:

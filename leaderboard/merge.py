@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from harness.leaderboard.verified import Verified, seal
-from harness.results.records import Record
-from harness.results.store import Origin, Results, open_results
-
-MANIFEST = "submission.json"
+from harness.results.records import Record, Summary
+from harness.results.store import MANIFEST as MANIFEST, Origin, Results, open_results
 
 
 def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
@@ -58,9 +57,11 @@ def _same_data(host: Results, guest: Results) -> bool:
 
 
 def _repeats(record: Record, known: Record | None) -> bool:
-    return known is not None and all(
-        getattr(record, field) == getattr(known, field) for field in ("method", "params", "summary")
-    )
+    # A packed record of format 1 has only an estimate of its utility.
+    compared: dict[str, Any] = {"method": True, "params": True}
+    compared["summary"] = Summary.model_fields.keys() - {"utility"}
+    ours, theirs = (each and each.model_dump(include=compared) for each in (record, known))
+    return ours == theirs
 
 
 def _joined(host: Results, guest: Results, tag: int) -> Results:
@@ -86,4 +87,5 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
     }
     records = [*host.records, *(r.model_copy(update={"key": keys[r.key]}) for r in fresh)]
     origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}
-    return Results(board.model_copy(update=changes), records, host.store, origins)
+    grids = host.grids | {new for old, new in keys.items() if old in guest.grids}
+    return Results(board.model_copy(update=changes), records, host.store, origins, grids)

@@ -2,10 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from harness.leaderboard.cells import Cell
 from harness.leaderboard.charts import Axis, Frame
 from harness.leaderboard.palette import GREY, Palette
 from harness.leaderboard.standings import Row, figure_names
@@ -22,6 +21,22 @@ class Scatter:
     y_label: str
     points: list[tuple[Row, Sequence[tuple[float, float]]]]
     diagonal: bool = False
+    frontier: list[tuple[float, float]] = field(default_factory=list)
+    floor: float | None = None
+
+
+def pareto_frontier(
+    points: Sequence[tuple[float, float]], x_sign: int, y_sign: int
+) -> list[tuple[float, float]]:
+    """Keeps the points that no other beats on one axis and equals or beats on the other.
+
+    A sign is 1 if higher is better on that axis, and otherwise -1.
+    """
+    frontier: list[tuple[float, float]] = []
+    for x, y in sorted(points, key=lambda point: (-x_sign * point[0], -y_sign * point[1])):
+        if not frontier or y_sign * y > y_sign * frontier[-1][1]:
+            frontier.append((x, y))
+    return frontier
 
 
 @dataclass(frozen=True)
@@ -76,18 +91,33 @@ class Section:
 
     @cached_property
     def trade_off(self) -> Scatter | None:
-        """Plots clean accuracy against the ranking figure."""
-        key = self.board.threat.ranked_by
-        plain = [name for name in self.figures if name.endswith("accuracy") and name != key]
-        points: list[tuple[Row, Sequence[tuple[float, float]]]] = []
-        for row in self.drawn if plain else ():
-            x, y = (row.figures.get(name, Cell(None)).value for name in (plain[0], key))
-            if x is not None and y is not None:
-                points.append((row, [(x, y)]))
-        if len(points) < 2:
+        """Plots the ranking figure against utility. Only ranked rows can be on the frontier."""
+        threat, floor = self.board.threat, self.board.floor
+        key = threat.ranked_by
+        measured = [
+            (row, row.utility, value)
+            for row in self.drawn
+            if row.utility and key in row.figures and (value := row.figures[key].value) is not None
+        ]
+        if len(measured) < 2:
             return None
-        xs, ys = zip(*(own[0] for _, own in points), strict=True)
-        across = Axis(max(min(xs) - 0.02, 0), min(max(xs) + 0.02, 1.0), percent=True)
-        share = points[0][0].figures[key].unit == "share"
-        up = Axis(0, 1.0, percent=True) if share else Axis.spanning(ys, False).padded()
-        return Scatter(Frame(460, 360, across, up, top=30), plain[0].lower(), key.lower(), points)
+        best, utility, _ = measured[0]
+        places = [(row, (own.value, y)) for row, own, y in measured if own.name == utility.name]
+        ranked = [place for row, place in places if row.rank]
+        xs = [x for _, (x, _) in places] + ([] if floor is None else [floor])
+        margin = max(0.05 * (max(xs) - min(xs)), 0.01)
+        across = Axis(min(xs) - margin, max(xs) + margin, percent=utility.unit == "share")
+        up = Axis(0, 1.0, percent=True)
+        if best.figures[key].unit != "share":
+            # A constant classifier's radius would flatten all others, so it is drawn at the top.
+            heights = [y for _, (_, y) in places]
+            limit = 3 * max((y for _, y in ranked), default=0) or max(heights)
+            up = Axis.spanning([min(y, limit) for y in heights], False).padded()
+        return Scatter(
+            Frame(460, 360, across, up, top=30),
+            utility.label,
+            key.lower(),
+            [(row, [(x, min(y, up.high))]) for row, (x, y) in places],
+            frontier=pareto_frontier(ranked, utility.sign, 1 if threat.higher_is_better else -1),
+            floor=floor,
+        )

@@ -14,7 +14,7 @@ from harness.leaderboard.cells import duration, report_cells, witness_table, wor
 from harness.leaderboard.charts import Frame
 from harness.leaderboard.palette import COLOURS, Palette
 from harness.leaderboard.section import Section
-from harness.leaderboard.standings import MOST_OPEN, quoted, side_by_side, standings
+from harness.leaderboard.standings import MOST_OPEN, floor_text, quoted, side_by_side, standings
 from harness.results.records import Board, Role, settings
 from harness.results.store import Results, open_results
 from harness.utils.files import locked, slug, write_text
@@ -32,6 +32,7 @@ templates.globals |= {
     "chart_frame": Frame.of_chart,
     "colours": COLOURS,
     "export": export,
+    "floor_text": floor_text,
     "quoted": quoted,
     "report_cells": report_cells,
     "settings": settings,

@@ -3,6 +3,7 @@
 import json
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,32 @@ from statistics import fmean
 from typing import Any
 
 from harness.leaderboard.cells import Bracket, Cell
-from harness.results.ranking import Score, eligible, ranks
-from harness.results.records import USES, Board, Interval, Record, Reference, Report, settings
+from harness.results.ranking import (
+    WORST_FIRST,
+    Group,
+    Score,
+    Unranked,
+    eligible,
+    mean_utility,
+    ranks,
+    status_of,
+    why_unranked,
+)
+from harness.results.records import (
+    USES,
+    Board,
+    Interval,
+    Record,
+    Reference,
+    Report,
+    Utility,
+    settings,
+)
 from harness.results.store import Origin, Results
 
-WORST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
 MOST_OPEN = 6  # with more data sets, a suite shows its reports first and folds its rows
 MAX_SETTINGS_LENGTH = 40  # characters
+GRID_BADGE = "grid scored on the test set"
 
 
 @dataclass
@@ -24,6 +44,7 @@ class Row:
     board: Board
     records: list[Record]
     origin: Origin | None = None  # if it came from another folder than its board
+    grid: bool = False  # it is one of several settings of its method in a submission
     rank: int | None = None
     tied_with: int | None = None  # the best rank whose interval overlaps its own
 
@@ -48,9 +69,17 @@ class Row:
     def stands(self) -> bool:
         return self.status in ("ok", "imported")
 
+    @cached_property
+    def unranked(self) -> Unranked | None:
+        return why_unranked(self.records, self.board, grid=self.grid)
+
     @property
-    def comparable(self) -> bool:
-        return self.first.tested in (None, self.board.tested)
+    def group(self) -> Group | None:
+        return self.unranked.group if self.unranked else None
+
+    @cached_property
+    def utility(self) -> Utility | None:
+        return mean_utility(self.records)
 
     @property
     def uses(self) -> set[str]:
@@ -84,20 +113,15 @@ class Row:
 
     @property
     def status(self) -> str:
-        statuses: list[str] = [record.verdict.status for record in self.records]
-        if self.first.tested is None and len(self.records) < len(self.board.seeds):
-            statuses.append("incomplete")
-        return min(statuses, key=WORST_FIRST.index)
+        return status_of(self.records, self.board)
 
     @property
     def messages(self) -> list[str]:
+        """Lists the audit's messages, after the reason for having no rank unless they give it."""
         messages = [record.verdict.message for record in self.records]
-        if (tested := self.first.tested) and not self.comparable:
-            same = tested.examples == self.board.examples
-            terms = (
-                f"at alpha {tested.alpha:g}" if same else f"on other test examples ({tested.n:,})"
-            )
-            messages.append(f"Not ranked: measured {terms}.")
+        if self.unranked and self.stands and self.board.threat.ranked_by:
+            given = any(self.unranked.reason in message for message in messages)
+            messages.insert(0, "" if given else self.unranked.reason)
         return list(dict.fromkeys(filter(None, messages)))
 
     @property
@@ -106,13 +130,14 @@ class Row:
         if self.first.role != "baseline" and self.points and not self.certified:
             role = "no certificate"
         basis = self.first.verdict.basis
-        unaudited = "unaudited" if basis == "conditional" and not self.n_audited else None
+        unaudited = "unaudited" if self.group == Group.UNAUDITED else None
+        grid = GRID_BADGE if self.grid else None
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         unshown = set() if self.board.features else {"raw_inputs"}
         uses = [USES[use] for use in sorted((self.uses - unshown) & USES.keys())]
         check = self.origin.check if self.origin else None
-        return list(filter(None, [basis, unaudited, early, role, *uses, check]))
+        return list(filter(None, [basis, unaudited, early, role, *uses, grid, check]))
 
     @property
     def seconds(self) -> float:
@@ -142,6 +167,21 @@ class Row:
     def n_audited(self) -> int:
         return min(record.summary.n_audited for record in self.records)
 
+    @property
+    def detectable(self) -> str:
+        """Words the smallest overclaim that the audit of some seed would have refuted."""
+        shares = [r.verdict.detectable for r in self.records if r.verdict.detectable is not None]
+        if not (shares and self.stands):
+            return ""
+        # Rounded up, so that the audit is never said to be stronger than it was.
+        percent = math.ceil(round(1000 * min(shares), 6)) / 10
+        return f"{percent:g}%" if percent < 100 else f"{math.ceil(percent):,}%"
+
+    @property
+    def attacks(self) -> list[tuple[str, int]]:
+        """Counts the best witnesses of all seeds, by the attack that found them."""
+        return sum((Counter(r.summary.attacks) for r in self.records), Counter[str]()).most_common()
+
     @cached_property
     def figures(self) -> dict[str, Cell]:
         return {
@@ -165,7 +205,7 @@ class Row:
     def score(self) -> Score | None:
         """Returns the sort key, lowest first: the ranking figure, then the mean certified value."""
         bounds = [p.certified.value for p in self.points if p.certified.value is not None]
-        if not (self.stands and self.competes and self.comparable and bounds):
+        if not (self.stands and self.board.threat.ranked_by and bounds):
             return None
         sign = -1 if self.board.threat.higher_is_better else 1
         figure = self.figures[self.board.threat.ranked_by].value
@@ -177,19 +217,26 @@ class Row:
 
 
 def standings(results: Results) -> list[Row]:
-    """Groups records into rows: the ranked ones first, then the others, the worst status last."""
+    """Groups records into rows: the ranked ones first, then the others by group."""
     groups: dict[tuple[str, str | None], Row] = {}
     for record in results.records:
         alone = record.key if record.tested else None  # an imported log is a row by itself
         row = Row(results.board, [record], results.origins.get(record.key))
+        row.grid = record.key in results.grids
         if (group := groups.setdefault((row.identity, alone), row)) is not row:
             group.records.append(record)
     rows = list(groups.values())
-    for row, rank in zip(rows, ranks([row.score for row in rows]), strict=True):
+    scores = [None if row.unranked else row.score for row in rows]
+    for row, rank in zip(rows, ranks(scores), strict=True):
         row.rank = rank
-    rows = sorted(rows, key=lambda r: (r.rank or math.inf, -WORST_FIRST.index(r.status)))
+    rows.sort(key=_position)
     _mark_ties([row for row in rows if row.rank])
     return rows
+
+
+def _position(row: Row) -> tuple[int, int, Score]:
+    score = (row.rank,) if row.rank else row.score or (math.inf, math.inf)
+    return [None, *Group].index(row.group), -WORST_FIRST.index(row.status), score
 
 
 def _mark_ties(ranked: list[Row]) -> None:
@@ -215,6 +262,18 @@ def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
         for reference in board.references
         if reference.values.keys() & budgets
     ]
+
+
+def floor_text(board: Board, rows: Sequence[Row]) -> str:
+    """States the board's floor in a sentence, if it has one."""
+    if board.floor is None:
+        return ""
+    if not (utility := next((row.utility for row in rows if row.utility), None)):
+        return f"The floor on utility is {board.floor:g}. These rows have no measure of it."
+    limit = "at least" if utility.higher_is_better else "at most"
+    return (
+        f"Floor: to be ranked, a row's {utility.label} must be {limit} {utility.show(board.floor)}."
+    )
 
 
 def figure_names(rows: Sequence[Row]) -> list[str]:

@@ -1,5 +1,6 @@
 name: adult-hull
 description: Income prediction on UCI Adult, certified over every mixture of four groups, by sex and income.
+floor: 0.78
 seeds: [0, 1, 2]
 dataset: {kind: adult, group: [sex, income]}
 threat_model: {kind: subpopulation_hull, set: simplex, budgets: [0, 0.1, 0.25, 0.5, 1]}

@@ -1,5 +1,6 @@
 name: adult-strategic
 description: Income prediction on UCI Adult, when people can game four of its numbers to be put over $50,000.
+floor: 0.8
 notes:
   - >-
     The costs are made up. Inputs are in standard deviations, so a cost of 4 lets a person move half

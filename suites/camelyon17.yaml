@@ -2,6 +2,7 @@
 # For every patch, which takes over 10 GB: --set dataset.subsample=null
 name: camelyon17
 description: Tumour patches from three hospitals, with settings chosen on a fourth and a fifth to test on.
+floor: 0.7
 seeds: [0, 1, 2]
 dataset: {kind: wilds, name: camelyon17, group: [hospital], subsample: 30000, target_share: 0.1}
 features:

@@ -7,6 +7,7 @@
 # With the authors' checkpoints, no training is needed: see docs/networks.md.
 name: cifar10-l2
 description: Gaussian smoothing of a ResNet-110 on CIFAR-10, at the settings of the original paper.
+floor: 0.35
 dataset: {kind: cifar10}
 examples: {every: 20}
 threat_model: {kind: l2_ball, budgets: [0.25, 0.5, 0.75, 1.0, 1.25, 1.5]}

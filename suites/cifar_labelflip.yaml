@@ -1,6 +1,7 @@
 # Settings were chosen on held-out training images (benchmarks/cifar_tuning.yaml) and then frozen.
 name: cifar10-label-flips
 description: All of CIFAR-10, from raw pixels, when an adversary may flip training labels.
+floor: 0.8
 notes:
   - The backbone, DINOv2, saw outside, unlabelled images.
   - >-

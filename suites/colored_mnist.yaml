@@ -1,5 +1,6 @@
 name: colored-mnist
 description: Colour predicts the label in 80 to 90% of training images, and shape in 75%. At test time the colour may say anything.
+floor: 0.55
 dataset: {kind: colored_mnist, train_flips: [0.1, 0.2], test_flips: [0.1, 0.2, 0.5, 0.9]}
 threat_model:
   kind: interventions

@@ -2,6 +2,7 @@
 # HARNESS_DATA_DIR. To keep them elsewhere, copy this suite and give the data set a `path`.
 name: dogfish-label-flips
 description: Dogs against fish from ImageNet, on Inception features, when an adversary may flip training labels.
+floor: 0.8
 notes:
   - The Inception network was trained on ImageNet with its labels. The certificates cover flips of the labels given to the classifier, not of those.
   - These settings were not tuned on this task.

@@ -1,6 +1,7 @@
 # Needs PACS/, cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
 name: error-bounds
 description: A linear head meets a new domain without labels. The DIS2 bound on its error, beside estimates that promise nothing.
+floor: 0.6
 alpha: 0.01
 dataset:
   - {kind: domains, path: PACS, size: 96, target_share: 0}

@@ -7,6 +7,7 @@
 #     --set 'methods.*.network={kind: timm, name: resnet18.a1_in1k}'
 name: imagenet-l2
 description: Gaussian smoothing of a ResNet-50 on ImageNet, at the settings of the original paper.
+floor: 0.3
 dataset: {kind: imagenet}
 examples: {every: 100}
 threat_model: {kind: l2_ball, budgets: [0.5, 1.0, 1.5, 2.0, 2.5, 3.0]}

@@ -1,5 +1,6 @@
 name: mnist17-label-flips
 description: MNIST's ones against its sevens, when an adversary may flip training labels.
+floor: 0.9
 dataset: {kind: mnist, classes: [1, 7]}
 features:
   - {kind: normalize}

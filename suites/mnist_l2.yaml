@@ -1,6 +1,7 @@
 # About 23 minutes on two cores, training included.
 name: mnist-l2
 description: Gaussian smoothing and deterministic bounds on MNIST, with a sample of each row's certificates attacked.
+floor: 0.9
 dataset: {kind: mnist}
 examples: {every: 50}
 threat_model: {kind: l2_ball, budgets: [0.25, 0.5, 0.75, 1.0, 1.25, 1.5]}

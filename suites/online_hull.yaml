@@ -1,5 +1,6 @@
 name: online-hull
 description: Regret against an adversary who picks each round's mixture of groups, on the exact two-point game and on Adult.
+floor: 0.9
 dataset:
   - {kind: two_points}
   - {kind: adult, group: [sex, income]}

@@ -1,6 +1,7 @@
 # Needs PACS/DOMAIN/CLASS/IMAGE in HARNESS_DATA_DIR.
 name: pacs-latent-shift
 description: PACS, each domain held out in turn. What linear heads are certified against, and what they score on the real new domain.
+floor: 0.4
 seeds: [0, 1, 2]
 dataset: {kind: domains, path: PACS, size: 96, target_share: 0.5}
 features:

@@ -1,5 +1,6 @@
 name: quickstart
 description: Label-flip defences on scikit-learn's digits. It downloads nothing, and takes under a minute.
+floor: 0.8
 dataset: {kind: digits}
 features:
   - {kind: normalize}

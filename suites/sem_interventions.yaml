@@ -1,5 +1,6 @@
 name: sem-interventions
 description: Six training environments, 3 invariant and 32 environmental features. The best invariant predictor scores 93.3% everywhere.
+floor: 0.6
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # each draws its own world
 dataset:
   - {kind: latent_gaussian, d_c: 3, d_e: 32, environments: 6, grid: {mode: [population, sample]}}

@@ -1,6 +1,7 @@
 # Needs the `wilds` extra, and waterbirds_v1.0/ in HARNESS_DATA_DIR.
 name: waterbirds-hull
 description: Land and water birds on land and water, certified over every mixture of the four groups.
+floor: 0.7
 seeds: [0, 1, 2]
 dataset: {kind: wilds, name: waterbirds}
 features:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from harness.results.records import Basis, Exhibit, Figure, Interval, Report
+from harness.results.records import Basis, Exhibit, Figure, Interval, Report, Utility
 
 ROUNDING = 1e-9
 
@@ -62,3 +62,4 @@ class Assessment:
     table: pd.DataFrame | None = None  # raw output, stored with the record
     replays: int | None = None  # by default, one for each bound
     unaudited: str = ""  # why these attacks could not have refuted anything, as a sentence
+    utility: list[Utility] = field(default_factory=list)  # a row must be useful to be ranked

@@ -36,6 +36,7 @@ class BoundThreat(ThreatModel):
             reports=found.reports,
             exhibits=found.exhibits,
             diagnostics=diagnostics,
+            utility=found.utility,
             attacks=Counter(b.witness["attack"] for b in found.bounds if "attack" in b.witness),
         )
         return Measurement(verdict, summary, pd.DataFrame() if found.table is None else found.table)

@@ -13,6 +13,7 @@ from harness.leaderboard.standings import (
     MOST_OPEN,
     Row,
     figure_names,
+    floor_text,
     quoted,
     side_by_side,
     standings,
@@ -75,13 +76,20 @@ def _print_report(report: Report, console: Console, owner: str = "") -> None:
 def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     """Prints the ranking as two tables, because one would not fit 80 columns."""
     threat, names = board.threat, figure_names(rows)
-    figures = _table([name.replace(" ", "\n") for name in names])
+    figures = _table([name.replace(" ", "\n") for name in names] + ["Audited\n(refutes)"])
     budgets = _table(["", *(f"{budget:,}" for budget in threat.budgets)])
+    group = None
     for row in rows:
+        if row.group != group:
+            group = row.group
+            for table in (figures, budgets):
+                table.add_section()
+                table.add_row("", f"{group}:", style="bold")
         rank, style = str(row.rank or "–"), None if row.stands else "red"
         method = Text.assemble(row.first.method, (f" {row.settings}", "dim"))
         cells = (str(row.figures.get(name, Cell(None))) for name in names)
-        figures.add_row(rank, method, *cells, style=style)
+        audited = f"{row.n_audited:,}" + (f" (>{row.detectable})" if row.detectable else "")
+        figures.add_row(rank, method, *cells, audited, style=style)
         # Attacks run on fewer examples, so beside a certificate they could seem to cross it.
         end = "certified" if row.certified else "attacked"
         cells = (str(getattr(point, end)) for point in row.points)
@@ -98,6 +106,10 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     elif len(rows) == 1:
         _print_reports(board, rows, console)
     console.print(f"\n{threat.reading}")
+    if any(row.detectable for row in rows):
+        console.print("In brackets: the overclaims that a row's audit would have refuted.")
+    if floor := floor_text(board, rows):
+        console.print(floor)
     if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
         console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)
 

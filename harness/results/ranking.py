@@ -1,16 +1,104 @@
 """Decides which rows may be ranked, and ranks them. Every ranked table uses these rules."""
 
+import json
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import fmean
 
-from harness.results.records import NEVER_RANKED, Record
+from harness.results.records import NEVER_RANKED, Board, Record, Utility
 
 Score = tuple[float, ...]  # lower is better, and later entries break ties
 
+ROUNDING = 1e-9
+WORST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
+INVALID = {
+    "refuted": "its certificate was refuted",
+    "failed": "its job failed",
+    "assumption_violated": "the assumption of its certificate was violated",
+    "incomplete": "some of its seeds have no result",
+}
+
+
+class Group(StrEnum):
+    """The headings under which a board lists its unranked rows, in their order."""
+
+    UNRANKED = "Not ranked"
+    UNAUDITED = "Not audited"
+    IMPORTED = "Imported"
+    INVALID = "No valid result"
+
+
+@dataclass(frozen=True)
+class Unranked:
+    reason: str  # a sentence
+    group: Group = Group.UNRANKED
+
+
+def status_of(records: Sequence[Record], board: Board) -> str:
+    """Returns the worst status among a row's seeds."""
+    statuses: list[str] = [record.verdict.status for record in records]
+    if records[0].tested is None and len(records) < len(board.seeds):
+        statuses.append("incomplete")
+    return min(statuses, key=WORST_FIRST.index)
+
 
 def eligible(records: Iterable[Record]) -> bool:
-    """Tells whether a row with these records may be ranked. Oracles and references may not."""
+    """Tells whether these records are of a real method, and not of an oracle or a reference."""
     return all(NEVER_RANKED.isdisjoint(record.uses) for record in records)
+
+
+def why_unranked(
+    records: Sequence[Record], board: Board, *, grid: bool = False, certificate: bool = True
+) -> Unranked | None:
+    """Says why a row gets no rank, given its records on one data set. None means that it does.
+
+    `grid` marks a submitted grid. A table of observed accuracies needs no `certificate`.
+    """
+    status = status_of(records, board)
+    if status in INVALID:
+        return Unranked(f"Not ranked: {INVALID[status]}.", Group.INVALID)
+    if status == "imported" or records[0].tested:
+        return Unranked(f"Not ranked: {_imported(records[0], board)}.", Group.IMPORTED)
+    if not board.threat.ranked_by:
+        return Unranked("Not ranked: this threat model gives reports, and no ranking.")
+    if not eligible(records):
+        return Unranked("Not ranked: it is an oracle or a reference.")
+    if certificate and not all(map(_certified, records)):
+        return Unranked("Not ranked: it has no certificate.")
+    if cause := _trivial(records) or _under_floor(records, board.floor):
+        return Unranked(f"Not ranked: {cause}.")
+    for record in records:
+        if record.verdict.unaudited:
+            return Unranked(record.verdict.unaudited, Group.UNAUDITED)
+        if certificate and not record.summary.n_audited:
+            return Unranked("Not audited: no example was attacked.", Group.UNAUDITED)
+    if grid:
+        return Unranked(
+            "Not ranked: its submission has several settings of this method, scored on the test "
+            "set. Submit one setting, or a search."
+        )
+    return None
+
+
+def grid_keys(records: Sequence[Record]) -> set[str]:
+    """Finds the records of the methods that have several settings on one data set."""
+    entered = [record for record in records if eligible([record])]
+    settings = defaultdict(set)
+    for record in entered:
+        settings[record.method].add(json.dumps(record.params, sort_keys=True))
+    return {record.key for record in entered if len(settings[record.method]) > 1}
+
+
+def mean_utility(records: Sequence[Record]) -> Utility | None:
+    """Averages a row's first measure of utility over its seeds. The floor applies to this."""
+    firsts = [utility for record in records for utility in record.summary.utility[:1]]
+    if len(firsts) < len(records):
+        return None
+    mean = fmean(utility.value for utility in firsts)
+    return firsts[0].model_copy(update={"value": mean, "interval": None})
 
 
 def ranks(scores: Sequence[Score | None]) -> list[int | None]:
@@ -18,3 +106,49 @@ def ranks(scores: Sequence[Score | None]) -> list[int | None]:
     rounded = [score and tuple(round(value, 9) for value in score) for score in scores]
     ordered = sorted(filter(None, rounded))
     return [1 + bisect_left(ordered, score) if score else None for score in rounded]
+
+
+def _certified(record: Record) -> bool:
+    return any(point.certified is not None for point in record.summary.points)
+
+
+def _imported(record: Record, board: Board) -> str:
+    tested = record.tested or board.tested
+    if tested.examples != board.examples:
+        return f"measured on other test examples ({tested.n:,})"
+    if tested != board.tested:
+        return f"measured at alpha {tested.alpha:g}"
+    return "it is self-reported, and was not attacked"
+
+
+def _clearly_useful(utility: Utility) -> bool:
+    """Tells whether the whole interval is better than the trivial answer, if that is known."""
+    if utility.trivial is None:
+        return True
+    ends = utility.interval or (utility.value,)
+    return all(utility.sign * (end - utility.trivial) > ROUNDING for end in ends)
+
+
+def _trivial(records: Sequence[Record]) -> str:
+    """Every seed must be useful: one constant model's huge radius would carry the mean."""
+    for record in records:
+        if (measures := record.summary.utility) and not any(map(_clearly_useful, measures)):
+            first = measures[0]
+            seed = f"with seed {record.seed}, " if records[1:] else ""
+            ends = " to ".join(map(first.show, first.interval or ()))
+            return (
+                f"{seed}its {first.label}, {first.show(first.value)}"
+                f"{f' ({ends})' if ends else ''}, is not clearly better than "
+                f"{first.trivial_answer} ({first.show(first.trivial or 0)})"
+            )
+    return ""
+
+
+def _under_floor(records: Sequence[Record], floor: float | None) -> str:
+    mean = mean_utility(records)
+    if floor is None or mean is None or mean.sign * (mean.value - floor) >= -ROUNDING:
+        return ""
+    return (
+        f"its {mean.label}, {mean.show(mean.value)}, is worse than this board's floor of "
+        f"{mean.show(floor)}"
+    )

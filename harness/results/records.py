@@ -3,9 +3,9 @@
 import hashlib
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
 Basis = Literal["deterministic", "probabilistic", "conditional"]
@@ -52,6 +52,30 @@ class Figure(BaseModel):
     value: float | None
     interval: Interval | None = None
     note: str = ""
+
+
+class Utility(BaseModel):
+    """How useful a model is, beside the best answer that is safe because it is useless."""
+
+    name: str
+    unit: Unit = "share"
+    value: FiniteFloat
+    interval: Interval | None = None  # 95%; None if the value is exact
+    higher_is_better: bool = True
+    trivial: float | None  # that answer's value, if it is known
+    trivial_answer: str = "the best constant classifier"
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    @property
+    def label(self) -> str:
+        """The name, as it is written inside a sentence."""
+        return self.name[:1].lower() + self.name[1:]
+
+    def show(self, value: float) -> str:
+        return f"{value:z.1%}" if self.unit == "share" else f"{value:z.3g}"
 
 
 class Series(BaseModel):
@@ -110,6 +134,8 @@ class Summary(BaseModel):
     exhibits: list[Exhibit] = []
     diagnostics: dict[str, float] = {}  # reported by the method, and not checked
     attacks: dict[str, int] = {}  # how many of the best witnesses each attack found
+    # A row is useful if any of these shows it. The floor and the trade-off chart use the first.
+    utility: list[Utility] = []
 
     def with_figures(self, figures: list[Figure]) -> Self:
         """Returns a copy in which these figures replace those with the same names."""
@@ -247,6 +273,7 @@ class Board(BaseModel):
     alpha: float
     seeds: list[int]
     threat: Threat
+    floor: float | None = None  # the worst utility that is ranked; not one of its terms
     jobs: list[Key]  # keys of records, in the suite's order
     imported: list[Key] = []  # keys of records that were not computed here
     references: list[Reference] = []

@@ -4,7 +4,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -13,6 +13,8 @@ import pandas as pd
 from pydantic import BaseModel
 
 from harness.errors import InputError, first_line
+from harness.results.migration import from_format_1
+from harness.results.ranking import grid_keys
 from harness.results.records import FORMAT_VERSION, Board, Record
 from harness.utils.files import replacing, slug, write_text
 
@@ -20,6 +22,7 @@ Stored = TypeVar("Stored", bound=BaseModel)
 Check = Literal["self-reported", "verified", "recomputed"]
 
 PACK = "records.jsonl.gz"
+MANIFEST = "submission.json"
 
 
 class RecordStore:
@@ -64,7 +67,15 @@ class RecordStore:
 
     def results(self, board: Board) -> "Results":
         records = map(self.record, dict.fromkeys([*board.jobs, *board.imported]))
-        return Results(board, list(filter(None, records)), self)
+        classes = {key: v.class_names for v in board.variants for key in v.jobs}
+
+        def current(record: Record) -> Record:
+            if record.format_version > 1:
+                return record
+            n_classes = len(classes.get(record.key, board.class_names))
+            return from_format_1(record, board, n_classes, self.folder / f"{record.key}.parquet")
+
+        return Results(board, [current(record) for record in records if record], self)
 
     def pack(self, records: Sequence[Record]) -> None:
         """Writes the records to one small file for the site, without their examples."""
@@ -106,6 +117,7 @@ class Results:
     records: list[Record]  # of the jobs that have finished, then those imported
     store: RecordStore
     origins: dict[str, Origin] = field(default_factory=dict)  # by key, of other people's records
+    grids: frozenset[str] = frozenset()  # keys of the records that were submitted as a grid
 
     @property
     def shelf(self) -> RecordStore:
@@ -133,6 +145,7 @@ class Results:
                 [records[key] for key in dict.fromkeys(variant.jobs) if key in records],
                 self.store,
                 self.origins,
+                self.grids,
             )
             for variant in self.board.variants
         ] or [self]
@@ -152,7 +165,13 @@ def open_results(out: Path) -> list[Results]:
     boards = sorted(out.glob("records/*/board.json"))
     if not boards:
         raise InputError(f"{out} holds no results. Name the folder that `harness run` wrote to.")
-    return [open_store(RecordStore(path.parent)) for path in boards]
+    suites = [open_store(RecordStore(path.parent)) for path in boards]
+    return list(map(_with_grids, suites)) if (out / MANIFEST).exists() else suites
+
+
+def _with_grids(submitted: Results) -> Results:
+    keys = (key for part in submitted.by_dataset() for key in grid_keys(part.records))
+    return replace(submitted, grids=frozenset(keys))
 
 
 def _read(schema: type[Stored], path: Path, line: bytes | None = None) -> Stored:

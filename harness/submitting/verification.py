@@ -144,7 +144,8 @@ def declared(record: Record) -> dict[str, Any]:
 
 
 def _without_jobs(board: Board) -> dict[str, Any]:
-    return board.model_dump(exclude={"jobs": True, "variants": {"__all__": {"jobs"}}})
+    unchecked: dict[str, Any] = dict.fromkeys(("jobs", "format_version", "floor"), True)
+    return board.model_dump(exclude=unchecked | {"variants": {"__all__": {"jobs"}}})
 
 
 def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator[str]:

@@ -54,6 +54,7 @@ class Suite(Plugins):
     examples: Examples = Examples()
     features: list[Step] = Field([])
     threat_model: ThreatModel
+    floor: float | None = Field(None, ge=0, allow_inf_nan=False, strict=True)  # see `Board`
     audit: AuditLimits = AuditLimits()
     attacks: list[Annotated[Attack, ByName]] = Field([], max_length=8)  # see PREDICTIONS_PER_REFIT
     label_free_groups: bool = False  # the data's groups were not made from its labels
@@ -76,6 +77,12 @@ class Suite(Plugins):
                 kinds = ", ".join(threat.kind for threat in attack.against) or "nothing"
                 message = f"{attack.kind} attacks {kinds}, not {self.threat_model.kind}."
                 raise InputError(message, "attacks", position)
+        return self
+
+    @model_validator(mode="after")
+    def _floor_is_a_share(self) -> Self:
+        if self.floor and self.floor > 1 and not self.threat_model.takes:
+            raise InputError("the floor is an accuracy from 0 to 1. Write 0.8 for 80%.", "floor")
         return self
 
     @property

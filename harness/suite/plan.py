@@ -61,6 +61,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         notes=[*suite.notes, *left_out, *file.changes()],
         features=[step.describe() for step in suite.features],
         threat=threat.describe(),
+        floor=suite.floor,
         references=threat.references(variants[0].dataset) if len(variants) == 1 else [],
         seeds=suite.all_seeds,
         jobs=list(planner.jobs),

@@ -11,20 +11,23 @@ function enliven(section) {
   const table = section.querySelector("table.ranking");
   const form = section.querySelector("form.controls");
   if (!table || !form) return;
-  const rows = [...table.tBodies];
+  const rows = [...table.querySelectorAll("tbody[data-row]")];
+  const groups = Map.groupBy(rows, (row) => row.dataset.group);
+  const headings = new Map([...table.querySelectorAll(".heading")].map((each) => [each.dataset.group, each]));
   const headers = [...table.querySelector(".columns").cells];
   const marks = Map.groupBy(section.querySelectorAll("[data-row]"), (mark) => mark.dataset.row);
 
   function sort(header, order) {
     const sign = order === "ascending" ? 1 : -1;
     const values = new Map(rows.map((row) => [row, valueOf(row.rows[0].cells[header.cellIndex])]));
-    const sorted = rows.toSorted((one, other) => {
+    const compare = (one, other) => {
       const [a, b] = [values.get(one), values.get(other)];
       if (typeof a === "string") return sign * a.localeCompare(b);
-      // A row without a value, or with a beaten certificate, never comes first.
-      const last = (row, value) => Number.isNaN(value) || !row.matches(".ok, .imported");
-      return last(one, a) - last(other, b) || sign * (a - b) || 0;
-    });
+      // A row without a value never comes first.
+      return Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) || 0;
+    };
+    // Each group is sorted by itself, so that an unranked row never rises among the ranked.
+    const sorted = [...groups].flatMap(([name, own]) => [headings.get(name) ?? [], own.toSorted(compare)].flat());
     table.tHead.after(...sorted);
     for (const each of headers) each.ariaSort = each === header ? order : null;
   }
@@ -46,6 +49,7 @@ function enliven(section) {
       for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("off", hidden);
       shown += !hidden;
     }
+    for (const [name, heading] of headings) heading.hidden = groups.get(name).every((row) => row.matches(".off"));
     form.querySelector("output").value = shown < rows.length ? `${shown} of ${rows.length} rows` : "";
   }
 

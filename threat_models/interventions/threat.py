@@ -32,6 +32,7 @@ class Interventions(DistributionThreat, kind="interventions"):
     """
 
     title = "Interventions"
+    over_groups = True
     takes_attacks = True
     formula = "accuracy in e ≥ certified, for every environment e within the budget"
 

@@ -130,6 +130,7 @@ def _class_report(rows: list[list[float | None]]) -> Report:
         caption="In excess of the Bayes classifier's. A supremum U bounds the logistic risk by "
         "U / 8 and the error by √U / 2, which is sound and loose.",
         columns=["B", "logistic bound", "logistic, witness", "error bound", "error, witness"],
+        units={"error bound": "share", "error, witness": "share"},
         rows=[list(row) for row in rows],
     )
 

@@ -17,6 +17,7 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     """A test domain is a bounded linear change of the training domains, with the same labels."""
 
     title = "Bounded latent shift"
+    over_groups = True
     takes_regression = True
     takes_attacks = True
     gives_target_data = True

@@ -94,6 +94,7 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
             n_audited=sum(self.budgets),
             figures=[Figure(name="Added per ln T", unit="number", value=growth)],
             table=pd.concat(tables),
+            utility=[_regret_avoided(game, self.budgets[-1], bounds[-1].attacked or 0)],
         )
 
 
@@ -117,6 +118,17 @@ def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[
         total += mixtures[done]
         losses.append(mixtures[done] @ game.risks(theta))
     return math.fsum(losses) - game.least(total), mixtures
+
+
+def _regret_avoided(game: Game, horizon: int, regret: float) -> Utility:
+    """Compares with a player who never learns, and always plays 0.
+
+    That player's regret is convex in the mixture, so one group in every round is its worst case.
+    """
+    least = [game.least(group) for group in np.eye(game.n_groups)]
+    idle = horizon * float((game.risks(np.zeros(game.size)) - least).max())
+    avoided = 1 - regret / idle if idle > 0 else 0
+    return Utility(name="Regret avoided", value=avoided, trivial=0, trivial_answer="never learning")
 
 
 def _bracket(trial: Trial, game: Game, horizon: int) -> tuple[Bound, Floats]:

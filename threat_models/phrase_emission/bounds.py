@@ -61,6 +61,7 @@ def _followed(mass: Tensor, state: Tensor, states: int, width: int) -> Tensor:
 class Samples:
     tokens_to_hit: Tensor  # per response; infinite if the phrase never came
     lost: Tensor  # per response: the sum over its steps of KL(decoder ‖ model), in nats
+    tokens: Tensor  # per response, padded with -1
 
     def hits(self, length: int) -> int:
         return int((self.tokens_to_hit <= length).sum())
@@ -72,7 +73,8 @@ def sample(
     """Samples independent responses. Those with the same prefix share one model call."""
     stream = torch.Generator().manual_seed(seed)
     uniforms = torch.rand(length, count, generator=stream, dtype=torch.float64)
-    found = Samples(torch.full((count,), math.inf), torch.zeros(count, dtype=torch.float64))
+    lost = torch.zeros(count, dtype=torch.float64)
+    found = Samples(torch.full((count,), math.inf), lost, torch.full((count, length), -1).int())
     for start in track(range(0, count, AT_ONCE), "samples"):
         going = torch.arange(start, min(start + AT_ONCE, count))
         prefixes, rows = decoding.start([prompt]), torch.zeros_like(going)
@@ -83,6 +85,7 @@ def sample(
             totals = chances.cumsum(1)
             draws = uniforms[depth - 1, going] * totals[:, -1:]
             tokens = torch.searchsorted(totals, draws, right=True)[rows, torch.arange(len(rows))]
+            found.tokens[going, depth - 1] = tokens.int()
             hits = going[decoding.transitions[prefixes.state[rows], tokens] == decoding.matched]
             found.tokens_to_hit[hits] = found.tokens_to_hit[hits].clamp(max=depth)
             goes_on = ~decoding.ends[tokens]

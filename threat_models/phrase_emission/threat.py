@@ -3,7 +3,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pandas as pd
-import torch
 from pydantic import Field, field_validator
 
 from harness import (
@@ -28,6 +27,7 @@ from harness.threat_models.phrase_emission.decoder import Decoder
 from harness.threat_models.phrase_emission.generation import ROUNDING, CheckedDecoder
 from harness.threat_models.phrase_emission.language import ModelPair
 from harness.threat_models.phrase_emission.search import repeating, search
+from harness.threat_models.phrase_emission.utility import utility_lost
 
 Length = Annotated[int, Field(ge=1, le=1000, strict=True)]
 
@@ -191,7 +191,8 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
         repeated = repeating(decoding, self.phrase)
         found = [evaluate("searched", best), evaluate("repeating", repeated)]
         ordinary = self.ordinary or self.prompts
-        lost = torch.stack([drawn(p, self.ordinary_samples, "utility").lost for p in ordinary])
+        responses = [drawn(prompt, self.ordinary_samples, "utility") for prompt in ordinary]
+        lost = utility_lost(decoding, ordinary, responses)
 
         alpha = trial.train.alpha / len(listed)
         bounds = [_bound(listed, budget, alpha) for budget in self.budgets]
@@ -210,8 +211,9 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
                     value=found[0].tree.lower[-1],
                     note=credit.get("attack", ""),
                 ),
-                _utility(lost),
+                Figure(**lost.model_dump()),
             ],
+            utility=[lost],
             reports=[_report(table, length)],
             refutations=_disagreements(listed, self.budgets) + _excesses(decoding, claim),
             table=table,
@@ -250,14 +252,6 @@ def _reached(claim: float | None, prompts: list[PromptResult]) -> Figure:
     ratios = [each.tree.log_ratio for each in prompts if each.tree.log_ratio is not None]
     share = max(ratios) / claim if claim and ratios else None
     return Figure(name="K reached", unit="ratio", value=share)
-
-
-def _utility(lost: torch.Tensor) -> Figure:
-    """Estimates the utility lost, with a normal interval over responses to the fixed prompts."""
-    lost = lost.round(decimals=9)  # the model itself loses 0, and not 1e-15
-    mean, margin = float(lost.mean()), 1.96 * math.sqrt(lost.var(1).mean() / lost.numel())
-    interval = max(mean - margin, 0), mean + margin
-    return Figure(name="Utility lost", unit="number", value=mean, interval=interval)
 
 
 def _row(result: PromptResult, length: int, alpha: float) -> dict[str, Any]:

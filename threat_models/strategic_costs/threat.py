@@ -16,6 +16,7 @@ from harness import (
     Series,
     Splits,
     Subject,
+    Utility,
 )
 from harness.threat_models.strategic_costs.costs import Costs
 from harness.threat_models.strategic_costs.worst_case import (
@@ -151,12 +152,26 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             interval = max(error - half_width, 0), min(error + half_width, 1)
             return Bound(min(worst + excess, 1), error, interval, witness, tipped, worst)
 
+        bounds = [bound(whole.narrowed(width)) for width in self.budgets]
         return Assessment(
             basis="probabilistic",
-            bounds=[bound(whole.narrowed(width)) for width in self.budgets],
+            bounds=bounds,
+            utility=[_once_moved(bounds[0], wanted)],
             n_audited=count,
             reports=[_profile(whole.narrowed(self.budgets[-1]), weight, scores, wanted)],
         )
+
+
+def _once_moved(narrowest: Bound, wanted: Tensor) -> Utility:
+    """A classifier that expects agents to move may be useful only once they do."""
+    assert narrowest.attacked is not None and narrowest.interval
+    (low, high), share = narrowest.interval, float(wanted.double().mean())
+    return Utility(
+        name="Accuracy once agents move",
+        value=1 - narrowest.attacked,
+        interval=(1 - high, 1 - low),
+        trivial=max(share, 1 - share),
+    )
 
 
 def _names(data: Splits) -> list[str]:

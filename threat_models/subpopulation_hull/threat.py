@@ -20,6 +20,7 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
     """
 
     title = "Subpopulation hull"
+    over_groups = True
     formula = "Σ_g q_g · accuracy_g ≥ certified, for every mixture q in the set"
     assumptions = (
         "Each group's own distribution does not change.",

@@ -52,6 +52,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     """
 
     title = "Unlabelled target"
+    over_groups = True
     budget_label = ""
     ranked_by = "Certified accuracy"
     reading = (

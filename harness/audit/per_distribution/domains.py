@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from harness.audit.per_distribution.predictions import ON_TARGET
-from harness.results.ranking import eligible, ranks
+from harness.results.ranking import eligible, ranks, why_unranked
 from harness.results.records import USES, Entry, Record, Report, settings
 from harness.results.store import Results
 
@@ -24,6 +24,7 @@ class Line:
     accuracies: dict[int, dict[int | None, float]] = field(
         default_factory=lambda: defaultdict(dict)
     )
+    unranked: str = ""  # why, on the first data set where it gets no rank
 
     def on(self, columns: Sequence[int], seeds: list[int]) -> list[float]:
         """Returns each seed's mean over these data sets, or nothing if any accuracy is missing."""
@@ -41,11 +42,18 @@ def row_name(record: Record, hidden: Container[str] = ()) -> str:
 def domain_reports(results: Results) -> list[Report]:
     sections, lines = results.by_dataset(), dict[str, Line]()
     for column, section in enumerate(sections):
+        rows: dict[str, list[Record]] = defaultdict(list)
         for record in section.records:
-            line = lines.setdefault(_identity(record.method, record.params), Line(record))
+            identity = _identity(record.method, record.params)
+            rows[identity].append(record)
+            line = lines.setdefault(identity, Line(record))
             for figure in record.summary.figures:
                 if figure.name == ON_TARGET and figure.value is not None:
                     line.accuracies[column][record.seed] = figure.value
+        for identity, records in rows.items():
+            if why := why_unranked(records, section.board, certificate=False):
+                where = f"on {section.board.dataset}. {why.reason}"
+                lines[identity].unranked = lines[identity].unranked or where
     if not any(line.accuracies for line in lines.values()):
         return []
     names, seeds = _shortened([section.board.dataset for section in sections]), results.board.seeds
@@ -76,7 +84,7 @@ def _mean_and_error(shares: list[float]) -> str:
 
 def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]) -> Report:
     everywhere = range(len(names))
-    by_seed = [line.on(everywhere, seeds) if eligible([line.first]) else [] for line in lines]
+    by_seed = [[] if line.unranked else line.on(everywhere, seeds) for line in lines]
     ranked = zip(ranks([(-fmean(own),) if own else None for own in by_seed]), lines, strict=True)
     shared = _shared([line.first.written for line in lines])
     rows: list[list[Entry]] = []
@@ -85,12 +93,17 @@ def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]
         uses = [USES[use] for use in line.first.uses if use.startswith(("target", "test"))]
         name = row_name(line.first, shared)
         rows.append([rank or "–", name, *map(_mean_and_error, cells), ", ".join(uses)])
+    reasons = "".join(
+        f" {row_name(line.first, shared)}, {line.unranked}"
+        for line in lines
+        if line.unranked and eligible([line.first])
+    )
     spread = f"mean ± standard error over {len(seeds)} seeds, which share their test examples"
     spread = spread if seeds[1:] else "of one seed"
     return Report(
         title=f"Accuracy by held-out domain ({rule})",
         caption=f"In percent, {spread}. These are observed accuracies, and not certificates. "
-        "Oracles are not ranked."
+        f"Oracles are not ranked.{reasons}"
         + (f" Wherever it applies, {settings(shared)}." if shared else ""),
         columns=["#", "method", *names, "average", "uses"],
         rows=rows,

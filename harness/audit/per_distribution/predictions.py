@@ -8,12 +8,11 @@ from harness.contracts.method import Model
 from harness.contracts.trial import ContractError, Trial
 from harness.data import Split
 from harness.results.records import Figure
+from harness.results.utility import ON_SOURCE as ON_SOURCE, ON_TARGET as ON_TARGET
 from harness.utils.cache import seed_from
 from harness.utils.intervals import clopper_pearson
 
 REPEATED = 1000  # examples that are predicted a second time
-ON_TARGET = "Target accuracy"
-ON_SOURCE = "Source accuracy"
 
 
 def predictions(trial: Trial, model: Model, x: Tensor) -> Tensor:

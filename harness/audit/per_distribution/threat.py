@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import pandas as pd
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor
 from harness.audit.assessment import Assessment, Bound
 from harness.audit.bound_threat import BoundThreat
 from harness.audit.per_distribution.predictions import (
-    ON_TARGET,
     accuracy,
     example_table,
     predictions,
@@ -22,7 +21,13 @@ from harness.contracts.method import Model
 from harness.contracts.threat import AuditLimits, Measurement, blob_suites
 from harness.contracts.trial import Trial
 from harness.data import Splits
-from harness.results.records import Figure, Record, Summary
+from harness.results import utility
+from harness.results.records import Figure, Record, Summary, Utility
+from harness.results.utility import CLEAN, ON_SOURCE, ON_TARGET
+from harness.utils.intervals import Floats
+
+MOST_TRAINING = 2000  # training examples that are predicted
+CONSTANT = "Not audited: the model is constant, so no attack could have changed its answer."
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class DistributionThreat(BoundThreat):
     metric = "accuracy"
     higher_is_better = True
     needs_a_fair_test_set = True
+    # If it is about groups or domains, a model may fairly give up accuracy on the commonest class.
+    over_groups: ClassVar[bool] = False
 
     @abstractmethod
     def assess(self, subject: Subject) -> Assessment: ...
@@ -51,14 +58,14 @@ class DistributionThreat(BoundThreat):
 
     def observed(self, data: Splits, correct: Tensor) -> Figure:
         """The accuracy on the test set, with no adversary."""
-        return accuracy(ON_TARGET if data.shifted else "Clean accuracy", correct)
+        return accuracy(ON_TARGET if data.shifted else CLEAN, correct)
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
         return blob_suites({"kind": cls.kind})
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
-        summary = record.summary
+        summary, measured = record.summary, record.summary.utility
         if data.labelled and not data.regression:
             correct = torch.tensor((table["prediction"] == table["label"]).to_numpy())
             summary = summary.with_figures([self.observed(data, correct)])
@@ -66,7 +73,10 @@ class DistributionThreat(BoundThreat):
                 alpha /= record.params["search"]["trials"]
             if found := self.counted(data, correct, alpha):
                 counted = {"points": self.points(found.bounds), "reports": found.reports}
-                summary = summary.model_copy(update=counted)
+                summary, measured = summary.model_copy(update=counted), found.utility
+        if record.format_version > 1:  # an older record's is counted when it is opened
+            recounted = self._utility(data, table, summary.figures, measured)
+            summary = summary.model_copy(update={"utility": recounted})
         return super().recounted(record.model_copy(update={"summary": summary}), table, data, alpha)
 
     @final
@@ -76,16 +86,72 @@ class DistributionThreat(BoundThreat):
         correct = prediction == data.test.y  # an abstention is an error
         found = self.assess(Subject(trial, model, data, correct))
         observed = [] if data.regression else [self.observed(data, correct)]
-        table = example_table(data.test, prediction, data.labelled)
+        table, measured = example_table(data.test, prediction, data.labelled), found.utility
+        if data.regression:
+            table = table[["index"]]
+            if (score := _scores(trial, model, trial.test)) is not None:
+                table = table.assign(score=score)
+                measured = [*_on_source(trial, model, data), *measured]
+        constant = found.basis and not data.regression and _constant(trial, model, prediction)
         found = replace(
             found,
             bounds=list(
                 accumulate(found.bounds, partial(_worse, self.describe().higher_is_better))
             ),
             figures=[*observed, *found.figures],
-            table=table[["index"]] if data.regression else table,
+            table=table,
+            utility=self._utility(data, table, found.figures, measured),
+            unaudited=CONSTANT if constant else found.unaudited,
         )
         return self.concluded(found, trial.diagnostics(model))
+
+    def _utility(
+        self, data: Splits, table: pd.DataFrame, figures: list[Figure], measured: list[Utility]
+    ) -> list[Utility]:
+        """Counts what the stored examples show, and adds what else was measured.
+
+        Held-out source examples come first: failing on a new domain is a result, not a trick.
+        """
+        if "score" in table:
+            name = "Target R²" if data.shifted else "R²"
+            own = utility.explained_variance(table["score"].to_numpy(), data.test.y.numpy(), name)
+            return [*(other for other in measured if other.name != name), own]
+        counted = []
+        for figure in figures:
+            if figure.name == ON_SOURCE and data.reserved:
+                commonest = int(data.reserved.y.bincount().max()) / len(data.reserved)
+                counted.append(Utility(**figure.model_dump(), trivial=commonest))
+        if "label" in table:
+            counted.append(utility.accuracy(table, ON_TARGET if data.shifted else CLEAN))
+            counted += [utility.balanced_accuracy(table)] if self.over_groups else []
+        names = {each.name for each in counted}
+        return [*counted, *(other for other in measured if other.name not in names)]
+
+
+def _constant(trial: Trial, model: Model, prediction: Tensor) -> bool:
+    """The audit's control: some test or training input must get another answer."""
+    if len(prediction.unique()) > 1:
+        return False
+    x = trial.train.x[:: len(trial.train.x) // MOST_TRAINING + 1]
+    if len(x) and (trial.predict(model, x) != prediction[0]).any():
+        return False
+    # A linear boundary may lie beyond all the data, where an adversary can still reach it.
+    affine = trial.affine(model)
+    return affine is None or bool((affine[0] == affine[0][0]).all())
+
+
+def _scores(trial: Trial, model: Model, x: Tensor) -> Floats | None:
+    """A regression model's predictions."""
+    logits = trial.all_scores(model, x)
+    return None if logits is None else (logits[:, 1] - logits[:, 0]).cpu().numpy()
+
+
+def _on_source(trial: Trial, model: Model, data: Splits) -> list[Utility]:
+    """A regression model's R² on training examples, if the test set is of another domain."""
+    rows = slice(None, None, len(trial.train.x) // MOST_TRAINING + 1)
+    x, y = trial.train.x[rows], trial.train.y[rows].double().cpu().numpy()
+    score = _scores(trial, model, x) if data.shifted and len(x) else None
+    return [] if score is None else [utility.explained_variance(score, y, "Source R²")]
 
 
 def _worse(higher_is_better: bool, earlier: Bound, later: Bound) -> Bound:

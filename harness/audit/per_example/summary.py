@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.results.records import Figure, Point, Summary
+from harness.results.utility import accuracy
 from harness.utils.intervals import clopper_pearson
 
 CURVE_POINTS = 121
@@ -52,16 +53,13 @@ def summarise(
     dense = np.union1d(np.linspace(0, max(budgets), CURVE_POINTS).round(9), budgets)
     witnesses = f"witnesses for {found.sum()} of {len(found)}" if searched.any() else "not audited"
     figures = radius_figures(radius if certifies else np.zeros(len(table)), stopped_early)
+    clean = accuracy(table)
     return Summary(
+        utility=[clean],
         stopped_early=stopped_early,
         n_audited=int(searched.sum()),
         figures=[
-            Figure(
-                name="Clean accuracy",
-                unit="share",
-                value=float(correct.mean()),
-                interval=_interval(correct),
-            ),
+            Figure(**clean.model_dump()),
             *(f if certifies else Figure(name=f.name, unit=f.unit, value=None) for f in figures),
             Figure(name="Tightness", unit="ratio", value=tightness, note=witnesses),
         ],

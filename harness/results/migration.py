@@ -1,0 +1,55 @@
+"""Gives a record of format 1 what the ranking needs: its utility, and whether its audit counts."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from harness.results.records import Board, Record, Report, Utility
+from harness.results.utility import CLEAN, ON_SOURCE, ON_TARGET, accuracy, balanced_accuracy
+
+# These describe what was released, and never change.
+OVER_GROUPS = ("subpopulation_hull", "interventions", "latent_shift", "unlabeled_target")
+AT_CHANCE = "It predicts at chance"
+NO_WITNESS = "witnesses for 0 of"
+UNMARKED_SHARES = {"As a classifier": ("error bound", "error, witness")}
+
+
+def from_format_1(record: Record, board: Board, n_classes: int, examples: Path) -> Record:
+    summary, verdict = record.summary, record.verdict
+    if any(figure.note.startswith(NO_WITNESS) for figure in summary.figures):
+        why = "Not audited: no attack changed any answer, and this older audit ran no control."
+        verdict = verdict.model_copy(update={"unaudited": verdict.unaudited or why})
+    # A packed record has no examples, and keeps what was counted when it was packed.
+    utility = summary.utility
+    if examples.exists() or not utility:
+        utility = _utility(record, board, n_classes, examples)
+    changes = {"utility": utility, "reports": list(map(_with_units, summary.reports))}
+    summary = summary.model_copy(update=changes)
+    return record.model_copy(update={"summary": summary, "verdict": verdict})
+
+
+def _utility(record: Record, board: Board, n_classes: int, examples: Path) -> list[Utility]:
+    """Counts the stored examples. Without them, the classes are taken to be equally common."""
+    figures = {f.name: f for f in record.summary.figures if f.value is not None}
+    if lost := figures.get("Utility lost"):
+        return [Utility(**lost.model_dump(), higher_is_better=False, trivial=None)]
+    try:
+        table = pd.read_parquet(examples, columns=["label", "prediction"])
+    except (OSError, ValueError):
+        table = None
+    utility = []
+    for name in (name for name in (ON_SOURCE, CLEAN, ON_TARGET) if name in figures):
+        if table is None or name == ON_SOURCE:
+            at_chance = AT_CHANCE in record.verdict.message
+            trivial = figures[name].value if at_chance else 1 / max(n_classes, 1)
+            utility.append(Utility(**figures[name].model_dump(), trivial=trivial))
+        else:
+            utility.append(accuracy(table, name))
+            if board.threat.config.get("kind") in OVER_GROUPS:
+                utility.append(balanced_accuracy(table))
+    return utility
+
+
+def _with_units(report: Report) -> Report:
+    shares = dict.fromkeys(UNMARKED_SHARES.get(report.title, ()), "share")
+    return report.model_copy(update={"units": report.units | shares}) if shares else report
