@@ -13,6 +13,7 @@ from harness import (
     InputError,
     ProcedureThreat,
     Splits,
+    Utility,
     as_float,
     strongest_witness,
     track,
