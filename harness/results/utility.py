@@ -27,12 +27,9 @@ def balanced_accuracy(table: pd.DataFrame) -> Utility:
     by_class = (table["prediction"] == table["label"]).groupby(table["label"])
     hits, sizes = by_class.sum().to_numpy(float), by_class.size().to_numpy(float)
     value = float(np.mean(hits / sizes))
-    # The classes are independent, so their margins add in quadrature (Zou and Donner, 2008).
-    below, above = (
-        float(np.linalg.norm(bound(hits, sizes, TAIL) - hits / sizes)) / len(sizes)
-        for bound in (lower_bound, upper_bound)
-    )
-    interval = value - below, value + above
+    # The mean of the classes' own bounds is cautious: a few lucky answers show nothing.
+    low, high = (float(bound(hits, sizes, TAIL).mean()) for bound in (lower_bound, upper_bound))
+    interval = low, high
     return Utility(name="Balanced accuracy", value=value, interval=interval, trivial=1 / len(sizes))
 
 

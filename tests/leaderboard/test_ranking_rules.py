@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from html import unescape
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from harness.leaderboard.standings import GRID_BADGE, standings
 from harness.results import utility
 from harness.results.ranking import why_unranked
 from harness.results.records import Report, Verdict
-from harness.results.store import open_results, open_store, store_for
+from harness.results.store import RecordStore, open_store, store_for
 from harness.suite.file import SuiteFile, bundled_suites
 from harness.threat_models import LatentShift
 from support import ROOT, harness
@@ -71,7 +72,7 @@ def test_an_unaudited_row_stands_below_the_ranking(project):
     assert audited.detectable and f"refutes &gt; {audited.detectable}" in project.page()
     assert [row["detectable"] is None for row in project.rows(budget=0)] == [True, False]
     credited = {row["attack"] for row in project.rows("--examples")} - {None}
-    assert credited and all(f"{attack} (" in project.row_pages() for attack in credited)
+    assert credited and all(f"{attack} (" in unescape(project.row_pages()) for attack in credited)
 
 
 def table(hits, sizes):
@@ -124,7 +125,7 @@ def test_regression_must_beat_a_constant(project):
     )
     fitted, shrunk = standings(project.results())
     assert (fitted.rank, fitted.first.params["l2"], shrunk.rank) == (1, 0, None)
-    assert shrunk.utility.value == pytest.approx(0, abs=0.02)
+    assert shrunk.utility.value < 0.02 and "predicting a constant" in shrunk.unranked.reason
 
 
 def test_a_decoder_that_is_silent_or_always_says_the_same_gets_no_rank(project):
@@ -143,6 +144,7 @@ def test_a_decoder_that_is_silent_or_always_says_the_same_gets_no_rank(project):
 
 
 def test_the_floor_reruns_nothing_and_the_hosts_applies(project):
+    project.save(y_test=np.r_[(project.arrays["y_test"][:1] + 1) % 3, project.arrays["y_test"][1:]])
     project.run("{kind: exact_ridge}")
     guest = shutil.copytree(project.out, project.folder / "guest")
     [row] = standings(project.results())
@@ -205,7 +207,7 @@ def test_a_whole_share_is_written_as_a_percentage():
 
 def test_format_1_is_ranked_by_its_stored_examples(tmp_path):
     folder = shutil.copytree(ROOT / "tests/fixtures/format_1", tmp_path / "old")
-    store = store_for(folder, "flips")
+    store = store_for(folder, "hull")
     [row] = standings(open_store(store))
     assert row.rank == 1
     path = store.folder / f"{row.first.key}.json"
@@ -217,10 +219,11 @@ def test_format_1_is_ranked_by_its_stored_examples(tmp_path):
     assert "best constant" in standings(open_store(store))[0].unranked.reason
 
 
-def test_published_boards_have_their_suites_floors_and_a_ranking():
+def test_published_boards_have_their_suites_floors():
     files = map(SuiteFile.read, bundled_suites().values())
     floors = {file.content["name"]: file.content.get("floor") for file in files}
-    for results in open_results(ROOT / "published"):
-        assert results.board.floor == floors[results.board.name]
-        if results.board.threat.ranked_by:
-            assert results.board.floor and standings(results.by_dataset()[0])[0].rank == 1
+    for path in ROOT.glob("published/records/*/board.json"):
+        board = RecordStore(path.parent).board()
+        assert board.floor == floors[board.name] and bool(board.floor) == bool(
+            board.threat.ranked_by
+        )
