@@ -80,7 +80,10 @@ def test_sorting(page, site):
     page.goto(site[1] + "boards/quickstart.html")
     assert methods(page) == [row.first.method for row in rows()]
     button = page.get_by_role("button", name="Clean accuracy")
-    by_accuracy = sorted(rows(), key=lambda row: -float(str(row.figures["Clean accuracy"])))
+    # The most accurate row has no certificate, and stays below the ranking.
+    by_accuracy = sorted(
+        rows(), key=lambda row: (not row.rank, -float(str(row.figures["Clean accuracy"])))
+    )
     button.click()
     assert (
         methods(page)
@@ -88,7 +91,8 @@ def test_sorting(page, site):
         != [r.first.method for r in rows()]
     )
     page.keyboard.press("Enter")  # the button has the focus
-    assert methods(page)[-1] == by_accuracy[0].first.method
+    assert methods(page)[-2] == by_accuracy[0].first.method
+    assert page.locator("table.ranking tbody").nth(-2).text_content().strip() == "Not ranked"
     assert page.locator("th[aria-sort=ascending]").inner_text().startswith("Clean")
     page.get_by_role("button", name="Median radius").dblclick()
     assert methods(page)[-1] == "logistic_regression", "a row without a value stays last"
@@ -97,7 +101,7 @@ def test_sorting(page, site):
 def test_search_and_filters(page, site):
     page.goto((site[0] / "boards/quickstart.html").as_uri())  # from disk
     page.get_by_label("Search").fill("VOTE k=100")
-    assert methods(page) == ["knn_vote"]
+    assert methods(page) == ["knn_vote"] and page.locator(".heading:visible").count() == 0
     page.get_by_label("Search").fill("")
     page.get_by_label("deterministic").uncheck()
     left = [row.first.method for row in rows() if "deterministic" not in row.badges]

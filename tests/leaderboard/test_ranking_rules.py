@@ -152,7 +152,7 @@ def test_the_floor_reruns_nothing_and_the_hosts_applies(project):
     assert "0 to run" in project.run("{kind: exact_ridge}", floor=1).output
     assert "floor of 100.0%" in project.rows()[0]["unranked"]
     assert "must be at least 100.0%" in project.page()
-    project.run("{kind: knn_vote}", floor=1)
+    project.run("{kind: knn_vote, k: 3}", floor=1)
     [joined] = merged([project.out, guest], {})
     assert [row.rank for row in standings(joined) if row.origin] == [None]
     assert "0.8 for 80%" in project.run(floor=80).stderr
