@@ -21,8 +21,10 @@ def import_text(project, text, *flags, name="log"):
     return harness("import", project.folder / name, "--out", project.out, *TERMS, *flags)
 
 
-def ranks(project):
-    return [(row.rank, row.status) for row in standings(open_results(project.out)[0])]
+def on_other_terms(project):
+    """Lists the imported rows, which are never ranked, by whether their terms differ."""
+    rows = [row for results in open_results(project.out) for row in standings(results)]
+    return ["measured" in row.unranked.reason for row in rows if row.group == "Imported"]
 
 
 def test_the_authors_logs_give_every_cell_of_their_tables(project, real_data):
@@ -45,10 +47,8 @@ def test_the_authors_logs_give_every_cell_of_their_tables(project, real_data):
             ]
             cells += len(printed)
     assert cells == 42
-    [truncated] = [
-        row for results in open_results(project.out) for row in standings(results) if not row.rank
-    ]
-    assert "other test examples (427)" in truncated.messages[-1]
+    assert sum(on_other_terms(project)) == 1
+    assert any("other test examples (427)" in row["unranked"] for row in rows)
 
 
 def test_the_quoted_envelopes_are_the_authors(real_data):
@@ -125,7 +125,7 @@ def test_imagenet_in_another_order_is_other_examples(project):
     import_text(project, HEADER + ROWS)
     reordered = HEADER + ROWS.replace("0\t0\t0", "0\t65\t65", 1)
     assert "labels were not checked" in import_text(project, reordered, name="other").stdout
-    assert ranks(project) == [(1, "imported"), (None, "imported")]
+    assert sorted(on_other_terms(project)) == [False, True]
     for dataset in ("{kind: imagenet, order: class}", "digits"):
         result = import_text(project, reordered, "--dataset", dataset, "--sigma", 1)
         assert result.exit_code == 2 and "gives idx 0 the label 65, but in" in result.stderr
@@ -170,8 +170,8 @@ def test_an_exported_log_comes_back_as_the_same_row(halfspace, sequential):
     assert ("stopped-early" in log.name) == ("take no average" in said) == sequential
     assert import_beside(halfspace, log).exit_code == 0
     assert halfspace.rerun().exit_code == 0  # and a run keeps it
-    assert ranks(halfspace) == [(1, "ok"), (1, "imported"), (None, "ok")]
-    ours, theirs, _ = halfspace.figures()
+    assert on_other_terms(halfspace) == [False]
+    ours, _, theirs = halfspace.figures()
     assert theirs == ours | {"Tightness": None} and (ours["Average radius"] is None) == sequential
 
 
@@ -180,10 +180,10 @@ def test_rows_on_other_terms_are_not_ranked_until_the_suite_takes_the_logs_examp
     _, [log] = export(halfspace)
     halfspace.run(examples="{first: 4}")
     assert "other test examples (4)" in import_beside(halfspace, log).stdout
-    assert ranks(halfspace) == [(1, "ok"), (None, "imported")]
+    assert on_other_terms(halfspace) == [True]
     halfspace.run(examples=f"{{log: '{log}'}}")
     assert halfspace.column("index", status="ok").tolist() == [0, 3, 6, 9]
-    assert ranks(halfspace) == [(1, "ok"), (1, "imported")]
+    assert on_other_terms(halfspace) == [False]
     assert "measured at alpha 0.1" in import_beside(halfspace, log, "--alpha", 0.1).stdout
 
     halfspace.save(y_test=1 - halfspace.arrays["y_test"])
