@@ -161,10 +161,10 @@ def test_labels_alone_find_the_normal_within_their_queries():
         return changes @ normal > 1
 
     start = 20 * torch.nn.functional.normalize(torch.randn(1, 200)) + 4 * normal
-    lines_alone = LabelsOnly(fooled, 15).attack(start)
+    lines_alone = LabelsOnly(fooled, 15, torch.eye(200), 0.05).attack([start])
     asked.clear()
-    ray = LabelsOnly(fooled, 3000).attack(start)
-    assert 1 <= ray.reach < 1.15 and lines_alone.reach > 3 and sum(asked) <= 3000
+    ray = LabelsOnly(fooled, 1500, torch.eye(200), 0.05).attack([start])
+    assert 1 <= ray.reach < 1.05 and lines_alone.reach > 3 and sum(asked) <= 1500
 
 
 def test_a_methods_own_attack_is_used_and_checked(halfspace):

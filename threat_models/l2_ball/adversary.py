@@ -1,7 +1,7 @@
 """The audit's side of the ℓ2 ball: attacks find a direction, and bisection finds how far to go."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from harness import ABSTAIN, Adversary, Attempts, ContractError, Data, Target, seed_from
 from harness.threat_models.l2_ball.gradient import gradient_attack
 from harness.threat_models.l2_ball.labels_only import LabelsOnly
+from harness.threat_models.l2_ball.prior import Prior
 from harness.threat_models.l2_ball.rays import Ray, length, unit
 
 ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
@@ -16,6 +17,8 @@ MARGINS = (0, 0.001, 0.01, 0.03, 0.1, 0.3)  # past the bisection's result, until
 LEEWAY = 1.3  # between where scores and predictions change
 POOL = 2000  # inputs among which the labels-only attack picks its starts
 STARTS = 10
+# The labels-only attack's steps, over the distance to the boundary. Noisy labels need wide ones.
+SPREAD, NOISY_SPREAD = 0.05, 0.5
 
 
 class Perturber(Adversary[Tensor]):
@@ -85,10 +88,22 @@ class Perturber(Adversary[Tensor]):
             attempt(reach * best.direction)
 
     def _labels_only(self, target: Target, labels: Callable[[Tensor], Tensor]) -> Ray | None:
-        def fooled(changes: Tensor) -> Tensor:
-            return target.changed(labels(target.x + changes))
+        x = target.x
 
-        return LabelsOnly(fooled, self.limits.queries).attack(self._starts(target))
+        def fooled(changes: Tensor) -> Tensor:
+            return target.changed(labels(x + changes.view(-1, *x.shape))).to(x.device)
+
+        if not self.limits.queries:
+            return None
+        spread = NOISY_SPREAD if target.probabilistic else SPREAD
+        attack = LabelsOnly(fooled, self.limits.queries, self._prior.axes.to(x), spread)
+        starts = self._starts(target).flatten(1).split(1)
+        ray = attack.attack([*self._prior.crossings(x, target.prediction), *starts])
+        return ray and Ray(ray.direction.view_as(x), ray.reach)
+
+    @cached_property
+    def _prior(self) -> Prior:
+        return Prior(self.trial)
 
     def _starts(self, target: Target) -> Tensor:
         """Changes that may well yield another class: to near neighbours, then far at random."""

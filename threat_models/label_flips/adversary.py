@@ -9,16 +9,36 @@ from torch import Tensor
 
 from harness import Adversary, Attempts, ContractError, Data, Target
 from harness.threat_models.label_flips.flips import Flips
-from harness.threat_models.label_flips.surrogate import Surrogate
+from harness.threat_models.label_flips.probes import Probes
+from harness.threat_models.label_flips.search import Search
+from harness.threat_models.label_flips.surrogate import Geometry, Ridge, Surrogate, leading_rivals
+
+PENALTIES = (10.0, 0.01)  # of two ridge surrogates for any method: a smooth fit, and a sharp
+MOST_REPLAYS = 50  # an example, beyond which a witness is not improved further
 
 
 class LabelFlipper(Adversary[Flips]):
     def attack(self, target: Target) -> list[Flips]:
-        return self._surrogate.rankings(target.x, target.prediction)
+        x, winner, data = target.x.flatten().double(), target.prediction, self._data
+        surrogates: list[Surrogate] = [Ridge(data, penalty) for penalty in PENALTIES]
+        if not target.probabilistic:  # such a model would abstain on the probes' random labels
+            surrogates = [self._probes.closest, *([] if self._probes.explained else surrogates)]
+        ranked = [surrogate.flips(x, winner) for surrogate in surrogates]
+        rival = self._rivals(target)[0]
+        return [*ranked, data.in_order(data.nearest(x[None], cosine=False)[0], winner, rival)]
 
     @cached_property
-    def _surrogate(self) -> Surrogate:
-        return Surrogate(self.trial.train)
+    def _data(self) -> Geometry:
+        return Geometry(self.trial.train)
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return Probes(self.trial, self._data, self.limits)
+
+    def _rivals(self, target: Target) -> list[int]:
+        data = self._data
+        weights = Ridge(data, PENALTIES[0]).weights(target.x.flatten()[None].double(), data.x, 1)
+        return leading_rivals(data.class_sums(weights[0], data.y), target.prediction)
 
     def controls(self, target: Target) -> Iterator[Flips]:
         """Every label moves to the next class; or all to one class, which turns any learner."""
@@ -53,7 +73,16 @@ class LabelFlipper(Adversary[Flips]):
         return replace(train, y=witness.applied_to(train.y)), x
 
     def search(self, target: Target, candidates: Sequence[Flips], attempt: Attempts[Flips]) -> None:
+        share = self.limits.refits // self.limits.audited(len(self.trial.test))
+        search = Search(self, attempt, min(share, MOST_REPLAYS) - len(candidates))
         for flips in candidates:
-            if flips.enough and flips.enough < attempt.cheapest:
-                attempt(flips.first(flips.enough))
-            self.bisect(flips, attempt)
+            search.shorten(flips)
+        # Go on only where an earlier attack has not done as well, and replays are not noisy.
+        if search.best is None or target.probabilistic or self._probes.explained:
+            return
+        rivals = self._rivals(target)
+        order = self._probes.most_alike(target.x, target.prediction)
+        for rival in rivals[:2]:
+            search.improve(self._data.in_order(order, target.prediction, rival))
+        search.try_rivals(target.prediction, rivals)
+        search.prune()

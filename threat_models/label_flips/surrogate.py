@@ -1,13 +1,21 @@
-"""Rankings of flips from the data alone, for a method of which only fit and predict are known."""
+"""Simple learners that stand in for a method of which only fit and predict are known.
+
+Each predicts under any labelling, so that it can be compared with the method, and ranks flips.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from harness import Data
 from harness.threat_models.label_flips.flips import Flips
 
-PENALTIES = (10.0, 0.01)  # as multiples of the mean eigenvalue of X'X: a smooth fit, and a sharp
-RIVALS = 3  # tried per surrogate, by falling score
+RIVALS = 9  # tried per surrogate, by falling score
+MEAN_RIVALS, MEAN_STEPS = 3, 30  # of the greedy search on the nearest mean
 
 
 def ridge_map(x: Tensor, l2: float) -> Tensor:
@@ -25,28 +33,140 @@ def ridge_map(x: Tensor, l2: float) -> Tensor:
     return weights
 
 
-class Surrogate:
+class Geometry:
+    """What the surrogates share: the training data, and what follows from its inputs alone."""
+
     def __init__(self, train: Data) -> None:
-        self.x, self.y, self.n_classes = train.x.flatten(1), train.y, train.n_classes
-        self.norms = torch.linalg.vector_norm(self.x, dim=1, dtype=torch.float64).square()
-        eigenvalue = float(self.norms.sum()) / min(self.x.shape) or 1.0
-        self.maps = [ridge_map(self.x, penalty * eigenvalue).float() for penalty in PENALTIES]
+        self.x, self.y, self.n_classes = train.x.flatten(1).double(), train.y, train.n_classes
+        self.mean, self.norms = self.x.mean(0), torch.linalg.vector_norm(self.x, dim=1)
+        self.eigenvalue = float(self.norms.square().sum()) / min(self.x.shape) or 1.0  # the mean
 
-    def rankings(self, x: Tensor, winner: int) -> list[Flips]:
-        x = x.flatten()
-        ridges = [self._by_ridge(weights @ x.float(), winner) for weights in self.maps]
-        return [*(flips for flips, _ in ridges), self._by_nearness(x, winner, ridges[0][1])]
+    @cached_property
+    def spectrum(self) -> tuple[Tensor, Tensor]:
+        return _spectrum(self.x)
 
-    def _by_ridge(self, weights: Tensor, winner: int) -> tuple[Flips, int]:
-        """Flips towards the surrogate's cheapest rival, and that rival."""
-        scores = weights.new_zeros(self.n_classes).index_put_((self.y,), weights, accumulate=True)
-        rivals = [c for c in scores.argsort(descending=True, stable=True).tolist() if c != winner]
-        options = [(Flips.ranked(weights, self.y, winner, o), o) for o in rivals[:RIVALS]]
-        return min(options, key=lambda option: option[0].enough or 0)
+    @cached_property
+    def centred_spectrum(self) -> tuple[Tensor, Tensor]:
+        return _spectrum(self.x - self.mean)
 
-    def _by_nearness(self, x: Tensor, winner: int, rival: int) -> Flips:
-        """The winner's nearest examples, then all the others, which turns any learner."""
-        nearest = (self.norms - 2 * (self.x @ x)).argsort(stable=True)
-        y = self.y[nearest]
-        index = torch.cat([nearest[y == winner], nearest[(y != winner) & (y != rival)]])
+    def nearest(self, x: Tensor, cosine: bool) -> Tensor:
+        """For each row of x, the training examples from the nearest to the farthest."""
+        inner = x @ self.x.T
+        near = inner / self.norms.clamp(min=1e-300) if cosine else 2 * inner - self.norms.square()
+        return near.argsort(descending=True, stable=True)
+
+    def class_sums(self, values: Tensor, y: Tensor) -> Tensor:
+        zeros = values.new_zeros(self.n_classes, *values.shape[1:])
+        return zeros.index_put_((y,), values, accumulate=True)
+
+    def cheapest(self, weights: Tensor, winner: int) -> Flips:
+        """The flips towards the cheapest rival, where class c scores sum_i weights_i [y_i = c]."""
+        rivals = leading_rivals(self.class_sums(weights, self.y), winner)
+        options = (Flips.ranked(weights, self.y, winner, rival) for rival in rivals)
+        return min(options, key=lambda flips: flips.enough or len(self.y))
+
+    def in_order(self, order: Tensor, winner: int, rival: int) -> Flips:
+        """The winner's examples in this order, then all the others, which turns any learner."""
+        y = self.y[order]
+        index = torch.cat([order[y == winner], order[(y != winner) & (y != rival)]])
         return Flips(index, torch.full_like(index, rival))
+
+
+def leading_rivals(scores: Tensor, winner: int) -> list[int]:
+    return [c for c in scores.argsort(descending=True, stable=True).tolist() if c != winner][
+        :RIVALS
+    ]
+
+
+def _spectrum(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of X'X and its eigenvectors as columns, from the smaller Gram matrix."""
+    wide = len(x) < x.shape[1]
+    values, vectors = torch.linalg.eigh(x @ x.T if wide else x.T @ x)
+    kept = values > 1e-12 * values[-1]
+    values, vectors = values[kept], vectors[:, kept]
+    return values, x.T @ vectors / values.sqrt() if wide else vectors
+
+
+@dataclass(frozen=True)
+class Surrogate(ABC):
+    """Inputs are flat and in float64."""
+
+    data: Geometry
+
+    @abstractmethod
+    def flips(self, x: Tensor, winner: int) -> Flips: ...
+
+
+@dataclass(frozen=True)
+class Ridge(Surrogate):
+    penalty: float  # over the mean eigenvalue of X'X
+    intercept: bool = False
+
+    def solve(self, x: Tensor) -> Tensor:
+        data = self.data
+        values, axes = data.centred_spectrum if self.intercept else data.spectrum
+        x = x - data.mean if self.intercept else x
+        return (x @ axes / (values + self.penalty * data.eigenvalue)) @ axes.T
+
+    def weights(self, x: Tensor, sums: Tensor, counts: Tensor | int) -> Tensor:
+        """The weight, at each x, of groups of training examples with these sums and counts."""
+        solved, data = self.solve(x), self.data
+        offset = 1 / len(data.y) - solved @ data.mean if self.intercept else 0 * solved.sum(1)
+        return solved @ sums.T + offset[:, None] * counts
+
+    def flips(self, x: Tensor, winner: int) -> Flips:
+        return self.data.cheapest(self.weights(x[None], self.data.x, 1)[0], winner)
+
+
+@dataclass(frozen=True)
+class Neighbours(Surrogate):
+    k: int
+    cosine: bool
+
+    def flips(self, x: Tensor, winner: int) -> Flips:
+        data = self.data
+        order = data.nearest(x[None], self.cosine)[0]
+        votes = one_hot(data.y[order[: self.k]], data.n_classes).sum(0)
+        # A lower class wins a tie, so it needs one vote fewer.
+        strength = votes + (torch.arange(data.n_classes, device=x.device) < winner)
+        rival = leading_rivals(strength, winner)[0]
+        flips = data.in_order(order, winner, rival)
+        return Flips(
+            flips.index, flips.label, max(int(votes[winner] - strength[rival]), 0) // 2 + 1
+        )
+
+
+@dataclass(frozen=True)
+class NearestMean(Surrogate):
+    def flips(self, x: Tensor, winner: int) -> Flips:
+        means, _ = self._means(self.data.y)
+        rivals = leading_rivals(-(x - means).norm(dim=1), winner)[:MEAN_RIVALS]
+        options = (self._greedy(x, winner, rival) for rival in rivals)
+        return min(options, key=lambda flips: flips.enough or len(self.data.y))
+
+    def _means(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        counts = y.bincount(minlength=self.data.n_classes).clamp(min=1)
+        return self.data.class_sums(self.data.x, y) / counts[:, None], counts
+
+    def _greedy(self, x: Tensor, winner: int, rival: int) -> Flips:
+        """Takes a few of the best flips to first order, then moves the means, and so on."""
+        data, y = self.data, self.data.y
+        index, sides = y[:0], x.new_zeros(data.n_classes)
+        sides[winner], sides[rival] = 1, -1
+        for _ in range(MEAN_STEPS):
+            means, counts = self._means(y)
+            margin = -float(sides @ (x - means).square().sum(1)) / 2
+            if margin < 0:
+                return Flips(index, y[index], len(index) or None)
+            # Example i adds (x - m)'(x_i - m) / n to the score -|x - m|^2 / 2 of a class.
+            pulls = (x - means) * (sides / counts)[:, None]
+            effects = data.x @ pulls.T - (means * pulls).sum(1)
+            least, labels = effects.min(1)
+            gains = (effects.gather(1, y[:, None])[:, 0] - least).index_fill(0, index, 0)
+            gains, order = gains.sort(descending=True, stable=True)
+            needed = int(((gains > 0) & (gains.cumsum(0) <= margin)).sum())
+            chosen = order[: needed // 4 + 1]
+            if gains[0] <= 0:
+                break
+            index, y = torch.cat([index, chosen]), y.index_put((chosen,), labels[chosen])
+        return Flips(index, y[index])
