@@ -70,7 +70,7 @@ class LabelsOnly:
     def _start(self, group: Tensor) -> Ray | None:
         """The group's nearest boundary point, unless it is far behind the best so far."""
         nearest = None
-        for ray in (Ray.along(change) for change in group if length(change)):
+        for ray in (Ray.along(change) for change in group if 0 < length(change) < math.inf):
             if self.best:
                 limit = nearest.reach / (1 + ROUGH) if nearest else 1.2 * self.best.reach
                 if not self._fools(limit * ray.direction):
