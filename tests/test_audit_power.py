@@ -1,0 +1,33 @@
+"""benchmarks/audit_power.py, on two decoders."""
+
+import json
+
+import pytest
+
+from support import ROOT
+
+
+@pytest.fixture
+def power(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return __import__("audit_power")
+
+
+def test_a_false_plugin_is_stopped_and_a_sound_one_is_accepted(power, tmp_path, capsys):
+    results = tmp_path / "power.jsonl"
+    arguments = ["--only", "/(Mixture|BudgetPerToken)$", "--results", str(results)]
+    assert power.main(arguments) == 0
+    sound, false = map(json.loads, results.read_text("utf-8").splitlines())
+    assert (sound["stage"], sound["evidence"]) == ("recomputed", "")
+    assert sound["check_seconds"] is not None
+    assert false["stage"] == "audit in the run" and "log-ratio is 4" in false["evidence"]
+
+    # It resumes from the file, and either kind of mistake fails the benchmark.
+    for rows, shown in [
+        ([sound, false | {"stage": "recomputed"}], "| NOT STOPPED  |"),
+        ([sound | {"stage": "check"}, false], "REJECTED by check"),
+    ]:
+        results.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        capsys.readouterr()
+        assert power.main(arguments) == 1
+        assert shown in capsys.readouterr().out.partition("Not shown false")[0]
