@@ -118,7 +118,7 @@ def test_what_the_user_says_of_a_log_is_needed_and_checked(project):
     assert "another sigma" in import_text(project, log, name="sigma_0.25").stderr
     doubted = import_text(project, log, "--dataset", "imagenet", "--sigma", 0.2)
     assert "1 of its radii exceed 0.762" in doubted.stdout
-    assert "exceed" not in import_text(project, log).stdout and len(ranks(project)) == 1
+    assert "exceed" not in import_text(project, log).stdout and len(on_other_terms(project)) == 1
 
 
 def test_imagenet_in_another_order_is_other_examples(project):
