@@ -17,7 +17,7 @@ from harness.leaderboard.merge import MANIFEST
 from harness.leaderboard.site import build_site
 from harness.leaderboard.standings import Row, standings
 from harness.leaderboard.verified import UNREAD
-from harness.results.records import USES, Board, Record, settings
+from harness.results.records import USES, Board, Record
 from harness.results.store import Results, open_results
 from harness.submitting.agreement import differences
 from harness.submitting.stored_audit import audit_faults, from_first_release
@@ -80,12 +80,11 @@ def submission_warnings(folder: Path, suite: Path) -> list[str]:
     except InputError as error:
         return [f"it could not be compared with the board's suite: {error}"]
     notes = [f"`harness verify` would refuse it: {fault}" for fault in found]
-    rows = {(record.method, settings(record.params)) for record in submission.results.records}
+    results = submission.results
     notes += [
-        f"{method} has {count} settings, so the board will badge them and rank none. Submit one "
+        f"{method} has several settings, so the board will badge them and rank none. Submit one "
         "that was chosen without the test set, or a 'search'."
-        for method, count in sorted(Counter(method for method, _ in rows).items())
-        if count > 1
+        for method in sorted({r.method for r in results.records if r.key in results.grids})
     ]
     return notes + [
         f"the attack {kind} is not the board's: it is not packed, and will not be run again."

@@ -248,6 +248,6 @@ def test_a_board_without_target_labels_takes_submissions(entrant):
 
 def test_submit_warns_of_a_grid_and_of_other_terms(entrant):
     submit(entrant, "{kind: plane, grid: {factor: [0.5, 1]}}", "audit: {examples: 4, seed: 5}")
-    assert "plane has 2 settings" in entrant.warnings
+    assert "plane has several settings" in entrant.warnings
     assert "audit.seed is not the board's" in entrant.warnings
     assert harness("site", entrant.folder).exit_code == 0
