@@ -34,7 +34,7 @@ from harness.threat_models import Flips, LabelFlips
 
 
 class Sampled(LabelSmoothing):
-    example: ClassVar[dict[str, Any]] = {"samples": 60}
+    example: ClassVar[dict[str, Any]] = {"samples": 60, "q": 0.3}  # less noise certifies no flip
 
     samples: PositiveInt = 1000
 
