@@ -25,7 +25,7 @@ def accuracy(table: pd.DataFrame, name: str = CLEAN) -> Utility:
 def balanced_accuracy(table: pd.DataFrame) -> Utility:
     """The mean of the classes' accuracies, which is 1 / classes for any constant classifier."""
     by_class = (table["prediction"] == table["label"]).groupby(table["label"])
-    hits, sizes = by_class.sum().to_numpy(float), by_class.size().to_numpy(float)
+    hits, sizes = (np.array(each, dtype=np.float64) for each in (by_class.sum(), by_class.size()))
     value = float(np.mean(hits / sizes))
     # The mean of the classes' own bounds is cautious: a few lucky answers show nothing.
     low, high = (float(bound(hits, sizes, TAIL).mean()) for bound in (lower_bound, upper_bound))
