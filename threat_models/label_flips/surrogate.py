@@ -52,7 +52,7 @@ class Geometry:
     def nearest(self, x: Tensor, cosine: bool) -> Tensor:
         """For each row of x, the training examples from the nearest to the farthest."""
         inner = x @ self.x.T
-        near = inner / self.norms.clamp(min=1e-300) if cosine else 2 * inner - self.norms.square()
+        near: Tensor = inner / self.norms.clamp(min=1e-300) if cosine else 2 * inner - self.norms**2
         return near.argsort(descending=True, stable=True)
 
     def class_sums(self, values: Tensor, y: Tensor) -> Tensor:
@@ -61,8 +61,13 @@ class Geometry:
 
     def cheapest(self, weights: Tensor, winner: int) -> Flips:
         """The flips towards the cheapest rival, where class c scores sum_i weights_i [y_i = c]."""
-        rivals = leading_rivals(self.class_sums(weights, self.y), winner)
-        options = (Flips.ranked(weights, self.y, winner, rival) for rival in rivals)
+        scores = self.class_sums(weights, self.y)
+        first, *others = leading_rivals(scores, winner)
+        best = Flips.ranked(weights, self.y, winner, first)
+        # A flip cuts a margin by at most twice its weight, which rules out the far rivals.
+        most = 2 * weights.abs().topk(best.enough or len(weights)).values.sum()
+        near = [rival for rival in others if scores[winner] - scores[rival] <= most]
+        options = [best, *(Flips.ranked(weights, self.y, winner, rival) for rival in near)]
         return min(options, key=lambda flips: flips.enough or len(self.y))
 
     def in_order(self, order: Tensor, winner: int, rival: int) -> Flips:
