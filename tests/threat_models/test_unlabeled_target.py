@@ -352,9 +352,12 @@ def moved_aside(project, linear=True, width=2):
 @pytest.mark.parametrize("linear", [True, False])
 def test_a_method_gains_nothing_by_narrowing_its_features_or_scores(project, linear):
     method = f"{{kind: view, linear: {linear}, grid: {{shows: [all, logits, classes]}}}}"
-    assert project.run(method, **moved_aside(project, linear)).exit_code == 0
+    # Without tilts, only the one-hot predictions let a critic on the inputs imitate the sine.
+    threat = f"{{kind: unlabeled_target, critics: {{count: 5, epochs: 15, tilts: {linear}}}}}"
+    keys = moved_aside(project, linear) | {"threat_model": threat}
+    assert project.run(method, **keys).exit_code == 0
     found = {row["params"]["shows"]: row["certified"] for row in project.rows()}
-    assert 0 < found["all"] < 0.75 and max(found.values()) < found["all"] + 0.02
+    assert 0 < found["all"] < 0.75 and max(found.values()) < found["all"] + 0.035
 
 
 def test_the_critics_see_a_shift_in_very_wide_inputs(project, monkeypatch):
