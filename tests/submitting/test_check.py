@@ -6,6 +6,7 @@ import pytest
 
 from harness import check_plugin
 from harness.contracts.threat import ThreatModel
+from harness.submitting import calibration
 from harness.utils.plugins import load_installed
 from support import built_in_methods, harness
 
@@ -18,7 +19,8 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [method.kind for method in built_in_methods()])
-def test_every_built_in_method_conforms(kind):
+def test_every_built_in_method_conforms(kind, monkeypatch):
+    monkeypatch.setattr(calibration, "SECONDS", 1)
     assert check_plugin(kind) == []
 
 
