@@ -1,7 +1,6 @@
 """Sets up a method on the small suites that a threat model provides for checks."""
 
 import json
-import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +12,8 @@ from typing import Any
 
 import torch
 
-from harness.contracts.method import Method, Procedure
+from harness.audit.per_example.threat import RadiusThreat
+from harness.contracts.method import ABSTAIN, Method, Procedure
 from harness.contracts.threat import AuditLimits, ThreatModel
 from harness.contracts.trial import ContractError, Trial
 from harness.data import Splits
@@ -26,6 +26,13 @@ Keys = dict[str, Any]
 
 GROWTH = 4  # of a size, in one step from the example's value towards the wanted one
 QUICK = 0.03  # processor seconds to fit, predict and certify. A check does so some hundred times.
+SLOW = 1.0  # the same, for a method that has certified nothing at quicker settings
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float  # of processor time
+    positive: bool  # whether any radius was above 0
 
 
 @dataclass(frozen=True)
@@ -77,21 +84,23 @@ class CheckSuite:
         return self.runner.job_runner(self.job, self.data).chosen[0]
 
     @cached_property
-    def seconds(self) -> float:
-        """The processor time to fit, predict and certify, or infinity if that raises an error."""
+    def sample(self) -> Sample | None:
+        """Fits, predicts and certifies once. Gives None if that raises an error."""
         if isinstance(self.job.entry.method, Procedure):
-            return 0
+            return Sample(0, False)
         try:
-            trial = self.trial()
+            trial, positive = self.trial(), False
             started = time.process_time()
             model = trial.fit(keeps=False)
             with suppress(ContractError):  # the checks will report it
                 trial.predict(model, trial.test)
-                if trial.certifies and hasattr(self.threat, "adversary"):
-                    trial.certify(model, trial.test, self.threat)
+                if trial.certifies and isinstance(self.threat, RadiusThreat):
+                    claim = trial.certify(model, trial.test, self.threat)
+                    radius = claim.radius.floor() if self.threat.whole_budgets else claim.radius
+                    positive = bool(radius[claim.prediction != ABSTAIN].any())
         except (Exception, SystemExit):  # a plugin's code
-            return math.inf
-        return time.process_time() - started
+            return None
+        return Sample(time.process_time() - started, positive)
 
     def __str__(self) -> str:
         train, written = self.data.train, self.job.entry.params(defaults=False)
@@ -104,22 +113,27 @@ class CheckSuite:
         )
 
 
-def runnable(method: type[Method], offered: Iterable[Keys], settings: Keys) -> Iterator[CheckSuite]:
-    """The suites that the method runs on. Of those that differ only in shape, just the first."""
+def runnable(
+    method: type[Method], offered: Iterable[Keys], settings: Keys, patient: bool = False
+) -> Iterator[CheckSuite]:
+    """The suites that the method runs on. Of those that differ only in shape, just the first.
+
+    If `patient`, its sizes grow until it certifies something, even if that makes it slow.
+    """
     done = []
     for keys in offered:
         problem = keys | {"dataset": keys["dataset"] | {"shape": None}}
-        if problem not in done and (suite := _nearest(method, keys, settings)):
+        if problem not in done and (suite := _nearest(method, keys, settings, patient)):
             done.append(problem)
             yield suite
 
 
-def _nearest(method: type[Method], keys: Keys, settings: Keys) -> CheckSuite | None:
+def _nearest(method: type[Method], keys: Keys, settings: Keys, patient: bool) -> CheckSuite | None:
     """Sets the method up as near to `settings`, or else its defaults, as runs in good time."""
 
     def built(values: Keys) -> CheckSuite | None:
         with suppress(InputError):
-            if (suite := CheckSuite.first(method, [keys], values)).seconds < math.inf:
+            if (suite := CheckSuite.first(method, [keys], values)).sample:
                 return suite
         return None
 
@@ -137,16 +151,17 @@ def _nearest(method: type[Method], keys: Keys, settings: Keys) -> CheckSuite | N
         for name, value in preferred.items():
             if chosen.get(name) != value and (better := built(chosen | {name: value})):
                 suite, chosen = better, chosen | {name: value}
-    if not (suite.certifies and hasattr(suite.threat, "adversary")):
+    if not (suite.certifies and isinstance(suite.threat, RadiusThreat) and (last := suite.sample)):
         return suite
-    limit = max(QUICK, 1.5 * suite.seconds)
+    quick = max(QUICK, 1.5 * last.seconds)
     for name in (name for name, value in method.example.items() if type(value) is int):
-        goal = wanted.get(name, GROWTH**2 * chosen[name])
+        goal = wanted.get(name, GROWTH**2 * method.example[name])
         while type(goal) is int and chosen[name] < goal:
             larger = chosen | {name: min(GROWTH * max(chosen[name], 1), goal)}
-            if not (better := built(larger)) or better.seconds > limit:
+            limit = max(quick, SLOW) if patient and not last.positive else quick
+            if not ((better := built(larger)) and better.sample and better.sample.seconds <= limit):
                 break
-            suite, chosen = better, larger
+            suite, chosen, last = better, larger, better.sample
     return suite
 
 

@@ -79,7 +79,7 @@ class Problems:
             for n in (150, 1500)
             for keys in blob_suites(given, kind="clusters", labels=[[n, 0], [0, n]], shape=[32])
         ]
-        yield from runnable(self.method, offered, self.settings)
+        yield from runnable(self.method, offered, self.settings, patient=True)
         if self.method.example:
             yield from runnable(self.method, offered, self.settings | self.method.example)
 

@@ -153,3 +153,18 @@ def test_a_check_that_tests_nothing_says_so():
     assert (
         "skip  minimax_player  online_hull: soundness" in harness("check", "minimax_player").stdout
     )
+
+
+@pytest.mark.parametrize("level", ["2 * alpha", "0.05"])
+def test_a_parent_finder_at_the_wrong_level(level):
+    harness("new-method", "mine", "--threat-model", "causal_parents")
+    source = Path("mine/mine.py").read_text(encoding="utf-8")
+    wrong = plugin(source.replace(".pvalue > alpha", f".pvalue > {level}"))
+    assert "audit: refuted" in " ".join(check_plugin(wrong))
+
+
+def test_affine_weights_that_are_5_percent_off():
+    harness("new-method", "mine", "--threat-model", "latent_shift")
+    source = Path("mine/mine.py").read_text(encoding="utf-8")
+    wrong = source.replace("return self.weight, self.bias", "return self.weight, 1.05 * self.bias")
+    assert "affine()" in " ".join(check_plugin(plugin(wrong)))

@@ -68,17 +68,14 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
         parents = {"cause": {}, "target": {"cause": 1}, "effect": {"target": 1}}
         shifts = [{}, {"cause": 2}, {"effect": 2}]
         dataset = {"kind": "linear_sem", "parents": parents, "shifts": shifts, "n": 100}
-        threat = {"kind": cls.kind, "targets": ["target"], "simulations": 100}
+        threat = {"kind": cls.kind, "targets": ["target"]}
         # Here the set {effect} nearly always passes. So whenever the true, empty set is rejected,
         # a false parent is named, and an exact test does that with a chance of nearly alpha.
         tight = {"parents": {"target": {}, "effect": {"target": 3}}, "shifts": [{}, {}], "n": 30}
+        runs = (dataset, 100, 0.05), (dataset | tight, 2000, 0.1), (dataset | tight, 500, 1e-4)
         return [
-            {"dataset": dataset, "threat_model": threat, "alpha": 0.05},
-            {
-                "dataset": dataset | tight,
-                "threat_model": threat | {"simulations": 2000},
-                "alpha": 0.1,
-            },
+            {"dataset": data, "threat_model": threat | {"simulations": count}, "alpha": alpha}
+            for data, count, alpha in runs
         ]
 
     def check(self, data: Splits, has_features: bool) -> None:
