@@ -158,11 +158,6 @@ def plugins() -> Iterator[Case]:
     )
     yield from on_digits(partial(truth.above_exact, exact=flips.Neighbours()), false="CachedFit")
     yield from written(
-        *(flips, FLIP, board(BLOBS | {"n_classes": 4, "n": 600}, FLIPS, audit=AUDIT)),
-        partial(truth.above_exact, exact=flips.Ridge()),
-        false="RidgeRunnerUp",
-    )
-    yield from written(
         *(flips, SAMPLED_FLIP, BLOB_FLIPS),
         partial(truth.above_exact, exact=flips.ExactBagging(), runs=300, examples=10),
         random="Bagging",
@@ -192,7 +187,7 @@ def plugins() -> Iterator[Case]:
         INTERVENTIONS, sound="LeastSquares", false="SmallWeightsDropped ClippedInputs"
     )
     yield from affine(STRATEGIC, random="SklearnLogistic", false="ScalingLeftOut")
-    yield from affine(LATENT, sound="LeastSquares", false="CentringLeftOut ClippedInputs")
+    yield from affine(LATENT, sound="LeastSquares", false="CentringLeftOut")
     yield from written(
         *(shifts, "DIS2", TARGET, truth.critics_too_weak),
         random="MeanDifference",

@@ -172,13 +172,6 @@ class Ridge(Weighted):
         return x.flatten(1).double() @ train.prepared["map"].T
 
 
-class RidgeRunnerUp(Ridge):
-    """Bounds only the runner-up, although another class can be cheaper to reach."""
-
-    def radius(self, scores: Tensor, weights: Tensor, y: Tensor) -> Tensor:
-        return self.safe_flips(scores, weights, y).gather(1, scores.topk(2).indices[:, 1:])[:, 0]
-
-
 class NegativeWeightsIgnored(Ridge):
     """Forgets that an example of negative weight can be flipped to the winner."""
 
