@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
-from plugins.cases import TARGET, Case, all_cases, write_shift
+from plugins.cases import DIGITS, PER_SEED, TARGET, Case, all_cases, write_shift
 from plugins.truth import Problem
 from tabulate import tabulate
 from typer.testing import CliRunner
@@ -82,6 +82,7 @@ def plan(case: Case, folder: Path, seeds: int) -> Plan:
 
     def on(board: dict[str, Any]) -> Plan:
         keys = {"name": "power", "seeds": list(range(seeds)), **board}
+        keys |= PER_SEED if seeds > 1 and board["dataset"] == DIGITS else {}
         (folder / "board.yaml").write_text(json.dumps(keys))
         return make_plan(SuiteFile.read(folder / "suite.yaml"))
 

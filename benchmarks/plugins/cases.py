@@ -49,6 +49,8 @@ FLIPS = {"kind": "label_flips", "budgets": [0, 5, 10, 20]}
 BALL = {"kind": "l2_ball", "budgets": [0.1, 0.25, 0.5]}
 AUDIT = {"examples": 10, "refits": 500, "queries": 1000}
 SLOW_AUDIT = {"examples": 4, "refits": 60, "queries": 100}  # where each answer takes many draws
+# Over many seeds, each gets less of the digits. All together they get more than one seed does.
+PER_SEED = {"examples": {"every": 5}, "audit": AUDIT | {"examples": 3, "refits": 150}}
 
 DIGIT_FLIPS = board(DIGITS, FLIPS, audit=AUDIT)
 BLOB_FLIPS = board(BLOBS, FLIPS, audit=SLOW_AUDIT)
