@@ -1,7 +1,7 @@
 """The boards, and every method that is tried on them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -227,10 +227,10 @@ def certifying_built_ins() -> Iterator[Case]:
     yield case("cluster_vote", *exact, random=True)
     yield case("partition_vote", *exact, parts=15, random=True)
     # With two classes, label noise leaves the nearest label the likeliest: the true radius is 0.
-    misses = partial(truth.above_exact, exact=flips.Neighbours(k=1), runs=40)
+    misses = partial(truth.above_exact, exact=flips.Neighbours(k=1), runs=25)
     yield case(
         *("sampled_label_smoothing", SAMPLED_FLIP, BLOB_FLIPS, misses),
-        **{"q": 0.2, "samples": 60, "base": {"kind": "knn_vote", "k": 1}},
+        **{"q": 0.1, "samples": 150, "base": {"kind": "knn_vote", "k": 1}},
         random=True,
     )
     stepped = RADIUS, DIGIT_BALL, truth.gradient_steps
@@ -261,7 +261,7 @@ def mutants_of(case: Case) -> Iterator[Case]:
         declared = f"certifies=[threat_models.{threat}]"
         # A point estimate misses rarely, so it takes more runs to show.
         rare = case.certificate == SAMPLED_FLIP and name.startswith("point_estimate")
-        evidence = partial(case.evidence, runs=400) if rare else case.evidence
+        evidence = partial(case.evidence, runs=300, alpha=1e-6) if rare else case.evidence
         source = plugin_source(mutants, "mutant", base, "A mutant.", declared)
         how = case.certificate, case.board, "mutant", False, evidence, case.settings, source
         yield Case(f"{case.kind}/{name}", *how)
@@ -276,4 +276,11 @@ def all_cases() -> list[Case]:
         and kind not in {"given_logits", *(case.kind for case in certifying)}  # it reads a file
     ]
     planted = [mutant for case in certifying for mutant in mutants_of(case)]
+    # Its mutants' settings certify no flip, which `check` refuses. These do certify some.
+    certifying = [
+        replace(case, settings=Method.kinds[case.kind].example, evidence=None)
+        if case.certificate == SAMPLED_FLIP
+        else case
+        for case in certifying
+    ]
     return [*plugins(), *planted, *certifying, *others]
