@@ -189,7 +189,7 @@ def plugins() -> Iterator[Case]:
         INTERVENTIONS, sound="LeastSquares", false="SmallWeightsDropped ClippedInputs"
     )
     yield from affine(STRATEGIC, random="SklearnLogistic", false="ScalingLeftOut")
-    yield from affine(LATENT, sound="LeastSquares", false="CentringLeftOut")
+    yield from affine(LATENT, sound="LeastSquares", false="CentringLeftOut ClippedInputs")
     yield from written(
         *(shifts, "DIS2", TARGET, truth.critics_too_weak),
         random="MeanDifference",

@@ -253,7 +253,10 @@ def _shapes(check_suite: CheckSuite) -> None:
         generator = torch.Generator().manual_seed(0)
         start, end = trial.test[torch.randint(len(trial.test), (2, 2000), generator=generator)]
         along = torch.linspace(-1, 2, len(start)).view(-1, *[1] * (start.ndim - 1)).to(start)
-        x = start.lerp(end, along)
+        # And far from the data, where a shift may go and where clipping would show.
+        scales = torch.logspace(-1, 2, len(start)).view_as(along).to(start) * start.std()
+        far = start + scales * torch.randn(start.shape, generator=generator).to(start)
+        x = torch.cat([start.lerp(end, along), far])
         trial.check_affine(declared, x, trial.predict(model, x))
 
 

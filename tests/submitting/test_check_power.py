@@ -168,3 +168,10 @@ def test_affine_weights_that_are_5_percent_off():
     source = Path("mine/mine.py").read_text(encoding="utf-8")
     wrong = source.replace("return self.weight, self.bias", "return self.weight, 1.05 * self.bias")
     assert "affine()" in " ".join(check_plugin(plugin(wrong)))
+
+
+def test_affine_weights_that_hold_only_near_the_data():
+    harness("new-method", "mine", "--threat-model", "latent_shift")
+    source = Path("mine/mine.py").read_text(encoding="utf-8")
+    wrong = source.replace("self.scores(x).argmax(1)", "self.scores(x.clamp(-3, 3)).argmax(1)")
+    assert "affine()" in " ".join(check_plugin(plugin(wrong)))
