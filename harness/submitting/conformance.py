@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from harness.audit.leaks import undeclared_weights
 from harness.audit.per_example.threat import RadiusThreat
@@ -249,15 +250,23 @@ def _shapes(check_suite: CheckSuite) -> None:
         expected = (trial.test.flatten(1).double() @ declared[0].T + declared[1]).argmax(1)
         if not expected.equal(trial.predict(model, trial.test)):
             raise ContractError("predict() is not the first largest of affine()'s W x + b")
-        # On lines through pairs of examples, which cross any boundary that is a little off.
-        generator = torch.Generator().manual_seed(0)
-        start, end = trial.test[torch.randint(len(trial.test), (2, 2000), generator=generator)]
-        along = torch.linspace(-1, 2, len(start)).view(-1, *[1] * (start.ndim - 1)).to(start)
-        # And far from the data, where a shift may go and where clipping would show.
-        scales = torch.logspace(-1, 2, len(start)).view_as(along).to(start) * start.std()
-        far = start + scales * torch.randn(start.shape, generator=generator).to(start)
-        x = torch.cat([start.lerp(end, along), far])
+        x = _near_the_boundary(*declared, trial.test)
         trial.check_affine(declared, x, trial.predict(model, x))
+
+
+def _near_the_boundary(weight: Tensor, bias: Tensor, examples: Tensor) -> Tensor:
+    """Points from among the examples to far beyond them, where a shift may go, each moved most of
+    the way to the declared boundary. There, any difference from `predict` shows.
+    """
+    generator, flat = torch.Generator().manual_seed(0), examples.flatten(1).double()
+    x = flat[torch.randint(len(flat), (4000,), generator=generator)]
+    scales = torch.logspace(-1, 2, len(x))[:, None] * flat.std()
+    x = x + scales * torch.randn(x.shape, generator=generator)
+    scores, classes = (x @ weight.T + bias).topk(2)
+    normal = weight[classes[:, 0]] - weight[classes[:, 1]]
+    steps = (scores.diff() / normal.square().sum(1, keepdim=True)).nan_to_num(0, 0, 0)
+    x = x + torch.rand(len(x), 1, generator=generator) ** 0.1 * steps * normal
+    return x.view(-1, *examples.shape[1:]).to(examples)
 
 
 def batching(problems: Problems) -> None:
@@ -271,7 +280,7 @@ def _batching(check_suite: CheckSuite) -> None:
     trial = check_suite.trial()
     x = trial.test[:ONE_BY_ONE]
 
-    def answers(parts: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    def answers(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
         model = trial.fit()
         predictions = torch.cat([trial.predict(model, part) for part in parts])
         if not trial.certifies or type(model).certify is Model.certify:

@@ -77,8 +77,10 @@ class LabelFlipper(Adversary[Flips]):
         search = Search(self, attempt, min(share, MOST_REPLAYS) - len(candidates))
         for flips in candidates:
             search.shorten(flips)
-        # Go on only where an earlier attack has not done as well, and replays are not noisy.
-        if search.best is None or target.probabilistic or self._probes.explained:
+        # The rest is expensive: it is for where the method's own attack has not done as well.
+        if not attempt.built_in or search.best is None:
+            return
+        if target.probabilistic or self._probes.explained:
             return
         rivals = self._rivals(target)
         order = self._probes.most_alike(target.x, target.prediction)

@@ -21,6 +21,10 @@ class Search:
     def cheapest(self) -> float:
         return self.attempt.cheapest
 
+    @property
+    def built_in(self) -> bool:
+        return self.attempt.built_in
+
     def __call__(self, witness: Flips) -> bool:
         before, self.left = self.cheapest, self.left - 1
         worked = self.attempt(witness)

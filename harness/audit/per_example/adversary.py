@@ -60,6 +60,10 @@ class Attempts(Protocol[Given]):
     def cheapest(self) -> float:
         """The cost of the cheapest witness that has worked, or infinity."""
 
+    @property
+    def built_in(self) -> bool:
+        """Whether the candidates at hand are the adversary's own."""
+
     def __call__(self, witness: Given) -> bool: ...
 
 

@@ -106,7 +106,7 @@ class ExampleAudit:
                 inside = finding.radius - 2 * adversary.rounding(self.target.x, finding.radius)
                 if inside > 0:
                     any(self(adversary.shrink(witness, inside)) for witness in candidates)
-                finding.probed |= name == BUILT_IN
+                finding.probed |= self.built_in
             adversary.search(self.target, candidates, self)
         except OutOfReplaysError:
             return False
@@ -159,6 +159,10 @@ class ExampleAudit:
     @property
     def cheapest(self) -> float:
         return self.finding.cost
+
+    @property
+    def built_in(self) -> bool:
+        return self.attack == BUILT_IN
 
     def __call__(self, witness: Any) -> bool:
         """Validates and replays a witness, and says whether it worked."""
