@@ -78,7 +78,10 @@ def check_base(base: BaseClassifier, x: Tensor, n_classes: int, batch_size: int 
     expected = ask(everything, len(x))
     if expected.isnan().any():
         raise ContractError("the base classifier gives NaN. Check its weights.")
-    spread = float(expected[expected.isfinite()].std()) if expected.ndim == 2 else 0
+    spread = 0.0
+    if expected.ndim == 2:  # a class that is masked by a huge logit must not set the scale
+        gap = -float(expected.topk(2).values[:, 1].median())
+        spread = min(float(expected[expected.isfinite()].std()), 10 * gap)
 
     def differs(rows: Tensor, size: int) -> bool:
         same = ask(rows, size).isclose(expected[rows], rtol=0, atol=ROUNDING * spread)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from harness.audit.per_example.adversary import Adversary, Target
+from harness.audit.per_example.attacks import bracket
 from harness.audit.per_example.replay import Replayer
 from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
@@ -21,6 +22,8 @@ from harness.utils.cache import seed_from
 
 LARGE_ALPHA = 0.3
 EXAMPLES, CANDIDATES = 3, 4  # that are tried, and from each source of witnesses
+SMALL_WITNESSES = 20
+STRICT_ALPHA = 1e-12  # of each of some thousands of predictions
 NEAR = 17  # points about the boundary, evenly spaced
 SPREAD = 1.7  # between the distances of the others from the boundary
 
@@ -163,3 +166,35 @@ def _target(adversary: Adversary[Any], row: int, prediction: int, basis: str) ->
     return Target(
         x, prediction, sampled, trial, model, model, lambda w: replayer.replay(w, x, None)
     )
+
+
+def check_small_witnesses(trial: Trial, threat: RadiusThreat, limits: AuditLimits) -> None:
+    """Holds every test example against the smallest changes to the training data.
+
+    One refit tests all the radii, and so finds a change that has an effect far from where it is.
+    """
+    model = trial.fit(alpha=STRICT_ALPHA)
+    adversary, claim = (
+        threat.adversary(trial, model, limits),
+        trial.certify(model, trial.test, threat),
+    )
+    answered = claim.prediction != ABSTAIN
+    for row in answered.nonzero()[:SMALL_WITNESSES, 0].tolist():
+        target = _target(adversary, row, int(claim.prediction[row]), claim.basis)
+        for witness in islice(adversary.attack(target), 1):
+            witness = adversary.validate(adversary.shrink(witness, 1))
+            train, x = adversary.apply(witness, trial.train, target.x)
+            if train is trial.train or not x.equal(target.x):
+                return
+            changes = {name: value for name, value in vars(train).items() if name != "prepared"}
+            again = trial.fit(**changes | {"keeps": False, "alpha": STRICT_ALPHA})
+            answers, cost = trial.predict(again, trial.test), adversary.cost(witness)
+            changed = (answers != claim.prediction) & (
+                (answers != ABSTAIN) | (not target.probabilistic)
+            )
+            for other in (answered & changed).nonzero()[:, 0].tolist():
+                if bracket(adversary, other, radius := float(claim.radius[other]), cost).beaten():
+                    raise ContractError(
+                        f"test example {other} is certified up to {radius:g} "
+                        f"({threat.budget_label}), but a witness at {cost:g} changes its answer"
+                    )

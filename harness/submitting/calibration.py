@@ -55,6 +55,9 @@ def calibrate(path: AttackPath) -> None:
     _check_abstains(strict)
     uses_alpha = not all(map(Answers.same_claims, loose, strict))
     uses_draws = not all(strict[0].same_claims(run) for run in strict) or _varies(path)
+    if not uses_draws and _predict_samples(path):  # a closed form, with a prediction that samples
+        _check_misses(path, strict, SMALL_ALPHA)
+        return
     if not (uses_alpha or uses_draws):
         try:
             check_exact(path)
@@ -98,6 +101,17 @@ def _varies(path: AttackPath) -> bool:
         not Answers.same_claims(*(path.answers(path.points, (run, alpha), alpha) for run in "ab"))
         for alpha in np.geomspace(LARGE_ALPHA, SMALL_ALPHA, 20).tolist()
     )
+
+
+def _predict_samples(path: AttackPath) -> bool:
+    """Whether other draws ever change a prediction."""
+    for alpha in (LARGE_ALPHA, 0.01, SMALL_ALPHA):
+        first, *others = (path.answers(path.points, run, alpha, True).predicted for run in range(4))
+        if any(
+            first is not None and other is not None and not first.equal(other) for other in others
+        ):
+            return True
+    return False
 
 
 def _ignores_alpha(path: AttackPath) -> bool:

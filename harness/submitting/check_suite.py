@@ -174,7 +174,7 @@ def small_settings(method: type[Method], settings: Keys) -> Keys:
             small[name] = small_settings(Method.kinds[kind], value)
         elif type(value) is int and type(small.get(name)) is int:
             small[name] = min(value, small[name])
-        elif not isinstance(small.get(name), dict | list):
+        elif not isinstance(small.get(name), dict):
             small[name] = value
     return small
 

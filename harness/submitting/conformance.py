@@ -21,7 +21,7 @@ from harness.contracts.threat import ThreatModel, blob_suites
 from harness.contracts.trial import ContractError
 from harness.errors import InputError, suggest
 from harness.running.tasks import explain
-from harness.submitting.attack_path import AttackPath
+from harness.submitting.attack_path import AttackPath, check_small_witnesses
 from harness.submitting.calibration import calibrate, check_exact
 from harness.submitting.check_suite import (
     CheckSuite,
@@ -222,6 +222,8 @@ def _attempt(
         return CheckResult(method.kind, name, skipped=check(given) or "")
     except (Exception, SystemExit) as error:  # a plugin's code
         remedy = " ".join((check.__doc__ or "").split())
+        if not isinstance(error, ContractError):
+            remedy = "It raised an error. It must run on any labels, even if a class is missing."
         return CheckResult(method.kind, name, explain(error).rstrip(".") + ".", remedy)
 
 
@@ -317,17 +319,20 @@ def soundness(problems: Problems) -> str:
     """
     if not problems.certifies:
         return "the method gives no certificate of its own"
+    has_brute_force = type(problems.threat).brute_force is not ThreatModel.brute_force
     for suite in problems.suites:
         with _naming(suite):
             if not (trial := suite.trial()).certifies:
                 raise ContractError(undeclared_weights(trial.method, suite.threat))
             if counterexample := suite.threat.brute_force(trial):
                 raise ContractError(counterexample)
+            if isinstance(suite.threat, RadiusThreat) and not has_brute_force:
+                check_small_witnesses(trial, suite.threat, suite.limits)
     exact = [(suite, path) for suite, path in problems.paths if not path.target.probabilistic]
     for suite, path in exact:
         with _naming(suite):
             check_exact(path)
-    searched = exact or type(problems.threat).brute_force is not ThreatModel.brute_force
+    searched = exact or has_brute_force
     return "" if searched else "the threat model has no brute_force(), so this is left to the audit"
 
 

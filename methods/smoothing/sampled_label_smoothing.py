@@ -86,6 +86,8 @@ class Unsmoothed(Method):
     smoothing: RandomizedLabelSmoothing
 
     def fit(self, train: Data) -> Model:
+        if len(present := train.y.unique()) == 1:  # noise can leave one class, which many refuse
+            return UnsmoothedModel(lambda x: present.expand(len(x)), train.n_classes)
         return UnsmoothedModel(self.smoothing.fit_base(train), train.n_classes)
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from harness import ABSTAIN, ContractError, Data
 from harness.methods import RandomizedLabelSmoothing, RandomizedSmoothing
+from harness.methods.base_classifier import check_base
 from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
 from harness.methods.smoothing.sampled_label_smoothing import SampledLabelSmoothing
 from harness.methods.votes.knn_vote import KnnVote
@@ -170,3 +171,11 @@ def test_the_manual_s_example_is_certified_and_audited(halfspace):
 
     result = halfspace.run("{kind: smoothed_tree, sigma: -1}", plugins="[tree_plugin.py]")
     assert result.exit_code == 2 and "above 0" in result.stderr
+
+
+def test_a_masked_class_does_not_hide_a_random_base():
+    def base(x):
+        return torch.randn(len(x), 4).index_fill(1, torch.tensor([3]), -1e9)
+
+    with pytest.raises(ContractError, match="is random"):
+        check_base(base, torch.zeros(64, 2), 4)

@@ -76,7 +76,7 @@ def run(project):
 def test_an_attack_tightens_and_refutes_stored_rows_without_certifying_again(run, project):
     (sound, doubled), calls = run("[]")
     assert calls and (sound.verdict.status, doubled.verdict.status) == ("ok", "ok")
-    assert sound.verdict.detectable > 3, "only the control reached it"
+    assert "Not audited" in sound.verdict.unaudited, "only the control reached it"
     (sound, doubled), calls = run("[nearest_first]")
     assert (sound.verdict.status, doubled.verdict.status) == ("ok", "refuted")
     assert calls == ["1"] * 6, "only the refuted examples are certified again"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from harness import check_plugin
 from support import Halfspace
 
 VOTE = """
@@ -211,3 +212,30 @@ def cleaned(train):
 """
     verdict(project, source, "cleaned(train)", audit="{examples: 1}")
     assert int((project.folder / "plugin.py.log").read_text()) < 40, "clean labels would keep all"
+
+
+def test_a_control_alone_is_no_audit(halfspace):
+    plugins = halfspace.plugin("""
+        @register("blind", certifies=[L2Ball])
+        class Blind(LinearBounds):
+            def fit(self, train):
+                inner, model = super().fit(train), type("Hookless", (Model,), {"predict": None})()
+                model.predict, model.certify = inner.predict, inner.certify
+                return model
+    """)
+    method = f"{{kind: blind, network: {Halfspace.NETWORK}}}"
+    halfspace.run(method, plugins=plugins, audit="{examples: 4, queries: 0}")
+    [row] = halfspace.rows(budget=0.1)
+    assert row["rank"] is None and "Raise audit.queries" in row["message"]
+
+
+@pytest.mark.parametrize("slack", [0, 0.001])
+def test_check_accepts_a_closed_form_whose_prediction_samples(project, slack):
+    project.plugin(f"""{SMOOTH}
+def exact(self, x, threat):
+    radius = (x[:, 0] - 0.5).abs() + {slack} * norm.ppf(self.train.alpha)
+    return Certificate((x[:, 0] > 0.5).long(), radius.clamp(min=0), "probabilistic")
+
+Smoothed.certify, Smooth.__doc__ = exact, "The smoothed half-space, with its exact radius."
+""")
+    assert check_plugin(project.folder / "plugin.py") == []

@@ -5,8 +5,9 @@ from itertools import product
 import pytest
 import torch
 
-from harness import Method, Trial, check_plugin
+from harness import Method, ThreatModel, Trial, check_plugin
 from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.submitting.conformance import method_failures
 from harness.utils.plugins import load_file
 from support import ROOT, Halfspace, blobs, fitted, tiny_problem, training_data
 
@@ -65,3 +66,29 @@ def test_a_subclass_gets_a_certificate_only_if_it_says_so(halfspace, accepts, ce
     method = f"{{kind: linear_bounds, network: {Halfspace.NETWORK}}}"
     result = halfspace.run(method, plugins=plugins, threat_model="{kind: other_ball, budgets: [0]}")
     assert result.exit_code == 0 and (halfspace.rows()[0]["certified"] is not None) == certified
+
+
+def test_check_finds_a_deletion_that_changes_far_away_answers(project):
+    """Parts that are dealt by row number are all dealt anew after one deletion."""
+    dealt = """
+@register("dealt", certifies=[Deletions])
+class Dealt(Method):
+    "Nearest means on 50 parts vote."
+
+    def fit(self, train):
+        return Parts(train, 50)
+
+class Parts(Vote):
+    def counts(self, x):
+        train, classes = self.train, self.train.n_classes
+        cell = torch.arange(len(train.y)) % self.k * classes + train.y
+        members = torch.nn.functional.one_hot(cell, self.k * classes).T.to(x)
+        means = members @ train.x.flatten(1) / members.sum(1, keepdim=True)
+        distances = (x.flatten(1)[:, None] - means).square().sum(2).nan_to_num(torch.inf)
+        votes = distances.view(len(x), self.k, classes).argmin(2)
+        return torch.nn.functional.one_hot(votes, classes).sum(1)
+"""
+    (path := project.folder / "deletions.py").write_text(SOURCE + dealt, encoding="utf-8")
+    load_file(path)
+    [failure] = method_failures(Method.kinds["dealt"], {}, ThreatModel.kinds["deletions"])
+    assert "a witness at 1 changes its answer" in failure

@@ -30,7 +30,7 @@ class Finding:
     position: int  # in the trial's test inputs
     prediction: int
     radius: float  # NaN where nothing is claimed
-    probed: bool = False  # the built-in attack tried all it had, just inside the radius
+    probed: bool = False  # an attack other than the method's tried all it had, inside the radius
     searched: bool = False
     cut_short: bool = False  # the built-in attack ran out of replays
     cost: float = math.inf  # of the cheapest witness
@@ -106,7 +106,7 @@ class ExampleAudit:
                 inside = finding.radius - 2 * adversary.rounding(self.target.x, finding.radius)
                 if inside > 0:
                     any(self(adversary.shrink(witness, inside)) for witness in candidates)
-                finding.probed |= self.built_in
+                finding.probed |= bool(candidates) and name != OWN
             adversary.search(self.target, candidates, self)
         except OutOfReplaysError:
             return False

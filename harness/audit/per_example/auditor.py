@@ -163,7 +163,7 @@ class Auditor:
 
 
 def _table(test: Split, rows: pd.DataFrame, findings: list[Finding], counts: bool) -> pd.DataFrame:
-    """The stored table. Unless the audit `counts`, no example is shown as searched."""
+    """The stored table. Unless the audit `counts`, no example is shown as robust."""
     text = pd.Series([None] * len(test), dtype="string")
     table = pd.DataFrame(
         {
@@ -180,11 +180,10 @@ def _table(test: Split, rows: pd.DataFrame, findings: list[Finding], counts: boo
         row = finding.position
         table.at[row, "finding"] = json.dumps(vars(finding) | {"witness": None})
         table.at[row, "full_radius"] = finding.full_radius
+        if counts or finding.witness is not None:
+            table.at[row, "probed"], table.at[row, "searched"] = finding.probed, finding.searched
         if finding.witness is not None:
             table.at[row, "witness"] = json.dumps(finding.witness | {"prediction": finding.outcome})
-        if counts:
-            table.at[row, "probed"], table.at[row, "searched"] = finding.probed, finding.searched
-        if counts and finding.witness is not None:
             table.at[row, "attacked_radius"], table.at[row, "attack"] = finding.cost, finding.attack
     return table if rows["stopped_early"].any() else table.drop(columns="full_radius")
 

@@ -22,7 +22,8 @@ def why_unaudited(findings: list[Finding], prediction: Tensor, limits: AuditLimi
         reached = [f for f in answered if f.moved and (f.probed or not f.radius >= 0)]
         if 2 * len(reached) >= len(answered):
             return ""
-        return "Not audited: the replays ran out before its radii were probed. Raise audit.refits."
+        limit = "refits" if any(finding.cut_short for finding in answered) else "queries"
+        return f"Not audited: the attack stopped before its radii were probed. Raise audit.{limit}."
     if 2 * sum(finding.abstained for finding in unmoved) >= len(unmoved):
         return (
             f"Not audited: at the level that a refutation needs, {strict_alpha(limits):.0e}, the "

@@ -60,7 +60,9 @@ class RadiusThreat(ThreatModel):
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
-        return blob_suites({"kind": cls.kind, "budgets": [0, 1]}, n=40, n_test=12)
+        threat = {"kind": cls.kind, "budgets": [0, 1]}
+        larger = blob_suites(threat, n=300, n_test=200, n_classes=3)
+        return blob_suites(threat, n=40, n_test=12) + larger
 
     def auditor(self, trial: Trial, data: Splits, limits: AuditLimits) -> Auditor:
         """Fits the method. Workers may then certify and audit different shards of the test set."""
