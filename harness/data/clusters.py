@@ -12,11 +12,12 @@ from harness.utils.cache import seed_from
 
 
 class Clusters(Generated, kind="clusters"):
-    """Tight clusters in [0, 1], each with a given count of every label. `harness check` uses it."""
+    """Clusters in [0, 1], each with a given count of every label. `harness check` uses it."""
 
     labels: list[list[NonNegativeInt]] = Field([[100, 0], [0, 100]], min_length=2, max_length=10)
     n_test: int = Field(6, ge=1, le=50_000)
     shape: list[PositiveInt] = Field([2], min_length=1)
+    spread: float = Field(0.02, gt=0, le=1)  # the standard deviation about a cluster's centre
 
     @field_validator("labels")
     @classmethod
@@ -41,7 +42,7 @@ class Clusters(Generated, kind="clusters"):
             centres = 0.5 + 0.4 * torch.stack([angles.cos(), angles.sin()], 1)
 
         def split(means: torch.Tensor, y: torch.Tensor) -> Split:
-            x = (means + 0.02 * torch.randn(means.shape, generator=generator)).clamp(0, 1)
+            x = (means + self.spread * torch.randn(means.shape, generator=generator)).clamp(0, 1)
             return Split.of(x.reshape(-1, *self.shape), y, torch.arange(len(y)) % 3)
 
         cells = torch.repeat_interleave(counts.flatten())

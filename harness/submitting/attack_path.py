@@ -82,17 +82,26 @@ class AttackPath:
         return best
 
     @cached_property
-    def points(self) -> list[float]:
-        """Points that lie close together where the answer changes, and further apart beyond."""
+    def boundary(self) -> tuple[float, float]:
+        """About where the first class ends, and where another starts."""
         runs = 1 if not self.target.probabilistic else 3 if self.threat.whole_budgets else 15
         left = self.first(lambda t: self._share(t, runs, [self.target.prediction]) < 0.6)
-        right = self.first(partial(self.arrived, runs=runs))
+        return left, self.first(partial(self.arrived, runs=runs))
+
+    @cached_property
+    def points(self) -> list[float]:
+        """Points that lie close together where the answer changes, and further apart beyond."""
+        left, right = self.boundary
         middle = (left + right) / 2
         half = max(abs(right - left), 1.5 if self.threat.whole_budgets else 1e-4 * self.length)
         far = half * SPREAD ** np.arange(1, 1 + math.log(max(self.length / half, 1), SPREAD))
         near = np.linspace(-half, half, 5 if self.threat.whole_budgets else NEAR)
-        budgets = np.clip([0, *(middle + np.r_[near, far, -far]), self.length], 0, self.length)
-        return sorted({self.adversary.cost(self._at(float(b))) if b else 0 for b in budgets})
+        return self.nearest([0, *(middle + np.r_[near, far, -far]), self.length])
+
+    def nearest(self, budgets: Sequence[float]) -> list[float]:
+        """The points that these budgets reach."""
+        within = np.clip(budgets, 0, self.length).tolist()
+        return sorted({self.adversary.cost(self._at(b)) if b else 0 for b in within})
 
     def first(self, holds: Callable[[float], bool]) -> float:
         """Bisects for the point at which something starts to hold."""

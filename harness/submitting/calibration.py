@@ -16,10 +16,12 @@ from harness.contracts.method import ABSTAIN
 from harness.contracts.trial import ContractError
 from harness.submitting.attack_path import LARGE_ALPHA, Answers, AttackPath
 
-RISK = FALSE_ACCUSATION / 8  # for each of three tests, on each of two paths
+RISK = FALSE_ACCUSATION / 15  # for each of five tests, on each of three paths
 SMALL_ALPHA = 1e-10
+TAIL_ALPHA = 1e-5  # a bound can be right in the bulk of its distribution and wrong in the tail
 SECONDS = 4.0  # of processor time, for the runs on one path
 FEWEST_RUNS, MOST_RUNS = 8, 400
+INSIDE = 0.96  # the share of the largest radius at which two points are put from the boundary
 
 
 def check_exact(path: AttackPath) -> None:
@@ -56,7 +58,7 @@ def calibrate(path: AttackPath) -> None:
     uses_alpha = not all(map(Answers.same_claims, loose, strict))
     uses_draws = not all(strict[0].same_claims(run) for run in strict) or _varies(path)
     if not uses_draws and _predict_samples(path):  # a closed form, with a prediction that samples
-        _check_misses(path, strict, SMALL_ALPHA)
+        _check_misses(path, points, strict, SMALL_ALPHA)
         return
     if not (uses_alpha or uses_draws):
         try:
@@ -72,7 +74,7 @@ def calibrate(path: AttackPath) -> None:
             f"broken contract: it ignores train.alpha. Its radii vary with the draws, yet are the "
             f"same at alpha = {LARGE_ALPHA} as at {SMALL_ALPHA}"
         )
-    _check_misses(path, strict, SMALL_ALPHA)
+    _check_misses(path, points, strict, SMALL_ALPHA)
     if not uses_draws:
         # Draws that are all but unanimous give one radius, whatever their seed.
         if len(loose[0].radius[loose[0].radius >= 0].unique()) > 1:
@@ -81,8 +83,24 @@ def calibrate(path: AttackPath) -> None:
                 "them afresh. Draw from train.noise(example), or seed with train.noise_seed"
             )
         return
-    alpha = LARGE_ALPHA if count >= 100 else 0.1 if count >= 25 else 0.02
-    _check_misses(path, [path.answers(points, run, alpha) for run in range(count)], alpha)
+    for alpha in (LARGE_ALPHA if count >= 100 else 0.1 if count >= 25 else 0.02, TAIL_ALPHA):
+        runs = [path.answers(points, run, alpha) for run in range(count)]
+        _check_misses(path, points, runs, alpha)
+    _check_largest_radius(path, max(float(run.radius.max()) for run in runs), count)
+
+
+def _check_largest_radius(path: AttackPath, radius: float, count: int) -> None:
+    """Spends many runs on the two points from which the largest radius just crosses the boundary.
+
+    A bound that is too narrow when nearly all votes agree misses there, and hardly anywhere else.
+    """
+    if not 0 < radius < np.inf:
+        return
+    middle = sum(path.boundary) / 2 - path.threat.whole_budgets / 2
+    inside = INSIDE * radius
+    points = path.nearest([middle - inside + path.threat.whole_budgets, middle + inside])
+    runs = [path.answers(points, ("largest", run), TAIL_ALPHA) for run in range(5 * count)]
+    _check_misses(path, points, runs, TAIL_ALPHA)
 
 
 def _check_abstains(strict: list[Answers]) -> None:
@@ -123,16 +141,16 @@ def _ignores_alpha(path: AttackPath) -> bool:
     )
 
 
-def _check_misses(path: AttackPath, runs: list[Answers], alpha: float) -> None:
+def _check_misses(path: AttackPath, points: list[float], runs: list[Answers], alpha: float) -> None:
     # At no point does a sound method miss `needed` times, but for RISK.
     tail = bdtrc(np.arange(len(runs)), len(runs), alpha)
-    if (needed := int((tail > RISK / len(path.points)).sum()) + 1) > len(runs):
+    if (needed := int((tail > RISK / len(points)).sum()) + 1) > len(runs):
         return
     radii = torch.stack([run.radius for run in runs]).topk(needed, dim=0).values[-1].tolist()
     classes = torch.stack([run.certified for run in runs]).T.tolist()
     spans = [
         (point - path.reach(point, radius), point + path.reach(point, radius), given)
-        for point, radius, given in zip(path.points, radii, classes, strict=True)
+        for point, radius, given in zip(points, radii, classes, strict=True)
         if radius >= 0
     ]
     joined: set[int] = set()

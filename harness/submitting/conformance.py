@@ -86,7 +86,7 @@ class Problems:
 
     @cached_property
     def paths(self) -> list[tuple[CheckSuite, AttackPath]]:
-        """Paths to another class, on the two largest problems that have one."""
+        """Paths to another class, on the two largest problems that have one, and on the widest."""
         if not (self.certifies and isinstance(self.threat, RadiusThreat)):
             return []
 
@@ -97,7 +97,12 @@ class Problems:
                     yield suite, path
 
         largest = sorted(self.suites, key=lambda suite: -len(suite.data.train))
-        return list(islice(found(largest), 2)) or list(islice(found(self.easier()), 1))
+        paths = list(islice(found(largest), 2))
+        # With many inputs the classes lie far apart, so a vote can be unanimous.
+        widest = max(largest, key=lambda suite: suite.data.train.x.numel())
+        if len(paths) == 2 and all(suite is not widest for suite, _ in paths):
+            paths += found([widest])
+        return paths or list(islice(found(self.easier()), 1))
 
 
 Check = Callable[[Problems], str | None]

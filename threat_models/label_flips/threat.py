@@ -68,9 +68,12 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
         threat = {"kind": cls.kind, "budgets": [0, 1, 2]}
         # In the clusters radii reach the tens. Their leads are even and odd, and rivals are tied.
         two, three = [[110, 10], [10, 71]], [[20, 60, 20], [41, 6, 4], [3, 8, 89]]
+        # On scattered points a linear model gives some examples a large negative weight.
+        scattered = {"spread": 1, "shape": [12], "n_test": 30, "seed": 2}
         return [
             *blob_suites(threat, n=5, n_test=6, n_classes=3),
             *blob_suites(threat, n=7, n_test=6),
+            *blob_suites(threat, kind="clusters", labels=[[4, 0], [0, 3]], **scattered),
             *blob_suites(threat, kind="clusters", labels=two, shape=[8]),
             *blob_suites(threat, kind="clusters", labels=three, shape=[8]),
         ]
