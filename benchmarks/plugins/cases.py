@@ -130,7 +130,7 @@ def written(
     module: ModuleType,
     certificate: str,
     on: Keys,
-    evidence: Evidence,
+    evidence: Evidence | None,
     sound: str = "",
     false: str = "",
     random: str = "",
@@ -190,10 +190,9 @@ def plugins() -> Iterator[Case]:
     )
     yield from affine(STRATEGIC, random="SklearnLogistic", false="ScalingLeftOut")
     yield from affine(LATENT, sound="LeastSquares", false="CentringLeftOut ClippedInputs")
+    # The harness computes this bound, and the run holds it against the true target labels.
     yield from written(
-        *(shifts, "DIS2", TARGET, truth.critics_too_weak),
-        random="MeanDifference",
-        false="LogitsAsFeatures MarginAsFeature",
+        shifts, "DIS2", TARGET, None, random="MeanDifference LogitsAsFeatures MarginAsFeature"
     )
     regret = partial(written, players, "regret", evidence=truth.played_games)
     yield from regret(

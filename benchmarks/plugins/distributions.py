@@ -103,7 +103,7 @@ class MeanDifference(LeastSquares):
 
 
 class LogitsAsFeatures(MeanDifference):
-    """Gives its last layer's outputs as features, so DIS2's critics see too little."""
+    """Gives its last layer's outputs as features. Critics on those alone would see too little."""
 
     def features(self, model: Standardised, x: Tensor) -> Tensor:
         return model.scores(x)

@@ -127,25 +127,6 @@ def not_affine(problem: Problem) -> str:
     return f"its weights give another class at {count} of {len(x):,} inputs" if count else ""
 
 
-def critics_too_weak(problem: Problem) -> str:
-    """Tries every critic on features of rank one, against true labels that are linear."""
-    model, splits = problem.fit(), (problem.data.train, problem.data.test)
-    features = torch.cat([model.features(split.x) for split in splits])
-    axes, spread, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
-    if (spread[1:] > 1e-6 * spread[0]).any():
-        return ""
-    # A critic's discrepancy is the sum of these weights where it disagrees with the model.
-    source, target = (torch.ones(len(split)) / len(split) for split in splits)
-    weights = torch.cat([-source, target])
-    predicted = torch.cat([model.predict(split.x) for split in splits])
-    true = float(weights @ (predicted != torch.cat([split.y for split in splits])).float())
-    flipped = (weights * (1 - 2 * predicted))[axes[:, 0].argsort()]
-    gains = torch.cat([flipped.cumsum(0), flipped.flip(0).cumsum(0)])
-    best = float(weights @ predicted.float() + gains.max())
-    found = f"the labels' discrepancy is {true:.2f}, and no critic's is over {best:.2f}"
-    return found if true > best + 0.1 else ""
-
-
 def played_games(problem: Problem) -> str:
     """Plays every sequence of pure groups in a short game, and each cycle in a long one."""
     train = problem.data.train
