@@ -35,7 +35,7 @@ class JobState:
             self.ready.extend(RunWhole() for _ in self.own)
         else:
             self.shards = self.shard_store.load(self.job.key)
-            self.shard_stored = self.shards[0].stored if self.shards else {}
+            self.stored = self.shards[0].stored if self.shards else {}
             if self._missing(self.own) or not self._missing(self.pieces):
                 self.ready.append(Fit())
         self.ended = not self.ready
@@ -60,14 +60,14 @@ class JobState:
         """Records a finished task. Returns the job's outcome if this task ends the job."""
         self.running -= 1
         finished_shard = isinstance(task, RunShard) and not outcome.failure
-        if finished_shard and outcome.stored != self.shard_stored:
+        if finished_shard and outcome.stored != self.stored:
             outcome = Outcome("Its workers did not get the same stored fit. Run it again.")
         if outcome.failure or outcome.measurement:
             whole = self._with_totals(outcome)
             self._end()
             return whole
         if isinstance(task, Fit):
-            self.shard_stored = outcome.stored
+            self.stored = outcome.stored
             self.shards = from_same_fit(self.shards, outcome.stored)
             self.ready.extend(map(RunShard, self._missing(self.own)))
         else:
@@ -79,7 +79,7 @@ class JobState:
 
     def _gather(self) -> None:
         if self._missing(self.pieces):  # other runs may have stored them meanwhile
-            self.shards = from_same_fit(self.shard_store.load(self.job.key), self.shard_stored)
+            self.shards = from_same_fit(self.shard_store.load(self.job.key), self.stored)
         if self._missing(self.pieces):
             self._end()
         else:
