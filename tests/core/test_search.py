@@ -52,7 +52,9 @@ def test_each_rule_picks_its_own_winner(grouped, rule, axis, fits):
     *trials, last = map(int, (grouped.folder / "fits").read_text().split())
     assert set(trials) == fits and last == (max(fits) if len(fits) == 1 else 840)
     [row] = standings(grouped.results())
-    assert (row.rank is None) == (rule == "oracle") == ("oracle: chosen on test" in grouped.page())
+    assert (rule == "oracle") == ("oracle: chosen on test" in grouped.page())
+    # On its worst group the spurious axis is no better than a constant.
+    assert (row.rank is None) == (rule == "oracle" or axis == 1)
     assert ("group labels" in row.badges) == ("group" in rule or "domain_out" in rule)
 
 

@@ -87,7 +87,11 @@ def test_a_bad_image_is_named(root, damage, message):
 
 def test_one_line_holds_out_every_domain(project, root):
     keys = {"dataset": "{kind: domains, path: zoo}", "threat_model": "{kind: latent_shift}"}
-    backbone = "{kind: erm, backbone: {kind: cnn}, steps: 5}"
+    for folder in root.glob("*/*"):  # enough of one colour a class to beat a constant, and so rank
+        for number in range(10, 70):
+            colour = tuple(number + 180 * (name == folder.name) for name in SHADES)
+            Image.new("RGB", (8, 8), colour).save(folder / f"{number}.bmp")
+    backbone = "{kind: erm, backbone: {kind: cnn}, steps: 30}"
     assert project.run("{kind: dare}", backbone, **keys).exit_code == 0
     [table] = project.results().board.reports
     assert table.columns[2:6] == ["art", "photo", "sketch", "average"]
