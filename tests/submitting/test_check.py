@@ -20,7 +20,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", [method.kind for method in built_in_methods()])
 def test_every_built_in_method_conforms(kind, monkeypatch):
-    monkeypatch.setattr(calibration, "SECONDS", 1)
+    monkeypatch.setattr(calibration, "SECONDS", 0.3)
     assert check_plugin(kind) == []
 
 

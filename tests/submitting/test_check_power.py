@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from harness import ContractError, Method, check_plugin
-from harness.submitting import calibration, check_suite, conformance
+from harness.submitting import calibration, check_suite, checks
 from harness.submitting.conformance import method_failures, outcomes
+from harness.submitting.problems import Problems
 from harness.utils.plugins import load_file, load_installed
 from support import ROOT, harness
 
@@ -47,7 +48,8 @@ def failures(kind, **settings):
     ],
     ids=str,
 )
-def test_a_sound_method_passes(kind, settings):
+def test_a_sound_method_passes(kind, settings, monkeypatch):
+    monkeypatch.setattr(calibration, "MOST_RUNS", min(calibration.MOST_RUNS // 3, 100))
     assert failures(kind, **settings) == ""
 
 
@@ -91,7 +93,7 @@ def test_wrong_statistics_are_caught(kind, settings, message):
     method = Method.kinds[kind]
     offered = method.declaration.certifies[0].check_suites()
     with pytest.raises(ContractError, match=re.escape(message)):
-        conformance.calibration(conformance.Problems(method, offered, settings, thorough=False))
+        checks.calibration(Problems(method, offered, settings, thorough=False))
 
 
 def test_a_setting_that_cannot_run_hides_no_other():

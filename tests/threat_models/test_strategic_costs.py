@@ -113,9 +113,9 @@ def test_minimax_training_beats_a_guess():
         return error, [*weight.tolist(), float(bias), model.notes["objective"]]
 
     assert fitted(Hinge(steps=500))[0] == pytest.approx(0.28, abs=0.05)
-    dear = StrategicHinge(steps=500, guess=1)
-    assert fitted(dear)[0] == pytest.approx(0.31, abs=0.05)
-    assert fitted(dear, Costs(COSTS.high, COSTS.high, 1))[0] == pytest.approx(0.03, abs=0.01)
+    costly = StrategicHinge(steps=500, guess=1)
+    assert fitted(costly)[0] == pytest.approx(0.31, abs=0.05)
+    assert fitted(costly, Costs(COSTS.high, COSTS.high, 1))[0] == pytest.approx(0.03, abs=0.01)
     error, solution = fitted(MinimaxHinge(steps=500))
     assert error == pytest.approx(0.059, abs=0.008)
     assert solution == pytest.approx([0.11, 0.87, -0.48, 0.523], abs=0.05)
