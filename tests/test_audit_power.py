@@ -1,9 +1,10 @@
-"""benchmarks/audit_power.py, on two decoders."""
+"""benchmarks/audit_power.py, on a few of its plugins."""
 
 import json
 
 import pytest
 
+from harness.submitting import calibration
 from support import ROOT
 
 
@@ -31,3 +32,11 @@ def test_a_false_plugin_is_stopped_and_a_sound_one_is_accepted(power, tmp_path, 
         capsys.readouterr()
         assert power.main(arguments) == 1
         assert shown in capsys.readouterr().out.partition("Not shown false")[0]
+
+
+@pytest.mark.parametrize("name", ["NegativeWeightsIgnored", "NoiseReused", "NormalInterval"])
+def test_check_finds_what_tight_clusters_and_a_large_alpha_hide(power, name, monkeypatch):
+    monkeypatch.setattr(calibration, "SECONDS", 600)  # however slow the machine
+    [case] = [case for case in power.all_cases() if case.name.endswith(name)]
+    outcome = power.measure(case)
+    assert outcome.evidence and outcome.stage == "check"
