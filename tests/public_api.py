@@ -89,7 +89,7 @@ def suite_keys():
     shared = harness.Method.keys_beside  # the same for every method, so visited once
     visit("suite", schema)
     for name, family in families.items():
-        for case in definitions[name]["else"]["allOf"]:
+        for case in definitions[name]["else"].get("allOf", []):
             kind = case["if"]["properties"]["kind"]["const"]
             visit(path := f"{family.family}.{kind}", case["then"])
             fields = family.kinds[kind].model_fields  # a grid hides `required` from the schema

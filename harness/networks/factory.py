@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Network, Statistics
 from harness.utils.cache import digest_files
-from harness.utils.code_hash import sources
+from harness.utils.code_hash import NUMERICAL, sources
 from harness.utils.hardware import threads
 from harness.utils.plugins import load_file
 
@@ -95,7 +95,9 @@ def _imported(name: str, folder: Path) -> Iterator[tuple[ModuleType, list[Path]]
         files = {key: path for key in new if (path := _users_file(sys.modules[key]))}
         tops = {key.partition(".")[0] for key in files}  # a folder may have no __init__.py
         _users_modules.update(key for key in new if key.partition(".")[0] in tops)
-    code += sorted({*files.values(), *sources(sys.modules[module.__name__.partition(".")[0]])})
+    top = module.__name__.partition(".")[0]
+    # A numerical library is too large to parse, and a job's key holds its version.
+    code += sorted({*files.values(), *sources(module if top in NUMERICAL else sys.modules[top])})
 
 
 def _users_file(module: ModuleType) -> Path | None:

@@ -52,7 +52,7 @@ def suite_schema() -> Schema:
                 "type": "object",
                 "required": ["kind"],
                 "properties": {"kind": names},
-                "allOf": cases or [{}],  # a family may have no kinds until a plugin adds one
+                **({"allOf": cases} if cases else {}),  # a family may get its kinds from plugins
             },
         }
 

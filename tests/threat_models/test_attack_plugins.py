@@ -67,7 +67,7 @@ def run(project):
 
     def with_attacks(attacks, *flags):
         log.write_text("")
-        project.run(MINE, attacks=attacks, flags=flags, **keys)
+        project.run(MINE, attacks=attacks, flags=flags, audit="{examples: 6, refits: 300}", **keys)
         return project.results().records, log.read_text().split()
 
     return with_attacks
