@@ -102,7 +102,7 @@ def small_boards(entry: dict[str, Any]) -> list[dict[str, Any]]:
 def stages(folder: Path) -> tuple[str, str, float | None]:
     """Returns the stage that stopped the folder's suite, its message, and the time in `check`."""
     suite, results, packed = folder / "suite.yaml", folder / "results", folder / "submission"
-    status, output = harness("run", suite, "--out", results, "--device", "cpu")
+    status, output = harness("run", suite, "--out", results, "--device", "cpu", "--no-isolate")
     if status > 1:
         return ERROR, output, None
     rows = load_results(results)

@@ -56,4 +56,5 @@ from .results.records import (
 from .submitting.conformance import check_plugin as check_plugin
 from .utils.cache import seed_from as seed_from
 from .utils.intervals import lower_bound as lower_bound, upper_bound as upper_bound
+from .utils.mapped import map_rows as map_rows, row_blocks as row_blocks
 from .utils.progress import track as track

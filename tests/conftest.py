@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -13,6 +14,8 @@ from support import Grouped, Halfspace, Latent, Project, Shifted
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 
+os.environ["HARNESS_ISOLATE"] = "0"  # or each test of a plugin would start a process
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # there is one for each core already
     os.environ["OMP_NUM_THREADS"] = "1"
     threadpool_limits(1)
@@ -23,6 +26,10 @@ def own_kinds(patch):
     load_installed()
     for family in Kind.families:
         patch.setattr(family, "kinds", dict(family.kinds))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all of torch's modules
 
 
 def pytest_runtest_setup(item):

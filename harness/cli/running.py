@@ -47,6 +47,13 @@ def run(
         str | None, Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
     ] = None,
     gpus_per_task: Annotated[float, Option(max=1, help="On Ray, 0.5 puts two tasks on a GPU.")] = 1,
+    isolate: Annotated[
+        bool,
+        Option(
+            envvar="HARNESS_ISOLATE",
+            help="Run plugins in a worker, where a crash fails one job. Turn it off to debug.",
+        ),
+    ] = True,
 ) -> None:
     """Run what is new in a suite, print its table and write the leaderboard.
 
@@ -64,6 +71,7 @@ def run(
         request = Request(
             *(suite, out.expanduser(), limit, tuple(overrides or ()), device, workers),
             *(threads, shard_size, shard, ray, gpus_per_task, time_limit),
+            isolate_plugins=isolate,
         )
         if dry_run:
             typer.echo("\n".join(preview(request)))

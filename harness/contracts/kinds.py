@@ -163,6 +163,14 @@ def nested(family: type[K], value: object) -> list[K]:
     return own + [member for part in parts for member in nested(family, part)]
 
 
+def is_built_in(value: object) -> bool:
+    """Whether a declared object runs only the harness's own code, and reads no file."""
+    return all(
+        type(part).__module__.startswith("harness.") and part.kind != "factory" and not part.files()
+        for part in nested(Kind, value)
+    )
+
+
 def _files(path: Path) -> list[Path]:
     return [file for file in (path, *path.glob("[!.]*")) if file.is_file()]
 

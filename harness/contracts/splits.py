@@ -10,6 +10,7 @@ from torch import Tensor
 from harness.contracts.population import Population
 from harness.errors import InputError
 from harness.utils.cache import seed_from
+from harness.utils.mapped import map_rows, take_rows
 
 UNKNOWN = -2  # the label of a test example that has none; no prediction equals it
 NEEDS_GROUPS = (
@@ -20,7 +21,7 @@ SPLITS = ("train", "test", "validation", "target", "reserved")
 
 def as_float(x: Tensor) -> Tensor:
     """Converts uint8 images to floats in [0, 1]. They are stored as bytes to save memory."""
-    return x / 255 if x.dtype == torch.uint8 else x
+    return map_rows(lambda rows: rows / 255, x) if x.dtype == torch.uint8 else x
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Split:
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, group: Tensor | None = None) -> Self:
-        return cls(x.contiguous(), y.long(), torch.arange(len(y)), group)
+        x = x if x.is_contiguous() else map_rows(Tensor.contiguous, x)
+        return cls(x, y.long(), torch.arange(len(y)), group)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -43,7 +45,8 @@ class Split:
 
     def __getitem__(self, rows: Tensor | slice) -> "Split":
         group = None if self.group is None else self.group[rows]
-        return Split(self.x[rows], self.y[rows], self.index[rows], group)
+        x = take_rows(self.x, rows) if isinstance(rows, Tensor) else self.x[rows]
+        return Split(x, self.y[rows], self.index[rows], group)
 
     def divided(self, count: int, purpose: str) -> tuple["Split", "Split"]:
         """Splits into `count` shuffled examples and the rest, alike for every method and seed."""

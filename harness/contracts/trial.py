@@ -22,6 +22,7 @@ from harness.contracts.method import (
 )
 from harness.contracts.splits import as_float
 from harness.utils.hardware import fitting
+from harness.utils.mapped import map_rows
 
 MOST_CANDIDATES = 1000  # of one attack on one example: a generator may have no end
 FLOAT32_ROUNDING = 2e-5  # of a long sum, relative to its terms
@@ -74,8 +75,11 @@ class Trial:
         return as_float(x.to(self.test.device))
 
     def predict(self, model: Model, x: Tensor) -> Tensor:
-        parts = x.split(model.examples_per_call)
-        return torch.cat([self._classes(model.predict(part.clone()), len(part)) for part in parts])
+        parts = [
+            _per_example(model.predict(part.clone()), len(part), "predictions")
+            for part in x.split(model.examples_per_call)
+        ]
+        return self._classes(torch.cat(parts))  # one transfer from the device, at the end
 
     def scores(self, model: Model, x: Tensor) -> Tensor | None:
         scores = model.scores(x.clone())
@@ -162,15 +166,15 @@ class Trial:
             raise ContractError(f"certify() must return a Certificate, not {type(claim).__name__}")
         if claim.basis not in get_args(OwnBasis):
             raise ContractError(f"a basis is one of {get_args(OwnBasis)}, not '{claim.basis}'")
-        prediction = self._classes(claim.prediction, count)
-        radius = _per_example(claim.radius, count, "radii").double()
+        prediction = self._classes(_per_example(claim.prediction, count, "predictions"))
+        radius = _per_example(claim.radius, count, "radii").cpu().double()
         if not (radius[prediction != ABSTAIN] >= 0).all():
             raise ContractError("a radius is negative or NaN: to claim nothing, give 0")
-        details = {name: _per_example(v, count, name) for name, v in claim.details.items()}
+        details = {name: _per_example(v, count, name).cpu() for name, v in claim.details.items()}
         return replace(claim, prediction=prediction, radius=radius, details=details)
 
-    def _classes(self, output: object, count: int) -> Tensor:
-        classes = _per_example(output, count, "predictions")
+    def _classes(self, predictions: Tensor) -> Tensor:
+        classes = predictions.cpu()
         if not torch.isin(classes.double(), torch.arange(ABSTAIN, self.train.n_classes)).all():
             raise ContractError(
                 f"predictions must be classes from 0 to {self.train.n_classes - 1}, or ABSTAIN"
@@ -181,7 +185,8 @@ class Trial:
 def prepare(method: Method, x: Tensor, n_classes: int, seed: int) -> dict[str, Tensor]:
     """Runs the method's label-free step, on a copy of the inputs."""
     with fitting():
-        prepared = dict(method.seeded_prepare(Inputs(x=x.clone(), n_classes=n_classes, seed=seed)))
+        inputs = Inputs(x=map_rows(torch.clone, x), n_classes=n_classes, seed=seed)
+        prepared = dict(method.seeded_prepare(inputs))
     if not all(isinstance(value, Tensor) for value in prepared.values()):
         raise ContractError("prepare() must return a dict of tensors")
     return {name: tensor.to(x.device) for name, tensor in prepared.items()}
@@ -197,7 +202,7 @@ def _joined(parts: list[Tensor | None], x: Tensor) -> Tensor | None:
 
 
 def _per_example(output: object, count: int, what: str) -> Tensor:
-    values = torch.as_tensor(output).detach().to("cpu", copy=True)
+    values = torch.as_tensor(output).detach().clone()
     if values.shape != (count,):
         raise ContractError(f"{what} must have shape ({count},), not {tuple(values.shape)}")
     return values

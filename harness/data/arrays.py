@@ -17,8 +17,8 @@ from torch import Tensor
 from harness.contracts.kinds import SuitePath
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, data_dir
-from harness.errors import InputError, first_line, located, require_file
-from harness.utils.hardware import require_memory
+from harness.errors import InputError, WriteError, first_line, require_file
+from harness.utils.mapped import allocate, is_large, map_rows, row_blocks
 
 MOST_CLASSES = 100_000
 
@@ -59,12 +59,13 @@ class Archive:
             )
         try:
             with np.load(self.path) as file:
-                with located("path"), file.zip.open(f"{matches[0]}.npy") as member:
-                    size, advice = _size_as_floats(member), "Keep fewer examples, or fewer inputs."
-                    require_memory(size, f"{self.path}: {name}", advice)
-                return Array(self.path, matches[0], file[matches[0]])
-        except InputError:
+                with file.zip.open(f"{matches[0]}.npy") as member:
+                    mapped = _mapped(member)
+                return Array(self.path, matches[0], file[matches[0]] if mapped is None else mapped)
+        except WriteError:
             raise
+        except InputError as error:  # it is too large
+            raise InputError(f"{self.path}: {name}: {error}", "path") from error
         except (KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"{self.path}: {name} cannot be read ({first_line(error)}). "
@@ -73,11 +74,17 @@ class Archive:
             ) from error
 
 
-def _size_as_floats(member: IO[bytes]) -> int:
-    """Compute the size from the header, since a small compressed file can hold a huge array."""
+def _mapped(member: IO[bytes]) -> NDArray[Any] | None:
+    """Unpack an array into a mapped file, if its header says that it is too large for memory."""
     first = npy.read_magic(member) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
-    return math.prod(shape) * max(dtype.itemsize, 4)
+    header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
+    shape, by_columns, dtype = header
+    if dtype.hasobject or not is_large(size := math.prod(shape) * dtype.itemsize):
+        return None
+    content = allocate([size], torch.uint8)
+    for block in row_blocks(content):
+        block.numpy()[:] = np.frombuffer(member.read(len(block)), np.uint8, len(block))
+    return content.numpy().view(dtype).reshape(shape, order="F" if by_columns else "C")
 
 
 class Arrays(Dataset, kind="arrays"):
@@ -155,17 +162,19 @@ def inputs_of(array: Array) -> Tensor:
     x = array.values
     if x.dtype.kind not in "biuf":
         raise array.error(f"holds {x.dtype} values. Convert them to numbers.")
-    if len(bad := np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(1))):
-        raise array.error(
-            f"has NaN or infinite values in {len(bad)} of its rows, first in row {bad[0]}. "
-            "Drop or fill those rows."
-        )
     if x.dtype == np.uint8 and x.ndim in (3, 4):
         images = torch.from_numpy(x[:, None] if x.ndim == 3 else x)
         channels_last = images.shape[1] not in (1, 3) and images.shape[3] in (1, 3)
         return images.permute(0, 3, 1, 2) if channels_last else images
-    precision = np.float32 if np.can_cast(x.dtype, np.float32) else np.float64
-    return torch.from_numpy(x.astype(precision).reshape(len(x), *(x.shape[1:] or [1])))
+    x = x if x.ndim > 1 else x[:, None]
+    inputs = allocate(x.shape, torch.float32 if np.can_cast(x.dtype, np.float32) else torch.float64)
+    np.copyto(inputs.numpy(), x, "unsafe")
+    if len(bad := map_rows(lambda rows: ~rows.isfinite().flatten(1).all(1), inputs).nonzero()):
+        raise array.error(
+            f"has NaN or infinite values in {len(bad)} of its rows, first in row {int(bad[0])}. "
+            "Drop or fill those rows."
+        )
+    return inputs
 
 
 def _categories(train: Array, test: Array, count: int | None) -> tuple[list[str], Tensor, Tensor]:

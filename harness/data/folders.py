@@ -12,6 +12,7 @@ from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, Share
 from harness.data.images import match_channels, read_files
 from harness.errors import InputError, suggest
+from harness.utils.mapped import join_rows
 
 # Includes formats that Pillow may not read, so that those raise an error instead of being skipped.
 SUFFIXES = {
@@ -73,7 +74,7 @@ class Domains(Dataset, kind="domains"):
         parts = [_read(found[name], classes, self.size) for name in used]
         x, sizes = match_channels([part.x for part in parts]), torch.tensor(list(map(len, parts)))
         *groups, last = torch.repeat_interleave(sizes).split(sizes.tolist())
-        train = Split.of(torch.cat(x[:-1]), torch.cat([p.y for p in parts[:-1]]), torch.cat(groups))
+        train = Split.of(join_rows(x[:-1]), torch.cat([p.y for p in parts[:-1]]), torch.cat(groups))
         origin = ", ".join(sources) if self.train else "the rest"
         title = f"{self.path.resolve().name}: {origin} → {self.test}"
         return Splits(title, classes, train, Split.of(x[-1], parts[-1].y, last), used, shifted=True)

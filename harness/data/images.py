@@ -1,22 +1,28 @@
 """Image files and the image cells of tables, decoded to tensors."""
 
 import io
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
 from harness.errors import InputError, first_line
 from harness.utils.cache import cached, digest
-from harness.utils.hardware import require_memory
+from harness.utils.mapped import allocate
+from harness.utils.progress import track
 
 Named = tuple[str, Callable[[], Image.Image]]  # an image's name, and a function that opens it
+Decoded = tuple[str, NDArray[np.uint8], bool]  # its name, its RGB pixels, and whether it has colour
+
+WINDOW = 256  # images that are decoded at a time
 
 
 def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None) -> Tensor:
@@ -38,33 +44,39 @@ def cached_images(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dic
 
 def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
     """Stack images as uint8 (n, channels, height, width): grey if all are grey, else RGB."""
-    pixels = np.empty((0, 1, 1, 1), np.uint8)
-    colour = False
-    for row, (name, opened) in enumerate(images):
-        try:
-            with opened() as image:
-                if image.mode.startswith(("I", "F")):  # Pillow would clip it, and not scale it
-                    raise ValueError("it has more than 8 bits a pixel")
-                colour |= image.mode not in ("1", "L")
-                rgb = image.convert("RGB")
-        except Exception as error:  # each decoder raises its own type
-            raise InputError(
-                f"{name} cannot be read ({first_line(error)}). Replace or remove it."
-            ) from error
-        if size is not None:
-            rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
-        shape = (3, rgb.height, rgb.width)
+    pixels, colour = torch.empty(0, 1, 1, 1, dtype=torch.uint8), False
+    for row, (name, rgb, coloured) in enumerate(_decode_all(iter(images), count, size)):
         if row == 0:
-            advice = "Set a smaller 'size', or take fewer of them."
-            require_memory(count * math.prod(shape), "the images", advice)
-            pixels = np.empty((count, *shape), np.uint8)
-        if shape != pixels.shape[1:]:
+            pixels = allocate((count, *rgb.shape), torch.uint8)
+        if rgb.shape != pixels.shape[1:]:
             raise InputError(
-                f"{name} is {rgb.width}x{rgb.height}, unlike those before it. "
+                f"{name} is {rgb.shape[2]}x{rgb.shape[1]}, unlike those before it. "
                 "Set 'size' to resize them all."
             )
-        pixels[row] = np.asarray(rgb).transpose(2, 0, 1)
-    return torch.from_numpy(pixels if colour else pixels[:, :1])
+        pixels.numpy()[row], colour = rgb, colour or coloured
+    return pixels if colour else pixels[:, :1]
+
+
+def _decode_all(images: Iterator[Named], count: int, size: int | None) -> Iterator[Decoded]:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # Pillow releases the GIL
+        for _ in track(range(0, count, WINDOW), "images"):
+            yield from pool.map(partial(_decode, size=size), islice(images, WINDOW))
+
+
+def _decode(named: Named, size: int | None) -> Decoded:
+    name, opened = named
+    try:
+        with opened() as image:
+            if image.mode.startswith(("I", "F")):  # Pillow would clip it, and not scale it
+                raise ValueError("it has more than 8 bits a pixel")
+            colour, rgb = image.mode not in ("1", "L"), image.convert("RGB")
+    except Exception as error:  # each decoder raises its own type
+        raise InputError(
+            f"{name} cannot be read ({first_line(error)}). Replace or remove it."
+        ) from error
+    if size is not None:
+        rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
+    return name, np.asarray(rgb).transpose(2, 0, 1), colour
 
 
 def match_channels(parts: Sequence[Tensor]) -> list[Tensor]:

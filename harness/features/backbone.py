@@ -12,13 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-BATCH = 32
+from harness.data import as_float
+
+CPU_BATCH = 32
+GPU_PIXELS = 2**24  # in a batch, at first: 334 images of 224 x 224
 
 
 class Backbone:
-    """A Transformers vision model in a local folder, run on images in [0, 1]."""
+    """A Transformers vision model in a local folder, run on images: bytes, or floats in [0, 1]."""
 
-    def __init__(self, folder: Path, size: int, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, size: int, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
         from transformers import AutoModel
 
         network, loading = AutoModel.from_pretrained(
@@ -29,10 +34,11 @@ class Backbone:
         if untrained := [key for key in missing if not key.startswith("pooler.")]:
             raise ValueError(f"the checkpoint has no weights for {untrained[0]}")
         self.pooled = not missing
-        self.network = getattr(network, "vision_model", network).to(device).eval()
+        self.network = getattr(network, "vision_model", network).to(device, dtype).eval()
         accepted = inspect.signature(self.network.forward).parameters
         self.options = dict.fromkeys({"interpolate_pos_encoding"} & set(accepted), True)
-        self.size, self.device = size, device
+        self.size, self.device, self.dtype = size, device, dtype
+        self.batch_size = CPU_BATCH if device.type == "cpu" else max(GPU_PIXELS // size**2, 1)
 
         settings = json.loads((folder / "preprocessor_config.json").read_bytes())
         normalises = settings.get("do_normalize", True)
@@ -43,13 +49,21 @@ class Backbone:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        return torch.cat([self._embed(batch).cpu() for batch in images.split(BATCH)])
+        """Embed the images, with one transfer to the device and one back."""
+        images = images.to(self.device, non_blocking=True)
+        while True:
+            try:
+                return torch.cat(list(map(self._embed, images.split(self.batch_size)))).cpu()
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+                self.batch_size //= 2
 
     def _embed(self, images: Tensor) -> Tensor:
-        pixels = images.to(self.device, torch.float32).expand(-1, 3, -1, -1)
+        pixels = as_float(images).float().expand(-1, 3, -1, -1)
         shrinking = max(pixels.shape[2:]) > self.size
         pixels = interpolate(pixels, (self.size, self.size), mode="bicubic", antialias=shrinking)
         pixels = (pixels.clamp(0, 1) - self.mean) / self.std
-        output = self.network(pixel_values=pixels, **self.options)
+        output = self.network(pixel_values=pixels.to(self.dtype), **self.options)
         features: Tensor = output.pooler_output if self.pooled else output.last_hidden_state[:, 0]
-        return features.flatten(1)
+        return features.flatten(1).float().clone()  # a view would keep every token in memory

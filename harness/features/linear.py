@@ -1,6 +1,7 @@
 """Centring, scaling and principal components."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from pydantic import PositiveInt
@@ -10,20 +11,28 @@ from torch.nn.functional import normalize
 from harness.data import as_float
 from harness.errors import InputError
 from harness.features.step import Step
+from harness.utils.mapped import map_rows, row_blocks
 
 
-def _centred(train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-    train, test = (as_float(x).flatten(1).to(device) for x in (train, test))
-    mean = train.mean(0)
-    return train - mean, test - mean
+def _centring(train: Tensor, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """Return a function that moves a block of rows to the device and subtracts the mean."""
+    mean = as_float(train).flatten(1).mean(0).to(device)
+    return lambda rows: as_float(rows.to(device)).flatten(1) - mean
+
+
+def _both(
+    function: Callable[[Tensor], Tensor], train: Tensor, test: Tensor
+) -> tuple[Tensor, Tensor]:
+    first, second = (map_rows(lambda rows: function(rows).cpu(), x) for x in (train, test))
+    return first, second
 
 
 class Normalize(Step, kind="normalize"):
     """Subtract the training mean, and scale each row to unit length."""
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        train, test = _centred(train, test, device)
-        return _unit_rows(train), _unit_rows(test)
+        centred = _centring(train, device)
+        return _both(lambda rows: _unit_rows(centred(rows)), train, test)
 
 
 def _unit_rows(x: Tensor) -> Tensor:
@@ -37,14 +46,17 @@ class Pca(Step, kind="pca"):
     components: PositiveInt
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        train, test = _centred(train, test, device)
-        if self.components > (most := min(train.shape)):
+        if self.components > (most := min(len(train), math.prod(train.shape[1:]))):
             raise InputError(
                 f"these inputs have {most} components at most. Ask for no more.", "components"
             )
         # The R of a QR has the same right singular vectors, and no row per example.
-        triangle = torch.linalg.qr(train.double(), mode="r").R
+        centred = _centring(train, device)
+        triangle = centred(train[:0]).double()
+        for rows in train.split(max(8 * triangle.shape[1], len(row_blocks(train)[0]))):
+            triangle = torch.linalg.qr(torch.cat([triangle, centred(rows)]), mode="r").R
         axes = torch.linalg.svd(triangle, full_matrices=False).Vh[: self.components].T
         # Libraries differ in the sign they pick: make each axis's largest entry positive.
-        axes = (axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()).to(train.dtype)
-        return train @ axes, test @ axes
+        axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+        axes = axes.to(centred(train[:0]).dtype)
+        return _both(lambda rows: centred(rows) @ axes, train, test)

@@ -1,24 +1,23 @@
-"""Features from a pretrained network, cached per image so that runs resume and splits share."""
+"""Features from a pretrained network."""
 
 import inspect
-from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Literal
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness.data import as_float
 from harness.data.hub_files import HubModel, HubName, hub_title
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
+from harness.features.image_cache import features_by_image
 from harness.features.step import Step
-from harness.utils.cache import Checkpoint, cache_dir, digest, digest_files
+from harness.utils.cache import cache_dir, digest, digest_files
 from harness.utils.files import locked
-from harness.utils.progress import console, track
-
-CHUNK = 500
+from harness.utils.hardware import bfloat16_is_faster
+from harness.utils.progress import console
 
 
 class Pretrained(Step, kind="pretrained"):
@@ -29,6 +28,12 @@ class Pretrained(Step, kind="pretrained"):
     model: HubName
     revision: str | None = None
     size: PositiveInt = 224
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        halved = self.precision == "bfloat16" or (self.precision == "auto" and bfloat16_is_faster())
+        return torch.bfloat16 if halved else torch.float32
 
     @cached_property
     def folder(self) -> Path:
@@ -40,10 +45,15 @@ class Pretrained(Step, kind="pretrained"):
 
     def identity(self) -> str:
         files = HubModel(self.folder).files()
-        return digest(self.size, digest_files([*files, Path(inspect.getfile(Backbone))]))
+        code = digest_files([*files, Path(inspect.getfile(Backbone))])
+        return digest(self.size, code, *self._unusual_precision())
 
     def describe(self) -> str:
-        return f"{hub_title(self.model)} at {self.size} px"
+        said = f"{hub_title(self.model)} at {self.size} px"
+        return " in ".join([said, *self._unusual_precision()])
+
+    def _unusual_precision(self) -> list[str]:
+        return ["bfloat16"] if self.dtype == torch.bfloat16 else []
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         for x in (train, test):
@@ -61,11 +71,11 @@ class Pretrained(Step, kind="pretrained"):
 
             logging.set_verbosity_error()  # it would report a classifier's unused head
             console.print(f"Extracting features with {self.describe()}; this can be resumed")
-            return Backbone(self.folder, self.size, device)
+            return Backbone(self.folder, self.size, device, self.dtype)
 
         def embed(images: Tensor) -> Tensor:
             try:
-                return backbone()(as_float(images))
+                return backbone()(images)
             except Exception as error:  # each architecture raises its own type
                 raise InputError(
                     f"{self.describe()} could not be run ({first_line(error)}). It must be a "
@@ -75,25 +85,5 @@ class Pretrained(Step, kind="pretrained"):
 
         folder = cache_dir() / "embedded" / self.identity()
         with locked(folder.with_suffix(".lock")):
-            features = _by_image([*train, *test], embed, folder)
+            features = features_by_image([train, test], embed, folder, device.type == "cuda")
         return features[: len(train)], features[len(train) :]
-
-
-def _by_image(images: list[Tensor], embed: Callable[[Tensor], Tensor], folder: Path) -> Tensor:
-    keys = [bytes.fromhex(digest(image)) for image in images]
-    missing, found = dict(zip(keys, images, strict=True)), dict[bytes, Tensor]()
-
-    def take(chunk: dict[str, Tensor] | None) -> None:
-        for row, key in enumerate(map(bytes, chunk["keys"].numpy()) if chunk else ()):
-            if chunk and missing.pop(key, None) is not None:
-                found[key] = chunk["features"][row]
-
-    for path in sorted(folder.glob("*.safetensors")):
-        take(Checkpoint(path).load())
-    rest = list(missing)
-    for start in track(range(0, len(rest), CHUNK), "features"):
-        batch = rest[start : start + CHUNK]
-        names = torch.tensor(list(map(list, batch)), dtype=torch.uint8)
-        chunk = {"keys": names, "features": embed(torch.stack([missing[key] for key in batch]))}
-        take(Checkpoint(folder / f"{digest(names)}.safetensors").save(chunk))
-    return torch.stack([found[key] for key in keys])

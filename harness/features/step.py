@@ -10,9 +10,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from harness.contracts.kinds import Kind
+from harness.contracts.kinds import Kind, is_built_in
 from harness.errors import InputError, located
 from harness.utils.cache import cached, digest, digest_files
+from harness.utils.mapped import map_rows, row_blocks
 
 
 class Step(Kind, family="feature step"):
@@ -43,7 +44,9 @@ def extract(
 
 
 def _apply(step: Step, train: Tensor, test: Tensor, device: torch.device) -> dict[str, Tensor]:
+    if not is_built_in(step):  # it might change its inputs in place, and mapped ones are read-only
+        train, test = map_rows(torch.clone, train), map_rows(torch.clone, test)
     train, test = step.apply(train, test, device)
-    if not (train.isfinite().all() and test.isfinite().all()):
+    if not all(rows.isfinite().all() for x in (train, test) for rows in row_blocks(x)):
         raise InputError(f"{step.kind} gave NaN or infinite features. Check its input's scale.")
     return {"train": train, "test": test}

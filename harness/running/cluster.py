@@ -23,6 +23,8 @@ from harness.utils.progress import console
 
 Files = dict[str, bytes]  # by path
 
+RESOURCE_UNITS = 10_000  # Ray counts a resource in steps of 0.0001
+
 
 @contextmanager
 def cluster_workers(
@@ -38,13 +40,12 @@ def cluster_workers(
     except (ConnectionError, ImportError, RuntimeError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address} ({first_line(error)}).") from error
     try:
-        offered = ray.cluster_resources()
-        on_gpu = device == "cuda" or (device == "auto" and "GPU" in offered)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        on_gpu = device == "cuda" or (device == "auto" and any("GPU" in node for node in nodes))
         needs = {"CPU": threads or 1} | ({"GPU": gpus} if on_gpu else {})
-        room = min(int(offered.get(name, 0) / amount) for name, amount in needs.items())
-        if not room:
-            has = {name: offered.get(name, 0) for name in needs}
-            raise InputError(f"a task needs {needs}, and the cluster at {address} has {has}.")
+        if not (room := sum(workers_on(node, needs) for node in nodes)):
+            has = {name: max(node.get(name, 0) for node in nodes) for name in needs}
+            raise InputError(f"a task needs {needs} on one node. None at {address} has over {has}.")
         setup = WorkerSetup.of(plan, Threads(threads or torch.get_num_threads(), threads or 1))
         shared = SharedFiles.of(plan, setup)
         console.print(f"Ray: up to {count or room} workers, each with {needs}")
@@ -52,6 +53,16 @@ def cluster_workers(
     finally:
         if not joined:
             ray.shutdown()
+
+
+def workers_on(node: dict[str, float], needs: dict[str, float]) -> int:
+    """How many workers fit on a node. A share of a GPU must lie within one GPU."""
+    cores = int(node.get("CPU", 0) // needs["CPU"])
+    if "GPU" not in needs:
+        return cores
+    if not (units := int(needs["GPU"] * RESOURCE_UNITS)):
+        raise InputError(f"Ray cannot give out less than {1 / RESOURCE_UNITS} of a GPU.")
+    return min(cores, int(node.get("GPU", 0)) * (RESOURCE_UNITS // units))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class LocalWorker(Worker):
         return self._reply(None)
 
     def submit(self, message: Message) -> Future[Any]:
-        return self._reply(pickled(message))
+        return self._reply(pickled(message, same_machine=True))
 
     def result(self, future: Future[Any]) -> Any:
         if isinstance(reply := future.result(), Exception):
@@ -66,6 +66,7 @@ class LocalWorker(Worker):
 
 def _serve(pipe: Connection, setup: WorkerSetup, device: torch.device) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the run stops all
+    multiprocessing.set_start_method(None, force=True)  # a plugin's own processes start as usual
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         try:

@@ -1,14 +1,17 @@
 """Sends a plan's code and tasks to another process. Pickles are never written to disk."""
 
 import io
+import os
 import pickle
 import sys
 from dataclasses import dataclass
+from multiprocessing import reduction
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import cloudpickle
 import torch
+from torch import Tensor
 
 from harness.contracts.kinds import Kind, nested
 from harness.errors import InputError
@@ -18,6 +21,7 @@ from harness.suite.plan import RUNS_EVERY_JOB, Plan
 from harness.utils import plugins
 from harness.utils.code_hash import code_used, modules_of, sources
 from harness.utils.hardware import Threads, full_precision
+from harness.utils.mapped import descriptor_of, map_file
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,10 @@ class RemoteTaskRunner(TaskRunner):
         return self.perform(unpickler.load())
 
 
-def pickled(message: object) -> bytes:
-    _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
+def pickled(message: object, same_machine: bool = False) -> bytes:
+    pickler = _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.shares_files = same_machine and os.name == "posix"
+    pickler.dump(message)
     return file.getvalue()
 
 
@@ -98,8 +104,23 @@ def _code(modules: frozenset[str]) -> list[str]:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends classes that cannot be imported by value, and paths as absolute ones."""
 
+    shares_files: bool
+
+    def reducer_override(self, value: object) -> Any:
+        """Sends a mapped tensor as its open file, so that all workers read the same pages."""
+        if isinstance(value, Tensor) and self.shares_files and (file := descriptor_of(value)):
+            layout = value.dtype, value.shape, value.stride(), value.storage_offset()
+            return _mapped, (reduction.DupFd(file), *layout)
+        return super().reducer_override(value)
+
     def persistent_id(self, value: object) -> str | None:
         return str(value.absolute()) if isinstance(value, Path) else None
+
+
+def _mapped(sent: Any, dtype: torch.dtype, *layout: Any) -> Tensor:
+    with os.fdopen(sent.detach(), "rb") as file:
+        whole = map_file(file)
+    return whole[: len(whole) // dtype.itemsize * dtype.itemsize].view(dtype).as_strided(*layout)
 
 
 class _Unpickler(pickle.Unpickler):

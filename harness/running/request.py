@@ -22,6 +22,7 @@ class Request:
     ray: str | None = None
     gpus_per_task: float = 1
     time_limit: float | None = None  # seconds per job
+    isolate_plugins: bool = False  # run them in a worker, even if there is only one
 
     def __post_init__(self) -> None:
         for name in ("limit", "workers", "threads", "shard_size", "gpus_per_task", "time_limit"):
@@ -34,7 +35,10 @@ class Request:
         written = "0/1" if self.shard is None else self.shard
         found = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", written)
         if not found or int(found[1]) > int(found[2]):
-            raise InputError(f"--shard {self.shard}: write I/N with I at most N, as in 3/8.")
+            raise InputError(
+                f"--shard {self.shard}: write I/N with I at most N, as in 3/8. In a job array, "
+                "write N as a number: SLURM_ARRAY_TASK_COUNT is 2 under --array=3,7."
+            )
         return int(found[1]), int(found[2])
 
     def file(self) -> SuiteFile:

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import torch
 
+from harness.contracts.kinds import is_built_in
 from harness.errors import InputError
 from harness.results.records import Record
 from harness.results.store import RecordStore, Results, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.local import LocalWorker
-from harness.running.remote import WorkerSetup
+from harness.running.remote import WorkerSetup, declared
 from harness.running.request import Request
 from harness.running.runner import PlanRunner
 from harness.running.schedule import Schedule
@@ -36,6 +37,7 @@ def run(request: Request) -> Results:
         "auto" if request.ray and request.device != "cpu" else request.device
     )
     plan = make_plan(request.file(), request.limit)
+    request = replace(request, time_limit=request.time_limit or plan.suite.time_limit)
     store = store_for(request.out, plan.suite.name)
     runner = PlanRunner(plan, devices[0], store)
     shards, board = ShardStore(store.folder / "shards"), plan.board
@@ -45,8 +47,11 @@ def run(request: Request) -> Results:
     for note in plan.left_out:
         console.print(note)
     with hardware.threads(request.threads):
-        for state in new if plan.steps else ():
-            runner.data(state.job)  # extract features now, as this can still find bad input
+        for state in new:  # before any job starts, as these can still find bad input
+            if plan.steps:
+                runner.data(state.job)
+            if not request.ray:
+                runner.check_memory(state.job)
         with _workers(request, plan, devices, new) as workers:
             imported = [key for key in _imported(plan, store) if store.reusable(key)]
             board = board.model_copy(update={"imported": imported})
@@ -79,6 +84,8 @@ def _workers(
 ) -> Iterator[list[Worker]]:
     most = sum(len(each.own) or 1 for each in new)
     count = min(request.workers or len(devices), most)
+    # Only another process can be stopped, or can crash without ending the run.
+    apart = request.time_limit or (request.isolate_plugins and not is_built_in(declared(plan)))
     if request.ray and new:
         try:
             from harness.running.cluster import cluster_workers
@@ -87,7 +94,7 @@ def _workers(
         asked = request.workers, request.device, request.gpus_per_task, request.threads
         with cluster_workers(plan, request.ray, *asked) as workers:
             yield workers[:most]
-    elif count > 1 or (count and request.time_limit):  # only another process can be stopped
+    elif count > 1 or (count and apart):
         setup = WorkerSetup.of(plan, hardware.Threads.among(count, request.threads))
         yield [LocalWorker(setup, devices[i % len(devices)]) for i in range(count)]
     else:

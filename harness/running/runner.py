@@ -7,15 +7,20 @@ import pandas as pd
 import torch
 
 from harness.audit.per_example.auditor import stored_rows
+from harness.contracts.kinds import nested
+from harness.contracts.method import Method
 from harness.data import Splits
 from harness.features import extract
 from harness.results.records import Record, Summary, Verdict
 from harness.results.store import RecordStore
+from harness.running.device import DeviceData
 from harness.running.provenance import provenance
 from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole
 from harness.suite.plan import Job, Plan
 from harness.suite.source import Loaded
 from harness.utils.hardware import full_precision
+from harness.utils.mapped import join_rows
+from harness.utils.memory import PEAK, require_memory
 
 
 class PlanRunner:
@@ -35,9 +40,20 @@ class PlanRunner:
         full_precision()
         splits = loaded.data.splits
         train, *others = (split.x for split in splits.values())
-        train, rest = extract(self.plan.steps, train, torch.cat(others), self.device)
+        train, rest = extract(self.plan.steps, train, join_rows(others), self.device)
         inputs = zip(splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
         return loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
+
+    def check_memory(self, job: Job) -> None:
+        """Raises if the job's method would run out of memory on its training inputs."""
+        method = job.entry.method
+        size = self.data(job).train.x.nbytes if self.plan.steps else job.train_bytes
+        if not all(part.streams_data for part in nested(Method, method)):
+            able = ", ".join(kind for kind, other in Method.kinds.items() if other.streams_data)
+            advice = f"Set the data set's 'subsample', or choose a method that streams: {able}."
+            require_memory(
+                PEAK * size, f"{method.kind} on {size / 2**30:.1f} GiB of inputs", advice
+            )
 
     def spec(self, job: Job) -> JobSpec:
         suite, entry = self.plan.suite, job.entry
@@ -65,7 +81,7 @@ class PlanRunner:
 
     def job_runner(self, job: Job, data: Splits | None = None) -> JobRunner:
         """A runner for this job, on `data` if that is given."""
-        return JobRunner(self.spec(job), data or self.data(job), self.device)
+        return JobRunner(self.spec(job), data or self.data(job), DeviceData(self.device))
 
     def execute(self, job: Job, data: Splits | None = None) -> tuple[Record, pd.DataFrame | None]:
         """Runs a whole job in this process, without storing its record."""

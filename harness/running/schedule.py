@@ -113,7 +113,8 @@ class Schedule:
             slot.failed_starts += task is None
             if slot.failed_starts == MAX_CRASHES:
                 raise InputError(f"a worker could not be started ({error}).") from error
-            console.print("A worker died. Its task will be done again")
+            during = f" in {state.job.entry.method.kind}" if task and state else ""
+            console.print(f"A worker died{during} ({error})")
             self._restart(slot)
             return state.lost(task) if task and state and not state.ended else None
         slot.failed_starts = 0

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
-import torch
 from torch import Tensor
 
 from harness.audit.leaks import undeclared_weights
@@ -19,9 +18,10 @@ from harness.contracts.attack import Attack
 from harness.contracts.method import Data, Method
 from harness.contracts.threat import AuditLimits, Measurement, ThreatModel
 from harness.contracts.trial import ContractError, Trial, prepare
-from harness.data import Split, Splits, as_float
+from harness.data import Split, Splits
 from harness.errors import WriteError
 from harness.results.records import TARGET_USES, Selection
+from harness.running.device import DeviceData
 from harness.suite.selection import Candidate, Rule
 from harness.utils import hardware
 from harness.utils.cache import Stored, cached, digest, recording, seed_from
@@ -86,8 +86,9 @@ class Outcome:
 class JobRunner:
     """Runs one job's tasks. The first task that needs the model fits it, and the rest reuse it."""
 
-    def __init__(self, spec: JobSpec, data: Splits, device: torch.device) -> None:
-        self.spec, self.data, self.device = spec, data, device
+    def __init__(self, spec: JobSpec, data: Splits, on_device: DeviceData) -> None:
+        self.spec, self.data = spec, data
+        self.on_device, self.device = on_device, on_device.device
 
     def perform(self, task: Task) -> Outcome:
         started = time.perf_counter()
@@ -155,15 +156,13 @@ class JobRunner:
         test_x: Tensor,
         target_x: Tensor | None = None,
     ) -> Trial:
-        def copied(tensor: Tensor) -> Tensor:  # so that no job can disturb the next
-            return tensor.to(self.device, copy=True)
-
-        data, seed = self.data, self.spec.seed
+        data, seed, copied = self.data, self.spec.seed, self.on_device.copy
         n_classes, uses = len(data.class_names), uses_of(method)
 
-        x, prepared = as_float(copied(split.x)), {}
+        x, prepared = copied(split.x), {}
         if type(method).prepare is not Method.prepare:
-            key = digest(split.x, n_classes, method.config(), self.spec.code, seed)
+            inputs = self.on_device.digest(split.x)
+            key = digest(inputs, n_classes, method.config(), self.spec.code, seed)
             prepared = cached("prepared", key, lambda: prepare(method, x, n_classes, seed))
         groups = split.group if "group_labels" in uses else None
         target = data.target if uses & TARGET_USES else None
@@ -171,7 +170,7 @@ class JobRunner:
         if target and (labelled or target_x is None):
             target_x = target.x
         train = Data(
-            target_x=as_float(copied(target_x)) if target and target_x is not None else None,
+            target_x=copied(target_x) if target and target_x is not None else None,
             target_y=copied(labelled.y) if labelled else None,
             prepared={name: tensor.to(self.device) for name, tensor in prepared.items()},
             x=x,
@@ -187,7 +186,7 @@ class JobRunner:
             alpha=alpha,
         )
         certifies = self.spec.certifies and not undeclared_weights(method, self.spec.threat)
-        spec, test = self.spec, as_float(copied(test_x))
+        spec, test = self.spec, copied(test_x)
         return Trial(
             method, train, test, certifies, spec.attacks, skips_features=spec.skips_features
         )

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from harness.data import Splits
+from harness.running.device import DeviceData
 from harness.running.tasks import JobRunner, JobSpec, Outcome, Task
 from harness.utils.cache import Stored
 
@@ -30,11 +31,11 @@ class TaskRunner:
     job: JobRunner
 
     def __init__(self, device: torch.device) -> None:
-        self.device = device
+        self.on_device = DeviceData(device)
 
     def perform(self, message: Message) -> Outcome:
         if message.spec:
-            self.job = JobRunner(message.spec, message.data or self.job.data, self.device)
+            self.job = JobRunner(message.spec, message.data or self.job.data, self.on_device)
         return self.job.perform(message.task)
 
 

@@ -58,6 +58,7 @@ class Suite(Plugins):
     audit: AuditLimits = AuditLimits()
     attacks: list[Annotated[Attack, ByName]] = Field([], max_length=8)  # see PREDICTIONS_PER_REFIT
     label_free_groups: bool = False  # the data's groups were not made from its labels
+    time_limit: float | None = Field(None, gt=0, allow_inf_nan=False)  # seconds for each job
     methods: list[Any] = Field(min_length=1)
 
     @model_validator(mode="after")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from harness.contracts.kinds import Kind, nested
-from harness.data import Dataset
+from harness.data import Dataset, Splits
 from harness.errors import InputError, located
 from harness.features import Step
 from harness.results.records import Board, Role, Tested, Variant
@@ -27,6 +27,7 @@ class Job:
     source: Source
     data_digest: str
     n_test: int
+    train_bytes: int  # of the inputs, before any feature step
     code: str  # a hash of the method's code, and of the versions of its libraries
     seed: int
     role: Role
@@ -112,7 +113,7 @@ class Planner:
         for seed in suite.all_seeds:
             for entry, code, weights in accepted:
                 row = digest(entry.method.kind, entry.params(), seed)
-                job = self._job(row, entry, source, len(data.test), code, weights[seed], seed)
+                job = self._job(row, entry, source, data, code, weights[seed], seed)
                 if jobs.setdefault(row, job).key != job.key:
                     message = "this row is listed twice, with different audits. Keep one."
                     raise InputError(message, "methods", entry.position)
@@ -144,7 +145,7 @@ class Planner:
         row: str,
         entry: Entry,
         source: Source,
-        n_test: int,
+        splits: Splits,
         code: str,
         weights: list[str],
         seed: int,
@@ -171,7 +172,8 @@ class Planner:
             attack_code = self.code(modules_of(map(type, nested(Kind, attack))))
             keys.append(digest(keys[-1], attack.config(), attack_code))
         role = threat.role_of(entry.method)
-        return Job(keys.pop(), entry, source, data, n_test, code, seed, role, uses, tuple(keys))
+        sizes = len(splits.test), splits.train.x.nbytes
+        return Job(keys.pop(), entry, source, data, *sizes, code, seed, role, uses, tuple(keys))
 
 
 def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:

@@ -2,30 +2,26 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import torch
-from platformdirs import user_cache_path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from harness.utils.code_hash import file_hash
-from harness.utils.files import locked, replacing
+from harness.utils.files import cache_dir as cache_dir, locked, replacing
+from harness.utils.mapped import is_large, load_mapped, row_blocks, save_streaming
 
 Stored = dict[str, str]  # files in the cache, with a hash of each
 
 _recordings: list[set[str]] = []
-
-
-def cache_dir() -> Path:
-    chosen = os.environ.get("HARNESS_CACHE_DIR")
-    return Path(chosen).expanduser() if chosen else user_cache_path("threat-harness")
+_originals = WeakIdKeyDictionary()  # see `hash_from_host`
 
 
 def digest(*parts: object) -> str:
@@ -34,12 +30,25 @@ def digest(*parts: object) -> str:
     for part in parts:
         if isinstance(part, Tensor):
             sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            sha.update(part.contiguous().numpy(force=True).data)
+            for block in _values(part):
+                sha.update(block.contiguous().numpy(force=True).data)
         elif isinstance(part, Path):
             sha.update(digest_files([part]).encode())
         else:
             sha.update(json.dumps([part], sort_keys=True).encode())
     return sha.hexdigest()[:32]
+
+
+def hash_from_host(copy: Tensor, original: Tensor, convert: Callable[[Tensor], Tensor]) -> None:
+    """Lets `digest` read a device's copy of `convert(original)` without fetching it back."""
+    _originals[copy] = copy._version, original, convert
+
+
+def _values(tensor: Tensor) -> Iterable[Tensor]:
+    version, original, convert = _originals.get(tensor, (None, None, None))
+    if original is not None and version == tensor._version:
+        return map(convert, row_blocks(original))
+    return [tensor] if tensor.is_contiguous() else row_blocks(tensor)
 
 
 def seed_from(*parts: object) -> int:
@@ -90,12 +99,30 @@ class Checkpoint:
 
 
 def cached(folder: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-    """The tensors stored under `key`, on the CPU; computed and stored if absent or damaged."""
+    """The tensors stored under `key`, on the CPU; computed and stored if absent or damaged.
+
+    If they are too large for memory, they are mapped from their file, and cannot be written to.
+    """
     checkpoint = Checkpoint.at(folder, key)
-    if found := checkpoint.load():
+    path = checkpoint.path
+    assert path
+
+    def load() -> dict[str, Tensor] | None:
+        with suppress(FileNotFoundError, RuntimeError, ValueError):
+            return load_mapped(path) if is_large(path.stat().st_size) else checkpoint.load()
+        return None
+
+    if found := load():
         return found
     with checkpoint.lock():
-        return checkpoint.load() or checkpoint.save(compute())
+        if found := load():
+            return found
+        tensors = compute()
+        if not is_large(sum(tensor.nbytes for tensor in tensors.values())):
+            return checkpoint.save(tensors)
+        with replacing(path) as draft, draft.open("wb") as file:
+            save_streaming(tensors, file)
+        return load_mapped(path)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""Atomic writes, file locks and safe file names."""
+"""The cache's folder, atomic writes, file locks and safe file names."""
 
 import hashlib
+import os
 import re
 import tempfile
 import time
@@ -10,8 +11,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from harness.errors import InputError, WriteError, first_line
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("HARNESS_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else user_cache_path("threat-harness")
 
 
 @contextmanager

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy
-import psutil
 import scipy
 import torch
 
 from harness.errors import InputError
 
-MEMORY_SHARE = 1 / 3  # the most that one array may take, as a job makes two more copies
 MOST_DRAWN = 2**28  # numbers of synthetic data, 2 GiB: drawing them takes several copies
 
 
@@ -40,6 +38,13 @@ def describe(device: torch.device) -> str:
     noun = "threads" if threads > 1 else "thread"
     instructions = torch.backends.cpu.get_cpu_capability()
     return f"{platform.machine()} CPU ({instructions}), {threads} {noun}"
+
+
+def bfloat16_is_faster() -> bool:
+    """Whether this machine has matrix units for bfloat16. Without them it is slower."""
+    if torch.cuda.is_available():
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def full_precision() -> None:
@@ -107,12 +112,3 @@ def environment(**values: str) -> Iterator[None]:
         for name in values:
             del os.environ[name]
         os.environ.update(before)
-
-
-def require_memory(size: int, what: str, advice: str) -> None:
-    """Raises if `size` bytes are too many. The system might grant them, then kill the run."""
-    if size > (most := MEMORY_SHARE * psutil.virtual_memory().total):
-        raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB. The limit is a third of this machine's "
-            f"memory, {most / 2**30:,.1f} GiB. {advice}"
-        )

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -31,6 +32,17 @@ def counter(description: str, total: int) -> Iterator[Callable[[], None]]:
     bars.advance(task, 0)  # a first sample, so that one step is enough to estimate from
     try:
         yield lambda: bars.advance(task)
+    finally:
+        bars.remove_task(task)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file, and shows how much of it has been read."""
+    task = bars.add_task(f"bytes of {path.name}")
+    try:
+        with bars.open(path, "rb", task_id=task) as file:
+            yield file
     finally:
         bars.remove_task(task)
 

@@ -178,7 +178,7 @@ class SmoothedModel(Model):
         # Nothing identifies an arbitrary function, so its counts are never stored.
         store = self.train if self.identity else replace(self.train, keeps=False)
         key = [self.identity, noise, rule, *COUNTING_CODE]
-        checkpoints = [store.checkpoint(*key, example) for example in x]
+        checkpoints = [store.checkpoint(*key, example) for example in x.cpu()]
         rows = [checkpoint.load() or {} for checkpoint in checkpoints]
         if new := [row for row, stored in enumerate(rows) if not stored]:
             draw = self._draws(x[new], "certify")

@@ -11,6 +11,8 @@ from harness import ABSTAIN
 from harness.methods.base_classifier import BaseClassifier, outputs, top_class
 from harness.methods.gaussian.stopping import BLOCK, Integers
 
+GPU_BLOCK = 2**22  # values of noise in one draw from an example's stream
+
 
 def default_batch_size(x: Tensor) -> int:
     """Choose a batch size for such inputs. A CPU is fastest while activations fit its cache."""
@@ -34,14 +36,16 @@ class Sampler:
         """
         # The first column takes the abstentions, which are votes for no class.
         counts = torch.zeros(len(rows), self.n_classes + 1, dtype=torch.long, device=x.device)
+        # A GPU needs larger blocks, or it would wait for its kernels to be launched.
+        most = min(max(GPU_BLOCK // x[0].numel(), BLOCK) if x.is_cuda else BLOCK, draws)
         blocks = (
-            (slot, row, min(BLOCK, draws - start))
+            (slot, row, min(most, draws - start))
             for slot, row in enumerate(rows.tolist())
-            for start in range(0, draws, BLOCK)
+            for start in range(0, draws, most)
         )
-        per_batch = max(self.batch_size // BLOCK, 1)
-        noisy = x.new_empty(min(per_batch * BLOCK, draws * len(rows)), *x.shape[1:])
-        ones = counts.new_ones(BLOCK)
+        per_batch = max(self.batch_size // most, 1)
+        noisy = x.new_empty(min(per_batch * most, draws * len(rows)), *x.shape[1:])
+        ones = counts.new_ones(most)
         while batch := list(islice(blocks, per_batch)):
             sizes = [size for _, _, size in batch]
             filled = noisy[: sum(sizes)]

@@ -59,4 +59,4 @@ def test_an_array_that_cannot_fit_is_refused_from_its_header(project):
     with zipfile.ZipFile(project.folder / "data.npz", "a") as archive:
         archive.writestr("x_train.npy", member.getvalue())
     result = project.run()
-    assert result.exit_code == 2 and "x_train would take 37,252.9 GiB" in result.stderr
+    assert result.exit_code == 2 and "x_train: an array would take 37,252.9 GiB" in result.stderr

@@ -5,8 +5,9 @@ import transformers
 from sklearn.decomposition import PCA
 
 from harness.errors import InputError
-from harness.features import Step, extract, pretrained
+from harness.features import Step, extract, image_cache
 from harness.features.backbone import Backbone
+from harness.utils.hardware import bfloat16_is_faster
 from support import blobs
 
 CPU = torch.device("cpu")
@@ -84,7 +85,7 @@ def test_extraction_resumes_where_it_stopped(tmp_path, images, monkeypatch):
             raise KeyboardInterrupt
         return embed(backbone, chunk)
 
-    monkeypatch.setattr(pretrained, "CHUNK", 4)
+    monkeypatch.setattr(image_cache, "CHUNK", 4)
     monkeypatch.setattr(Backbone, "__call__", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         apply(*images, **declared)
@@ -100,3 +101,25 @@ def test_extraction_resumes_where_it_stopped(tmp_path, images, monkeypatch):
 def test_a_folder_without_a_model_is_bad_input(tmp_path, images):
     with pytest.raises(InputError, match="could not be run"):
         apply(*images, kind="pretrained", model=str(tmp_path))
+
+
+def test_bfloat16_is_near_float32_and_cached_apart(tmp_path, images):
+    declared = save_network(tmp_path / "net", dino(0))
+    exact, halved = (apply(*images, **declared, precision=p)[0] for p in ("float32", "bfloat16"))
+    assert halved.dtype == torch.float32 and 0 < (exact - halved).abs().max() < 0.1
+    auto = Step.model_validate(declared | {"precision": "auto"})
+    assert ("in bfloat16" in auto.describe()) == bfloat16_is_faster()
+
+
+def test_a_batch_that_does_not_fit_is_halved(tmp_path, images):
+    save_network(tmp_path / "net", dino(0))
+    backbone = Backbone(tmp_path / "net", 8, CPU)
+    expected, network = backbone(images[0]), backbone.network
+
+    def small_memory(pixel_values, **options):
+        if len(pixel_values) > 3:
+            raise torch.OutOfMemoryError
+        return network(pixel_values=pixel_values, **options)
+
+    backbone.network = small_memory
+    assert torch.allclose(backbone(images[0]), expected, atol=1e-5) and backbone.batch_size == 2

@@ -97,3 +97,19 @@ def test_a_cluster_gives_the_results_of_a_local_run(telling, undisturbed, cluste
             name for *_, names in os.walk(telling.folder / node / "shipped") for name in names
         }
         assert shipped >= {"plugin.py", "linear.pt"}
+
+
+@pytest.mark.parametrize(
+    ("node", "needs", "workers"),
+    [
+        ({"CPU": 3.0}, {"CPU": 2}, 1),
+        ({"CPU": 16.0}, {"CPU": 1, "GPU": 1}, 0),
+        ({"CPU": 16.0, "GPU": 2.0}, {"CPU": 1, "GPU": 0.4}, 4),
+        ({"CPU": 64.0, "GPU": 3.0}, {"CPU": 1, "GPU": 0.1}, 30),
+        ({"CPU": 2.0, "GPU": 8.0}, {"CPU": 1, "GPU": 1}, 2),
+    ],
+)
+def test_a_worker_lies_on_one_node_and_one_gpu(node, needs, workers):
+    from harness.running.cluster import workers_on
+
+    assert workers_on(node, needs) == workers

@@ -1,12 +1,15 @@
 """However the work is cut up, the numbers are the same."""
 
+import os
 import shutil
+import subprocess
 
 import pytest
 import torch
 
+from harness.running.request import Request
 from processes import EXAMPLES, SHARD
-from support import harness
+from support import blocks, harness
 
 
 @pytest.mark.parametrize("size", [1, 5])
@@ -101,3 +104,15 @@ def test_new_weights_at_the_same_path_are_new_work(halfspace):
 def test_bad_flags(project, flags):
     result = project.run(flags=flags)
     assert result.exit_code == 2 and flags[0] in result.stderr and not project.out.exists()
+
+
+@pytest.mark.parametrize("tasks", [[3, 7], [0, 4, 8, 12], range(1, 17)], ids=str)
+def test_the_manual_s_sbatch_file_under_other_arrays(tasks):
+    [script] = [text for text in blocks("docs/clusters.md", "bash") if "#SBATCH" in text]
+    parts = []
+    for task in tasks:
+        slurm = {"SLURM_ARRAY_TASK_ID": str(task), "SLURM_ARRAY_TASK_COUNT": str(len(tasks))}
+        command = ["bash", "-c", f'harness() {{ echo "${{@: -1}}"; }}\n{script}']
+        shard = subprocess.check_output(command, env=os.environ | slurm, text=True).strip()
+        parts.append(Request("suite", shard=shard).part)
+    assert parts == [(task, 16) for task in tasks]

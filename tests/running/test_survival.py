@@ -90,7 +90,7 @@ def test_two_runs_into_one_folder(telling, undisturbed):
     assert "telling" in telling.page()
 
 
-def test_a_job_that_hangs_or_crashes_fails_alone(project):
+def test_a_job_that_hangs_or_crashes_fails_alone(project, monkeypatch):
     listed = project.plugin("""
         import os, time
 
@@ -99,14 +99,25 @@ def test_a_job_that_hangs_or_crashes_fails_alone(project):
             def fit(self, train):
                 time.sleep(600)
 
+        @register("loading")
+        class Loading(ExactRidge):
+            def prepare(self, inputs):
+                class Rows(list): ...  # only a forked process can use a class of this function
+                loader = torch.utils.data.DataLoader(Rows(inputs.x), 99, num_workers=1)
+                return super().prepare(replace(inputs, x=next(iter(loader))))
+
         @register("crashing")
         class Crashing(ExactRidge):
             def fit(self, train):
                 os.kill(os.getpid(), 9)
     """)
-    methods = "{kind: stuck}", "{kind: crashing}", "{kind: exact_ridge}"
-    result = project.run(*methods, plugins=listed, flags=["--time-limit", 4])
-    verdicts = {record.method: record.verdict for record in project.results().records}
-    assert result.exit_code == 1 and verdicts["exact_ridge"].status == "ok"
-    assert "time limit of 4 s" in verdicts["stuck"].message
-    assert "died 3 times" in verdicts["crashing"].message
+    methods = "{kind: stuck}", "{kind: exact_ridge}"
+    assert project.run(*methods, plugins=listed, time_limit=4).exit_code == 1
+    stuck, healthy = (record.verdict for record in project.results().records)
+    assert "time limit of 4 s" in stuck.message and healthy.status == "ok"
+
+    monkeypatch.delenv("HARNESS_ISOLATE")
+    result = project.run("{kind: crashing}", "{kind: loading}", plugins=listed)
+    crashing, healthy = (record.verdict for record in project.results().records)
+    assert result.exit_code == 1 and "A worker died in crashing" in result.stderr
+    assert "died 3 times" in crashing.message and healthy.status == "ok"

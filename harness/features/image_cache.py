@@ -1,0 +1,66 @@
+"""Features cached per image, so that a run resumes and data sets that overlap share them."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.utils.cache import Checkpoint, digest
+from harness.utils.mapped import allocate
+from harness.utils.progress import track
+
+CHUNK = 500  # images in a file: the most that a killed run loses
+
+
+def features_by_image(
+    splits: Sequence[Tensor], embed: Callable[[Tensor], Tensor], folder: Path, pinned: bool
+) -> Tensor:
+    """Return the features of all splits in one tensor, embedding only images that are new."""
+    images = [image for x in splits for image in x.numpy()]
+    features: Tensor | None = None
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # hashing releases the GIL
+        missing: dict[bytes, list[int]] = defaultdict(list)  # the rows of each distinct image
+        chunks = [images[start : start + CHUNK] for start in range(0, len(images), CHUNK)]
+        for row, key in enumerate(chain.from_iterable(pool.map(_keys, chunks))):
+            missing[key].append(row)
+
+        def take(chunk: dict[str, Tensor]) -> None:
+            nonlocal features
+            if features is None:
+                features = allocate((len(images), chunk["features"].shape[1]), torch.float32)
+            keys = enumerate(map(bytes, chunk["keys"].numpy()))
+            if pairs := [(row, place) for place, key in keys for row in missing.pop(key, ())]:
+                rows, places = torch.tensor(pairs).T
+                features[rows] = chunk["features"][places]
+
+        for path in sorted(folder.glob("*.safetensors")):
+            if stored := Checkpoint(path).load():
+                take(stored)
+
+        rest = list(missing)
+        batches = [rest[start : start + CHUNK] for start in range(0, len(rest), CHUNK)]
+
+        def read(batch: list[bytes]) -> Tensor:
+            pixels = torch.from_numpy(np.stack([images[missing[key][0]] for key in batch]))
+            return pixels.pin_memory() if pinned else pixels
+
+        # The next chunk is read from disk while the network works on this one.
+        coming = deque(pool.submit(read, batch) for batch in batches[:1])
+        for number, batch in enumerate(track(batches, "features"), start=1):
+            coming.extend(pool.submit(read, later) for later in batches[number : number + 1])
+            names = torch.tensor(list(map(list, batch)), dtype=torch.uint8)
+            chunk = {"keys": names, "features": embed(coming.popleft().result())}
+            take(Checkpoint(folder / f"{digest(names)}.safetensors").save(chunk))
+    assert features is not None
+    return features
+
+
+def _keys(images: Sequence[NDArray[Any]]) -> list[bytes]:
+    return [bytes.fromhex(digest(torch.from_numpy(image))) for image in images]
