@@ -1,9 +1,11 @@
 """Converts a table's text columns to numbers. Ambiguous values are refused."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -18,7 +20,9 @@ DRESSED = r"[-+−(]?[$€£¥]? ?[-−]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0
 
 def normalise_categories(column: "pd.Series[str]", decimal: str) -> "pd.Series[str]":
     """Normalise category names, so that 1, +1 and 1.0 are the same category."""
-    return column.str.replace(rf"^\+?(-?[0-9]+)([{decimal}]0+)?$", r"\1", regex=True)
+    codes, distinct = column.factorize()
+    names = pd.Index(distinct).str.replace(rf"^\+?(-?[0-9]+)([{decimal}]0+)?$", r"\1", regex=True)
+    return pd.Series(names.take(codes), column.index)
 
 
 def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
@@ -38,13 +42,14 @@ def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
 
 def positions(column: "pd.Series[str]", names: list[str]) -> Tensor:
     """Return each value's index in `names`, or -1 if it is not there."""
-    return torch.tensor(pd.Index(names).get_indexer(pd.Index(column)))
+    codes, distinct = column.factorize()
+    return torch.tensor(pd.Index(names).get_indexer(pd.Index(distinct))[codes])
 
 
 def one_hot(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str], list[Tensor]]:
     """One-hot encode by the first (training) sheet's categories. Unseen ones give all zeros."""
     columns = [normalise_categories(sheet.column(name), decimal) for sheet in sheets]
-    seen = set(columns[0])
+    seen = set(columns[0].unique())
     names = [value for value in categories(name, columns) if value in seen]
     if not columns[-1].isin(names).any():
         message = ", and no test row has a value that a training row has. Fix it, or 'drop' it."
@@ -55,16 +60,22 @@ def one_hot(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str]
 
 def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
     """Tell whether all cells have a digit (44 kg, 12:30), or any is a number (the rest: typos)."""
-    values = pd.concat(sheet.column(name) for sheet in sheets).drop_duplicates()
+    if re.fullmatch(NUMBER, sheets[0].column(name).iloc[0].replace(decimal, ".")):
+        return True
+    values = pd.concat(sheet.column(name) for sheet in sheets).drop_duplicates().astype(object)
     digits = values[values != ""].str.contains("[0-9]")
     number = values.str.replace(decimal, ".").str.fullmatch(f"{NUMBER}|{DRESSED}")
     return bool(number.any() or (digits.any() and digits.all()))
 
 
 def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
-    # Swapped, so that where the decimal mark is a comma, 1.200 is no number.
-    column = sheet.column(name).str.translate(str.maketrans(f"{decimal}.", f".{decimal}"))
-    values = column.where(column.str.fullmatch(NUMBER), "nan").astype(float)
+    column = sheet.column(name)
+    if decimal != ".":  # then 1.200 is no number
+        column = column.str.replace(".", "x").str.replace(decimal, ".")
+    try:
+        values = pd.Series(pa.array(column).cast(pa.float64()).to_numpy(), column.index)
+    except pa.ArrowInvalid:  # it does not say where
+        values = column.where(column.str.fullmatch(NUMBER), "nan").astype(float)
     if (bad := ~(values.abs() < math.inf)).any():
         raise sheet.error(
             name,

@@ -1,17 +1,22 @@
 """Reads a CSV or Parquet file as named text columns, keeping line numbers for errors."""
 
+import codecs
 import csv
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as parquet
+import pyarrow as pa
+from pyarrow import compute, csv as arrow_csv, parquet
 
 from harness.errors import InputError, first_line, require_file
+from harness.utils.memory import PEAK, require_memory
+from harness.utils.progress import reading, track
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
@@ -33,6 +38,10 @@ class Sheet:
         require_file(path, path.suffix)
         if path.suffix.lower() in (".parquet", ".pq"):
             return cls._from_parquet(path)
+        require_memory(PEAK * path.stat().st_size, f"reading {path}", "Keep fewer rows or columns.")
+        plain_layout = not (names or comment or separator == " ")  # spaces may come in runs
+        if plain_layout and (regular := _regular_csv(path, separator)):
+            return cls(path, _named(path, *regular))
         rows = _csv_rows(path, separator, comment)
         header = names or rows.pop(next(iter(rows)))
         if header[0].lower().startswith("sep="):
@@ -64,8 +73,7 @@ class Sheet:
         for name, column in frame.loc[:, frame.dtypes == np.dtype(object)].items():
             if column.map(lambda cell: isinstance(cell, bytes | dict | np.ndarray)).any():
                 raise InputError(f"{path}: column '{name}' is nested or binary. Save it flat.")
-        # Convert to Python objects, whose text keeps every digit.
-        text = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
+        text = pd.DataFrame({at: _as_text(frame.iloc[:, at]) for at in range(frame.shape[1])})
         text.index += 1
         names = [column["name"] for column in saved if column["pandas_type"] == "categorical"]
         categorical = frozenset(map(plain, [*names, *frame.select_dtypes("category").columns]))
@@ -90,9 +98,61 @@ class Sheet:
         return InputError(f"{self.path}:{line}: column '{name}' {shown}{message}")
 
 
+def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    """Write each value with all of its digits, and a missing one as an empty cell."""
+    if column.dtype.kind not in "iuf":
+        return column.astype(object).where(column.notna(), "").map(lambda cell: str(cell).strip())
+    values = column.astype(float) if column.dtype.kind == "f" else column
+    written = pa.array(values).cast(pa.large_string()).fill_null("")
+    text: pd.Series[str] = pd.Series(pd.arrays.ArrowStringArray(written))
+    # Arrow uses an exponent for other sizes than Python does, which would rename a category.
+    sizes = values.astype(float).abs()
+    unusual = (sizes >= 1e9) | sizes.between(0, 1e-4, inclusive="neither")
+    text[unusual] = values[unusual].astype(object).map(str)
+    return text
+
+
+def _regular_csv(path: Path, separator: str) -> tuple[pd.DataFrame, list[str]] | None:
+    """Read the cells and header of a file that has one full row on each line, with Arrow.
+
+    That is over ten times as fast as `_csv_rows`, which reads any other file or finds its fault.
+    """
+    try:
+        numbered = arrow_csv.ReadOptions(autogenerate_column_names=True)
+        parsing = arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+        with arrow_csv.open_csv(path, numbered, parsing) as start:
+            types = dict.fromkeys(start.schema.names, pa.large_string())
+        as_text = arrow_csv.ConvertOptions(column_types=types)
+        table = arrow_csv.read_csv(path, numbered, parsing, as_text)
+    except (OSError, ValueError):
+        return None
+    texts = [compute.utf8_trim_whitespace(column) for column in track(table.columns, path.name)]
+    if len(texts) == 1 or not _plainly_quoted(path, separator):
+        return None
+    cells = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, texts))))
+    cells.index += 1
+    header, cells = cells.iloc[0].tolist(), cells.iloc[1:]
+    blank = cells[cells[0] == ""].eq("").all(axis=1)
+    repeats = cells[cells[0] == header[0]].eq(header).all(axis=1)
+    if repeats.any() or not any(header) or header[0].lower().startswith("sep="):
+        return None
+    return cells.drop(blank.index[blank]) if blank.any() else cells, header
+
+
+def _plainly_quoted(path: Path, separator: str) -> bool:
+    """Whether each pair of quotes holds one whole cell, on one line. Arrow would not object."""
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    text = np.frombuffer(content + b"\n", np.uint8)  # the last byte also comes before the first
+    quotes, breaks = np.flatnonzero(text == ord('"')), np.flatnonzero(text <= ord("\r"))
+    breaks = breaks[text[breaks] != ord("\t")]
+    outside = text[np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])]
+    whole = np.isin(outside, list(f"{separator}\r\n".encode())).all()
+    return bool(whole and not (quotes.searchsorted(breaks) % 2).any())
+
+
 def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
     """Read the non-blank rows, keyed by line number."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with reading(path) as binary, TextIOWrapper(binary, "utf-8-sig", newline="") as file:
         # Strict, or a stray quote would swallow the lines after it.
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
         try:
@@ -115,7 +175,7 @@ def _named(path: Path, cells: pd.DataFrame, header: Sequence[object]) -> pd.Data
         raise InputError(f"{path} has a header and no rows.")
     names = pd.Index(map(plain, header))
     # Spreadsheets also save empty columns that were once edited.
-    kept = (names != "") | (cells != "").any().to_numpy()
+    kept = [bool(name or (cells.iloc[:, at] != "").any()) for at, name in enumerate(names)]
     cells = cells.set_axis(names, axis=1).loc[:, kept]
     if len(twice := cells.columns[cells.columns.duplicated()]):
         raise InputError(f"{path} has two columns named '{twice[0]}'. Rename one.")

@@ -22,6 +22,7 @@ from harness.data.encoding import (
 )
 from harness.data.sheet import Sheet, plain
 from harness.errors import InputError, located
+from harness.utils.progress import track
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
 MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
@@ -97,7 +98,7 @@ class Table(Dataset, kind="table"):
             return [], [torch.zeros(len(sheets[0].cells))]
         train, test = columns = [self._filled(sheet, self.label, "label") for sheet in sheets]
         names = categories(self.label, columns)
-        if self.test and (unseen := ~test.isin(set(train))).any():
+        if self.test and (unseen := ~test.isin(train.unique())).any():
             known = ", ".join(categories(self.label, [train])[:20])
             raise sheets[1].error(self.label, unseen, f", but the training labels are {known}.")
         return names, [positions(column, names) for column in columns]
@@ -111,8 +112,10 @@ class Table(Dataset, kind="table"):
         }
         values = [categories(name, columns) for name, columns in parts.items()]
         codes = [positions(pd.concat(c), v) for c, v in zip(parts.values(), values, strict=True)]
-        found, groups = torch.stack(codes, 1).unique(dim=0, return_inverse=True)
-        names = [" / ".join(map(list.__getitem__, values, code)) for code in found.tolist()]
+        combinations = pd.DataFrame(torch.stack(codes, 1).numpy()).groupby(list(range(len(codes))))
+        found = combinations.first().index.to_frame().itertuples(index=False)
+        names = [" / ".join(map(list.__getitem__, values, code)) for code in found]
+        groups = torch.tensor(combinations.ngroup().to_numpy())
         return names, list(groups.split([len(sheet.cells) for sheet in sheets]))
 
     def _inputs(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
@@ -129,7 +132,7 @@ class Table(Dataset, kind="table"):
         declared = {*map(plain, self.categorical), *sheets[0].categorical}
         names: list[str] = []
         blocks = []
-        for name in map(plain, wanted):
+        for name in map(plain, track(wanted, "columns")):
             if name in declared or not looks_numeric(name, sheets, self.decimal):
                 added, block = one_hot(name, sheets, self.decimal)
             else:

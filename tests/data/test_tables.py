@@ -1,9 +1,11 @@
 import io
+import random
 
 import pandas as pd
 import pytest
 import torch
 
+from harness.data import sheet
 from harness.data.colored_mnist import ColoredMnist
 from harness.data.standard import Mnist
 from harness.data.table import Table
@@ -197,3 +199,46 @@ def test_coloured_mnist(real_data):
         differs = (split.x.flatten(2).sum(2).argmax(1) != split.y).double()
         found = [differs[split.group == g].mean() for g in range(len(flips))]
         assert found == pytest.approx(flips, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arrow_reads_a_file_as_the_strict_reader_does(tmp_path, monkeypatch, seed):
+    chance, path, regular = random.Random(seed), tmp_path / "t.csv", 0
+    cells = ["1", "2.5", " x ", "", '"a,b"', "é", "NA", "b"] * 4 + [
+        ' "q"',
+        '"two\nlines"',
+        '"',
+        "a",
+    ]
+
+    def outcome():
+        try:
+            return sheet.Sheet.read(path, ",").cells.astype(object).to_dict("split")
+        except InputError as error:
+            return str(error)
+
+    for _ in range(40):
+        rows = [",".join(chance.choices(cells, k=chance.choice([2] * 9 + [0, 3]))) for _ in "abc"]
+        start, end = chance.choice(["", "", "\ufeff", "\n"]), chance.choice(["\n", "\r\n", "\r"])
+        path.write_bytes((start + end.join(["a,b", *rows]) + chance.choice(["", end])).encode())
+        regular += sheet._regular_csv(path, ",") is not None
+        with monkeypatch.context() as patch:
+            patch.setattr(sheet, "_regular_csv", lambda *_: None)
+            expected = outcome()
+        assert outcome() == expected, path.read_bytes()
+    assert regular > 5
+
+
+def test_parquet_floats_keep_the_names_that_python_gives_them(tmp_path):
+    pd.DataFrame({"c": [12345678901.0, 1e-5, 0.25, None]}).to_parquet(path := tmp_path / "t.pq")
+    assert sheet.Sheet.read(path, ",").column("c").tolist() == [
+        "12345678901.0",
+        "1e-05",
+        "0.25",
+        "",
+    ]
+
+
+def test_runs_of_spaces_are_one_separator(tmp_path):
+    (path := tmp_path / "t.txt").write_text("x  z y\n0 3  0\n6  9 1\n")
+    assert sheet.Sheet.read(path, " ").cells.to_numpy().tolist() == [[*"030"], [*"691"]]
