@@ -3,11 +3,13 @@
 from torch import Tensor
 
 ON_GPU = 32_000_000  # entries
+LEAST_ROWS = 64  # with fewer, a product waits for memory and its time grows with width squared
 
 
 def per_product(width: int, like: Tensor) -> int:
     """Return enough rows for a fast matrix product, in memory that the allocator can reuse."""
-    return max((3_500_000 if like.is_cpu else ON_GPU) // width, 1)
+    least = min(LEAST_ROWS, 2 * ON_GPU // width)
+    return max((3_500_000 if like.is_cpu else ON_GPU) // width, least, 1)
 
 
 def per_pass(width: int, like: Tensor) -> int:

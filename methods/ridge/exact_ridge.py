@@ -6,17 +6,18 @@ from dataclasses import replace
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from harness import Certificate, Data, Inputs, Method, Model, ThreatModel, register
-from harness.methods.blocks import per_product
+from harness.methods.blocks import per_pass, per_product
 from harness.methods.ridge.selection import safe_flips
 from harness.threat_models import Flips, LabelFlips, ridge_map
 
-BUFFER_BLOCKS = 4  # a buffer that is reused can be larger, which makes the product faster
+BUFFER = 14_000_000  # weights at least: a buffer that is reused can be large, which is faster
 
 
 class Ridge(Method):
+    streams_data = True
+
     l2: PositiveFloat = 1.0
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
@@ -54,7 +55,7 @@ class RidgeModel(Model):
 
     def blocks(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield blocks of rows with their weights, in one reused buffer: allocation is slow."""
-        rows = min(len(x), BUFFER_BLOCKS * per_product(len(self.y), x))
+        rows = min(len(x), max(BUFFER // len(self.y), per_product(len(self.y), x)))
         buffer = self.map.new_empty(rows, len(self.y))
         for block in x.flatten(1).double().split(rows):
             yield block, torch.mm(block, self.map.T, out=buffer[: len(block)])
@@ -75,13 +76,9 @@ class RidgeModel(Model):
 
     def flips_towards(self, x: Tensor, winner: int, target: int) -> Flips:
         """Find flips that make `target` the prediction, as an attack on a vote of models needs."""
-        weights = self.weights(x[None])[0]
-        flips = Flips.ranked(weights, self.y, winner, target)
-        moved = one_hot(flips.label, self.n_classes) - one_hot(self.y[flips.index], self.n_classes)
-        scores, tolerance = self.fitted_values(x[None])
-        path = _winner(scores + (moved * weights[flips.index, None]).cumsum(0), tolerance)
-        reached = (path == target).nonzero()
-        return flips.first(int(reached[0]) + 1 if len(reached) else 0)
+        weights, tolerance = self.weights(x[None]), self.fitted_values(x[None])[1]
+        given = weights, self.y[None], self.y.new_full((1, 1), winner), tolerance
+        return next(flips_towards(target, self.n_classes, *given))
 
     def _safe_flips(self, x: Tensor, weights: Tensor) -> Tensor:
         scores, tolerance = self.fitted_values(x)
@@ -94,5 +91,26 @@ class RidgeModel(Model):
         return safe_flips(weights, self.y, winner, margins)
 
 
+def flips_towards(target: int, n_classes: int, *models: Tensor) -> Iterator[Flips]:
+    """For each of several ridge models, flips that make `target` its prediction, or no flips.
+
+    Given are their weights at one input, their labels, their predictions and their tolerances, each
+    with a row per model. Flips are ranked as in `Flips.ranked`.
+    """
+    rows = per_pass(models[0].shape[1] * n_classes, models[0])
+    for weights, y, winner, tolerance in zip(*(each.split(rows) for each in models), strict=True):
+        scores = weights.new_zeros(len(y), n_classes).scatter_add_(1, y, weights)
+        gains = weights.abs() + weights * (y == winner) - weights * (y == target)
+        gains, order = gains.sort(descending=True, stable=True)
+        moved = (weights.gather(1, order) * (gains > 0))[..., None]
+        labels = torch.where(moved[..., 0] > 0, target, winner)
+        steps = moved.new_zeros(*y.shape, n_classes).scatter_add_(2, labels[..., None], moved)
+        steps.scatter_add_(2, y.gather(1, order)[..., None], -moved)
+        reached = _winner(scores[:, None] + steps.cumsum_(1), tolerance[:, None]) == target
+        counts = (reached.byte().argmax(1) + 1) * reached.any(1)
+        for index, label, count in zip(order, labels, counts.tolist(), strict=True):
+            yield Flips(index[:count], label[:count])
+
+
 def _winner(scores: Tensor, tolerance: Tensor) -> Tensor:
-    return (scores >= scores.amax(1, keepdim=True) - tolerance).byte().argmax(1)
+    return (scores >= scores.amax(-1, keepdim=True) - tolerance).byte().argmax(-1)

@@ -8,14 +8,17 @@ Any t is sound, so the search for it need not be exact; the value at it must be.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from harness.methods.blocks import per_pass
+from harness.methods.blocks import per_pass, per_product
 
-NODES = 192  # size of the grid that approximates the weights in the first pass
+NODES = 512  # size of the grid that approximates the weights in the first pass
+FIRST_TS = 128  # values of t in the first pass, in geometric steps
 NEAR = 15.0  # a rival further than this below the nearest, in ln, adds under 1e-6 to the error
+MOST_REFINED = 16  # rivals of one input. The others keep the first pass's bound, about 0.2% weaker
 LARGEST_T = 600.0  # weights are scaled to [-1, 1], so that e^(t a) stays finite
 GOOD_ENOUGH = 1e-4  # the fall in L that Newton's method still expects when it stops
 STEPS = 60
@@ -59,62 +62,100 @@ def log_error(
     A rival that comes within `tolerance` of the winner's score counts as a tie.
     """
     scale = torch.maximum(weights.amax(1), -weights.amin(1)).clamp(min=1e-300)
-    keep, move = 1 - q, q / (n_classes - 1)
-    # Rows: the true label is the winner, the rival, neither. Columns: P(c), P(o), P(rest).
-    other = move * (n_classes - 2)
-    neither = keep + move * (n_classes - 3) if n_classes > 2 else 1
-    chances = weights.new_tensor([[keep, move, other], [move, keep, other], [move, move, neither]])
-
-    rivals = (winner[:, None] + torch.arange(1, n_classes, device=y.device)) % n_classes
-    per_chunk = per_pass(max(len(y), 3 * NODES * n_classes), y)
-    bounds = []
-    for rows in torch.arange(len(weights), device=y.device).split(per_chunk):
-        a = weights[rows].div_(scale[rows, None])
-        shift = (tolerance[rows] / scale[rows])[:, None]
-        bounds.append(_rival_bounds(a, y, winner[rows], rivals[rows], shift, chances))
-    return torch.cat(bounds).logsumexp(1).clamp(max=0)
+    rivals = Rivals(y, q, n_classes)
+    given = weights, scale, winner, tolerance / scale
+    blocks = (each.split(per_product(NODES * n_classes, y)) for each in given)
+    return torch.cat(list(map(rivals.bounds, *blocks))).logsumexp(1).clamp(max=0)
 
 
-def _rival_bounds(
-    a: Tensor, y: Tensor, winner: Tensor, rivals: Tensor, shift: Tensor, chances: Tensor
-) -> Tensor:
-    start = a.new_ones(rivals.numel())
-    t, bounds = _minimise(_on_grid(a, y, winner, rivals, chances), start)
-    t, bounds = t.view_as(rivals), bounds.view_as(rivals)
-    bounds += t * shift
-    # The grid's bound is enough for far rivals. Near ones are evaluated term by term.
-    rough = torch.ones_like(rivals, dtype=torch.bool)
-    while (near := rough & (bounds > bounds.amax(1, keepdim=True) - NEAR)).any():
-        for pairs in near.nonzero().split(per_pass(len(y), y)):
-            row, column = pairs.T
-            is_winner, is_rival = y == winner[row, None], y == rivals[row, column, None]
-            columns = (
-                torch.where(is_winner, c, torch.where(is_rival, o, n)) for c, o, n in chances.T
+class Rivals:
+    """Bounds every rival from a histogram of the weights, then the nearest ones term by term."""
+
+    def __init__(self, y: Tensor, q: float, n_classes: int) -> None:
+        self.y, self.n_classes = y, n_classes
+        self.keep, self.move = keep, move = 1 - q, q / (n_classes - 1)
+        # Rows: the true label is the winner, the rival, neither. Columns: P(c), P(o), P(rest).
+        other = move * (n_classes - 2)
+        neither = keep + move * (n_classes - 3) if n_classes > 2 else 1
+        chances = [[keep, move, other], [move, keep, other], [move, move, neither]]
+        self.chances = torch.tensor(chances, dtype=torch.float64, device=y.device)
+        steps = partial(torch.linspace, dtype=torch.float64, device=y.device)
+        self.nodes, self.ts = steps(-1, 1, NODES), LARGEST_T * steps(-9.4, 0, FIRST_TS).exp()
+        growth, (c, o, rest) = (
+            (self.nodes[:, None] * self.ts).exp(),
+            self.chances.T[..., None, None],
+        )
+        self.summands = (c / growth + o * growth + rest).log()  # by true label, node and t
+
+    def bounds(self, weights: Tensor, scale: Tensor, winner: Tensor, shift: Tensor) -> Tensor:
+        """Return a bound per row and class, which is minus infinity for the winner."""
+        pieces = (each.split(per_pass(len(self.y), self.y)) for each in (weights, scale))
+        counts = torch.cat(list(map(self._histogram, *pieces)))
+        rows = torch.arange(len(weights), device=winner.device)
+        of_winner = counts[rows, winner]
+        counts[rows, winner] = 0
+        of_others = counts.sum(1)
+        as_winner, as_rival, as_neither = self.summands
+        shared = of_winner @ as_winner + of_others @ as_neither + shift[:, None] * self.ts
+        by_t: Tensor = (counts @ (as_rival - as_neither)).add_(shared[:, None])
+        bounds, best = by_t.min(2)
+        bounds.clamp_(max=0)[rows, winner] = -torch.inf  # L(0) = 0
+
+        rough = bounds.clone()
+        for _ in range(MOST_REFINED):
+            nearest, rivals = rough.max(1)
+            if not len(row := (nearest > bounds.amax(1) - NEAR).nonzero()[:, 0]):
+                break
+            rival = rivals[row]
+            of_rival = counts[row, rival]
+            grid = self._on_grid(of_winner[row], of_rival, of_others[row] - of_rival)
+            t, estimate = _minimise(grid, self.ts[best[row, rival]])
+            pairs = (each.split(per_pass(len(self.y), row)) for each in (row, rival, t, estimate))
+            bounds[row, rival] = torch.cat(
+                [
+                    self._exact(weights[at].div_(scale[at, None]), winner[at], shift[at], *others)
+                    for at, *others in zip(*pairs, strict=True)
+                ]
             )
-            best, value = _minimise(Terms(a[row], *columns), t[row, column])
-            bounds[row, column] = value + best * shift[row, 0]
-        rough &= ~near
-    return bounds
+            rough[row, rival] = -torch.inf
+        return bounds
 
+    def _histogram(self, weights: Tensor, scale: Tensor) -> Tensor:
+        """Split each weight between its two nearest nodes. By convexity in a, L can only grow."""
+        half = (NODES - 1) / 2
+        position = (weights / (scale[:, None] / half)).add_(half)
+        left = position.long().clamp_(max=NODES - 2)
+        share = position.sub_(left)
+        cell = left.add_(self.y, alpha=NODES)
+        size = (len(weights), self.n_classes * NODES)
+        moved = weights.new_zeros(size).scatter_add_(1, cell, share)
+        counts = weights.new_zeros(size).scatter_add_(1, cell, weights.new_ones(()).expand_as(cell))
+        counts.sub_(moved)[:, 1:] += moved[:, :-1]
+        return counts.view(len(weights), -1, NODES)
 
-def _on_grid(a: Tensor, y: Tensor, winner: Tensor, rivals: Tensor, chances: Tensor) -> Terms:
-    """Split each weight between its two nearest nodes. By convexity in a, L can only grow."""
-    position = (a + 1).mul_((NODES - 1) / 2)
-    left = position.long().clamp_(max=NODES - 2)
-    share = position.sub_(left)
-    cell = left.add_(y * NODES)
-    size = (len(a), (rivals.shape[1] + 1) * NODES)
-    moved = a.new_zeros(size).scatter_add_(1, cell, share)
-    counts = a.new_zeros(size).scatter_add_(1, cell, a.new_ones(()).expand_as(a))
-    counts = (counts - moved + moved.roll(1, 1)).view(len(a), -1, NODES)
+    def _on_grid(self, *counts: Tensor) -> Terms:
+        c, o, rest = self.chances.repeat_interleave(NODES, 0).T[:, None]
+        return Terms(self.nodes.repeat(1, 3), c, o, rest, torch.cat(counts, 1))
 
-    rows = torch.arange(len(a), device=a.device)[:, None]
-    of_rival = counts[rows, rivals]
-    of_winner = counts[rows, winner[:, None]].expand_as(of_rival)
-    of_rest = of_rival.sum(1, keepdim=True) - of_rival
-    nodes = torch.linspace(-1, 1, NODES, dtype=a.dtype, device=a.device).repeat(1, 3)
-    c, o, rest = chances.repeat_interleave(NODES, 0).T[:, None]
-    return Terms(nodes, c, o, rest, torch.cat([of_winner, of_rival, of_rest], 2).flatten(0, 1))
+    def _exact(
+        self, a: Tensor, winner: Tensor, shift: Tensor, rival: Tensor, t: Tensor, estimate: Tensor
+    ) -> Tensor:
+        """Return the bound at the grid's best t, or at a better one if the grid was too coarse."""
+        is_winner, is_rival = self.y == winner[:, None], self.y == rival[:, None]
+        up = (a * t[:, None]).exp_()
+        down = up.reciprocal()
+        # A label is each class with chance `move`, and its true one with `keep - move` more.
+        own = torch.where(is_winner, down, up.where(is_rival, 1)).mul_(self.keep - self.move)
+        value = own.add_(up.add_(down).add_(self.n_classes - 2), alpha=self.move).log_().sum(1)
+        # Where the grid errs by e, its t costs about e^2 / |L|.
+        coarse = ((estimate - value).square() > GOOD_ENOUGH * value.abs()) | (value > -1)
+        if coarse.any():
+            is_winner, is_rival, t = is_winner[coarse], is_rival[coarse], t.clone()
+            columns = (
+                torch.where(is_winner, c, torch.where(is_rival, o, n)) for c, o, n in self.chances.T
+            )
+            t[coarse], value[coarse] = _minimise(Terms(a[coarse], *columns), t[coarse])
+        return value + t * shift
 
 
 def _minimise(terms: Terms, start: Tensor) -> tuple[Tensor, Tensor]:

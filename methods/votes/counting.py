@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from harness import ABSTAIN, Certificate, Data, Method, Model, ThreatModel
-from harness.methods.blocks import per_product
+from harness.methods.blocks import per_pass, per_product
 from harness.threat_models import Flips
 
 
@@ -66,11 +65,16 @@ class LabelVote(Model):
         return certify_vote(self._counts(x))
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        winner, rival, lead = map(int, vote_margin(self._counts(x[None])))
-        flips = Flips.ranked(self.voters(x[None])[0].double(), self.y, winner, rival)
+        voters = self.voters(x[None])
+        winner, rival, lead = map(int, vote_margin(self._count(voters)))
+        flips = Flips.ranked(voters[0].double(), self.y, winner, rival)
         yield Flips(flips.index, flips.label, enough=lead // 2 + 1)
 
     def _counts(self, x: Tensor) -> Tensor:
-        labels = one_hot(self.y, self.n_classes).double()
-        blocks = x.split(per_product(len(self.y), x))
-        return torch.cat([self.voters(block).double() @ labels for block in blocks]).long()
+        n = len(self.y)
+        masks = map(self.voters, x.split(per_product(n, x)))
+        return torch.cat([self._count(few) for mask in masks for few in mask.split(per_pass(n, x))])
+
+    def _count(self, voters: Tensor) -> Tensor:
+        counts = self.y.new_zeros(len(voters), self.n_classes)
+        return counts.scatter_add_(1, self.y.expand(len(voters), -1), voters.long())

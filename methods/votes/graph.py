@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from harness import Method
-from harness.methods.blocks import per_product
+from harness.methods.votes.graph_search import approximate_neighbours, exact_neighbours
 from harness.methods.votes.neighbours import index_points, nearest
 
 
@@ -16,6 +16,7 @@ class GraphMethod(Method):
     components: PositiveInt = 128
     whitening: float = Field(0.25, ge=0, le=0.5)
     neighbours: PositiveInt = 10
+    exact_graph: bool = False  # compare all pairs of examples, which takes quadratic time
 
     def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
         """Return the tensors that `neighbour_mean` needs, and the graph of the training inputs."""
@@ -24,7 +25,9 @@ class GraphMethod(Method):
         frame = {"mean": mean, "axes": principal_axes(x - mean, self.components, self.whitening)}
         z = _project(frame, x)
         index = {f"near.{name}": tensor for name, tensor in index_points(z).items()}
-        return frame | index, Graph(z.float(), self.neighbours)
+        search = exact_neighbours if self.exact_graph else approximate_neighbours
+        z = z.float()
+        return frame | index, Graph(z, search(z, min(self.neighbours + 1, len(z))))
 
     def neighbour_mean(self, prepared: Mapping[str, Tensor], x: Tensor, values: Tensor) -> Tensor:
         """Average the values of each new point's nearest training examples."""
@@ -54,14 +57,10 @@ def _project(frame: Mapping[str, Tensor], x: Tensor) -> Tensor:
 
 
 class Graph:
-    """Unit vectors, each joined to its nearest others, which takes quadratic time to find."""
+    """Unit vectors, each joined to its nearest others. A row of `near` starts with its own."""
 
-    def __init__(self, z: Tensor, neighbours: int) -> None:
+    def __init__(self, z: Tensor, near: Tensor) -> None:
         self.z, n = z, len(z)
-        near = z.new_empty(n, min(neighbours + 1, n), dtype=torch.long)  # itself first
-        rows = per_product(n, z)
-        for block, found in zip(z.split(rows), near.split(rows), strict=True):
-            found.copy_((block @ z.T).topk(near.shape[1]).indices)
         near = near[:, min(1, n - 1) :]
         own = torch.arange(n, device=z.device).repeat_interleave(near.shape[1])
         # Each edge both ways, so that one between mutual neighbours counts twice.

@@ -4,7 +4,7 @@ from typing import ClassVar
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Data, Inputs, Method, Model, Task, register
+from harness import Data, Inputs, Method, Model, Task, map_rows, register
 from harness.methods.votes.counting import LabelVote
 from harness.methods.votes.neighbours import index_points, nearest
 from harness.threat_models import LabelFlips
@@ -17,6 +17,7 @@ class KnnVote(Method):
     """The k nearest training examples vote."""
 
     example: ClassVar = {"k": 5}
+    streams_data = True
 
     k: PositiveInt
 
@@ -26,7 +27,8 @@ class KnnVote(Method):
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         index = index_points(inputs.x)
-        sizes = (inputs.x.flatten(1) - index["centre"]).abs_().amax(1) * index["scale"]
+        centre, scale = index["centre"], index["scale"]
+        sizes = map_rows(lambda rows: (rows.flatten(1) - centre).abs_().amax(1), inputs.x) * scale
         if sizes[sizes > 0].median() < LEAST_STEPS:
             raise ValueError(
                 "a few values are so large that distances between the others would be lost. "

@@ -8,9 +8,11 @@ every product is a whole number that float64 holds exactly. Ties then go to the 
 import math
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from harness import map_rows
 from harness.methods.blocks import per_pass
 
 HEADROOM = 4  # queries this many times further out than any training value still fit the grid
@@ -21,12 +23,13 @@ def _reach(dimensions: int) -> float:
 
 
 def index_points(x: Tensor) -> dict[str, Tensor]:
-    centre = x.flatten(1).median(0).values.double()
-    points = x.flatten(1) - centre
-    largest = float(torch.linalg.vector_norm(points, math.inf)) or 1
-    scale = 2.0 ** math.floor(math.log2(_reach(points.shape[1]) / largest))
-    points.mul_(scale).round_()
-    norms = torch.einsum("ij,ij->i", points, points)
+    x = x.flatten(1)
+    columns = x.split(max(8 * per_pass(len(x), x), 16), 1)
+    centre = torch.cat([some.T.contiguous().median(1).values for some in columns]).double()
+    largest = float(torch.maximum(x.amax(0) - centre, centre - x.amin(0)).max()) or 1
+    scale = 2.0 ** math.floor(math.log2(_reach(x.shape[1]) / largest))
+    points = map_rows(lambda rows: (rows - centre).mul_(scale).round_(), x)
+    norms = map_rows(lambda rows: torch.einsum("ij,ij->i", rows, rows), points)
     return {"points": points, "norms": norms, "centre": centre, "scale": points.new_tensor(scale)}
 
 
@@ -38,10 +41,15 @@ def nearest(index: Mapping[str, Tensor], x: Tensor, k: int) -> Tensor:
     products = (queries * shrink).round() @ index["points"].T
     rows = per_pass(products.shape[1], x)
     parts = zip(products.split(rows), shrink.split(rows), strict=True)
-    return torch.cat([_least(index["norms"] * factor - 2 * part, k) for part, factor in parts])
+    return torch.cat([_least((index["norms"] * f).sub_(part, alpha=2), k) for part, f in parts])
 
 
 def _least(distances: Tensor, k: int) -> Tensor:
+    if distances.is_cpu:  # NumPy selects several times as fast, and rarely is the edge tied
+        values = distances.numpy(force=True)
+        within = values <= np.partition(values, k - 1)[:, k - 1, None]
+        if all(np.count_nonzero(row) == k for row in within):
+            return torch.from_numpy(within)
     edge = distances.kthvalue(k, keepdim=True).values
     inside, tied = distances < edge, distances == edge
     return inside | (tied & (tied.cumsum(1, dtype=torch.int32) <= k - inside.sum(1, keepdim=True)))

@@ -19,6 +19,8 @@ ROUNDS, STEPS = 40, 10  # of subspace iteration, and of the walk in each
 class SpectralVote(GraphMethod, KnnVote):
     """The k nearest training examples vote, in a spectral embedding of their neighbour graph."""
 
+    streams_data = False
+
     eigenvectors: PositiveInt = 16
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:

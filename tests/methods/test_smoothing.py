@@ -183,3 +183,13 @@ def test_the_grid_alone_is_an_upper_bound(monkeypatch):
     monkeypatch.setattr(chernoff, "NEAR", 0)
     excess = model.certify(test, THREAT).details["log_error"] - exact
     assert excess.min() > -2e-4 and 0 < excess.max() < 0.5
+
+
+def test_rivals_beyond_those_refined_keep_a_sound_and_close_bound(monkeypatch):
+    (x, y), (test, _) = blobs(3000, 40, d=40, spread=0.3), blobs(10, 40, d=40, spread=0.3, seed=1)
+    model = fitted(SmoothedRidge(l2=500, q=0.2), x, y, 40)
+    exact = model.certify(test, THREAT).details["log_error"]
+    monkeypatch.setattr(chernoff, "MOST_REFINED", 1)
+    quick = model.certify(test, THREAT).details["log_error"]
+    assert (exact < -10).all() and (quick > exact).any()
+    assert (quick > exact - 2e-4).all() and (quick < 0.998 * exact).all()

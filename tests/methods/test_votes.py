@@ -6,6 +6,7 @@ from harness.methods import count_votes
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
+from harness.methods.votes import graph_search
 from harness.methods.votes.cluster_vote import ClusterVote
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
@@ -72,10 +73,10 @@ def test_one_flip_changes_one_network():
     before, after = (fitted(method, x, labels, 2) for labels in (y, torch.cat([1 - y[:1], y[1:]])))
     same = [
         torch.equal(one.network[0].weight, other.network[0].weight)
-        for one, other in zip(before.models, after.models, strict=True)
+        for one, other in zip(before.parts.models, after.parts.models, strict=True)
     ]
     assert sorted(same) == [False, True, True, True]
-    assert sorted(torch.cat(before.rows).tolist()) == list(range(40))
+    assert sorted(torch.cat([rows for rows, _ in before.parts.split]).tolist()) == list(range(40))
 
 
 @pytest.mark.parametrize(
@@ -179,8 +180,52 @@ def test_a_vote_of_parts_that_sample_and_abstain_keeps_its_answer():
 def test_parts_that_answer_at_random_get_no_certificate():
     x, y = blobs(20)
     model = fitted(PartitionVote(parts=20, base=Sampling(own_stream=True)), x, y, 3)
-    model.models[-1] = fitted(Sampling(own_stream=False), x, y, 3)  # `fit` tries only the first
+    model.parts.models[-1] = fitted(
+        Sampling(own_stream=False), x, y, 3
+    )  # `fit` tries only the first
     with pytest.raises(ContractError, match="from call to call"):
         model.certify(x, THREAT)
     with pytest.raises(ValueError, match=r"train\.noise"):
         fitted(PartitionVote(parts=2, base=Sampling(own_stream=False)), x, y, 3)
+
+
+class EachRidge(ExactRidge):
+    """A subclass is fitted part by part."""
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ridge_parts_at_once_equal_one_model_for_each(seed):
+    n_classes, (x, test) = 2 + seed % 6, tiny_problem(seed, 23)
+    y = torch.randint(n_classes, (23,), generator=torch.Generator().manual_seed(seed))
+    joint, apart = (
+        fitted(PartitionVote(parts=1 + 2 * seed, base=base), x, y, n_classes)
+        for base in (ExactRidge(), EachRidge())
+    )
+    assert type(joint.parts) is not type(apart.parts)
+    assert torch.equal(joint.parts.votes(test), apart.parts.votes(test))
+    for point in test:
+        for flips in joint.attack(point, THREAT):
+            attacked = apart.relabelled(flips.applied_to(y))
+            assert attacked.predict(point[None]) != apart.predict(point[None])
+
+
+@pytest.mark.parametrize("base", [ExactRidge(), KnnVote(k=3), Greedy()], ids=repr)
+def test_relabelling_refits_only_the_touched_parts_and_equals_a_new_fit(base):
+    (x, y), method = blobs(60), PartitionVote(parts=10, base=base)
+    changed = y.index_put((torch.tensor([4, 30]),), (y[[4, 30]] + 1) % 3)
+    clean = fitted(method, x, y, 3)
+    quick, whole = clean.relabelled(changed).parts, fitted(method, x, changed, 3).parts
+    assert torch.equal(quick.votes(x), whole.votes(x))
+    assert not torch.equal(quick.votes(x), clean.parts.votes(x))
+    if hasattr(quick, "models"):
+        assert len(set(quick.models) - set(clean.parts.models)) in (1, 2)
+
+
+def test_the_approximate_graph_finds_nearly_all_neighbours(monkeypatch):
+    monkeypatch.setattr(graph_search, "CELL", 20)
+    z = torch.nn.functional.normalize(blobs(4000, d=8)[0])
+    near, exact = graph_search.approximate_neighbours(z, 6), graph_search.exact_neighbours(z, 6)
+    assert torch.equal(near[:, 0], torch.arange(4000))
+    assert 0.98 < (near[:, :, None] == exact[:, None]).any(2).double().mean() < 1
+    same = graph_search.approximate_neighbours(torch.ones(2000, 1), 6)
+    assert same.shape == (2000, 6) and 0 <= same.min() <= same.max() < 2000

@@ -37,8 +37,9 @@ class LabelFlipper(Adversary[Flips]):
 
     def _rivals(self, target: Target) -> list[int]:
         data = self._data
-        weights = Ridge(data, PENALTIES[0]).weights(target.x.flatten()[None].double(), data.x, 1)
-        return leading_rivals(data.class_sums(weights[0], data.y), target.prediction)
+        x = target.x.flatten()[None].double()
+        scores = Ridge(data, PENALTIES[0]).weights(x, data.sums, 0)[0]
+        return leading_rivals(scores, target.prediction)
 
     def controls(self, target: Target) -> Iterator[Flips]:
         """Every label moves to the next class; or all to one class, which turns any learner."""
@@ -60,11 +61,16 @@ class LabelFlipper(Adversary[Flips]):
         return Flips(index.long(), label.long(), witness.enough and int(witness.enough))
 
     def content(self, witness: Flips) -> dict[str, Tensor]:
-        changed = self.trial.train.y[witness.index] != witness.label
+        changed = self._changed(witness)
+        if changed.all():
+            return {"index": witness.index, "label": witness.label}
         return {"index": witness.index[changed], "label": witness.label[changed]}
 
     def cost(self, witness: Flips) -> float:
-        return len(self.content(witness)["index"])
+        return int(self._changed(witness).count_nonzero())
+
+    def _changed(self, witness: Flips) -> Tensor:
+        return self.trial.train.y.index_select(0, witness.index) != witness.label
 
     def shrink(self, witness: Flips, budget: float) -> Flips:
         return Flips(**self.content(witness), enough=None).first(int(budget))

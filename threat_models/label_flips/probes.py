@@ -8,7 +8,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from harness import AuditLimits, Model, Trial, seed_from
 from harness.threat_models.label_flips.surrogate import (
@@ -76,7 +75,12 @@ class Probes:
         x = self.trial.test[:INPUTS]
         answers = torch.stack([self.trial.predict(model, x) for model in self._fitted(COMPARED)])
         labels = torch.stack([self._labels(number) for number in range(COMPARED)])
-        options = list(self._agreements(x.flatten(1).double(), labels, answers.to(labels)))
+        options: list[tuple[float, Surrogate]] = []
+        for option in self._agreements(x.flatten(1).double(), labels, answers.to(labels)):
+            options.append(option)
+            # The votes that follow are slow to try, and none could do better.
+            if isinstance(option[1], NearestMean) and any(share == 1 for share, _ in options):
+                break
         most = max(share for share, _ in options)
         tied = [option for option in options if option[0] == most]
         return tied[len(tied) // 2]  # the middle of a range of penalties that fit equally well
@@ -95,12 +99,16 @@ class Probes:
         for ridge in (Ridge(data, p, intercept) for intercept in (False, True) for p in PENALTIES):
             yield share(ridge.weights(x, sums, counts)), ridge
         yield share(-torch.cdist(x, sums / counts.clamp(min=1)[:, None])), NearestMean(data)
+        every = torch.arange(classes, dtype=torch.int32, device=x.device)[:, None]
         for cosine in (False, True):
             hits = torch.zeros((), device=x.device)
-            nearest = data.nearest(x, cosine)[:, : min(len(data.y) // 2 + 1, MOST_VOTES // classes)]
+            most = min(len(data.y) // 2 + 1, MOST_VOTES // classes)
+            nearest = (row[:most] for few in x.split(16) for row in data.nearest(few, cosine))
             for order, given in zip(nearest, answers.T, strict=True):
-                votes = one_hot(labels[:, order], classes).cumsum(1)  # for every k at once
-                hits = hits + (votes.argmax(2) == given[:, None]).sum(0)
+                # For every k at once. Below the votes comes the class, so the lowest wins a tie.
+                votes = (labels[:, None, order].int() == every).cumsum(2, dtype=torch.int32)
+                strongest = votes.mul_(classes).sub_(every).amax(1)
+                hits = hits + (-strongest % classes == given[:, None]).sum(0)
             yield (
                 float(hits.max()) / answers.numel(),
                 Neighbours(data, int(hits.argmax()) + 1, cosine),

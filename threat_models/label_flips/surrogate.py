@@ -5,13 +5,12 @@ Each predicts under any labelling, so that it can be compared with the method, a
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from harness import Data
+from harness import Data, map_rows, row_blocks
 from harness.threat_models.label_flips.flips import Flips
 
 RIVALS = 9  # tried per surrogate, by falling score
@@ -20,34 +19,48 @@ MEAN_RIVALS, MEAN_STEPS = 3, 30  # of the greedy search on the nearest mean
 
 def ridge_map(x: Tensor, l2: float) -> Tensor:
     """P = X (X'X + l2 I)^-1 in float64. Ridge regression weighs label i by (P x)_i at a point x."""
-    x = x.flatten(1).double()
-    wide = len(x) < x.shape[1]  # then (XX' + l2 I)^-1 X is the same, from a smaller system
-    gram = x @ x.T if wide else x.T @ x
+    x = x.flatten(1)
+    gram = _gram(x)
     gram.diagonal().add_(l2)
     inverse, singular = torch.linalg.inv_ex(gram)
     if singular or not (gram.isfinite().all() and inverse.isfinite().all()):
         raise ValueError(
             f"the inputs are too large beside l2 = {l2:g}: normalize them, or raise l2"
         )
-    weights: Tensor = inverse @ x if wide else x @ inverse
-    return weights
+    if len(x) < x.shape[1]:  # then (XX' + l2 I)^-1 X is the same, from a smaller system
+        return torch.mm(inverse, x.double())
+    return map_rows(lambda rows: rows.double() @ inverse, x)
+
+
+def _gram(x: Tensor, centre: Tensor | float = 0.0) -> Tensor:
+    """The smaller of XX' and X'X, in float64, after subtracting `centre` from each row."""
+    if len(x) < x.shape[1]:
+        x = x.double() - centre
+        return x @ x.T
+    blocks = (rows.double() - centre for rows in row_blocks(x))
+    return reduce(torch.add, (rows.T @ rows for rows in blocks))
 
 
 class Geometry:
     """What the surrogates share: the training data, and what follows from its inputs alone."""
 
     def __init__(self, train: Data) -> None:
-        self.x, self.y, self.n_classes = train.x.flatten(1).double(), train.y, train.n_classes
+        self.x = map_rows(Tensor.double, train.x.flatten(1))
+        self.y, self.n_classes = train.y, train.n_classes
         self.mean, self.norms = self.x.mean(0), torch.linalg.vector_norm(self.x, dim=1)
         self.eigenvalue = float(self.norms.square().sum()) / min(self.x.shape) or 1.0  # the mean
 
     @cached_property
+    def sums(self) -> Tensor:
+        return self.class_sums(self.x, self.y)
+
+    @cached_property
     def spectrum(self) -> tuple[Tensor, Tensor]:
-        return _spectrum(self.x)
+        return _spectrum(self.x, 0.0)
 
     @cached_property
     def centred_spectrum(self) -> tuple[Tensor, Tensor]:
-        return _spectrum(self.x - self.mean)
+        return _spectrum(self.x, self.mean)
 
     def nearest(self, x: Tensor, cosine: bool) -> Tensor:
         """For each row of x, the training examples from the nearest to the farthest."""
@@ -83,13 +96,13 @@ def leading_rivals(scores: Tensor, winner: int) -> list[int]:
     ]
 
 
-def _spectrum(x: Tensor) -> tuple[Tensor, Tensor]:
+def _spectrum(x: Tensor, centre: Tensor | float) -> tuple[Tensor, Tensor]:
     """The eigenvalues of X'X and its eigenvectors as columns, from the smaller Gram matrix."""
     wide = len(x) < x.shape[1]
-    values, vectors = torch.linalg.eigh(x @ x.T if wide else x.T @ x)
+    values, vectors = torch.linalg.eigh(_gram(x, centre))
     kept = values > 1e-12 * values[-1]
     values, vectors = values[kept], vectors[:, kept]
-    return values, x.T @ vectors / values.sqrt() if wide else vectors
+    return values, (x - centre).T @ vectors / values.sqrt() if wide else vectors
 
 
 @dataclass(frozen=True)
@@ -107,17 +120,16 @@ class Ridge(Surrogate):
     penalty: float  # over the mean eigenvalue of X'X
     intercept: bool = False
 
-    def solve(self, x: Tensor) -> Tensor:
+    def weights(self, x: Tensor, sums: Tensor, counts: Tensor | int) -> Tensor:
+        """The weight, at each x, of groups of training examples with these sums and counts."""
         data = self.data
         values, axes = data.centred_spectrum if self.intercept else data.spectrum
         x = x - data.mean if self.intercept else x
-        return (x @ axes / (values + self.penalty * data.eigenvalue)) @ axes.T
-
-    def weights(self, x: Tensor, sums: Tensor, counts: Tensor | int) -> Tensor:
-        """The weight, at each x, of groups of training examples with these sums and counts."""
-        solved, data = self.solve(x), self.data
-        offset = 1 / len(data.y) - solved @ data.mean if self.intercept else 0 * solved.sum(1)
-        return solved @ sums.T + offset[:, None] * counts
+        shrunk = axes / (values + self.penalty * data.eigenvalue)
+        weights: Tensor = torch.linalg.multi_dot([x, shrunk, axes.T, sums.T])
+        if self.intercept:
+            weights += (1 / len(data.y) - x @ (shrunk @ (axes.T @ data.mean)))[:, None] * counts
+        return weights
 
     def flips(self, x: Tensor, winner: int) -> Flips:
         return self.data.cheapest(self.weights(x[None], self.data.x, 1)[0], winner)
@@ -131,7 +143,7 @@ class Neighbours(Surrogate):
     def flips(self, x: Tensor, winner: int) -> Flips:
         data = self.data
         order = data.nearest(x[None], self.cosine)[0]
-        votes = one_hot(data.y[order[: self.k]], data.n_classes).sum(0)
+        votes = data.y[order[: self.k]].bincount(minlength=data.n_classes)
         # A lower class wins a tie, so it needs one vote fewer.
         strength = votes + (torch.arange(data.n_classes, device=x.device) < winner)
         rival = leading_rivals(strength, winner)[0]
@@ -158,6 +170,9 @@ class NearestMean(Surrogate):
         data, y = self.data, self.data.y
         index, sides = y[:0], x.new_zeros(data.n_classes)
         sides[winner], sides[rival] = 1, -1
+        # Other classes have no effect on this margin, so one of them stands for all.
+        others = [c for c in range(min(data.n_classes, 3)) if c not in (winner, rival)]
+        listed = y.new_tensor(sorted([winner, rival, *others[:1]]))
         for _ in range(MEAN_STEPS):
             means, counts = self._means(y)
             margin = -float(sides @ (x - means).square().sum(1)) / 2
@@ -165,9 +180,10 @@ class NearestMean(Surrogate):
                 return Flips(index, y[index], len(index) or None)
             # Example i adds (x - m)'(x_i - m) / n to the score -|x - m|^2 / 2 of a class.
             pulls = (x - means) * (sides / counts)[:, None]
-            effects = data.x @ pulls.T - (means * pulls).sum(1)
-            least, labels = effects.min(1)
-            gains = (effects.gather(1, y[:, None])[:, 0] - least).index_fill(0, index, 0)
+            effects = data.x @ pulls[listed].T - (means * pulls).sum(1)[listed]
+            least, column = effects.min(1)
+            own, labels = (effects * (y[:, None] == listed)).sum(1), listed[column]
+            gains = (own - least).index_fill(0, index, 0)
             gains, order = gains.sort(descending=True, stable=True)
             needed = int(((gains > 0) & (gains.cumsum(0) <= margin)).sum())
             chosen = order[: needed // 4 + 1]
