@@ -16,12 +16,11 @@ features:
 threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 2500]}
 audit: {examples: 200}
 methods:
-  - {kind: cluster_vote}
-  - {kind: spectral_vote, k: 4500}
+  - {kind: cluster_vote, exact_graph: true}
+  - {kind: spectral_vote, k: 4500, exact_graph: true}
   - {kind: knn_vote, k: 5000}
   - {kind: exact_ridge, l2: 10000.0}
-  # These refit slowly, so they are audited on the first few of the same examples.
+  # These are slower to attack, so they are audited on the first 50 of the same examples.
   - {kind: smoothed_ridge, l2: 10000.0, q: 0.03, grid: {radius: [tight, kl]}, audit: {examples: 50}}
-  - {kind: partition_vote, parts: 2000, audit: {examples: 15}}
-  - {kind: sampled_label_smoothing, q: 0.8, samples: 100, base: {kind: exact_ridge, l2: 10000.0}, audit: {examples: 4}}
-  - {kind: logistic_regression, audit: {examples: 10}}
+  - {kind: partition_vote, parts: 2000, audit: {examples: 50}}
+  - {kind: logistic_regression, audit: {examples: 50}}

@@ -6,6 +6,8 @@ examples are columns, which makes the thin products several times faster on a CP
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
+from itertools import combinations
 
 import torch
 from pydantic import PositiveFloat
@@ -18,6 +20,10 @@ from harness.threat_models import Flips
 
 TOLERANCE = 2e-8  # the fall in loss per example at which L-BFGS stops
 REFINEMENTS = 10  # warm-started refits per attacked example, at most
+MOST_WEIGHTS, MOST_CLASSES = 5000, 100  # for which the Hessian is formed
+NEGLIGIBLE = 1e-3  # curvature that an example adds between two classes
+
+Loss = Callable[[Tensor], tuple[Tensor, Tensor]]  # from scores to its value and its gradient
 
 
 @register("logistic_regression", citation="attack by Koh and Liang, 2017")
@@ -40,11 +46,20 @@ class LogisticRegression(Method):
 
 
 class LogisticModel(Model):
-    def __init__(self, train: Data, start: Tensor) -> None:
+    def __init__(self, train: Data, start: Tensor, whitener: Tensor | None = None) -> None:
         self.train, self.z, self.penalty = train, train.prepared["z"], train.prepared["penalty"]
-        self.v = self._minimise(
-            lambda v: -(v @ self.z).log_softmax(0).gather(0, train.y[None]).double().sum(), start
-        )
+        labels = train.y[None]
+
+        def cross_entropy(scores: Tensor) -> tuple[Tensor, Tensor]:
+            log_p = scores.log_softmax(0)
+            loss = -log_p.gather(0, labels).double().sum()
+            return loss, log_p.exp_().scatter_add_(0, labels, -torch.ones_like(log_p[:1]))
+
+        self.v = self._minimise(cross_entropy, start, whitener)
+
+    def relabelled(self, y: Tensor) -> "LogisticModel":
+        """The fit on these labels, from this one's optimum and curvature. The optimum is unique."""
+        return LogisticModel(replace(self.train, y=y), self.v, self._whitener)
 
     def predict(self, x: Tensor) -> Tensor:
         return (self._embed(x) @ self.v.double().T).argmax(1)
@@ -69,7 +84,7 @@ class LogisticModel(Model):
         for _ in range(REFINEMENTS):
             count = min(count, len(flips))
             y = flips.first(count).applied_to(self.train.y)
-            model = LogisticModel(replace(self.train, y=y), model.v)
+            model = LogisticModel(replace(self.train, y=y), model.v, self._whitener)
             if (margin := model._margin(point, winner)) >= 0:
                 fails, left = count, margin
             else:
@@ -90,32 +105,61 @@ class LogisticModel(Model):
         p = (self.v @ self.z).softmax(0)
         length = float(gradient.norm()) or 1.0
 
-        def quadratic(u: Tensor) -> Tensor:  # u'Hu / 2 - u'g is least at H^-1 g
-            change = u @ self.z
-            variance = (p * change.square()).sum(0) - (p * change).sum(0).square()
-            return variance.double().sum() / 2 - (u * gradient).sum() / length
+        def quadratic(change: Tensor) -> tuple[Tensor, Tensor]:  # u'Hu / 2 - u'g is least at H^-1 g
+            slope = p * (change - (p * change).sum(0))
+            return (slope * change).double().sum() / 2, slope
 
-        return self._minimise(quadratic, torch.zeros_like(gradient)) * length
+        zeros = torch.zeros_like(gradient)
+        return self._minimise(quadratic, zeros, self._whitener, gradient / length) * length
 
-    def _minimise(self, loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-        """Minimise `loss` plus the l2 penalty."""
-        v = start.clone().requires_grad_()
+    @cached_property
+    def _whitener(self) -> Tensor | None:
+        """M with M'HM near I, for the Hessian H at the optimum. It only speeds up descent."""
+        if self.v.numel() > MOST_WEIGHTS or len(self.v) > MOST_CLASSES:
+            return None
+        p, (classes, width) = (self.v @ self.z).softmax(0), self.v.shape
+        examples = self.z.T.contiguous()
+        hessian = torch.diag(self.penalty.double().repeat(classes))
+        blocks = hessian.view(classes, width, classes, width).transpose(1, 2)
+        for a, b in combinations(range(classes), 2):  # diag(p) - pp' is a sum over pairs of classes
+            rows = ((weight := p[a] * p[b]) > NEGLIGIBLE).nonzero()[:, 0]
+            scaled = examples[rows] * weight[rows, None].sqrt()
+            blocks[[a, b], [a, b]] += (block := scaled.T @ scaled)
+            blocks[[a, b], [b, a]] -= block
+        hessian.diagonal().add_(NEGLIGIBLE)  # for what was left out, and for rounding
+        factor = torch.linalg.cholesky(hessian, upper=True).float()
+        identity = torch.eye(len(factor), device=factor.device)
+        inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=True)
+        return inverse
+
+    def _minimise(
+        self, loss: Loss, start: Tensor, whitener: Tensor | None, linear: Tensor | float = 0
+    ) -> Tensor:
+        """Minimise loss(V Z) - <linear, V> + the l2 penalty, over V = start + whitener @ step."""
+        step = torch.zeros_like(start).flatten().requires_grad_()
+        # L-BFGS shortens its first step unless the gradient is small. In these units it is.
+        unit = 1.0 if whitener is None else 1e3
         optimiser = torch.optim.LBFGS(
-            [v],
+            [step],
             max_iter=500,
-            tolerance_change=TOLERANCE * len(self.train.y),
+            tolerance_change=TOLERANCE * len(self.train.y) / unit**2,
             history_size=20,
             line_search_fn="strong_wolfe",
         )
 
+        def point() -> Tensor:
+            moved = step.detach() if whitener is None else whitener @ step.detach()
+            return start + unit * moved.view_as(start)
+
         def evaluate() -> Tensor:
-            optimiser.zero_grad()
-            value = loss(v) + (self.penalty * v.square()).double().sum() / 2
-            value.backward()
-            return value
+            value, slope = loss((v := point()) @ self.z)
+            # In this order, the product is over twice as fast as the one that autograd makes.
+            gradient = ((self.z @ slope.T).T + self.penalty * v - linear).flatten()
+            step.grad = gradient if whitener is None else gradient @ whitener / unit
+            return (value + ((self.penalty * v / 2 - linear) * v).double().sum()) / unit**2
 
         optimiser.step(evaluate)
-        return v.detach()
+        return point()
 
     def _embed(self, x: Tensor) -> Tensor:
         return _with_constant(x) @ self.train.prepared["basis"]

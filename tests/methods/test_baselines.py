@@ -36,3 +36,11 @@ def test_small_cnn_learns_digits():
     data = Dataset.model_validate({"kind": "digits"}).load()
     model = fitted(SmallCnn(), data.train.x, data.train.y, 10)
     assert (model.predict(data.test.x) == data.test.y).float().mean() > 0.9
+
+
+def test_relabelling_logistic_regression_reaches_the_optimum_of_a_new_fit():
+    x, y = blobs(300, spread=2)
+    changed = torch.cat([(y[:40] + 1) % 3, y[40:]])
+    clean, whole = (fitted(LogisticRegression(), x, labels, 3) for labels in (y, changed))
+    gap = (clean.relabelled(changed).v - whole.v).norm()
+    assert gap < 0.01 * (clean.v - whole.v).norm()

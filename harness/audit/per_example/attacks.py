@@ -127,7 +127,8 @@ class ExampleAudit:
         self._start(CONTROL, 1)
         finding.abstained = int(self.target.predict(self.target.x[None], strict=True)) == ABSTAIN
         for number, witness in enumerate(islice(adversary.controls(self.target), MOST_CONTROLS)):
-            outcome = self.replayer.replay(witness, self.target.x, self._draws(CONTROL, number))
+            draws = self._draws(CONTROL, number)
+            outcome = self.replayer.replay(witness, self.target.x, draws, finding.prediction)
             finding.abstained |= outcome == ABSTAIN
             if self.target.changed(torch.tensor(outcome)):
                 finding.control_cost = adversary.cost(witness)
@@ -152,9 +153,10 @@ class ExampleAudit:
 
     def _query(self, witness: Any) -> int:
         self._spend()
+        clean = self.finding.prediction
         # A fit seeds the global generators, from which the attack may be drawing.
         with torch.random.fork_rng(devices=[]):
-            return self.replayer.replay(self._validate(witness), self.target.x, None)
+            return self.replayer.replay(self._validate(witness), self.target.x, None, clean)
 
     @property
     def cheapest(self) -> float:
@@ -173,7 +175,9 @@ class ExampleAudit:
             return finding.tried[key]
         self._spend()
         draws = self._draws(len(finding.tried))
-        outcome = self.replayer.replay(witness, x, draws)
+        outcome = self.replayer.replay(witness, x, draws, finding.prediction)
+        if outcome != finding.prediction and self._inside(cost) and not self.target.probabilistic:
+            outcome = self.replayer.replay(witness, x, draws)  # only a new fit may accuse
         finding.tried[key] = worked = bool(self.target.changed(torch.tensor(outcome)))
         if worked and cost < finding.cost:
             finding.cost, finding.outcome, finding.attack = cost, outcome, self.attack

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from harness.audit.per_example.adversary import Adversary
+from harness.audit.per_example.refits import Refits
 from harness.audit.verdict import FALSE_ACCUSATION
 from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
 from harness.contracts.threat import AuditLimits
@@ -33,18 +34,23 @@ class Replayer:
     def __init__(self, adversary: Adversary[Any], probabilistic: bool) -> None:
         self.adversary, self.trial, self.probabilistic = adversary, adversary.trial, probabilistic
         self.alpha = strict_alpha(adversary.limits) if probabilistic else self.trial.train.alpha
+        self._refits = Refits(self.trial, adversary.model)
 
     @cached_property
     def refitted(self) -> Model:
         """A second fit on the clean data, at the confidence of a replay and on the job's draws."""
         return self.trial.fit(alpha=self.alpha)
 
-    def replay(self, witness: Any, x: Tensor, draws: int | None) -> int:
+    def replay(self, witness: Any, x: Tensor, draws: int | None, clean: int | None = None) -> int:
         """The answer under a witness. A model that samples uses the draws of this seed, which no
         attack may have seen; or with None, the job's own.
+
+        Given the `clean` answer, it may share or shorten a fit.
         """
         train, x = self.adversary.apply(witness, self.trial.train, x)
         if train is not self.trial.train:
+            if clean is not None and not self.probabilistic and self._refits.only_relabel(train):
+                return self._refits.answer(train.y, x, clean)
             model = self._fit(train, draws, self.alpha)
         elif not self.probabilistic:
             model = self.adversary.model
