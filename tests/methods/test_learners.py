@@ -1,3 +1,4 @@
+import itertools
 import math
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy
 
 from harness import Data, Method
-from harness.methods.learners.batches import Examples, source_of
+from harness.methods.learners.batches import Batch, Examples, source_of
 from harness.methods.learners.coral import Coral
 from harness.methods.learners.dann import Dann
 from harness.methods.learners.dfr import Dfr, lasso
@@ -255,3 +256,24 @@ def test_the_same_learner_runs_under_the_other_threat_models(project, halfspace)
         == 0
     )
     assert project.rows(budget=0)[0]["certified"] > 0.8
+
+
+@pytest.mark.parametrize("per_class", [True, False])
+@pytest.mark.parametrize("width", [2, 50], ids=["by covariances", "by inner products"])
+def test_coral_s_penalty_is_the_mean_squared_gap_between_groups(width, per_class):
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(40, width, generator=generator).double()
+    y, group = (torch.randint(count, (40,), generator=generator) for count in (4, 3))
+    group[y == 3] = 0  # a class of one group has no gap
+    weight = torch.rand(40, generator=generator).double()
+    gaps = []
+    for rows in [y == c for c in range(3)] if per_class else [y >= 0]:
+        moments = []
+        for own in (rows & (group == g) for g in group[rows].unique()):
+            mean = weight[own] @ features[own] / weight[own].sum()
+            moments.append((mean, features[own].T.cov(correction=0, aweights=weight[own])))
+        pairs = list(itertools.combinations(moments, 2))
+        squares = [(a - b).square().mean() for p in pairs for a, b in zip(*p, strict=True)]
+        gaps.append(sum(squares) / len(pairs))
+    batch = Batch(features, torch.zeros(40, 4), y, group, weight, torch.ones(3))
+    assert Coral(per_class=per_class).penalty(batch) == pytest.approx(sum(gaps) / len(gaps))

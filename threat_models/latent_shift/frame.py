@@ -36,7 +36,8 @@ class Frame:
         basis = torch.eye(len(centre), dtype=x.dtype)[:, : None if subspace == "all" else most]
         if subspace == "domains":
             assert train.group is not None
-            means = torch.stack([x[train.group == g].mean(0) for g in train.group.unique()])
+            _, group, sizes = train.group.unique(return_inverse=True, return_counts=True)
+            means = x.new_zeros(len(sizes), len(centre)).index_add_(0, group, x) / sizes[:, None]
             _, lengths, directions = torch.linalg.svd(means @ axes / deviations, False)
             basis = directions[lengths > 1e-9][:most].T
             if not basis.numel():

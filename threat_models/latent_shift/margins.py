@@ -15,6 +15,7 @@ from harness.threat_models.latent_shift.frame import Frame
 
 STEPS = 60
 STARTS = 5  # start from this many pairs of classes, and as many random shifts
+RIVALS = 16  # of each example that the search follows: those that a shift could favour most
 ROUNDINGS = 32  # a safe margin exceeds this many rounding errors, in the inputs' precision
 
 
@@ -88,14 +89,21 @@ class Margins:
         directions = torch.linalg.svd(self.weight[1:] - self.weight[0], False).Vh.T
         weight = self.weight @ directions
         matrix, offset = self._starts(weight)
+        rivals = self.least(kappa, rho).topk(min(RIVALS, len(weight) - 1), largest=False).indices
+        margins = self.margins.gather(1, rivals)
+        gaps = weight[self.y, None] - weight[rivals]
+
+        def least_margin(steps: Tensor) -> Tensor:
+            return (margins + torch.einsum("...nk,nrk->...nr", steps, gaps)).amin(-1)
+
         best, fewest = earlier, len(self.y) + 1
         for shift in earlier:
-            fewest = int((self._least_margin(shift.steps(self.z) @ self.weight.T) > 0).sum())
+            fewest = int((least_margin(shift.steps(self.z) @ directions) > 0).sum())
         scale = float((self.slopes * self.reach(kappa, rho)).mean()) or 1.0
         optimiser = torch.optim.Adam([matrix.requires_grad_(), offset.requires_grad_()])
         for step in range(STEPS):
             moves = kappa * self.z @ matrix.mT + rho * offset[:, None]
-            lead = self._least_margin(moves @ weight.T)
+            lead = least_margin(moves)
             right, start = (lead > 0).sum(1).min(0)
             if right < fewest:
                 found = (kappa * matrix[start].detach(), rho * offset[start].detach())
@@ -110,11 +118,6 @@ class Margins:
                 matrix.copy_(u * stretches.clamp(max=1)[:, None] @ vh)
                 offset /= offset.norm(dim=1, keepdim=True).clamp(min=1)
         return best[-1]
-
-    def _least_margin(self, change: Tensor) -> Tensor:
-        """Returns each example's smallest margin after `change` is added to its scores."""
-        own = change.gather(-1, self.y[:, None].expand(*change.shape[:-1], 1))
-        return (self.margins + own - change).masked_fill(self.own, torch.inf).amin(-1)
 
     def _starts(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Returns starting shifts: moves from a class to its nearest rivals, and random ones.
