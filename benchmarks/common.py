@@ -1,4 +1,4 @@
-"""The CIFAR-10 suite's features and settings, and a stopwatch."""
+"""Stored CIFAR-10 features, and a stopwatch."""
 
 import argparse
 import time
@@ -12,17 +12,18 @@ from torch import Tensor
 
 from harness import Data, Inputs, Method, Model
 from harness.data import Splits
+from harness.data.arrays import Arrays
 from harness.data.dataset import in_data_dir
-from harness.running.runner import PlanRunner
-from harness.suite.file import SuiteFile, find_suite
-from harness.suite.plan import Plan, make_plan
+from harness.features.linear import Normalize
+from harness.threat_models import LabelFlips
 
 T = TypeVar("T")
+
+THREAT = LabelFlips(budgets=[0])
 
 
 @dataclass(frozen=True)
 class Setting:
-    plan: Plan
     data: Splits
     train: Tensor
     test: Tensor
@@ -36,22 +37,21 @@ class Setting:
 
 
 def load(description: str) -> Setting:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("suite", nargs="?", default="cifar_labelflip")
-    parser.add_argument("--device", default="cpu", type=torch.device)
-    options = parser.parse_args()
-    plan = make_plan(SuiteFile.read(find_suite(options.suite)))
-    data = PlanRunner(plan, options.device).data(plan.jobs[0])
-    train, test = data.train.x.to(options.device), data.test.x.to(options.device)
+    options = feature_options(description)
+    data = Arrays(path=Path(options.features)).load()
+    features = Normalize().apply(data.train.x, data.test.x, options.device)
+    train, test = (x.to(options.device) for x in features)
     print(f"{len(train):,} x {train.shape[1]} training and {len(test):,} test features")
     print(f"{options.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    return Setting(plan, data, train, test)
+    return Setting(data, train, test)
 
 
 def feature_options(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     default = in_data_dir(Path("cifar10_dinov2s_112.npz"))
-    parser.add_argument("features", nargs="?", default=default, help="with x_train and y_train")
+    parser.add_argument(
+        "features", nargs="?", default=default, help="an .npz file, as for `arrays`"
+    )
     parser.add_argument("--device", default="cpu", type=torch.device)
     return parser.parse_args()
 

@@ -1,7 +1,8 @@
-"""Every GPU test, then every benchmark that has a baseline, on synthetic data: no download.
+"""Every GPU test and every benchmark of the device, in one command and ten minutes at most.
 
-It needs the extras `test` and `benchmark`, and stops after ten minutes. `--device cpu` runs
-the benchmarks at a tenth of their size.
+It needs no network and no data: inputs are synthetic, and networks have random weights. The tests
+need pytest, and the comparison with the toolbox needs the extra `benchmark`. `--device cpu` tries
+the benchmarks at a small size.
 """
 
 import argparse
@@ -10,70 +11,99 @@ import os
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from forward_speed import SIZE, save_backbone
+from ruamel.yaml import YAML
+from tabulate import tabulate
 
-from harness.data import Dataset
-
-HERE = Path(__file__).parent
-SECONDS = 600
+HERE = Path(__file__).resolve().parent
+SECONDS = 600  # a step may take twice its equal share of what is left
 
 
-def steps(folder: Path, device: str) -> list[list[object]]:
-    scale = 1 if device == "cpu" else 10
-    rows = {"kind": "blobs", "shape": [384], "n_classes": 10, "n": 5000 * scale}
+def write_classes(path: Path, shape: tuple[int, ...], n: int, dtype: type) -> None:
+    """Writes ten classes that overlap a little, with a fifth as many test examples."""
+    generator, arrays = np.random.default_rng(0), {}
+    means = generator.integers(96, 128, (10, *shape), np.uint8)
+    for name, count in (("train", n), ("test", n // 5)):
+        y = generator.integers(10, size=count)
+        x = means[y] + generator.integers(0, 128, (count, *shape), np.uint8)
+        arrays |= {f"x_{name}": x.astype(dtype), f"y_{name}": y}
+    np.savez(path, **arrays)
+
+
+def write_main_suite(folder: Path, shrink: int) -> Path:
+    """The CIFAR-10 suite, from pixels, with stand-ins for its images and its backbone's weights."""
+    write_classes(folder / "images.npz", (3, 32, 32), 50_000 // shrink, np.uint8)
+    save_backbone(folder / "backbone")
+    suite = YAML(typ="safe").load(HERE.parent / "suites/cifar_labelflip.yaml")
+    suite["dataset"] = {"kind": "arrays", "path": "images.npz"}
+    suite["features"][0] |= {"model": str(folder / "backbone"), "size": SIZE}
+    for row in suite["methods"] if shrink > 1 else ():
+        row |= {key: row[key] // shrink for key in ("k", "parts") if key in row}
+        row["audit"] = {"examples": 2}
+    (path := folder / "main.yaml").write_text(json.dumps(suite))
+    return path
+
+
+def steps(folder: Path, device: str) -> dict[str, list[object]]:
+    small = device == "cpu"
+    write_classes(features := folder / "features.npz", (384,), 12_000 if small else 50_000, float)
     network = {"kind": "cnn", "train": {"kind": "gaussian", "epochs": 2}}
-    suites = {
-        "ridge": {
-            "dataset": rows | {"n_test": 1000 * scale},
-            "threat_model": {"kind": "label_flips", "budgets": [0]},
-            "methods": [{"kind": "exact_ridge"}],
-        },
-        "smoothing": {
-            "dataset": {"kind": "blobs", "shape": [1, 28, 28], "n_test": 2 * scale},
-            "threat_model": {"kind": "l2_ball", "budgets": [0.25, 0.5, 1]},
-            "methods": [
-                {"kind": "gaussian_smoothing", "sigma": 0.5, "n": 10**4 * scale, "network": network}
-            ],
-        },
+    method = {"kind": "gaussian_smoothing", "sigma": 0.5, "n": 10**4 if small else 10**5}
+    suite = {
+        "name": "smoothing",
+        "dataset": {"kind": "blobs", "shape": [1, 28, 28], "n_test": 2 if small else 20},
+        "threat_model": {"kind": "l2_ball", "budgets": [0.25, 0.5, 1]},
+        "methods": [method | {"network": network}],
     }
-    for name, suite in suites.items():
-        (folder / f"{name}.yaml").write_text(json.dumps({"name": name} | suite))
-    train = Dataset.model_validate(rows | {"n": max(rows["n"], 12_000)}).read().train
-    np.savez(features := folder / "features.npz", x_train=train.x, y_train=train.y)
-    benchmarks = [
-        [HERE / "ridge_speed.py", folder / "ridge.yaml"],
-        [HERE / "smoothing_speed.py", folder / "smoothing.yaml", "--baseline", 2],
-        [HERE / "critic_speed.py", features],
-        [HERE / "linear_head_speed.py", features],
-    ]
-    tests = [] if device == "cpu" else [["-m", "pytest", "-q", "-m", "gpu", HERE.parent / "tests"]]
-    return tests + [[*each, "--device", device] for each in benchmarks]
+    (smoothing := folder / "smoothing.yaml").write_text(json.dumps(suite))
+    main = write_main_suite(folder, 250 if small else 1)
+    found = {
+        "ridge certificates": [HERE / "ridge_speed.py", features],
+        "critics": [HERE / "critic_speed.py", features],
+        "linear heads": [HERE / "linear_head_speed.py", features],
+        "the toolbox": [HERE / "smoothing_speed.py", smoothing, "--baseline", 2],
+        "bare forward loops": [HERE / "forward_speed.py"],
+        "the main suite (target: 120 s on an H100)": ["-m", "harness", "run", main],
+    }
+    if not find_spec("art"):
+        print("The Adversarial Robustness Toolbox is not installed, so its step is left out.")
+        del found["the toolbox"]
+    tests = {} if small else {"tests": ["-m", "pytest", "-q", "-m", "gpu", HERE.parent / "tests"]}
+    return tests | {name: [*step, "--device", device] for name, step in found.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
-    device, deadline = parser.parse_args().device, time.monotonic() + SECONDS
-    if device == "cuda":
+    parser.add_argument("--only", default="", help="Run the steps with this in their name.")
+    options, deadline = parser.parse_args(), time.monotonic() + SECONDS
+    if options.device == "cuda":
         if not torch.cuda.is_available():
             sys.exit("There is no CUDA device here. `--device cpu` runs smaller benchmarks.")
         print(torch.cuda.get_device_name())
-    failed = []
+    rows = []
     with TemporaryDirectory() as folder:
         own = os.environ | {"HARNESS_CACHE_DIR": folder, "HF_HUB_OFFLINE": "1"}
-        for step in steps(Path(folder), device):
-            name = "the tests" if "pytest" in step else Path(step[0]).stem
+        chosen = [s for s in steps(Path(folder), options.device).items() if options.only in s[0]]
+        for done, (name, step) in enumerate(chosen):
             print(f"\n== {name}", flush=True)
-            command, left = [sys.executable, *map(str, step)], deadline - time.monotonic()
+            command, started, outcome = [sys.executable, *map(str, step)], time.monotonic(), "ok"
+            allowed = (deadline - started) * min(2 / (len(chosen) - done), 1)
             try:
-                subprocess.run(command, env=own, timeout=left, check=True)
+                subprocess.run(command, cwd=folder, env=own, timeout=allowed, check=True)
             except subprocess.SubprocessError as error:
-                failed.append(f"{name} ({type(error).__name__})")
-    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+                outcome = (
+                    "out of time" if isinstance(error, subprocess.TimeoutExpired) else "failed"
+                )
+            rows.append([name, round(time.monotonic() - started), outcome])
+    print("", tabulate(rows, ["step", "seconds", "outcome"], "github"), sep="\n")
+    sys.exit(any(outcome != "ok" for *_, outcome in rows))
 
 
 if __name__ == "__main__":

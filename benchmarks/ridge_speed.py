@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from common import Setting, load, timed
+from common import THREAT, Setting, load, timed
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
@@ -28,8 +28,7 @@ def exact(setting: Setting) -> None:
             torch.mm(block, weights.T, out=out[: len(block)])
 
     baseline = min(timed(product, rows)[0] for rows in (100, 500, 2000))
-    threat = setting.plan.suite.threat_model
-    ours = min(timed(model.certify, setting.test, threat)[0] for _ in range(REPEATS))
+    ours = min(timed(model.certify, setting.test, THREAT)[0] for _ in range(REPEATS))
     print(f"exact_ridge {ours:.1f} s; the float64 product at its best block size {baseline:.1f} s")
     print(f"  ratio {ours / baseline:.2f} (target: at most 3)")
 
@@ -60,13 +59,13 @@ def scipy_bounds(
 def smoothed(setting: Setting) -> None:
     y, k = setting.data.train.y.numpy(), len(setting.data.class_names)
     model, few = setting.fit(SmoothedRidge(l2=L2, q=Q)), setting.test[:BASELINE_EXAMPLES]
-    ours, claim = timed(model.certify, setting.test, setting.plan.suite.threat_model)
+    ours, claim = timed(model.certify, setting.test, THREAT)
     baseline, bounds = timed(scipy_bounds, ridge_map(setting.train, L2), few, y, k)
     radii = tight_radius(np.minimum(bounds, LOG_HALF), Q, k, len(y))
     same = int((claim.radius[: len(few)].numpy(force=True) == radii).sum())
     ours, baseline = 1000 * ours / len(setting.test), 1000 * baseline / len(few)
     print(f"smoothed_ridge {ours:.2f} ms an example; the SciPy loop {baseline:.0f} ms")
-    print(f"  {baseline / ours:.0f} times faster (target: 30); {same} of {len(few)} radii equal")
+    print(f"  {baseline / ours:.0f} times faster (target: 50); {same} of {len(few)} radii equal")
 
 
 if __name__ == "__main__":

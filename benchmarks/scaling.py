@@ -1,41 +1,41 @@
-"""How each method's time grows with four times the training set, and four times the test set.
+"""How each label-flip method's time grows with ten times the training set.
 
-Linear growth is a ratio of 4.
+A time covers `prepare`, `fit` and certifying 2,000 test examples. Linear growth is a ratio of 10.
 """
 
-from common import Setting, load, timed
+from common import THREAT, Setting, load, timed
 
-from harness import Method, Model
+from harness import Method
 
+TESTS = 2000
+METHODS = [
+    {"kind": "cluster_vote"},
+    {"kind": "spectral_vote", "k": 4500},
+    {"kind": "knn_vote", "k": 5000},
+    {"kind": "exact_ridge", "l2": 10_000.0},
+    {"kind": "smoothed_ridge", "l2": 10_000.0, "q": 0.03},
+    {"kind": "partition_vote", "parts": 2000},
+    {"kind": "sampled_label_smoothing", "q": 0.8, "samples": 100},
+    {"kind": "logistic_regression"},
+]
 GROWING = ("k", "parts")  # parameters that are in proportion to the training set
 
 
-def cost(setting: Setting, method: Method, n: int, tests: int) -> tuple[float, float, Model]:
-    share = n / len(setting.train)
-    scaled = {key: round(value * share) for key, value in method if key in GROWING}
-    fitting, model = timed(setting.fit, method.model_copy(update=scaled), n)
-    return fitting, certifying(setting, model, tests), model
-
-
-def certifying(setting: Setting, model: Model, tests: int) -> float:
-    threat = setting.plan.suite.threat_model
-    return timed(lambda: [model.certify(x, threat) for x in setting.test[:tests].split(500)])[0]
+def work(setting: Setting, declared: dict[str, object], n: int) -> None:
+    scaled = {key: declared[key] * n // 50_000 for key in GROWING if key in declared}
+    model = setting.fit(method := Method.model_validate(declared | scaled), n)
+    for x in setting.test[:TESTS].split(500):
+        if method.declaration.certifies:
+            model.certify(x, THREAT)
+        else:
+            model.predict(x)
 
 
 if __name__ == "__main__":
     setting = load(__doc__)
-    n, tests = len(setting.train), len(setting.test)
-    entries = (job.entry for job in setting.plan.jobs if job.role == "certifies")
-    methods = {entry.method.kind: entry.method for entry in entries}
-    print(f"{'':24}{'fit':>8}{'certify':>9}{'train x4':>10}{'test x4':>9}")
-    totals = [0.0] * 4
-    for kind, method in methods.items():
-        small = sum(cost(setting, method, n // 4, tests)[:2])
-        fitting, whole, model = cost(setting, method, n, tests)
-        quarter = certifying(setting, model, tests // 4)
-        totals = [a + b for a, b in zip(totals, (fitting, whole, small, quarter), strict=True)]
-        ratios = f"{(fitting + whole) / small:10.1f}{whole / quarter:9.1f}"
-        print(f"{kind:24}{fitting:7.1f}s{whole:8.1f}s{ratios}", flush=True)
-    fitting, whole, small, quarter = totals
-    ratios = f"{(fitting + whole) / small:10.1f}{whole / quarter:9.1f}"
-    print(f"{'all':24}{fitting:7.1f}s{whole:8.1f}s{ratios}")
+    n = len(setting.train)
+    for declared in METHODS:
+        small = min(timed(work, setting, declared, n // 10)[0] for _ in range(2))
+        large = timed(work, setting, declared, n)[0]
+        ratio = f"{large / small:.1f} times (target: at most 13)"
+        print(f"{declared['kind']}: {small:.1f} s, then {large:.1f} s: {ratio}", flush=True)

@@ -69,6 +69,7 @@ def main() -> None:
     parser.add_argument("suite", nargs="?", default="mnist_l2")
     parser.add_argument("--device", default="cpu", type=torch.device)
     parser.add_argument("--baseline", default=10, type=int, help="examples for the toolbox")
+    parser.add_argument("--fixed", type=int, help="examples at fixed n; by default all")
     options = parser.parse_args()
     plan = make_plan(SuiteFile.read(find_suite(options.suite)))
     method, data = plan.jobs[0].entry.method, plan.jobs[0].source.load(0).data
@@ -91,17 +92,18 @@ def main() -> None:
 
     seconds, *claim = toolbox(method, train, x[: options.baseline])
     baseline = seconds / len(claim[0])
-    fixed_seconds, fixed = ours(plan, trial, x)
+    fixed_seconds, fixed = ours(plan, trial, x[: options.fixed])
     early_seconds, early = ours(plan, trial, x, sequential=True)
     print(f"toolbox: {baseline:.3f} s an example, on {len(claim[0])}")
-    for name, seconds in (("fixed n", fixed_seconds), ("sequential", early_seconds)):
-        each = seconds / len(x)
+    times = {"fixed n": fixed_seconds / len(fixed.radius), "sequential": early_seconds / len(x)}
+    for name, each in times.items():
         print(f"{name}: {each:.3f} s an example, {baseline / each:.1f} times as fast")
     print(f"sequential draws an example: {early.details['spent'].double().mean():,.0f}")
 
     print(f"certified accuracy at {plan.board.threat.budgets}")
     curves = {"toolbox": accuracy(plan, *claim)} if len(claim[0]) == len(x) else {}
-    curves["fixed n"] = accuracy(plan, fixed.prediction, fixed.radius)
+    if len(fixed.radius) == len(x):
+        curves["fixed n"] = accuracy(plan, fixed.prediction, fixed.radius)
     curves["sequential"] = accuracy(plan, early.prediction, early.radius)
     reference = next(iter(curves.values()))
     for name, curve in curves.items():

@@ -1,16 +1,55 @@
-"""The time and peak memory of `harness run ARGUMENTS`, and of running it again (Linux)."""
+"""The CIFAR-10 label-flip suite from stored features, against a release's own version of it.
 
+Both sides certify and audit from an empty cache. It needs Linux and the repository's history.
+"""
+
+import argparse
+import json
 import os
+import shutil
 import subprocess
 import sys
-import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-if __name__ == "__main__":
-    for name in ("first run", "cached rerun"):
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", "harness", "run", *sys.argv[1:]])
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, gigabytes = time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
-        print(f"{name}: {seconds:.0f} s, peak {gigabytes:.2f} GB (target: under 4)", flush=True)
+from ruamel.yaml import YAML
+
+from harness.data.dataset import in_data_dir
+from harness.results.store import open_results
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = "leaderboard", "methods", "suites", "threat_models"
+
+
+def cost(checkout: Path, features: Path) -> float:
+    """Runs that checkout's suite on its own code, and returns the seconds of processor time."""
+    with TemporaryDirectory() as name:
+        package = shutil.copytree(checkout / "harness", Path(name, "harness"))
+        for folder in FOLDERS:
+            shutil.copytree(checkout / folder, package / folder)
+        suite = YAML(typ="safe").load(package / "suites/cifar_labelflip.yaml")
+        suite |= {"dataset": {"kind": "arrays", "path": str(features.absolute())}}
+        Path(name, "suite.yaml").write_text(json.dumps(suite | {"features": suite["features"][1:]}))
+        command = sys.executable, "-m", "harness", "run", "suite.yaml", "--device=cpu"
+        own = os.environ | {"HARNESS_CACHE_DIR": f"{name}/cache", "PYTHONPATH": name}
+        _, status, usage = os.wait4(subprocess.Popen(command, cwd=name, env=own).pid, 0)
         if status:
             sys.exit(os.waitstatus_to_exitcode(status))
+        for record in open_results(Path(name, "results"))[0].records:
+            print(f"{record.method}: {record.seconds:.0f} s, {record.audit['examples']} audited")
+    seconds = usage.ru_utime + usage.ru_stime
+    print(f"{seconds:.0f} s of processor time, peak {usage.ru_maxrss / 2**20:.1f} GiB", flush=True)
+    return seconds
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = in_data_dir(Path("cifar10_dinov2s_112.npz"))
+    parser.add_argument("features", nargs="?", default=default, type=Path, help="an .npz file")
+    parser.add_argument("--release", default="f2c142b", help="a commit")
+    options = parser.parse_args()
+    with TemporaryDirectory() as release:
+        archive = subprocess.check_output(["git", "archive", options.release], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
+        before = cost(Path(release), options.features)
+    print(f"{cost(ROOT, options.features) / before:.2f} of the release's time (target: 0.5)")
