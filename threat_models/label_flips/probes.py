@@ -103,7 +103,7 @@ class Probes:
         for cosine in (False, True):
             hits = torch.zeros((), device=x.device)
             most = min(len(data.y) // 2 + 1, MOST_VOTES // classes)
-            nearest = (row[:most] for few in x.split(16) for row in data.nearest(few, cosine))
+            nearest = (row for few in x.split(16) for row in data.nearest(few, cosine, most))
             for order, given in zip(nearest, answers.T, strict=True):
                 # For every k at once. Below the votes comes the class, so the lowest wins a tie.
                 votes = (labels[:, None, order].int() == every).cumsum(2, dtype=torch.int32)

@@ -62,11 +62,13 @@ class Geometry:
     def centred_spectrum(self) -> tuple[Tensor, Tensor]:
         return _spectrum(self.x, self.mean)
 
-    def nearest(self, x: Tensor, cosine: bool) -> Tensor:
-        """For each row of x, the training examples from the nearest to the farthest."""
+    def nearest(self, x: Tensor, cosine: bool, count: int | None = None) -> Tensor:
+        """For each row of x, the nearest training examples in order: `count` of them, or all."""
         inner = x @ self.x.T
         near: Tensor = inner / self.norms.clamp(min=1e-300) if cosine else 2 * inner - self.norms**2
-        return near.argsort(descending=True, stable=True)
+        if count and count < len(self.y) // 8:  # far quicker, though ties come in any order
+            return near.topk(count).indices
+        return near.argsort(descending=True, stable=True)[:, :count]
 
     def class_sums(self, values: Tensor, y: Tensor) -> Tensor:
         zeros = values.new_zeros(self.n_classes, *values.shape[1:])
