@@ -23,4 +23,4 @@ methods:
   # These are slower to attack, so they are audited on the first 50 of the same examples.
   - {kind: smoothed_ridge, l2: 10000.0, q: 0.03, grid: {radius: [tight, kl]}, audit: {examples: 50}}
   - {kind: partition_vote, parts: 2000, audit: {examples: 50}}
-  - {kind: logistic_regression, audit: {examples: 50}}
+  - {kind: logistic_regression, audit: {examples: 50, refits: 500}}
