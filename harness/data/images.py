@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from harness.utils.progress import track
 Named = tuple[str, Callable[[], Image.Image]]  # an image's name, and a function that opens it
 Decoded = tuple[str, NDArray[np.uint8], bool]  # its name, its RGB pixels, and whether it has colour
 
-WINDOW = 256  # images that are decoded at a time
+BATCH = 128  # images that a thread decodes at a time
 
 
 def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None) -> Tensor:
@@ -58,9 +58,14 @@ def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
 
 
 def _decode_all(images: Iterator[Named], count: int, size: int | None) -> Iterator[Decoded]:
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # Pillow releases the GIL
-        for _ in track(range(0, count, WINDOW), "images"):
-            yield from pool.map(partial(_decode, size=size), islice(images, WINDOW))
+    def decode_batch(batch: list[Named]) -> list[Decoded]:
+        return [_decode(named, size) for named in batch]
+
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(threads) as pool:  # Pillow releases the GIL
+        for _ in track(range(0, count, threads * BATCH), "images"):
+            batches = [list(islice(images, BATCH)) for _ in range(threads)]
+            yield from chain.from_iterable(pool.map(decode_batch, batches))
 
 
 def _decode(named: Named, size: int | None) -> Decoded:
