@@ -21,6 +21,7 @@ SMALL_ALPHA = 1e-10
 TAIL_ALPHA = 1e-5  # a bound can be right in the bulk of its distribution and wrong in the tail
 SECONDS = 4.0  # of processor time, for the runs on one path
 FEWEST_RUNS, MOST_RUNS = 8, 400
+FEWEST_AT_THE_BOUNDARY = 100  # runs on two points, however slow the method or the machine
 INSIDE = 0.96  # the share of the largest radius at which two points are put from the boundary
 
 
@@ -94,13 +95,19 @@ def _check_largest_radius(path: AttackPath, radius: float, count: int) -> None:
 
     A bound that is too narrow when nearly all votes agree misses there, and hardly anywhere else.
     """
+    radius = max(radius, path.threat.whole_budgets)  # a radius of 1 may be rare, and false
     if not 0 < radius < np.inf:
         return
     middle = sum(path.boundary) / 2 - path.threat.whole_budgets / 2
     inside = INSIDE * radius
     points = path.nearest([middle - inside + path.threat.whole_budgets, middle + inside])
-    runs = [path.answers(points, ("largest", run), TAIL_ALPHA) for run in range(5 * count)]
-    _check_misses(path, points, runs, TAIL_ALPHA)
+    runs, planned, missed = list[Answers](), 5 * MOST_RUNS, False
+    # One miss proves nothing, but earns all the planned runs. Too many so far stay too many.
+    while len(runs) < planned and (missed or len(runs) < max(5 * count, FEWEST_AT_THE_BOUNDARY)):
+        runs += [path.answers(points, ("largest", len(runs) + n), TAIL_ALPHA) for n in range(5)]
+        missed = len(_joined_classes(path, points, runs, 1)) > 1
+        if missed:
+            _check_misses(path, points, runs, TAIL_ALPHA, planned)
 
 
 def _check_abstains(strict: list[Answers]) -> None:
@@ -141,11 +148,24 @@ def _ignores_alpha(path: AttackPath) -> bool:
     )
 
 
-def _check_misses(path: AttackPath, points: list[float], runs: list[Answers], alpha: float) -> None:
-    # At no point does a sound method miss `needed` times, but for RISK.
-    tail = bdtrc(np.arange(len(runs)), len(runs), alpha)
-    if (needed := int((tail > RISK / len(points)).sum()) + 1) > len(runs):
-        return
+def _check_misses(
+    path: AttackPath, points: list[float], runs: list[Answers], alpha: float, planned: int = 0
+) -> None:
+    # At no point does a sound method miss `needed` times in the planned runs, but for RISK.
+    planned = planned or len(runs)
+    needed = int((bdtrc(np.arange(planned), planned, alpha) > RISK / len(points)).sum()) + 1
+    if needed <= len(runs) and len(joined := _joined_classes(path, points, runs, needed)) > 1:
+        raise ContractError(
+            f"at alpha = {alpha:g} it is wrong too often. On a path from class {min(joined)} "
+            f"to class {max(joined)}, the radii that it reached in at least {needed} of "
+            f"{len(runs)} runs leave no room for a boundary"
+        )
+
+
+def _joined_classes(
+    path: AttackPath, points: list[float], runs: list[Answers], needed: int
+) -> set[int]:
+    """Classes that are joined up by radii which `needed` runs reach. Two or more contradict."""
     radii = torch.stack([run.radius for run in runs]).topk(needed, dim=0).values[-1].tolist()
     classes = torch.stack([run.certified for run in runs]).T.tolist()
     spans = [
@@ -159,8 +179,5 @@ def _check_misses(path: AttackPath, points: list[float], runs: list[Answers], al
         sure = {c for c in set(given) - {ABSTAIN} if given.count(c) >= needed}
         joined, end = sure | (joined if low <= end else set()), max(end, high)
         if len(joined) > 1:
-            raise ContractError(
-                f"at alpha = {alpha:g} it is wrong too often. On a path from class {min(joined)} "
-                f"to class {max(joined)}, the radii that it reached in at least {needed} of "
-                f"{len(runs)} runs leave no room for a boundary"
-            )
+            break
+    return joined

@@ -21,6 +21,7 @@ def in_a_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", [method.kind for method in built_in_methods()])
 def test_every_built_in_method_conforms(kind, monkeypatch):
     monkeypatch.setattr(calibration, "SECONDS", 0.3)
+    monkeypatch.setattr(calibration, "FEWEST_AT_THE_BOUNDARY", 0)
     assert check_plugin(kind) == []
 
 
