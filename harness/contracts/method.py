@@ -159,9 +159,7 @@ class Method(Kind, family="method"):
     takes_regression: ClassVar[bool] = False  # whether the second class's logit can fit a number
     example: ClassVar[dict[str, Any]] = {}  # settings for `harness check`, whose data is tiny
     examples_per_shard: ClassVar[int] = 500  # a slow method sets fewer, so a killed run loses less
-    streams_data: ClassVar[bool] = (
-        False  # it reads `train.x` in blocks, so x need not fit in memory
-    )
+    streams_data: ClassVar[bool] = False  # it reads `train.x` in blocks, never copying it whole
     keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:

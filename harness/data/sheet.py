@@ -115,7 +115,7 @@ def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
 def _regular_csv(path: Path, separator: str) -> tuple[pd.DataFrame, list[str]] | None:
     """Read the cells and header of a file that has one full row on each line, with Arrow.
 
-    That is over ten times as fast as `_csv_rows`, which reads any other file or finds its fault.
+    That is much faster than `_csv_rows`, which reads any other file or finds its fault.
     """
     try:
         numbered = arrow_csv.ReadOptions(autogenerate_column_names=True)

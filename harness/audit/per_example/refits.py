@@ -23,6 +23,8 @@ class Relabellable(Protocol):
 
 
 class Refits:
+    """Answers replays that change only labels, by updating the clean fit or sharing a new one."""
+
     def __init__(self, trial: Trial, clean: Model) -> None:
         self.trial, self.models = trial, OrderedDict[str, Model]()
         trusted = is_built_in(trial.method)
