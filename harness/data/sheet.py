@@ -4,7 +4,7 @@ import codecs
 import csv
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute, csv as arrow_csv, parquet
 
 from harness.errors import InputError, first_line, require_file
@@ -19,6 +20,7 @@ from harness.utils.memory import PEAK, require_memory
 from harness.utils.progress import reading, track
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+SPACES = set(b" \t\v\f\x1c\x1d\x1e\x1f")  # all that ASCII has within a line
 
 
 def plain(name: object) -> str:
@@ -83,6 +85,11 @@ class Sheet:
     def names(self) -> list[str]:
         return list(self.cells.columns)
 
+    def where(self, rows: NDArray[np.bool_]) -> Self:
+        """Keep these rows. Arrow filters a column much faster than pandas selects from a frame."""
+        columns = {name: column.array[rows] for name, column in self.cells.items()}
+        return replace(self, cells=pd.DataFrame(columns, self.cells.index[rows], copy=False))
+
     def column(self, name: str, *at: str | int) -> "pd.Series[str]":
         if plain(name) not in self.cells:
             raise InputError(
@@ -126,9 +133,11 @@ def _regular_csv(path: Path, separator: str) -> tuple[pd.DataFrame, list[str]] |
         table = arrow_csv.read_csv(path, numbered, parsing, as_text)
     except (OSError, ValueError):
         return None
-    texts = [compute.utf8_trim_whitespace(column) for column in track(table.columns, path.name)]
-    if len(texts) == 1 or not _plainly_quoted(path, separator):
+    content, texts = path.read_bytes().removeprefix(codecs.BOM_UTF8), table.columns
+    if len(texts) == 1 or not _plainly_quoted(content, separator):
         return None
+    if not content.isascii() or any(byte in content for byte in SPACES - {ord(separator)}):
+        texts = [compute.utf8_trim_whitespace(column) for column in track(texts, path.name)]
     cells = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, texts))))
     cells.index += 1
     header, cells = cells.iloc[0].tolist(), cells.iloc[1:]
@@ -139,9 +148,9 @@ def _regular_csv(path: Path, separator: str) -> tuple[pd.DataFrame, list[str]] |
     return cells.drop(blank.index[blank]) if blank.any() else cells, header
 
 
-def _plainly_quoted(path: Path, separator: str) -> bool:
+def _plainly_quoted(content: bytes, separator: str) -> bool:
     """Whether each pair of quotes holds one whole cell, on one line. Arrow would not object."""
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    content = content[: content.rfind(b'"') + 2]
     text = np.frombuffer(content + b"\n", np.uint8)  # the last byte also comes before the first
     quotes, breaks = np.flatnonzero(text == ord('"')), np.flatnonzero(text <= ord("\r"))
     breaks = breaks[text[breaks] != ord("\t")]

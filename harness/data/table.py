@@ -1,7 +1,6 @@
 """Tables with named label and group columns."""
 
 import re
-from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -79,7 +78,7 @@ class Table(Dataset, kind="table"):
         tested = np.random.default_rng(SPLIT_SEED).permutation(count) < self.test_share * count
         if tested.all():
             raise InputError(f"{self.path} has too few rows to keep some for testing.", "path")
-        return [replace(sheet, cells=sheet.cells[rows]) for rows in (~tested, tested)]
+        return [sheet.where(~tested), sheet.where(tested)]
 
     def read(self) -> Splits:
         sheets = self.sheets()
@@ -139,7 +138,7 @@ class Table(Dataset, kind="table"):
                 added, block = [name], [numbers(name, sheet, self.decimal) for sheet in sheets]
                 if self.standardise:
                     mean, deviation = block[0].mean(), float(block[0].std(correction=0))
-                    block = [(column - mean) / (deviation or 1) for column in block]
+                    block = [column.sub_(mean).div_(deviation or 1) for column in block]
             names += added
             blocks.append(block)
             if len(names) * sum(map(len, block)) > MOST_CELLS:
