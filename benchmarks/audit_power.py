@@ -30,7 +30,7 @@ from harness.results.store import open_results
 from harness.submitting import recomputation
 from harness.suite.file import SuiteFile
 from harness.suite.plan import Plan, make_plan
-from harness.utils.hardware import environment
+from harness.utils.environment import environment
 
 RUN, CHECK, AUDIT = "audit in the run", "check", "fresh audit"
 PASSED, NOT_FALSE, ERROR = "recomputed", "not shown false", "error"

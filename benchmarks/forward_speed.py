@@ -19,7 +19,8 @@ from harness import Data, Method, Task
 from harness.features import Step, extract
 from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
 from harness.threat_models import L2Ball
-from harness.utils.hardware import bfloat16_is_faster, environment, full_precision
+from harness.utils.environment import environment
+from harness.utils.hardware import bfloat16_is_faster, full_precision
 
 SIZE = 140  # as in the CIFAR-10 suite
 SECONDS = 1  # for each batch size

@@ -8,7 +8,7 @@ import numpy as np
 from common import timed
 
 from harness import run_suite
-from harness.utils.hardware import environment
+from harness.utils.environment import environment
 
 ROWS, TESTS, WIDTH = 5000, 1000, 32
 FLIPS = {"kind": "label_flips", "budgets": [0, 1]}

@@ -59,6 +59,10 @@ def run(
 
     Exit status: 0 all well, 1 a job failed or was refuted, 2 bad input or a full disk.
     """
+    if workers and workers > 1 and not (ray or dry_run):
+        from harness.running.processes import shared_imports
+
+        shared_imports()
     from harness.cli.tables import print_board
     from harness.leaderboard.site import update_site
     from harness.running.preview import preview

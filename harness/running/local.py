@@ -12,26 +12,25 @@ from typing import Any
 import torch
 
 from harness.errors import InputError
+from harness.running.processes import SHARING_CORES, SPAWN, shared_imports
 from harness.running.remote import RemoteTaskRunner, WorkerSetup, pickled
 from harness.running.worker import Message, Worker, WorkerLostError
-from harness.utils.hardware import environment
-
-SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+from harness.utils.environment import environment
 
 
 class LocalWorker(Worker):
     """One worker process. Unlike a pool's, it can be killed alone."""
 
-    def __init__(self, setup: WorkerSetup, device: torch.device) -> None:
+    def __init__(self, setup: WorkerSetup, device: torch.device, alone: bool) -> None:
         self.setup, self.device = setup, device
+        self.context = SPAWN if alone or device.type != "cpu" else shared_imports()
 
     def start(self) -> Future[Any]:
         self.pipe, theirs = SPAWN.Pipe()
-        self.process = SPAWN.Process(target=_serve, args=(theirs, self.setup, self.device))
+        given = theirs, self.setup, self.device, dict(os.environ)
+        self.process = self.context.Process(target=_serve, args=given)
         threads = self.setup.threads
-        # Idle threads must not spin while there are more of them than cores.
-        sharing = {"OMP_WAIT_POLICY": "passive"} if threads.fitting > threads.otherwise else {}
-        with environment(**sharing), theirs:
+        with environment(**SHARING_CORES if threads.fitting > threads.otherwise else {}), theirs:
             self.process.start()
         return self._reply(None)
 
@@ -64,7 +63,11 @@ class LocalWorker(Worker):
         return future
 
 
-def _serve(pipe: Connection, setup: WorkerSetup, device: torch.device) -> None:
+def _serve(
+    pipe: Connection, setup: WorkerSetup, device: torch.device, variables: dict[str, str]
+) -> None:
+    os.environ.clear()  # a forked worker has those of an earlier moment
+    os.environ.update(variables)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the run stops all
     multiprocessing.set_start_method(None, force=True)  # a plugin's own processes start as usual
     threading.Thread(target=_exit_with_parent, daemon=True).start()

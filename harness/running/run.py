@@ -96,7 +96,7 @@ def _workers(
             yield workers[:most]
     elif count > 1 or (count and apart):
         setup = WorkerSetup.of(plan, hardware.Threads.among(count, request.threads))
-        yield [LocalWorker(setup, devices[i % len(devices)]) for i in range(count)]
+        yield [LocalWorker(setup, devices[i % len(devices)], count == 1) for i in range(count)]
     else:
         yield [InProcess(devices[0])]
 

@@ -17,7 +17,7 @@ from harness.submitting.check_suite import (
     runnable,
     small_settings,
 )
-from harness.utils.hardware import environment
+from harness.utils.environment import environment
 
 
 class Problems:

@@ -23,7 +23,7 @@ from harness.submitting.stored_audit import no_audit_is_possible
 from harness.submitting.verification import Submission, declared, row_name
 from harness.suite.plan import Job, Plan
 from harness.utils.cache import cache_dir, seed_from
-from harness.utils.hardware import environment
+from harness.utils.environment import environment
 from harness.utils.progress import track
 
 SAME_HARDWARE = 1e-3
