@@ -5,6 +5,7 @@ A time covers `prepare`, `fit` and certifying 2,000 test examples. Linear growth
 
 from common import THREAT, Setting, load, timed
 
+import harness.methods  # noqa: F401 (registers the kinds)
 from harness import Method
 
 TESTS = 2000

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 ON_GPU = 32_000_000  # entries
-LEAST_ROWS = 64  # with fewer, a product waits for memory and its time grows with width squared
+LEAST_ROWS = 128  # with fewer, a product waits for memory and its time grows with width squared
 
 
 def per_product(width: int, like: Tensor) -> int:

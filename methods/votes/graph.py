@@ -72,5 +72,5 @@ class Graph:
         """Replaces each row by the mean over its neighbours, `steps` times."""
         for _ in range(steps):
             sums = embedding_bag(self.targets, values.contiguous(), self.starts, mode="sum")
-            values = sums / self.degree[:, None]
+            values = sums.div_(self.degree[:, None])
         return values

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from harness.methods.blocks import per_product
+from harness.methods.blocks import per_pass, per_product
 
 CELL = 250  # points in a cell, on average
 PROBED = 24  # cells that a point is compared with
+FIRST = 2  # of those, in a first pass
 ROUNDS = 4  # of k-means
 
 
@@ -30,15 +31,22 @@ def approximate_neighbours(z: Tensor, count: int) -> Tensor:
         # Unlike index_add_, this sums in a fixed order on a GPU too.
         centres = normalize(torch.zeros_like(centres).index_put_((cell,), z, accumulate=True))
     probed = _best(z, centres, PROBED)[1]
-    members, visitors = (_by_cell(cells, len(centres)) for cells in (probed[:, :1], probed))
+    members = _by_cell(probed[:, :1], len(centres))
 
     scores = z.new_full((len(z), count), -torch.inf)
     near = torch.arange(len(z), device=z.device)[:, None].repeat(1, count)
-    for inside, rows in zip(members, visitors, strict=True):
-        if len(inside) and len(rows):
-            values, index = _best(z[rows], z[inside], min(count, len(inside)))
-            scores[rows], kept = torch.cat([scores[rows], values], 1).topk(count)
-            near[rows] = torch.cat([near[rows], inside[index]], 1).gather(1, kept)
+    # The nearest cells come first, so that most of the others can be dropped without ranking them.
+    for cells in probed.tensor_split([FIRST], dim=1):
+        for inside, visitors in zip(members, _by_cell(cells, len(centres)), strict=True):
+            if not (len(inside) and len(visitors)):
+                continue
+            points = z[inside]
+            for rows in visitors.split(per_pass(len(inside), z)):
+                similar = z.index_select(0, rows) @ points.T
+                better = (similar.amax(1) > scores[rows, -1]).nonzero()[:, 0]
+                rows, (values, index) = rows[better], similar[better].topk(min(count, len(inside)))
+                scores[rows], kept = torch.cat([scores[rows], values], 1).topk(count)
+                near[rows] = torch.cat([near[rows], inside[index]], 1).gather(1, kept)
     return near
 
 

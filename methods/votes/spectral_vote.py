@@ -12,7 +12,8 @@ from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
 from harness.threat_models import LabelFlips
 
-ROUNDS, STEPS = 40, 10  # of subspace iteration, and of the walk in each
+ROUNDS, DEGREE = 10, 8  # of subspace iteration, and of the filter in each
+LEAST_CUT = 0.0  # below this the filter would be too steep for float32
 
 
 @register("spectral_vote", certifies=[LabelFlips])
@@ -37,14 +38,25 @@ class SpectralVote(GraphMethod, KnnVote):
 
 
 def _leading_eigenvectors(graph: Graph, count: int) -> Tensor:
-    """Find the walk's leading eigenvectors, through the symmetric D^(1/2) walk D^(-1/2)."""
+    """Find the walk's leading eigenvectors, through the symmetric D^(1/2) walk D^(-1/2).
+
+    This is subspace iteration with Chebyshev filters (Zhou and Saad, 2007).
+    """
     root = graph.degree.float().sqrt()[:, None]
-    basis = torch.randn(len(root), 2 * count, device="cpu").to(root.device)  # 2x converges faster
-    for _ in range(ROUNDS):
+    modes = torch.randn(len(root), 2 * count, device="cpu").to(root.device)  # 2x converges faster
+    for done in range(ROUNDS + 1):
+        basis = torch.linalg.qr(modes * root).Q.contiguous()
         modes = basis / root
-        for _ in range(STEPS):
-            modes = (modes + graph.walk(modes)) / 2  # lazy, so that no eigenvalue is negative
-        basis = torch.linalg.qr(modes * root).Q
-    rotation = torch.linalg.eigh(basis.T @ (graph.walk(basis / root) * root)).eigenvectors
-    leading: Tensor = basis @ rotation[:, -count:] / root
+        walked = graph.walk(modes)
+        values, rotation = torch.linalg.eigh(basis.T @ (walked * root))
+        if done == ROUNDS:
+            break
+        # The polynomial stays within 1 on the eigenvalues from -1 to `cut`, and is steep above.
+        cut = max(float(values[0]), LEAST_CUT)
+        middle, half = (cut - 1) / 2, (cut + 1) / 2
+        before, modes = modes, walked.sub_(modes, alpha=middle).div_(half)
+        for _ in range(DEGREE - 1):
+            walked = graph.walk(modes).sub_(modes, alpha=middle)
+            before, modes = modes, walked.mul_(2 / half).sub_(before)
+    leading: Tensor = modes @ rotation[:, -count:]
     return leading
