@@ -1,6 +1,7 @@
-"""The CIFAR-10 label-flip suite from stored features, against a release's own version of it.
+"""A release's CIFAR-10 label-flip suite from stored features, on its code and on today's.
 
-Both sides certify and audit from an empty cache. It needs Linux and the repository's history.
+Today's audits at least 50 examples on every row, and leaves out `sampled_label_smoothing`. Both
+sides start from an empty cache. It needs Linux and the repository's history.
 """
 
 import argparse
@@ -21,14 +22,20 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = "leaderboard", "methods", "suites", "threat_models"
 
 
-def cost(checkout: Path, features: Path) -> float:
-    """Runs that checkout's suite on its own code, and returns the seconds of processor time."""
+def with_larger_audits(suite: dict) -> dict:
+    rows = [row for row in suite["methods"] if row["kind"] != "sampled_label_smoothing"]
+    audits = {row["kind"]: {"examples": 50} for row in rows if "audit" in row}
+    audits["logistic_regression"]["refits"] = 500  # as the suite has it today
+    return suite | {"methods": [row | {"audit": audits.get(row["kind"], {})} for row in rows]}
+
+
+def cost(checkout: Path, suite: dict, features: Path) -> float:
+    """Runs the suite on that checkout's code, and returns the seconds of processor time."""
     with TemporaryDirectory() as name:
         package = shutil.copytree(checkout / "harness", Path(name, "harness"))
         for folder in FOLDERS:
             shutil.copytree(checkout / folder, package / folder)
-        suite = YAML(typ="safe").load(package / "suites/cifar_labelflip.yaml")
-        suite |= {"dataset": {"kind": "arrays", "path": str(features.absolute())}}
+        suite = suite | {"dataset": {"kind": "arrays", "path": str(features.absolute())}}
         Path(name, "suite.yaml").write_text(json.dumps(suite | {"features": suite["features"][1:]}))
         command = sys.executable, "-m", "harness", "run", "suite.yaml", "--device=cpu"
         own = os.environ | {"HARNESS_CACHE_DIR": f"{name}/cache", "PYTHONPATH": name}
@@ -51,5 +58,7 @@ if __name__ == "__main__":
     with TemporaryDirectory() as release:
         archive = subprocess.check_output(["git", "archive", options.release], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
-        before = cost(Path(release), options.features)
-    print(f"{cost(ROOT, options.features) / before:.2f} of the release's time (target: 0.5)")
+        suite = YAML(typ="safe").load(Path(release, "suites/cifar_labelflip.yaml"))
+        before = cost(Path(release), suite, options.features)
+    after = cost(ROOT, with_larger_audits(suite), options.features)
+    print(f"{after / before:.2f} of the release's time (target: 0.5)")

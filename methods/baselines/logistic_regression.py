@@ -19,6 +19,7 @@ from harness.methods.learners.descent import TYPICAL_CURVATURE
 from harness.threat_models import Flips
 
 TOLERANCE = 2e-8  # the fall in loss per example at which L-BFGS stops
+RIVALS = 3  # that the attack compares: the runner-up is not always the cheapest
 REFINEMENTS = 10  # warm-started refits per attacked example, at most
 MOST_WEIGHTS, MOST_CLASSES = 5000, 100  # for which the Hessian is formed
 NEGLIGIBLE = 1e-3  # curvature that an example adds between two classes
@@ -66,7 +67,13 @@ class LogisticModel(Model):
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
         point = self._embed(x[None])[0]
-        scores, (winner, rival) = (self.v.double() @ point).topk(2)
+        winner, *rivals = (self.v.double() @ point).argsort(descending=True, stable=True).tolist()
+        options = (self._influential(point, winner, rival) for rival in rivals[:RIVALS])
+        estimate, flips = min(options, key=lambda option: option[0])
+        yield replace(flips, enough=self._refine(flips, point, winner, estimate))
+
+    def _influential(self, point: Tensor, winner: int, rival: int) -> tuple[int, Flips]:
+        """How many flips make the rival win, to first order, and the flips by their effect."""
         # Relabelling i from y to k lowers the margin m by about e_yi - e_ki: e = (H^-1 dm/dV) Z.
         gradient = torch.zeros_like(self.v)
         gradient[winner], gradient[rival] = point, -point
@@ -74,9 +81,8 @@ class LogisticModel(Model):
         least, labels = effects.min(0)
         gains, order = (effects.gather(0, self.train.y[None])[0] - least).sort(descending=True)
         order = order[gains > 0]
-        estimate = int((gains.cumsum(0) <= scores[0] - scores[1]).sum()) + 1
-        flips = Flips(order, labels[order])
-        yield replace(flips, enough=self._refine(flips, point, int(winner), estimate))
+        margin = (self.v[winner] - self.v[rival]).double() @ point
+        return int((gains.cumsum(0) <= margin).sum()) + 1, Flips(order, labels[order])
 
     def _refine(self, flips: Flips, point: Tensor, winner: int, count: int) -> int | None:
         """Correct the first-order estimate by secant steps on warm-started refits."""

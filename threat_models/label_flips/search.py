@@ -33,8 +33,9 @@ class Search:
         return worked
 
     def shorten(self, flips: Flips) -> None:
-        if flips.enough and flips.enough < self.cheapest:
-            self(flips.first(flips.enough))
+        if flips.enough:  # a guess that fails is mostly just short
+            guesses = (flips.enough + more for more in (0, 1, 3))
+            any(self(flips.first(count)) for count in guesses if count < self.cheapest)
         self.adversary.bisect(flips, self)
 
     def improve(self, flips: Flips) -> None:
