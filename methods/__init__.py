@@ -19,7 +19,13 @@ from harness.methods.smoothing import sampled_label_smoothing, smoothed_ridge
 from harness.methods.smoothing.sampled_label_smoothing import RandomizedLabelSmoothing
 from harness.methods.strategic import hinge
 from harness.methods.subspaces import ifm, isr
-from harness.methods.votes import cluster_vote, knn_vote, partition_vote, spectral_vote
+from harness.methods.votes import (
+    cluster_vote,
+    knn_vote,
+    matched_vote,
+    partition_vote,
+    spectral_vote,
+)
 from harness.methods.votes.counting import (
     LabelVote,
     certify_vote,

@@ -29,7 +29,9 @@ class Ridge(Method):
 
 @register("exact_ridge", certifies=[LabelFlips], citation="Mohgaonkar et al., 2026")
 class ExactRidge(Ridge):
-    """Ridge regression on one-hot labels, with the exact number of flips that it withstands."""
+    """Ridge regression on one-hot labels, with the exact number of flips that it withstands. A
+    large penalty favours large classes.
+    """
 
     def fit(self, train: Data) -> "RidgeModel":
         return RidgeModel(train)

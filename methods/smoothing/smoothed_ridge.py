@@ -16,7 +16,9 @@ from harness.threat_models import Flips, LabelFlips
     citation="Rosenfeld, Winston, Ravikumar and Kolter, 2020",
 )
 class SmoothedRidge(LabelSmoothing, Ridge):
-    """Ridge regression's likeliest prediction under random label noise, bounded analytically."""
+    """Ridge regression's likeliest prediction under random label noise, bounded analytically. A
+    large penalty favours large classes.
+    """
 
     def fit(self, train: Data) -> "SmoothedRidgeModel":
         return SmoothedRidgeModel(self, RidgeModel(train))

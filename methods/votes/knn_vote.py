@@ -14,7 +14,7 @@ LEAST_STEPS = 100  # of the grid, between a typical example and the centre
 
 @register("knn_vote", certifies=[LabelFlips], citation="Jia, Liu, Cao and Gong, 2022")
 class KnnVote(Method):
-    """The k nearest training examples vote."""
+    """The k nearest training examples vote. A class of fewer than k / 2 can rarely win."""
 
     example: ClassVar = {"k": 5}
     streams_data = True

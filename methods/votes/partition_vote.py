@@ -27,7 +27,9 @@ REPEATED = 16  # the closest votes are taken again, to catch a base that answers
 
 @register("partition_vote", certifies=[LabelFlips], citation="Levine and Feizi, 2021")
 class PartitionVote(Method):
-    """Any method, fitted on each of many disjoint parts of the training set; the parts vote."""
+    """Any method, fitted on each of many disjoint parts of the training set; the parts vote. A
+    class with fewer examples than there are parts is missing from many, and can rarely win.
+    """
 
     example: ClassVar = {"parts": 5}
     streams_data = True

@@ -18,7 +18,9 @@ LEAST_CUT = 0.0  # below this the filter would be too steep for float32
 
 @register("spectral_vote", certifies=[LabelFlips])
 class SpectralVote(GraphMethod, KnnVote):
-    """The k nearest training examples vote, in a spectral embedding of their neighbour graph."""
+    """The k nearest training examples vote, in a spectral embedding of their neighbour graph. A
+    class of fewer than k / 2 can rarely win.
+    """
 
     streams_data = False
 
