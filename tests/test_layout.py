@@ -9,7 +9,7 @@ from support import ROOT
 TOP_LEVEL = ("leaderboard", "methods", "suites", "threat_models")
 # Each part of the core may import only those before it.
 LAYERS = [
-    *("errors", "utils", "results", "contracts", "data", "features", "networks", "audit"),
+    *("errors", "utils", "results", "contracts", "data", "networks", "features", "audit"),
     *("suite", "running", "submitting", "api", "cli", "__main__"),
 ]
 

@@ -1,0 +1,114 @@
+"""Features learned from the suite's own training images, without labels (Chen et al., 2020)."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from harness.contracts.method import Data, seed_globals
+from harness.data import as_float
+from harness.errors import InputError
+from harness.features import augmentation
+from harness.features.step import Step
+from harness.networks import Training, architectures, training
+from harness.utils.cache import digest
+from harness.utils.mapped import map_rows
+
+PROJECTED = 128  # dimensions in which views are compared
+WEIGHT_DECAY = 0.05
+
+
+class Simclr(Step, kind="simclr"):
+    """A ResNet that is trained so that two random views of one training image look alike."""
+
+    width: PositiveInt = 64  # with 2 blocks a stage, this is ResNet-18
+    blocks: PositiveInt = 2
+    epochs: PositiveInt = 200
+    batch_size: int = Field(512, ge=2)
+    lr: PositiveFloat = 0.002
+    temperature: PositiveFloat = 0.5
+    mirror: bool = True  # turn it off for digits or letters
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    def identity(self) -> str:
+        code = (Path(str(module.__file__)) for module in (augmentation, architectures, training))
+        return digest(super().identity(), *code)
+
+    def describe(self) -> str:
+        network = f"ResNet-{8 * self.blocks + 2} of width {self.width}"
+        return f"SimCLR on the training images ({network}, {self.epochs} epochs)"
+
+    def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        x = as_float(train.to(device)).float()
+        if (
+            x.ndim != 4
+            or x.shape[1] not in (1, 3)
+            or len(x) < 2
+            or not 0 <= x.min() <= x.max() <= 1
+        ):
+            raise InputError(
+                "simclr needs two or more training images with values in [0, 1], but its input "
+                f"has shape {tuple(x.shape)}. Make it the first step, on an image set."
+            )
+        seed_globals(self.seed, x)
+        encoder, width = self._encoder(x.shape[1]), 8 * self.width
+        head = (
+            nn.Linear(width, width),
+            nn.BatchNorm1d(width),
+            nn.ReLU(),
+            nn.Linear(width, PROJECTED),
+        )
+        network = nn.Sequential(nn.Sequential(encoder, *head))
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        shared = self.model_dump(include={"epochs", "batch_size", "lr", "temperature", "mirror"})
+        no_labels = torch.zeros(len(x), dtype=torch.long, device=device)
+        data = Data(x=x, y=no_labels, n_classes=1, seed=self.seed, keeps=True)
+        try:
+            Contrastive(**shared, weight_decay=WEIGHT_DECAY).run(network, data, self.identity())
+        except ValueError as error:
+            raise InputError(f"simclr could not be trained: {error}") from error
+        encoder.eval()
+
+        @torch.no_grad()
+        def embed(block: Tensor) -> Tensor:
+            parts = block.to(device).split(self.batch_size)
+            return torch.cat([encoder(as_float(part).float()) for part in parts]).cpu()
+
+        return map_rows(embed, train), map_rows(embed, test)
+
+    def _encoder(self, channels: int) -> nn.Module:
+        """He et al.'s four stages, with a stem for small images."""
+        widths = [
+            self.width,
+            *(self.width << stage for stage in range(4) for _ in range(self.blocks)),
+        ]
+        return nn.Sequential(
+            nn.Conv2d(channels, self.width, 3, padding=1, bias=False),
+            nn.BatchNorm2d(self.width),
+            nn.ReLU(inplace=True),
+            *(architectures.Residual(*pair) for pair in pairwise(widths)),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+        )
+
+
+class Contrastive(Training):
+    kind: ClassVar[str] = "simclr"  # it trains no classifier, so it is not registered
+
+    temperature: float
+    mirror: bool
+
+    def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
+        views = augmentation.random_views(torch.cat([x, x]), self.mirror)
+        return contrastive_loss(network(views), self.temperature)
+
+
+def contrastive_loss(z: Tensor, temperature: float) -> Tensor:
+    """NT-Xent: each row must pick its other view, which is half of the rows away, from all."""
+    z = normalize(z)
+    similar = (z @ z.T / temperature).fill_diagonal_(-torch.inf)
+    return cross_entropy(similar, torch.arange(len(z), device=z.device).roll(len(z) // 2))
