@@ -40,6 +40,11 @@ class HubModel:
 
     name: str | Path
     revision: str | None = None
+    more_files: tuple[str, ...] = ()  # that another library's models need
+
+    @property
+    def patterns(self) -> list[str]:
+        return [*MODEL_FILES, *self.more_files]
 
     @property
     def title(self) -> str:
@@ -49,7 +54,7 @@ class HubModel:
         return [] if self._local_folder() else [f"the model {self.name}"]
 
     def files(self) -> list[Path]:
-        return _model_files(self.folder())
+        return _model_files(self.folder(), self.patterns)
 
     def folder(self) -> Path:
         """Download once and reuse that folder, so hub outages and updates affect no later run."""
@@ -63,9 +68,9 @@ class HubModel:
         hub = cache_dir() / "hub"
         try:
             found = snapshot_download(
-                str(self.name), revision=self.revision, allow_patterns=MODEL_FILES, cache_dir=hub
+                str(self.name), revision=self.revision, allow_patterns=self.patterns, cache_dir=hub
             )
-            files = _verified(Path(found))
+            files = _verified(_model_files(Path(found), self.patterns))
         except Exception as error:  # the library lets its HTTP client's errors through
             raise InputError(
                 f"'{self.name}' could not be fetched ({first_line(error)}). "
@@ -75,7 +80,7 @@ class HubModel:
         return Path(found)
 
     def _download_marker(self) -> Path:
-        return cache_dir() / "hub" / "verified" / digest(self.name, self.revision)
+        return cache_dir() / "hub" / "verified" / digest(self.name, self.revision, *self.more_files)
 
     def _local_folder(self) -> Path | None:
         if isinstance(self.name, Path):
@@ -86,13 +91,12 @@ class HubModel:
         return files[0].parent if files and all(file.exists() for file in files) else None
 
 
-def _model_files(folder: Path) -> list[Path]:
-    return sorted(file for pattern in MODEL_FILES for file in folder.glob(pattern))
+def _model_files(folder: Path, patterns: list[str]) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))
 
 
-def _verified(folder: Path) -> list[Path]:
+def _verified(files: list[Path]) -> list[Path]:
     """Check that the files parse. The library checks only lengths, which an error page can pass."""
-    files = _model_files(folder)
     for file in files:
         try:
             if file.suffix == ".json":

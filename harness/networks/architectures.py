@@ -4,12 +4,16 @@ import math
 from collections import OrderedDict
 from itertools import pairwise
 
+import torch
 from pydantic import Field, PositiveInt, field_validator
+from scipy.special import bdtr
 from torch import Tensor, nn
 
+from harness.contracts.method import Data
 from harness.networks.network import Network, Statistics
 
 CIFAR_STATISTICS = [0.4914, 0.4822, 0.4465], [0.2023, 0.1994, 0.2010]  # Cohen et al.'s values
+COMPARED = 256  # training images on which a checkpoint's normalisation is checked
 
 
 class Mlp(Network, kind="mlp"):
@@ -73,6 +77,29 @@ class CifarResnet(Network, kind="cifar_resnet"):
             layers[f"layer{stage}"] = nn.Sequential(Residual(inputs, outputs), *rest)
         layers.update(pool=nn.AdaptiveAvgPool2d(1), flat=nn.Flatten(), fc=nn.Linear(64, n_classes))
         return nn.Sequential(layers), CIFAR_STATISTICS
+
+    def load(self, train: Data) -> nn.Sequential:
+        network = super().load(train)
+        if self.checkpoint and not (self.std or self.train or self.headless) and train.keeps:
+            _check_deviation(network[-2:], train.x[:COMPARED].float(), train.y[:COMPARED])
+        return network
+
+
+@torch.no_grad()
+def _check_deviation(network: nn.Module, x: Tensor, y: Tensor) -> None:
+    """Salman et al. only centre their inputs, and their files look just like Cohen et al.'s."""
+    normalise, body = network.children()
+    divided, centred = (
+        body(z).argmax(1) == y for z in (normalise(x), x - normalise.get_buffer("mean"))
+    )
+    # A sign test, on the images that only one of the two gets right.
+    wins, losses = int((centred & ~divided).sum()), int((divided & ~centred).sum())
+    if wins > losses and bdtr(losses, wins + losses, 0.5) < 1e-4:
+        raise ValueError(
+            f"the checkpoint gets {int(centred.sum())} of {len(y)} training images right if they "
+            f"are only centred, as in Salman et al.'s code, and {int(divided.sum())} with the "
+            "usual normalisation. Set the network's std: [1, 1, 1]"
+        )
 
 
 class Residual(nn.Module):

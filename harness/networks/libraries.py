@@ -14,6 +14,7 @@ from harness.networks.network import Network, Statistics
 from harness.utils.cache import cache_dir
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+HEAD = "classifier."  # of a Transformers model
 
 
 class Published(Network):
@@ -115,16 +116,20 @@ class HuggingFace(Published, kind="huggingface"):
             raise InputError("a Transformers model brings its weights: give its folder as 'name'.")
         disable_progress_bar()
         folder = HubModel(self.name, self.revision).folder()
+        # A head that is trained here may be new: the model may be a backbone, or for other classes.
+        head = {"num_labels": n_classes, "ignore_mismatched_sizes": True} if self.train else {}
         body, loading = AutoModelForImageClassification.from_pretrained(
             folder,
+            **head,
             dtype=torch.float32,
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
         )
         for fault, keys in (("lacks", "missing_keys"), ("has the unknown", "unexpected_keys")):
-            if loading[keys]:
-                raise InputError(f"as a classifier, the model {fault} '{min(loading[keys])}'.")
+            if wrong := [key for key in loading[keys] if not (head and key.startswith(HEAD))]:
+                advice = " Say how to 'train' a head." if min(wrong).startswith(HEAD) else ""
+                raise InputError(f"as a classifier, the model {fault} '{min(wrong)}'.{advice}")
         settings = json.loads((folder / "preprocessor_config.json").read_bytes())
         normalises = settings.get("do_normalize", True)
         return Logits(body), (settings["image_mean"], settings["image_std"]) if normalises else None

@@ -53,6 +53,7 @@ class Network(Kind, family="network"):
     compile: bool = False
     outside_data: bool = False
     label_free: bool = False  # its weights were made without the suite's training labels
+    frozen: bool = False  # training changes only its last linear layer
     headless: bool = False  # without its last linear layer, for a method that trains it
 
     @abstractmethod
@@ -80,6 +81,8 @@ class Network(Kind, family="network"):
                 f"this {self.kind} would keep its random weights. Give it a 'checkpoint', "
                 "or say how to 'train' it, as in train: {kind: gaussian}."
             )
+        if self.frozen and (self.headless or not self.train):
+            raise InputError("'frozen' needs a head to 'train'. Add that, or remove it.", "frozen")
         if self.denoiser and self.denoiser.train:
             raise InputError("only classifiers are trained. Give a checkpoint.", "denoiser")
         return self
@@ -102,6 +105,8 @@ class Network(Kind, family="network"):
             load_weights(body, self.checkpoint, behind_normalisation="normalise" in layers)
         if self.headless:
             self.behead(body)
+        elif self.frozen:
+            _freeze(body)
         return _eval_mode(nn.Sequential(layers | {"body": body}).float().cpu())
 
     def load(self, train: Data) -> nn.Sequential:
@@ -181,6 +186,18 @@ class Network(Kind, family="network"):
 Backbone = Annotated[
     Network, BeforeValidator(lambda v: v | {"headless": True} if isinstance(v, dict) else v)
 ]
+
+
+def _freeze(body: nn.Module) -> None:
+    linear = [layer for layer in body.modules() if isinstance(layer, nn.Linear)]
+    if not linear:
+        raise InputError("a frozen network must end in a linear layer, which is trained.")
+    body.requires_grad_(False).register_forward_pre_hook(_evaluating)
+    linear[-1].requires_grad_()
+
+
+def _evaluating(body: nn.Module, inputs: object) -> None:
+    body.eval()  # or training would move BatchNorm's statistics, and use dropout
 
 
 def _eval_mode(network: nn.Sequential) -> nn.Sequential:

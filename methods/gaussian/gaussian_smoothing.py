@@ -39,7 +39,6 @@ from harness.methods.base_classifier import (
     without_draws,
 )
 from harness.methods.gaussian.bounds import Bound, BoundName
-from harness.methods.gaussian.recipes import Noisy
 from harness.methods.gaussian.sampler import Sampler, default_batch_size
 from harness.methods.gaussian.stopping import Draw, Look, looks, sample_counts, sample_winner
 from harness.methods.tiny import TINY_MLP
@@ -96,11 +95,14 @@ class GaussianSmoothing(RandomizedSmoothing):
 
     @field_validator("network")
     @classmethod
-    def _train_at_this_sigma(cls, network: Network, info: ValidationInfo) -> Network:
-        if isinstance(network.train, Noisy) and network.train.sigma is None:
-            training = network.train.model_copy(update={"sigma": info.data.get("sigma")})
-            return network.model_copy(update={"train": training})
-        return network
+    def _at_this_sigma(cls, network: Network, info: ValidationInfo) -> Network:
+        """Its training and its denoiser take the method's sigma, unless they have their own."""
+        parts = {
+            name: part.model_copy(update={"sigma": info.data.get("sigma")})
+            for name, part in (("train", network.train), ("denoiser", network.denoiser))
+            if part and getattr(part, "sigma", 0) is None
+        }
+        return network.model_copy(update=parts)
 
     def fit_base(self, train: Data) -> BaseClassifier:
         module = self.network.load(train)

@@ -54,6 +54,7 @@ class SmoothAdv(Noisy, kind="smoothadv"):
         epsilon = self.epsilon * (progress / self.warmup if progress < self.warmup else 1)
         noisy = x + self.noise(x, self.draws)  # the attack and the step share their noise
         change = torch.zeros_like(x)
+        pixels = ((x >= 0) & (x <= 1)).all() & (x.ndim == 4)  # then the attack stays in [0, 1]
         modes = {layer: layer.training for layer in network.modules()}
         network.eval()  # the attack must not move BatchNorm's statistics
         for _ in range(self.steps):
@@ -61,7 +62,8 @@ class SmoothAdv(Noisy, kind="smoothadv"):
             smoothed = _log_mean(_log_probabilities(network, noisy + change))
             (slope,) = torch.autograd.grad(_cross_entropy(smoothed[None], y), change)
             step = 2 * epsilon / self.steps * normalize(slope.flatten(1), eps=1e-30).view_as(x)
-            change = (change.detach() + step).renorm(2, 0, epsilon)
+            change = change.detach() + step
+            change = torch.where(pixels, (x + change).clamp(0, 1) - x, change).renorm(2, 0, epsilon)
         for layer, mode in modes.items():
             layer.training = mode
         return _cross_entropy(_log_probabilities(network, noisy + change), y)
