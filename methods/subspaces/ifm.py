@@ -16,11 +16,18 @@ EXACT = 1e-8  # a population's tolerance
 class Ifm(Subspace):
     """Iterative feature matching: keep a subspace on which successive environments agree."""
 
+    # From samples, compare all environments that are left in each round. Pairs amplify the noise.
+    pooled: bool = True
+
     def fit(self, train: Data) -> Classifier:
         moments = self.moments(train)
         basis = torch.eye(len(moments.centre), dtype=torch.float64, device=train.x.device)
         for new in range(1, len(moments.mean)):
-            if basis.shape[1] > self.invariant:
+            if basis.shape[1] <= self.invariant:
+                break
+            if self.pooled and not train.population:
+                basis = self.halve(basis, moments, slice(new - 1, None))
+            else:
                 basis = self.match(basis, moments, new - 1, new)
         # Fisher's discriminant on what is left.
         basis = basis @ whitening(basis.T @ moments.covariance.mean(0) @ basis)
@@ -28,6 +35,19 @@ class Ifm(Subspace):
         model = two_classes(weight, moments.log_odds - float(weight @ moments.centre))
         model.notes["features kept"] = basis.shape[1]
         return model
+
+    def halve(self, basis: Tensor, moments: Moments, left: slice) -> Tensor:
+        """Keep the half of the features on which these environments' moments differ least.
+
+        Unlike the paper's objective, this counts their covariance with the features that were
+        dropped too. An invariant feature's does not vary, and it exposes small leaks.
+        """
+        means, covariances = moments.mean[left], moments.covariance[left]
+        basis = basis @ whitening(basis.T @ covariances.mean(0) @ basis)
+        steps = (means - means.mean(0)) @ basis
+        gaps = basis.T @ (covariances - covariances.mean(0)) @ whitening(covariances.mean(0))
+        axes: Tensor = torch.linalg.eigh(steps.T @ steps + (gaps @ gaps.mT).sum(0)).eigenvectors
+        return basis @ axes[:, : max(math.ceil(len(axes) / 2), self.invariant)]
 
     def match(self, basis: Tensor, moments: Moments, a: int, b: int) -> Tensor:
         first, second = moments.covariance[a], moments.covariance[b]

@@ -86,7 +86,7 @@ def test_unequal_classes():
         (Erm(l2=0), (0.136, 0.685)),
         (Irm(l2=0), (0.140, 0.780)),
         (Vrex(l2=0, lam=100), (0.141, 0.850)),
-        (Coral(l2=0, lam=50), (0.163, 0.926)),  # the penalty over pairs is about twice the variance
+        (Coral(l2=0, lam=50, per_class=True), (0.163, 0.926)),  # pairs give twice the variance
         (BY_MEAN, (0.151, 0.933)),
     ],
     ids=lambda value: getattr(value, "kind", None),
@@ -98,11 +98,13 @@ def test_known_ball_accuracies_at_6_and_33_environments(method, known):
     assert found == pytest.approx(known, abs=0.06)
 
 
-def test_from_samples_ifm_amplifies_noise_and_isr_does_not():
+def test_from_samples_pairs_amplify_noise_and_pooling_does_not():
     def typical(method):
         return median(ball_accuracy(method, mode="sample", n=20_000, seed=s) for s in range(7))
 
-    assert 0.45 < typical(IFM) < 0.85 and typical(BY_COVARIANCE) == pytest.approx(0.923, abs=0.01)
+    assert 0.45 < typical(Ifm(invariant=3, pooled=False)) < 0.85 < typical(IFM)
+    assert ball_accuracy(IFM, mode="sample", n=20_000, environments=2) < 0.8
+    assert typical(BY_COVARIANCE) == pytest.approx(0.923, abs=0.01)
 
 
 @pytest.mark.parametrize("method", [IFM, BY_MEAN, BY_COVARIANCE], ids=["ifm", "mean", "covariance"])
