@@ -72,6 +72,7 @@ class Splits:
     target: Split | None = None  # more of the test distribution, for the methods that declare it
     reserved: Split | None = None  # more of the training distribution, for the threat model alone
     shifted: bool = False  # the test set is of another domain than the training set
+    reordered: bool = False  # the test examples are known not to be in their official order
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -46,6 +46,8 @@ class Dataset(Kind, family="data set"):
 
     classes: list[int | str] | None = Field(None, min_length=2)
     holdout: PositiveInt | None = None
+    validation: PositiveInt | None = None  # training examples, set aside for a search
+    imbalance: float | None = Field(None, ge=1)  # the first class's size over the last one's
     subsample: PositiveInt | None = None  # at most so many examples of each split
     target_share: Share = 0.0  # of the test split, set aside as target data
     shifted: bool = False  # says that the test split is of a new domain
@@ -72,8 +74,9 @@ class Dataset(Kind, family="data set"):
         data = self.read()
         data = replace(data, shifted=data.shifted or self.shifted)
         if not data.class_names:
-            if self.classes or self.holdout:
-                raise InputError("without labels there are no 'classes' and no 'holdout'.")
+            for key in ("classes", "holdout", "validation", "imbalance"):
+                if getattr(self, key):
+                    raise InputError(f"'{key}' needs labels, and the data has none.", key)
             return data
         if self.classes is not None:
             if data.reserved is not None:
@@ -81,6 +84,10 @@ class Dataset(Kind, family="data set"):
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout, self.shuffled)
+        if self.validation is not None:
+            data = _with_validation(data, self.validation)
+        if self.imbalance is not None:
+            data = _long_tailed(data, self.imbalance)
         data = data.with_splits({name: self.sampled(split) for name, split in data.splits.items()})
         if count := round(self.target_share * len(data.test)):
             target, test = data.test.divided(count, "target")
@@ -159,4 +166,28 @@ def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
     if not shuffled:
         places = torch.randperm(len(places), generator=torch.Generator().manual_seed(HOLDOUT_SEED))
     held = places >= len(places) - count
-    return replace(data, title=title, train=data.train[~held], test=data.train[held], shifted=False)
+    splits = data.with_splits({"train": data.train[~held], "test": data.train[held]})
+    return replace(splits, title=title, shifted=False, reordered=False)
+
+
+def _with_validation(data: Splits, count: int) -> Splits:
+    if data.validation:
+        raise InputError("the data set has its own validation split. Remove this.", "validation")
+    if count >= len(data.train):
+        message = f"there are {len(data.train):,} training examples. Set aside fewer than that."
+        raise InputError(message, "validation")
+    validation, train = data.train.divided(count, "validation")
+    return replace(data, train=train, validation=validation)
+
+
+def _long_tailed(data: Splits, imbalance: float) -> Splits:
+    """Class c of K keeps the share imbalance^(-c / (K - 1)) of its examples (Cui et al., 2019)."""
+    if data.regression or not len(data.train):
+        raise InputError("'imbalance' needs training examples with classes.", "imbalance")
+    y, last = data.train.y, max(len(data.class_names) - 1, 1)
+    order = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed_from("imbalance")))
+    members = order[y[order].argsort(stable=True)].split(y.bincount().tolist())
+    shares = (imbalance ** (-c / last) for c in range(len(members)))
+    kept = [rows[: max(round(len(rows) * s), 1)] for rows, s in zip(members, shares, strict=True)]
+    title = f"{data.title}, long-tailed ({imbalance:g} to 1)"
+    return replace(data, title=title, train=data.train[torch.cat(kept).sort().values])

@@ -32,6 +32,7 @@ class Downloadable(Dataset):
     title: ClassVar[str]
     class_names: ClassVar[list[str]]
     sizes: ClassVar[dict[str, int]]
+    test_labels_crc: ClassVar[int]  # in the official order, which a Parquet copy may not have
     image_column: ClassVar[str]
     torchvision_folder: ClassVar[str]
 
@@ -41,7 +42,8 @@ class Downloadable(Dataset):
     def read(self) -> Splits:
         root = self._root() or self._download()
         train, test = (self._split(name, root) for name in ("train", "test"))
-        return Splits(self.title, self.class_names, train, test)
+        reordered = zlib.crc32(test.y.byte().numpy().data) != self.test_labels_crc
+        return Splits(self.title, self.class_names, train, test, reordered=reordered)
 
     def downloads(self) -> list[str]:
         return [] if self._root() else [self.title]
@@ -100,6 +102,7 @@ class Cifar10(Downloadable, kind="cifar10"):
         *("dog", "frog", "horse", "ship", "truck"),
     ]
     sizes: ClassVar[dict[str, int]] = {"train": 50_000, "test": 10_000}
+    test_labels_crc = 0xBADA58C9
     image_column = "img"
     torchvision_folder = "cifar-10-batches-py"
 
@@ -116,6 +119,7 @@ class Mnist(Downloadable, kind="mnist"):
     title = "MNIST"
     class_names = DIGITS
     sizes: ClassVar[dict[str, int]] = {"train": 60_000, "test": 10_000}
+    test_labels_crc = 0xEE8604D9
     image_column = "image"
     torchvision_folder = "MNIST/raw"
 

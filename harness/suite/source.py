@@ -66,6 +66,12 @@ def _load(source: Source, seed: int | None) -> Loaded:
 
 def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:
     test = data.test
+    if data.reordered and (examples.log or examples.every > 1 or examples.first):
+        raise InputError(
+            f"this copy of {data.title} does not have its test examples in the official order, so "
+            "these would be other examples than in published results. Use torchvision's copy: "
+            "move this one out of HARNESS_DATA_DIR, and that one is downloaded."
+        )
     if examples.log:
         with located("log"):
             logged = labels_of(read_log(examples.log))

@@ -4,6 +4,8 @@ import io
 import pickle
 import tarfile
 import threading
+import zlib
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,6 +18,7 @@ from PIL import Image
 from torchvision.datasets import CIFAR10, MNIST
 
 from harness.data import Dataset
+from harness.data.arrays import Arrays
 from harness.data.standard import Cifar10, Mnist
 from harness.errors import InputError
 
@@ -148,6 +151,9 @@ def test_hub_parquet_in_shards(tmp_path, miniature, monkeypatch, kind, column, p
     for name, part in {"train-1": table[4:], "train-0": table[:4], "test-0": table}.items():
         parquet.write_table(part, folder / f"{name}.parquet")
     assert_holds(load(kind), pixels)
+    assert load(kind).reordered
+    monkeypatch.setattr(Dataset.kinds[kind], "test_labels_crc", zlib.crc32(bytes(LABELS)))
+    assert not load(kind).reordered
     (folder / "train-1.parquet").unlink()
     with pytest.raises(InputError, match="4 train examples, not 6"):
         load(kind)
@@ -234,3 +240,19 @@ def test_real_mnist_one_against_seven(real_data):
     real_data("MNIST")
     data = load("mnist", classes=[1, 7])
     assert (data.train.x.shape, len(data.test)) == ((13_007, 1, 28, 28), 2163)
+
+
+def test_examples_by_index_need_the_official_order(project, monkeypatch):
+    read = Arrays.read
+    monkeypatch.setattr(Arrays, "read", lambda self: replace(read(self), reordered=True))
+    result = project.run(examples="{every: 2}")
+    assert result.exit_code == 2 and "official order" in result.stderr
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.parametrize(("kind", "folder"), [("cifar10", "cifar10"), ("mnist", "MNIST")])
+def test_real_copies_are_in_the_official_order(real_data, kind, folder):
+    real_data(folder)
+    dataset = Dataset.kinds[kind]()
+    test = dataset._split("test", dataset._root())
+    assert zlib.crc32(bytes(test.y.tolist())) == dataset.test_labels_crc

@@ -12,6 +12,7 @@ from harness.audit.leaks import fit_on_random_labels
 from harness.audit.per_example import figures
 from harness.audit.per_example.adversary import Adversary
 from harness.audit.per_example.auditor import Auditor
+from harness.audit.per_example.classes import by_class
 from harness.audit.per_example.exhibits import exhibits
 from harness.audit.per_example.summary import summarise
 from harness.audit.verdict import decide
@@ -95,6 +96,7 @@ class RadiusThreat(ThreatModel):
 
         assert found.table is not None
         summary = Summary(
+            reports=by_class(found.table, data),
             diagnostics=auditor.trial.diagnostics(auditor.adversary.model),
             exhibits=exhibits(findings, refuting, data, self.budget_label, self.exhibit),
         )
@@ -105,7 +107,8 @@ class RadiusThreat(ThreatModel):
         kept: dict[str, Any] = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
         if "attack" in table:
             kept["attacks"] = dict(Counter(table["attack"].dropna()))
-        return self.summarise(table).model_copy(update=kept)
+        own = self.summarise(table)
+        return own.model_copy(update=kept | {"reports": own.reports or summary.reports})
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
         inside = table["attacked_radius"] < (1 - 1e-3) * table["certified_radius"]
@@ -113,7 +116,8 @@ class RadiusThreat(ThreatModel):
             raise ValueError("a stored witness lies within its certified radius")
         if record.role != "certifies" and table["certified_radius"].notna().any():
             raise ValueError("it has radii, and declares no certificate")
-        return super().recounted(record, table, data, alpha)
+        reports = by_class(table, data) if record.summary.reports else []
+        return self.refreshed(record.summary.model_copy(update={"reports": reports}), table)
 
     def summarise(self, table: pd.DataFrame) -> Summary:
         return summarise(table, self.budgets, self.whole_budgets, self.radius_figures)
