@@ -23,6 +23,6 @@ methods:
   - {kind: irm, hidden: *mlp, batch_size: 2048, search: *penalty, select: oracle}
   - {kind: vrex, hidden: *mlp, batch_size: 2048, search: *penalty, select: leave_one_domain_out}
   - {kind: vrex, hidden: *mlp, batch_size: 2048, search: *penalty, select: oracle}
-  - {kind: coral, hidden: *mlp, search: &weight {trials: 3, lam: {log_uniform: [0.1, 10]}}}
-  - {kind: dann, hidden: *mlp, search: *weight}
+  - {kind: coral, per_class: true, hidden: *mlp, search: &weight {trials: 3, lam: {log_uniform: [0.1, 10]}}}
+  - {kind: dann, conditional: true, hidden: *mlp, search: *weight}
   - {kind: group_dro, hidden: *mlp}

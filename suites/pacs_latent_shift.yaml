@@ -20,7 +20,7 @@ methods:
   - {kind: dare_jit, l2: 0.01}
   - {kind: vrex, l2: 0.01}
   - {kind: irm, l2: 0.01, lam: 10}
-  - {kind: coral, l2: 0.01}
+  - {kind: coral, per_class: true, l2: 0.01}
   - {kind: group_dro, l2: 0.01, steps: 200}
   - {kind: target_oracle, base: {kind: erm, l2: 0.01}, l2: 0.01}
   # A small backbone, trained from the pixels. On a GPU, fine-tune {kind: timm, name: resnet18.a1_in1k}.

@@ -13,8 +13,8 @@ methods:
   - {kind: erm, l2: 0}
   - {kind: irm, l2: 0, lam: 100}
   - {kind: vrex, l2: 0, lam: 100}
-  - {kind: coral, l2: 0, lam: 100}
-  - {kind: dann, l2: 0, steps: 300}
+  - {kind: coral, per_class: true, l2: 0, lam: 100}
+  - {kind: dann, conditional: true, l2: 0, steps: 300}
   - {kind: ifm, invariant: 3}
   - {kind: isr, invariant: 3, grid: {moment: [mean, covariance]}}
   - {kind: irm, hidden: [64], steps: 600}

@@ -63,6 +63,7 @@ class Data(Inputs):
     disclosed: Any = None  # what the threat model tells every method, such as a set of costs
     target_x: Tensor | None = None  # test-domain inputs, apart from the test examples, if declared
     target_y: Tensor | None = None  # for an oracle that uses "target_labels"
+    validation: Data | None = None  # the data set's own split, if the method uses "validation_data"
 
     def subset(self, rows: Tensor) -> Data:
         """Selects some examples, and drops `prepared`, which was computed from all of them."""
@@ -223,7 +224,7 @@ def register(
 
     Under a threat model that it neither certifies nor defends, it runs as an undefended baseline.
     """
-    known = USES.keys() - {"test_labels"}  # those reach a selection rule at most
+    known = USES.keys() - {"test_labels", "trusted_labels"}  # those reach a selection rule at most
     for use in uses:
         if use not in known:
             raise InputError(f"'{kind}' uses an unknown '{use}'. {suggest(use, known)}")

@@ -50,8 +50,9 @@ class ThreatModel(Kind, family="threat model"):
     assumptions: ClassVar[tuple[str, ...]] = ()
     witness: ClassVar[type]  # what a method's own attack gives, if it may have one
     takes: ClassVar[type[Procedure] | None] = None  # its kind of method, if not classifiers
-    # Settings chosen on the training data would change with it, and no certificate allows for that.
+    # Then a certificate must allow for whatever is chosen on the training data, such as settings.
     changes_training_data: ClassVar[bool] = False
+    changes_training_inputs: ClassVar[bool] = True  # if it changes the data: more than its labels
     needs_a_fair_test_set: ClassVar[bool] = False  # its bounds need a random test sample
     needs_test_labels: ClassVar[bool] = True
     takes_attacks: ClassVar[bool] = False  # a suite may add some; not if its own is always exact

@@ -24,6 +24,8 @@ USES = {
     "target_inputs": "unlabelled target data",
     "target_training": "features trained on the target",
     "target_labels": "oracle: trained on target labels",
+    "validation_data": "fitted on validation data",
+    "trusted_labels": "settings chosen on trusted labels",
     "generator": "reference: knows the generator",
     "test_labels": "oracle: chosen on test labels",
 }

@@ -68,6 +68,7 @@ class PlanRunner:
             certifies=job.role == "certifies",
             skips_features=bool(self.plan.steps) and "raw_inputs" in job.uses,
             chooses_on_test="test_labels" in job.uses,
+            gives_validation="validation_data" in job.uses,
             attacks=tuple(suite.attacks),
             earlier=self._earlier(job),
         )

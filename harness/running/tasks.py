@@ -22,7 +22,8 @@ from harness.data import Split, Splits
 from harness.errors import WriteError
 from harness.results.records import TARGET_USES, Selection
 from harness.running.device import DeviceData
-from harness.suite.selection import Candidate, Rule
+from harness.suite.search_in_fit import ChosenModel, SearchInFit
+from harness.suite.selection import Candidate, Rule, TrainingDomain
 from harness.utils import hardware
 from harness.utils.cache import Stored, cached, digest, recording, seed_from
 
@@ -43,6 +44,7 @@ class JobSpec:
     attacks: tuple[Attack, ...]
     earlier: pd.DataFrame | None  # the rows of the same job with fewer attacks, to carry on from
     skips_features: bool
+    gives_validation: bool
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,11 @@ class JobRunner:
 
     def _finished(self, measurement: Measurement) -> Outcome:
         trial, selection = self.chosen
+        if self.spec.rule and isinstance(trial.method, SearchInFit):
+            model = self._fitted[0].adversary.model
+            assert isinstance(model, ChosenModel)
+            scores = dict(enumerate(model.accuracies))
+            selection = self.spec.rule.selection(self.spec.candidates, scores, model.best, {})
         withheld = undeclared_weights(trial.method, self.spec.threat) if self.spec.certifies else ""
         notes = dict.fromkeys([withheld, measurement.verdict.message, *trial.attack_errors[:3]])
         measurement.verdict.message = " ".join(filter(None, notes))
@@ -138,14 +145,15 @@ class JobRunner:
         # A bound on the examples that chose the winner must hold for every candidate at once.
         alpha = spec.alpha / (len(spec.candidates) if held is data.test else 1)
         method, train, selection = spec.candidates[0].method, data.train, None
-        if spec.rule:
+        if isinstance(spec.rule, TrainingDomain) and spec.threat.changes_training_data:
+            method = SearchInFit(trials=[c.method for c in spec.candidates], share=spec.rule.share)
+        elif spec.rule:
             folds = spec.rule.folds(data.train, held, spec.seed)
             # A candidate that adapts does so to the inputs that it is scored on.
             method, selection = spec.rule.choose(
-                spec.candidates, folds, lambda m, t, x: self._trial(alpha, m, t, x, x)
+                spec.candidates, folds, lambda m, t, x: self._trial(alpha, m, t, x, x), spec.threat
             )
-            # With one fold, keep the model that was validated: a refit on more data could differ.
-            train = folds[0][0] if len(folds) == 1 else train
+            train = spec.rule.winner_data(train, folds)
         return self._trial(alpha, method, train, data.test.x), selection
 
     def _trial(
@@ -185,6 +193,12 @@ class JobRunner:
             keeps=True,
             alpha=alpha,
         )
+        if "validation_data" in uses and data.validation and self.spec.gives_validation:
+            x, y, _, group = (v if v is None else copied(v) for v in vars(data.validation).values())
+            assert x is not None and y is not None
+            group = None if groups is None else group
+            held = Data(x=x, y=y, group=group, n_classes=n_classes, seed=seed)
+            train = replace(train, validation=held)
         certifies = self.spec.certifies and not undeclared_weights(method, self.spec.threat)
         spec, test = self.spec, copied(test_x)
         return Trial(

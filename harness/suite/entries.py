@@ -201,7 +201,7 @@ def _data_grids(written: object, folder: Path) -> dict[tuple[str | int, ...], Gr
 def _methods(options: Options, points: Grid, position: int, suite: Suite) -> list[Entry]:
     audit = suite.audit.model_copy(update=options.audit.model_dump(exclude_unset=True))
     search = options.search
-    if search and (suite.threat_model.changes_training_data or suite.threat_model.takes):
+    if search and suite.threat_model.takes:
         raise InputError(
             f"under {suite.threat_model.kind}, settings cannot be chosen by a 'search': "
             "the result would not allow for the choice. Use a 'grid'.",

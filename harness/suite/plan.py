@@ -56,10 +56,12 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         left_out = planner.left_out()
 
     variants, threat = planner.variants, suite.threat_model
+    rules = [entry.select for entry in entries if entry.select and threat.changes_training_data]
+    searches = dict.fromkeys(rule.under_attack(threat) for rule in rules)
     board = Board(
         name=suite.name,
         description=suite.description,
-        notes=[*suite.notes, *left_out, *file.changes()],
+        notes=[*suite.notes, *searches, *left_out, *file.changes()],
         features=[step.describe() for step in suite.features],
         threat=threat.describe(),
         floor=suite.floor,
@@ -156,6 +158,8 @@ class Planner:
         uses |= entry.select.uses if entry.select else set()
         outside = any(part.outside_data for part in nested(Dataset, source.entry.dataset))
         uses |= {"outside_data"} if outside else set()
+        if not splits.validation or self.suite.threat_model.changes_training_data:
+            uses -= {"validation_data"}  # no replay could change what was learned from them
         data = source.identity(seed)
         given = [
             data,

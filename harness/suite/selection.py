@@ -2,23 +2,30 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.kinds import Kind
 from harness.contracts.method import Method, Task
-from harness.contracts.splits import hold_out
+from harness.contracts.splits import as_float, hold_out
+from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import Trial
 from harness.data import Split
 from harness.errors import first_line
-from harness.results.records import Report, Selection
+from harness.results.records import Report, Selection, Unit
 from harness.utils.cache import seed_from
+from harness.utils.mapped import row_blocks
 from harness.utils.progress import track
+
+MOST_TAUGHT = 2000  # trusted examples from which the training labels are predicted
 
 Fold = tuple[Split, Split]  # what a candidate is fitted on, and what it is scored on
 
@@ -31,6 +38,7 @@ class Candidate:
 
 class Rule(Kind, family="selection rule"):
     uses: ClassVar[frozenset[str]] = frozenset()
+    unit: ClassVar[Unit] = "share"  # of a score
 
     @abstractmethod
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
@@ -42,6 +50,21 @@ class Rule(Kind, family="selection rule"):
     def score(self, correct: Tensor, group: Tensor | None) -> float:
         return float(correct.double().mean())
 
+    def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> float:
+        """Fits a candidate and scores it. The trial's test inputs are those of `held`."""
+        return self.score(trial.predict(trial.fit(), trial.test) == held.y, held.group)
+
+    def winner_data(self, train: Split, folds: list[Fold]) -> Split:
+        """With one fold, keep the model that was validated: a refit on more data could differ."""
+        return folds[0][0] if len(folds) == 1 else train
+
+    def under_attack(self, threat: ThreatModel) -> str:
+        """Says why certificates still hold when the threat changes training data, or raises."""
+        raise ValueError(
+            f"under {threat.kind} the adversary could change what {self.kind} chooses, and no "
+            "certificate would allow for that. Select by training_domain or trusted_labels."
+        )
+
     def check(self, task: Task) -> None:
         if task.population:
             raise ValueError("a population has no examples to validate on. Use mode: sample.")
@@ -51,13 +74,13 @@ class Rule(Kind, family="selection rule"):
         candidates: Sequence[Candidate],
         folds: list[Fold],
         trial: Callable[[Method, Split, Tensor], Trial],
+        threat: ThreatModel,
     ) -> tuple[Method, Selection]:
         """Picks the first candidate with the best mean score, skipping any that fail."""
 
         def validate(method: Method, train: Split, held: Split) -> float:
             held, _ = held.divided(len(held), "order")  # shuffle: it may be sorted by label
-            attempt = trial(method, train, held.x)
-            return self.score(attempt.predict(attempt.fit(), attempt.test) == held.y, held.group)
+            return self.evaluate(trial(method, train, held.x), held, threat)
 
         scores: dict[int, float] = {}
         errors: dict[int, Exception] = {}
@@ -69,18 +92,28 @@ class Rule(Kind, family="selection rule"):
         if not scores:
             raise errors[0]
         best = max(scores, key=scores.__getitem__)
-        remarks = {n: f"failed: {first_line(e)}" for n, e in errors.items()} | {best: "chosen"}
+        failures = {n: f"failed: {first_line(error)}" for n, error in errors.items()}
+        return candidates[best].method, self.selection(candidates, scores, best, failures)
+
+    def selection(
+        self,
+        candidates: Sequence[Candidate],
+        scores: dict[int, float],
+        best: int,
+        failures: dict[int, str],
+    ) -> Selection:
+        remarks = failures | {best: "chosen"}
         trials = Report(
             title="Search",
             caption=self.summary(),
             columns=[*candidates[0].drawn, "score", "outcome"],
-            units={"score": "share"},
+            units={"score": self.unit},
             rows=[
                 [*map(str, candidate.drawn.values()), scores.get(number), remarks.get(number, "")]
                 for number, candidate in enumerate(candidates)
             ],
         )
-        return candidates[best].method, Selection(chosen=candidates[best].drawn, trials=trials)
+        return Selection(chosen=candidates[best].drawn, trials=trials)
 
 
 class TrainingDomain(Rule, kind="training_domain"):
@@ -95,6 +128,14 @@ class TrainingDomain(Rule, kind="training_domain"):
     def strata(self, train: Split) -> Tensor:
         return torch.zeros_like(train.y)
 
+    def under_attack(self, threat: ThreatModel) -> str:
+        if self.uses or not isinstance(threat, RadiusThreat):
+            return super().under_attack(threat)
+        return (
+            "A search by training_domain is part of the fit, so the adversary may change its "
+            "choice. Its certificates hold whichever trial is chosen."
+        )
+
 
 class WorstGroup(TrainingDomain, kind="worst_group"):
     """The worst group's accuracy on a share of each training group, held out from the fit."""
@@ -106,7 +147,16 @@ class WorstGroup(TrainingDomain, kind="worst_group"):
         return train.group
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
-        return _worst_group(correct, group)
+        return min(_by_group(correct, group))
+
+
+class DomainAverage(WorstGroup, kind="domain_average"):
+    """The mean of the training groups' accuracies, on a share of each that is held out from the
+    fit. This is DomainBed's training-domain validation.
+    """
+
+    def score(self, correct: Tensor, group: Tensor | None) -> float:
+        return fmean(_by_group(correct, group))
 
 
 class LeaveOneDomainOut(Rule, kind="leave_one_domain_out"):
@@ -142,7 +192,57 @@ class OfficialWorstGroup(Official, kind="official_worst_group"):
     uses = frozenset({"group_labels"})
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
-        return _worst_group(correct, group)
+        return min(_by_group(correct, group))
+
+
+class TrustedLabels(Official, kind="trusted_labels"):
+    """The average certified radius (or, with no certificate, the accuracy) on half of the
+    validation split. Trials are fitted on labels predicted from the other half, so the choice
+    reads no training label.
+    """
+
+    uses = frozenset({"trusted_labels"})
+    unit = "number"
+
+    def check(self, task: Task) -> None:
+        if not task.validation:
+            raise ValueError("it needs validation data. Set the data set's 'validation: 1000'.")
+
+    def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
+        from sklearn.linear_model import RidgeClassifierCV
+
+        def flat(x: Tensor) -> NDArray[np.float64]:
+            return as_float(x).flatten(1).double().numpy()
+
+        assert held is not None
+        taught, scored = held.divided(min(len(held) // 2, MOST_TAUGHT), "trusted labels")
+        if len(taught.y.unique()) < 2:
+            raise ValueError("the validation split has too few examples: raise 'validation'")
+        penalties = (flat(taught.x).var(0).sum() or 1) * np.logspace(-3, 2, 11)
+        teacher = RidgeClassifierCV(penalties).fit(flat(taught.x), taught.y.numpy())
+        y = np.concatenate([teacher.predict(flat(rows)) for rows in row_blocks(train.x)])
+        return [(replace(train, y=torch.from_numpy(y)), scored)]
+
+    def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> float:
+        if not (trial.certifies and isinstance(threat, RadiusThreat)):
+            return super().evaluate(trial, held, threat)
+        claim = trial.certify(trial.fit(), trial.test, threat)
+        radius = claim.radius.clamp(max=threat.largest_radius(trial))
+        return float(radius.where(claim.prediction == held.y, 0).mean())
+
+    def winner_data(self, train: Split, folds: list[Fold]) -> Split:
+        return train
+
+    def under_attack(self, threat: ThreatModel) -> str:
+        if threat.changes_training_inputs:
+            raise ValueError(
+                f"its trials read the training inputs, which {threat.kind} may change. Select by "
+                "training_domain."
+            )
+        return (
+            "A search by trusted_labels reads only the validation labels, which are assumed to be "
+            "out of the adversary's reach. No row is trained on them."
+        )
 
 
 class Oracle(Rule, kind="oracle"):
@@ -155,9 +255,9 @@ class Oracle(Rule, kind="oracle"):
         return [(train, held)]
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
-        return _worst_group(correct, group)
+        return min(_by_group(correct, group))
 
 
-def _worst_group(correct: Tensor, group: Tensor | None) -> float:
+def _by_group(correct: Tensor, group: Tensor | None) -> list[float]:
     parts = [correct] if group is None else [correct[group == g] for g in group.unique()]
-    return min(float(part.double().mean()) for part in parts)
+    return [float(part.double().mean()) for part in parts]

@@ -87,6 +87,8 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
 
     if entry.select:
         with as_input_error("select"):
+            if threat.changes_training_data:
+                entry.select.under_attack(threat)
             entry.select.check(task)
     return {
         seed: [found for candidate in candidates for found in fingerprints(candidate.method)]

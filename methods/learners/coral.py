@@ -13,7 +13,7 @@ class Coral(Penalised):
     """The features' means and covariances should agree between environments."""
 
     lam: NonNegativeFloat = 1.0
-    per_class: bool = True  # classes that mirror each other have mean 0 in every environment
+    per_class: bool = False  # needed where classes mirror each other, and their mean is always 0
 
     def penalty(self, batch: Batch) -> Tensor:
         n_groups, features = len(batch.shares), batch.features

@@ -16,7 +16,7 @@ class Dann(Learner):
     converges = False
 
     lam: NonNegativeFloat = 1.0
-    conditional: bool = True  # the discriminator also gets the label
+    conditional: bool = False  # the discriminator also gets the label, as in C-DANN
     discriminator_width: PositiveInt = 32
     discriminator_lr: PositiveFloat = 0.01
 

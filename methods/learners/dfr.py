@@ -15,17 +15,24 @@ STEPS = 500
 
 
 @register(
-    "dfr", defends=[SubpopulationHull], uses=["group_labels"], citation="Kirichenko et al., 2022"
+    "dfr",
+    defends=[SubpopulationHull],
+    uses=["group_labels", "validation_data"],
+    citation="Kirichenko et al., 2022",
 )
 class Dfr(Architecture):
     """Deep feature reweighting: ERM's features, and a head fitted on balanced, held-out data."""
 
-    share: float = Field(0.5, gt=0, lt=1)  # of each group, held out for the head
+    # Of each training group, held out for the head. By default the head gets the validation split
+    # as in the paper, or a half if there is none.
+    share: float | None = Field(None, gt=0, lt=1)
     l1: NonNegativeFloat = 0.003
     heads: PositiveInt = 10
 
     def fit(self, train: Data) -> Classifier:
-        kept, held = train.split(self.share)
+        kept, held = train, train.validation
+        if self.share or held is None:
+            kept, held = train.split(self.share or 0.5)
         assert held.group is not None
         trunk, features = None, held.x.flatten(1)
         if not self.linear:  # else the features are the inputs, and ERM has nothing to add

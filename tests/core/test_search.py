@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
 from harness.leaderboard.standings import standings
 from harness.suite.search import Search
+from harness.suite.selection import DomainAverage, TrainingDomain
 
 SEARCH = "search: {trials: 4, l2: {log_uniform: [1e-4, 1e2]}}"
 RULES = ["training_domain", "worst_group", "leave_one_domain_out"]
@@ -132,6 +134,29 @@ def test_bad_searches(grouped, keys, complaint):
     assert result.exit_code == 2 and "suite.yaml:" in result.stderr and complaint in result.stderr
 
 
-def test_labels_that_an_adversary_flips_cannot_choose_settings(project):
-    result = project.run(f"{{kind: exact_ridge, {SEARCH}}}")
-    assert result.exit_code == 2 and "Use a 'grid'" in result.stderr
+def test_the_domain_average_weighs_small_domains_as_large_ones():
+    correct, group = torch.tensor([True] * 8 + [False] * 2), torch.tensor([0] * 8 + [1] * 2)
+    assert TrainingDomain().score(correct, group) == pytest.approx(0.8)
+    assert DomainAverage().score(correct, group) == pytest.approx(0.5)
+
+
+def test_only_a_method_that_declares_it_gets_the_validation_split(grouped):
+    plugin = grouped.plugin("""
+        class Counting(Erm):
+            def fit(self, train):
+                model = super().fit(train)
+                model.notes["held"] = len(train.validation.y) if train.validation else 0
+                return model
+        register("plain")(type("Plain", (Counting,), {"__module__": __name__}))
+        register("declares", uses=["validation_data"])(Counting)
+    """)
+
+    def seen(**keys):
+        dataset = "{kind: arrays, path: data.npz, validation: 100}"
+        rows = "{kind: plain}", "{kind: declares}"
+        assert grouped.run(*rows, dataset=dataset, plugins=plugin, **keys).exit_code == 0
+        return [(r.summary.diagnostics["held"], r.uses) for r in grouped.results().records]
+
+    assert seen() == [(0, []), (100, ["validation_data"])]
+    flips = {"threat_model": "{kind: label_flips, budgets: [0]}", "audit": "{examples: 0}"}
+    assert seen(**flips) == [(0, []), (0, [])]

@@ -135,8 +135,9 @@ def test_penalties_against_their_definitions():
         pairs = [(moments[a], moments[b]) for a, b in ((0, 1), (0, 2), (1, 2))]
         return sum((p - q).square().mean() for a, b in pairs for p, q in zip(a, b, strict=True)) / 3
 
-    assert Coral(per_class=False).penalty(batch).item() == pytest.approx(coral(y >= 0))
-    assert Coral().penalty(batch).item() == pytest.approx(sum(coral(y == k) for k in range(3)) / 3)
+    assert Coral().penalty(batch).item() == pytest.approx(coral(y >= 0))
+    by_class = sum(coral(y == k) for k in range(3)) / 3
+    assert Coral(per_class=True).penalty(batch).item() == pytest.approx(by_class)
 
 
 def test_minibatches_are_unbiased():
@@ -165,7 +166,7 @@ def test_a_populations_objectives_are_those_of_many_examples():
 
 @pytest.mark.parametrize(
     "method",
-    [Coral(lam=1e3), Dann(lam=10, steps=600)],
+    [Coral(lam=1e3, per_class=True), Dann(lam=10, steps=600, conditional=True)],
     ids=lambda m: m.kind,
 )
 def test_matching_features_sheds_the_environmental_features(method):
@@ -277,3 +278,14 @@ def test_coral_s_penalty_is_the_mean_squared_gap_between_groups(width, per_class
         gaps.append(sum(squares) / len(pairs))
     batch = Batch(features, torch.zeros(40, 4), y, group, weight, torch.ones(3))
     assert Coral(per_class=per_class).penalty(batch) == pytest.approx(sum(gaps) / len(gaps))
+
+
+def test_dfr_fits_its_head_on_the_validation_split_unless_a_share_is_given():
+    x, y, group = spurious((100,) * 4)
+    train = Data(x=x, y=y, group=group, n_classes=2, seed=0)
+    train = replace(train, validation=replace(train, y=1 - y))
+    agreement = [
+        (method.seeded_fit(train).predict(x) == y).double().mean()
+        for method in (Dfr(heads=1), Dfr(heads=1, share=0.5))
+    ]
+    assert agreement[0] < 0.25 and agreement[1] > 0.75

@@ -33,13 +33,15 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
     formula = "f(x; X, y′) = f(x; X, y) for every y′ that differs from y in at most r places"
     assumptions = (
         "The features were made without the training labels.",
-        "The method's settings were not chosen on labels that the adversary can change.",
+        "Settings written in the suite count as constants. If they were tuned on these training "
+        "labels, the certificate does not cover an attack on that tuning.",
     )
     first_suite = "quickstart"
     witness = Flips
     whole_budgets = True
     budget_is_distance = True
     changes_training_data = True
+    changes_training_inputs = False
     only_summarised = frozenset({"budgets"})
 
     budgets: list[Annotated[int, Field(ge=0, le=10**9)]] = Field(min_length=1)
