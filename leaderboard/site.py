@@ -105,8 +105,8 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
     for name in ("style.css", "site.js"):
         write_text(folder / name, _render(name))
     by_threat: dict[str, list[Page]] = defaultdict(list)
-    # First, the boards on which most methods bring a certificate of their own.
-    for page in sorted(pages, key=lambda page: -page.certifying):
+    # Benchmarks first, led by those on which most methods bring a certificate of their own.
+    for page in sorted(pages, key=lambda page: (page.board.demonstration, -page.certifying)):
         by_threat[page.board.threat.title].append(page)
     index = folder / "index.html"
     write_text(index, _render("index.html", threats=by_threat, matrix=_matrix(pages)))

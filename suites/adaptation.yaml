@@ -1,5 +1,6 @@
 # Needs cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
 name: adaptation
+demonstration: true
 description: A small BatchNorm network meets a new domain. What unlabelled target data can fix, and what labels would.
 floor: 0.3
 seeds: [0, 1, 2]

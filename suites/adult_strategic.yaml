@@ -1,4 +1,5 @@
 name: adult-strategic
+demonstration: true
 description: Income prediction on UCI Adult, when people can game four of its numbers to be put over $50,000.
 floor: 0.8
 notes:

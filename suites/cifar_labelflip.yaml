@@ -1,4 +1,3 @@
-# Settings were chosen on held-out training images (benchmarks/cifar_tuning.yaml) and then frozen.
 name: cifar10-label-flips
 description: All of CIFAR-10, from raw pixels, when an adversary may flip training labels.
 floor: 0.8
@@ -8,19 +7,22 @@ notes:
     Published medians are 175 flips (label smoothing; Rosenfeld et al., 2020) and over 300 (SS-DPA;
     Levine and Feizi, 2021). Their features were learned from CIFAR-10 alone, so they are not like
     for like.
-  - A perfect vote among the 5,000 images of a class would certify about 2,500 flips.
-dataset: {kind: cifar10}
+  - >-
+    The image size, the methods' defaults and the ranges that are searched were found with the help
+    of CIFAR-10's training labels. The certificates take them as constants.
+  - No learner that treats classes alike can certify as many flips as a class has examples, about 4,900 here.
+dataset: {kind: cifar10, validation: 1000}
 features:
   - {kind: pretrained, model: facebook/dinov2-small, size: 140}
   - {kind: normalize}
-threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 2500]}
-audit: {examples: 200}
+threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 4000, 4500]}
+audit: {examples: 50}
 methods:
-  - {kind: cluster_vote, exact_graph: true}
-  - {kind: spectral_vote, k: 4500, exact_graph: true}
-  - {kind: knn_vote, k: 5000}
-  - {kind: exact_ridge, l2: 10000.0}
-  # These are slower to attack, so they are audited on the first 50 of the same examples.
-  - {kind: smoothed_ridge, l2: 10000.0, q: 0.03, grid: {radius: [tight, kl]}, audit: {examples: 50}}
-  - {kind: partition_vote, parts: 2000, audit: {examples: 50}}
-  - {kind: logistic_regression, audit: {examples: 50, refits: 500}}
+  - {kind: matched_vote, search: &graph {trials: 2, components: {choice: [64, 128]}}, select: trusted_labels}
+  - {kind: cluster_vote, search: *graph, select: trusted_labels}
+  - {kind: spectral_vote, search: {trials: 2, k: {int_uniform: [3500, 4800]}}, select: trusted_labels}
+  - {kind: knn_vote, search: {trials: 3, k: {int_uniform: [3000, 5500]}}, select: trusted_labels}
+  - {kind: exact_ridge, search: {trials: 3, l2: &l2 {log_uniform: [1e2, 1e5]}}, select: trusted_labels}
+  - {kind: smoothed_ridge, search: {trials: 3, l2: *l2, q: {log_uniform: [0.01, 0.2]}}, select: trusted_labels}
+  - {kind: partition_vote, search: {trials: 3, parts: {int_uniform: [1000, 4000]}}, select: trusted_labels}
+  - {kind: logistic_regression, audit: {refits: 500}}

@@ -1,4 +1,5 @@
 name: cifar10-signals
+demonstration: true
 description: Which CIFAR-10 images pull a network in opposite directions, as it trains at the edge of stability.
 notes:
   - The phenomenon is from Rosenfeld and Risteski (2023). The detector and the control are this project's.

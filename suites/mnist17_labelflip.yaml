@@ -1,4 +1,5 @@
 name: mnist17-label-flips
+demonstration: true
 description: MNIST's ones against its sevens, when an adversary may flip training labels.
 floor: 0.9
 dataset: {kind: mnist, classes: [1, 7]}

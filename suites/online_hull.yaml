@@ -1,4 +1,5 @@
 name: online-hull
+demonstration: true
 description: Regret against an adversary who picks each round's mixture of groups, on the exact two-point game and on Adult.
 floor: 0.9
 dataset:

@@ -1,4 +1,5 @@
 name: planted-signals
+demonstration: true
 description: Outliers with opposing signals, where they were planted and so can be looked for.
 seeds: [0, 1, 2]
 dataset: {kind: planted_outliers}

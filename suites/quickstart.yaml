@@ -1,4 +1,5 @@
 name: quickstart
+demonstration: true
 description: Label-flip defences on scikit-learn's digits. It downloads nothing, and takes under a minute.
 floor: 0.8
 dataset: {kind: digits}

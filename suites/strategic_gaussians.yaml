@@ -1,4 +1,5 @@
 name: strategic-gaussians
+demonstration: true
 description: Two inputs that tell the class equally well. The cost of gaming one is all but unknown.
 floor: 0.8
 seeds: [0, 1, 2]

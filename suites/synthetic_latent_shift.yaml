@@ -1,4 +1,5 @@
 name: synthetic-latent-shift
+demonstration: true
 description: Two training domains in six dimensions. The exact worst case of each linear predictor, as the test domain's new variation grows.
 floor: 0.2  # on R² in regression; DARE gives up what the domains' means explain
 seeds: [0, 1, 2, 3, 4]  # each draws its own matrices

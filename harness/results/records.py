@@ -265,6 +265,7 @@ class Board(BaseModel):
     name: str
     description: str
     notes: list[str]
+    demonstration: bool = False
     dataset: str
     features: list[str]
     class_names: list[str]

@@ -47,6 +47,7 @@ class Suite(Plugins):
     name: str = Field(min_length=1)
     description: str = ""
     notes: list[str] = Field([])
+    demonstration: bool = False  # it shows a threat model at work, and is no benchmark
     seed: Seed = 0
     seeds: list[Seed] | None = Field(None, min_length=1)
     alpha: float = Field(0.001, gt=0, lt=0.5)

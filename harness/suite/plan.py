@@ -61,6 +61,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     board = Board(
         name=suite.name,
         description=suite.description,
+        demonstration=suite.demonstration,
         notes=[*suite.notes, *searches, *left_out, *file.changes()],
         features=[step.describe() for step in suite.features],
         threat=threat.describe(),

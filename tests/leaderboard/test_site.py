@@ -259,3 +259,12 @@ def test_ticks_tell_small_values_apart():
     assert Axis(0, 1.5e-13).ticks(4) == [0, 5e-14, 1e-13, 1.5e-13]
     assert list(map(Axis(0, 1).label, [1e-4, 1.5e-13, 0.002])) == ["1e-4", "1.5e-13", "0.002"]
     assert Axis(0, 0.7).ticks(7) == [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
+
+
+def test_demonstrations_are_marked_and_come_after_benchmarks(project):
+    project.run("{kind: exact_ridge}", "{kind: knn_vote, k: 3}", name="a-toy", demonstration="true")
+    project.run(name="real")
+    front = (project.out / "site" / "index.html").read_text(encoding="utf-8")
+    assert front.index(">real<") < front.index(">a-toy<") < front.index("Demonstration ·")
+    assert "only a demonstration" in project.page("a-toy")
+    assert "only a demonstration" not in project.page("real")
