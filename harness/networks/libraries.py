@@ -117,7 +117,8 @@ class HuggingFace(Published, kind="huggingface"):
         disable_progress_bar()
         folder = HubModel(self.name, self.revision).folder()
         # A head that is trained here may be new: the model may be a backbone, or for other classes.
-        head = {"num_labels": n_classes, "ignore_mismatched_sizes": True} if self.train else {}
+        new: dict[str, Any] = {"num_labels": n_classes, "ignore_mismatched_sizes": True}
+        head = new if self.train else {}
         body, loading = AutoModelForImageClassification.from_pretrained(
             folder,
             **head,

@@ -23,7 +23,7 @@ from harness.errors import WriteError
 from harness.results.records import TARGET_USES, Selection
 from harness.running.device import DeviceData
 from harness.suite.search_in_fit import ChosenModel, SearchInFit
-from harness.suite.selection import Candidate, Rule, TrainingDomain
+from harness.suite.selection import Candidate, Rule, is_part_of_fit
 from harness.utils import hardware
 from harness.utils.cache import Stored, cached, digest, recording, seed_from
 
@@ -125,10 +125,18 @@ class JobRunner:
             assert isinstance(model, ChosenModel)
             scores = dict(enumerate(model.accuracies))
             selection = self.spec.rule.selection(self.spec.candidates, scores, model.best, {})
-        withheld = undeclared_weights(trial.method, self.spec.threat) if self.spec.certifies else ""
-        notes = dict.fromkeys([withheld, measurement.verdict.message, *trial.attack_errors[:3]])
+        notes = dict.fromkeys(
+            [self._withheld, measurement.verdict.message, *trial.attack_errors[:3]]
+        )
         measurement.verdict.message = " ".join(filter(None, notes))
         return Outcome(measurement=measurement, selection=selection)
+
+    @cached_property
+    def _withheld(self) -> str:
+        """Why there is no certificate. A trial that loses has had a say in the choice too."""
+        spec = self.spec
+        causes = (undeclared_weights(each.method, spec.threat) for each in spec.candidates)
+        return next(filter(None, causes), "") if spec.certifies else ""
 
     @cached_property
     def _fitted(self) -> tuple[Auditor, Stored]:
@@ -145,7 +153,7 @@ class JobRunner:
         # A bound on the examples that chose the winner must hold for every candidate at once.
         alpha = spec.alpha / (len(spec.candidates) if held is data.test else 1)
         method, train, selection = spec.candidates[0].method, data.train, None
-        if isinstance(spec.rule, TrainingDomain) and spec.threat.changes_training_data:
+        if is_part_of_fit(spec.rule, spec.threat):
             method = SearchInFit(trials=[c.method for c in spec.candidates], share=spec.rule.share)
         elif spec.rule:
             folds = spec.rule.folds(data.train, held, spec.seed)
@@ -193,13 +201,13 @@ class JobRunner:
             keeps=True,
             alpha=alpha,
         )
-        if "validation_data" in uses and data.validation and self.spec.gives_validation:
-            x, y, _, group = (v if v is None else copied(v) for v in vars(data.validation).values())
-            assert x is not None and y is not None
-            group = None if groups is None else group
-            held = Data(x=x, y=y, group=group, n_classes=n_classes, seed=seed)
-            train = replace(train, validation=held)
-        certifies = self.spec.certifies and not undeclared_weights(method, self.spec.threat)
+        if "validation_data" in uses and self.spec.gives_validation and (held := data.validation):
+            group = None if groups is None or held.group is None else copied(held.group)
+            own = Data(
+                x=copied(held.x), y=copied(held.y), group=group, n_classes=n_classes, seed=seed
+            )
+            train = replace(train, validation=own)
+        certifies = self.spec.certifies and not self._withheld
         spec, test = self.spec, copied(test_x)
         return Trial(
             method, train, test, certifies, spec.attacks, skips_features=spec.skips_features

@@ -13,6 +13,7 @@ import torch
 
 from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.method import Method
+from harness.contracts.threat import ThreatModel
 from harness.leaderboard.standings import standings
 from harness.results.records import Record
 from harness.running.runner import PlanRunner
@@ -22,6 +23,7 @@ from harness.submitting.replanning import plan_again
 from harness.submitting.stored_audit import no_audit_is_possible
 from harness.submitting.verification import Submission, declared, row_name
 from harness.suite.plan import Job, Plan
+from harness.suite.selection import is_part_of_fit
 from harness.utils.cache import cache_dir, seed_from
 from harness.utils.environment import environment
 from harness.utils.progress import track
@@ -39,12 +41,14 @@ class SubmittedJob:
     record: Record
     job: Job | None  # None if the manifest plans no such job
 
-    def method(self) -> Method:
-        """The method as it was submitted: after a search, the winner."""
+    def methods(self, record: Record, threat: ThreatModel) -> list[Method]:
+        """What the record's certificate rests on: a search's winner, or all trials within a fit."""
         assert self.job
         candidates = self.job.entry.candidates[self.job.seed]
-        chosen = self.record.selection and self.record.selection.chosen
-        return next((each for each in candidates if each.drawn == chosen), candidates[0]).method
+        if is_part_of_fit(self.job.entry.select, threat):
+            return [each.method for each in candidates]
+        chosen = record.selection and record.selection.chosen
+        return [next((each for each in candidates if each.drawn == chosen), candidates[0]).method]
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,15 @@ class Recomputation:
             if unplanned := {each.name for each in chosen if each.job is None}:
                 cause = "its parameters or weights are not those of its manifest"
                 return [f"{RECOMPUTATION}: {name}: {cause}." for name in sorted(unplanned)]
-            methods = {_job_id(each.method().config()): each for each in chosen}
+            methods = {
+                _job_id(method.config()): (each.name, method)
+                for each in chosen
+                for method in each.methods(each.record, plan.suite.threat_model)
+            }
             return [
-                f"{CHECK}: {each.name}: {fault}"
-                for each in methods.values()
-                for fault in check_faults(each.method(), plan.suite.threat_model, self.report)
+                f"{CHECK}: {name}: {fault}"
+                for name, method in methods.values()
+                for fault in check_faults(method, plan.suite.threat_model, self.report)
             ] or [
                 f"{stage}: {each.name}: {fault.rstrip('.')}."
                 for each in track(chosen, "recompute")
@@ -115,6 +123,13 @@ class Recomputation:
                 replace(job, entry=replace(job.entry, audit=limits)), data
             )
 
+        stated, winners = (submitted.methods(each, suite.threat_model) for each in (record, again))
+        if again.selection and winners != stated:
+            # Other hardware, or an oracle's other examples, may honestly change the choice.
+            if _same_hardware(record, again) and "test_labels" not in job.uses:
+                yield RECOMPUTATION, "its search chooses other settings than its record states"
+            for fault in check_faults(winners[0], suite.threat_model, self.report):
+                yield CHECK, fault
         verdict = again.verdict
         if table is None or verdict.status == "refuted":
             yield AUDIT, f"it is {verdict.status}: {verdict.message}"

@@ -12,6 +12,7 @@ from harness.features import Step
 from harness.results.records import Board, Role, Tested, Variant
 from harness.suite.entries import Entry, Suite, check_size, read_suite
 from harness.suite.file import SuiteFile
+from harness.suite.search_in_fit import SearchInFit
 from harness.suite.source import Source
 from harness.suite.validation import check_data, check_method, method_uses
 from harness.utils.cache import digest
@@ -194,4 +195,5 @@ def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:
 def _modules(entry: Entry) -> frozenset[str]:
     """The modules that define a row's methods, networks, training and selection rule."""
     methods = [c.method for candidates in entry.candidates.values() for c in candidates]
-    return modules_of(map(type, nested(Kind, [methods, entry.select])))
+    around = [SearchInFit] if entry.select else []
+    return modules_of([*map(type, nested(Kind, [methods, entry.select])), *around])

@@ -55,11 +55,10 @@ class SearchInFit(Method):
 class ChosenModel(Model):
     """Answers as the best trial does, and certifies only as far as all trials agree."""
 
-    examples_per_call = 25  # few enough for any trial that samples
-
     def __init__(self, models: list[Model], accuracies: list[float]) -> None:
         self.models, self.accuracies = models, accuracies
         self.best = accuracies.index(max(accuracies))
+        self.examples_per_call = min(each.examples_per_call for each in models)  # type: ignore[misc]
 
     def predict(self, x: Tensor) -> Tensor:
         return self.models[self.best].predict(x)
@@ -69,7 +68,7 @@ class ChosenModel(Model):
         answers = torch.stack([torch.as_tensor(claim.prediction).cpu() for claim in claims])
         radii = torch.stack([torch.as_tensor(claim.radius).cpu().double() for claim in claims])
         radius = radii.where(answers == answers[self.best], 0).amin(0)
-        basis = next((c.basis for c in claims if c.basis != "deterministic"), "deterministic")
+        basis = max(claims, key=lambda claim: claim.basis != "deterministic").basis
         stopped_early = any(claim.stopped_early for claim in claims)
         return Certificate(answers[self.best], radius, basis, stopped_early=stopped_early)
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import ClassVar
+from typing import ClassVar, TypeGuard
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from harness.audit.leaks import fit_on_random_labels
 from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.kinds import Kind
 from harness.contracts.method import Method, Task
@@ -80,7 +81,11 @@ class Rule(Kind, family="selection rule"):
 
         def validate(method: Method, train: Split, held: Split) -> float:
             held, _ = held.divided(len(held), "order")  # shuffle: it may be sorted by label
-            return self.evaluate(trial(method, train, held.x), held, threat)
+            attempt = trial(method, train, held.x)
+            # On the job's own draws, a search would find the settings that are luckiest on them.
+            draws = seed_from("trial", attempt.train.noise_seed)
+            attempt = replace(attempt, train=replace(attempt.train, noise_seed=draws))
+            return self.evaluate(attempt, held, threat)
 
         scores: dict[int, float] = {}
         errors: dict[int, Exception] = {}
@@ -224,6 +229,9 @@ class TrustedLabels(Official, kind="trusted_labels"):
         return [(replace(train, y=torch.from_numpy(y)), scored)]
 
     def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> float:
+        # These labels must not reach the final model, through a checkpoint or a first fit's cache.
+        trial = replace(trial, train=replace(trial.train, keeps=False))
+        fit_on_random_labels(trial)
         if not (trial.certifies and isinstance(threat, RadiusThreat)):
             return super().evaluate(trial, held, threat)
         claim = trial.certify(trial.fit(), trial.test, threat)
@@ -256,6 +264,11 @@ class Oracle(Rule, kind="oracle"):
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
         return min(_by_group(correct, group))
+
+
+def is_part_of_fit(rule: Rule | None, threat: ThreatModel) -> TypeGuard[TrainingDomain]:
+    """Whether the rule reads training data that the adversary may change. See `SearchInFit`."""
+    return isinstance(rule, TrainingDomain) and threat.changes_training_data
 
 
 def _by_group(correct: Tensor, group: Tensor | None) -> list[float]:

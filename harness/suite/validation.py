@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+import torch
+
 from harness.audit.leaks import group_made_of_labels
 from harness.audit.uses import uses_of
 from harness.contracts.kinds import nested
 from harness.contracts.method import Method, Task
-from harness.contracts.splits import NEEDS_GROUPS, Splits
+from harness.contracts.splits import NEEDS_GROUPS, Split, Splits
 from harness.errors import InputError
 from harness.networks import Network
 from harness.results.records import TARGET_USES
 from harness.suite.entries import Entry, Suite
 from harness.utils.cache import digest
+
+COMPARED = 1000  # rows of the training and test sets
 
 
 def check_data(suite: Suite, data: Splits) -> None:
@@ -31,9 +36,18 @@ def check_data(suite: Suite, data: Splits) -> None:
                 f"{threat.kind} needs a random sample of the test set, which 'first' and 'log' "
                 "may not give. Use --limit."
             )
-        if data.test.x.shape == data.train.x.shape and data.test.x.equal(data.train.x):
+        if _same_examples(data.train, data.test):
             raise InputError("the test examples are the training examples, so no bound would hold.")
     threat.check(data, has_features)
+
+
+def _same_examples(train: Split, test: Split) -> bool:
+    """Whether both are one set of examples, even if some rows were left out of either."""
+    common, *rows = np.intersect1d(train.index, test.index, return_indices=True)
+    if not len(common) or 2 * len(common) < min(len(train), len(test)):
+        return train.x.shape == test.x.shape and train.x.equal(test.x)
+    first, second = (torch.from_numpy(each[:COMPARED]) for each in rows)
+    return train.x[first].equal(test.x[second])
 
 
 def method_uses(entry: Entry, seed: int) -> frozenset[str]:

@@ -99,3 +99,48 @@ def test_trusted_labels_do_not_protect_against_changed_inputs(project):
     threat = "{kind: edits, budgets: [0]}"
     result = project.run(row, dataset=VALIDATED, threat_model=threat, plugins=plugin)
     assert result.exit_code == 2 and "training inputs" in result.stderr
+
+
+def test_trials_share_neither_labels_nor_draws_with_the_final_model(project):
+    plugin = project.plugin("""
+        FIRST, SEEN = [], set()
+
+        @register("remembers", certifies=[LabelFlips])
+        class Remembers(KnnVote):
+            def fit(self, train):
+                FIRST.append(train.y)
+                SEEN.add((train.noise_seed, train.keeps))
+                model = super().fit(replace(train, y=FIRST[0]))
+                kept = sum(keeps for _, keeps in SEEN)
+                model.diagnostics = lambda: {"draws": len(dict(SEEN)), "kept": kept}
+                return model
+    """)
+    x, y = blobs(160, spread=0.5)
+    project.save(x_train=x.numpy(), y_train=y.numpy())
+    row = "{kind: remembers, search: {trials: 1, k: {choice: [1]}}, select: trusted_labels}"
+    project.run(row, dataset=VALIDATED, plugins=plugin)
+    summary = project.results().records[0].summary
+    assert summary.utility[0].value < 0.7 and summary.diagnostics == {"draws": 2, "kept": 1}
+
+
+def test_undeclared_weights_in_a_losing_trial_cost_the_certificate(project):
+    (project.folder / "w.txt").write_text("0")
+    plugin = project.plugin("""
+        from harness.contracts.kinds import SuitePath
+
+        @register("loads", certifies=[LabelFlips])
+        class Loads(KnnVote):
+            w: SuitePath | None = None
+    """)
+    search = "search: {trials: 6, w: {choice: [null, w.txt]}}, select: trusted_labels"
+    project.run(f"{{kind: loads, k: 3, {search}}}", dataset=VALIDATED, plugins=plugin)
+    assert "No certificate" in project.results().records[0].verdict.message
+    assert project.rows(budget=0)[0]["certified"] is None
+
+
+def test_a_validation_split_does_not_hide_that_the_test_set_is_the_training_set(grouped):
+    grouped.save(
+        **{f"{name}_test": grouped.arrays[f"{name}_train"] for name in ("x", "y", "group")}
+    )
+    result = grouped.run(dataset=VALIDATED)
+    assert result.exit_code == 2 and "are the training examples" in result.stderr

@@ -252,3 +252,14 @@ def test_submit_warns_of_a_grid_and_of_other_terms(entrant):
     assert "plane has several settings" in entrant.warnings
     assert "audit.seed is not the board's" in entrant.warnings
     assert harness("site", entrant.folder).exit_code == 0
+
+
+def test_a_record_cannot_name_another_winner_than_its_search_has(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    search = "search: {trials: 4, k: {choice: [1, 11]}}, select: trusted_labels"
+    dataset = "{kind: arrays, path: data.npz, validation: 20}"
+    entrant = Entrant(project).submit(f"{{kind: mine, {search}}}", dataset=dataset)
+    assert entrant.recompute().exit_code == 0
+    entrant.edit(lambda record, _: record.selection.chosen.update(k=1))
+    result = entrant.recompute()
+    assert result.exit_code == 1 and "chooses other settings" in result.output
