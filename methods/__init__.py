@@ -6,7 +6,7 @@ from harness.methods.baselines import given_logits, logistic_regression, small_c
 from harness.methods.causal import icp
 from harness.methods.decoders import guarded, plain
 from harness.methods.full_batch import optimisers
-from harness.methods.gaussian import gaussian_smoothing
+from harness.methods.gaussian import gaussian_smoothing, recipes
 from harness.methods.gaussian.gaussian_smoothing import RandomizedSmoothing
 from harness.methods.learners import coral, dann, dfr, erm, group_dro, irm, reweighting, vrex
 from harness.methods.learners.batches import Batch

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from harness import Certificate, Data, Inputs, Model, Task, ThreatModel, register
@@ -76,6 +75,8 @@ class MatchedModel(Model):
 
 def best_matching(counts: Tensor) -> Tensor:
     """Each cluster's class, from the counts of labels by cluster and class."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     return torch.from_numpy(linear_sum_assignment(counts.numpy(), maximize=True)[1])
 
 
