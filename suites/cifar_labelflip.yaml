@@ -13,7 +13,7 @@ notes:
   - No learner that treats classes alike can certify as many flips as a class has examples, about 4,900 here.
 dataset: {kind: cifar10, validation: 1000}
 features:
-  - {kind: pretrained, model: facebook/dinov2-small, size: 140}
+  - {kind: pretrained, model: facebook/dinov2-small, size: 140, precision: auto}
   - {kind: normalize}
 threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 4000, 4500]}
 audit: {examples: 50}

@@ -7,7 +7,7 @@ notes:
   - The 1,000 trusted validation labels are balanced too, and serve only to choose settings.
 dataset: {kind: cifar10, validation: 1000, imbalance: 100}
 features:
-  - {kind: pretrained, model: facebook/dinov2-small, size: 140}
+  - {kind: pretrained, model: facebook/dinov2-small, size: 140, precision: auto}
   - {kind: normalize}
 threat_model: {kind: label_flips, budgets: [0, 5, 10, 25, 50, 100, 250, 1000]}
 audit: {examples: 50}
