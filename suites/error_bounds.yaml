@@ -19,17 +19,17 @@ dataset:
     target_share: 0
     grid: {corruption: [noise, blur, jpeg], severity: [1, 3, 5]}
 features:
-  - {kind: pretrained, model: microsoft/resnet-18, size: 160}
+  - {kind: pretrained, model: microsoft/resnet-18, size: 160, precision: auto}
 threat_model:
   kind: unlabeled_target
   source_share: 0.5
+  critics: {inputs: logits}
   compare:
-    - {tilts: false}
-    - {loss: negated, tilts: false}
-    - {loss: dbat, tilts: false}
-    - {components: 32}
-    - {inputs: logits}
+    - {inputs: logits, tilts: false}
+    - {inputs: logits, tilts: false, loss: negated}
+    - {inputs: logits, tilts: false, loss: dbat}
 notes:
   - Of the 30 shifts, 21 are between real domains and 9 are corruptions of CIFAR-10. PACS is downscaled to 96 pixels.
+  - The critics read the logits, as in the paper's main results. The board error-bounds-features makes a weaker assumption.
 methods:
   - {kind: erm, l2: 0.01}

@@ -3,7 +3,6 @@
 import inspect
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Literal
 
 import torch
 from pydantic import PositiveInt
@@ -16,7 +15,7 @@ from harness.features.image_cache import features_by_image
 from harness.features.step import Step
 from harness.utils.cache import cache_dir, digest, digest_files
 from harness.utils.files import locked
-from harness.utils.hardware import bfloat16_is_faster
+from harness.utils.hardware import Precision, in_bfloat16
 from harness.utils.progress import console
 
 
@@ -28,12 +27,11 @@ class Pretrained(Step, kind="pretrained"):
     model: HubName
     revision: str | None = None
     size: PositiveInt = 224
-    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    precision: Precision = "float32"
 
     @property
     def dtype(self) -> torch.dtype:
-        halved = self.precision == "bfloat16" or (self.precision == "auto" and bfloat16_is_faster())
-        return torch.bfloat16 if halved else torch.float32
+        return torch.bfloat16 if in_bfloat16(self.precision) else torch.float32
 
     @cached_property
     def folder(self) -> Path:

@@ -15,7 +15,9 @@ from harness.errors import InputError
 from harness.features import augmentation
 from harness.features.step import Step
 from harness.networks import Training, architectures, training
+from harness.networks.execution import channels_last
 from harness.utils.cache import digest
+from harness.utils.hardware import Precision
 from harness.utils.mapped import map_rows
 
 PROJECTED = 128  # dimensions in which views are compared
@@ -32,6 +34,7 @@ class Simclr(Step, kind="simclr"):
     lr: PositiveFloat = 0.002
     temperature: PositiveFloat = 0.5
     mirror: bool = True  # turn it off for digits or letters
+    precision: Precision = "float32"  # of the training
     seed: int = Field(0, ge=0, lt=2**32)
 
     def identity(self) -> str:
@@ -62,9 +65,8 @@ class Simclr(Step, kind="simclr"):
             nn.ReLU(),
             nn.Linear(width, PROJECTED),
         )
-        network = nn.Sequential(nn.Sequential(encoder, *head))
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        shared = self.model_dump(include={"epochs", "batch_size", "lr", "temperature", "mirror"})
+        network = nn.Sequential(channels_last(nn.Sequential(encoder, *head).to(device)))
+        shared = self.model_dump(exclude={"width", "blocks", "seed"})
         no_labels = torch.zeros(len(x), dtype=torch.long, device=device)
         data = Data(x=x, y=no_labels, n_classes=1, seed=self.seed, keeps=True)
         try:

@@ -1,4 +1,4 @@
-"""Speeds up inference with a trained network."""
+"""Runs a network faster: at half precision, compiled, or with its layers merged."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,25 +13,29 @@ def agree(one: Tensor, other: Tensor) -> bool:
     return bool((one - other).abs().max() <= 1e-3 * other.abs().max())
 
 
-class Executable(nn.Module):
-    def __init__(self, network: nn.Module, sample: Tensor, bfloat16: bool, compiled: bool) -> None:
+class Autocast(nn.Module):
+    """A network that takes and gives float32, and may compute in bfloat16."""
+
+    def __init__(self, run: Callable[[Tensor], Tensor], bfloat16: bool) -> None:
         super().__init__()
-        self.autocast = bfloat16
+        self.run, self.autocast = run, bfloat16
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
+            return self.run(x.float()).float()
+
+
+class Executable(Autocast):
+    def __init__(self, network: nn.Module, sample: Tensor, bfloat16: bool, compiled: bool) -> None:
         with torch.no_grad():
             expected = network(sample.clone())
-            for speed_up in (_fold_batch_norm, _channels_last):
+            for speed_up in (_fold_batch_norm, channels_last):
                 # Users' code may branch on its input, or call view(). Then skip this speed-up.
                 with suppress(Exception):
                     faster = speed_up(deepcopy(network))
                     if all(map(agree, faster(sample.clone()), expected)):
                         network = faster
-        self.run: Callable[[Tensor], Tensor] = (
-            torch.compile(network, dynamic=True) if compiled else network
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
-            return self.run(x.float()).float()
+        super().__init__(torch.compile(network, dynamic=True) if compiled else network, bfloat16)
 
 
 def _fold_batch_norm(network: nn.Module) -> nn.Module:
@@ -42,6 +46,6 @@ def _fold_batch_norm(network: nn.Module) -> nn.Module:
     return fuse(network, inplace=True).requires_grad_(False)
 
 
-def _channels_last(network: nn.Module) -> nn.Module:
+def channels_last(network: nn.Module) -> nn.Module:
     reordered: nn.Module = network.to(memory_format=torch.channels_last)
     return reordered

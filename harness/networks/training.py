@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from harness.contracts.kinds import Kind
 from harness.contracts.method import Data, Task, seed_globals
+from harness.networks.execution import Autocast, channels_last
 from harness.utils.cache import digest_files, seed_from
+from harness.utils.hardware import Precision, in_bfloat16
 from harness.utils.progress import console, track
 
 MOMENTUM = 0.9
@@ -61,6 +63,7 @@ class Training(Kind, family="training"):
     weight_decay: NonNegativeFloat = 0.0
     augment: bool = False
     examples: PositiveInt | None = None
+    precision: Precision = "float32"
 
     @abstractmethod
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
@@ -84,6 +87,9 @@ class Training(Kind, family="training"):
             done, moments = _restore(body, checkpoint.load())
             if done == self.epochs:  # torch takes seconds to make its first optimiser
                 return
+            running: nn.Module = network
+            if in_bfloat16(self.precision):  # whose convolutions are fast only in this layout
+                running = Autocast(channels_last(network), bfloat16=True)
             optimiser = self._optimiser(body)
             optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
             if train.keeps:
@@ -91,7 +97,7 @@ class Training(Kind, family="training"):
             for epoch in track(range(done, self.epochs), "epochs"):
                 seed_globals(seed_from(train.seed, epoch), train.x)  # so resuming changes nothing
                 body.train()
-                self._epoch(network, optimiser, train, rows, epoch)
+                self._epoch(running, optimiser, train, rows, epoch)
                 checkpoint.save(_state(body, optimiser, epoch + 1))
 
     def _optimiser(self, body: nn.Module) -> torch.optim.Optimizer:

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy
 import scipy
@@ -14,6 +14,8 @@ import torch
 from harness.errors import InputError
 
 MOST_DRAWN = 2**28  # numbers of synthetic data, 2 GiB: drawing them takes several copies
+
+Precision = Literal["float32", "bfloat16", "auto"]
 
 
 def choose_devices(name: str) -> list[torch.device]:
@@ -45,6 +47,10 @@ def bfloat16_is_faster() -> bool:
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def in_bfloat16(precision: Precision) -> bool:
+    return precision == "bfloat16" or (precision == "auto" and bfloat16_is_faster())
 
 
 def full_precision() -> None:

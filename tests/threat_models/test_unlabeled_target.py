@@ -17,6 +17,7 @@ from harness.threat_models.unlabeled_target.outputs import narrowed
 from support import bumps, fitted, harness
 
 THREAT = "kind: unlabeled_target, critics: {count: 5, epochs: 15}"
+LOGITS = "{kind: unlabeled_target, critics: {count: 5, epochs: 15, inputs: logits}}"
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
@@ -319,7 +320,8 @@ VIEWS = """
         def scores(self, x):
             if self.method.shows == "classes":
                 return torch.eye(2)[self.predict(x)]
-            return torch.cat([-self.hidden(x), self.hidden(x)], 1)
+            shared = 100 * x[:, 1:2] if self.method.shows == "drowned" else 0
+            return torch.cat([-self.hidden(x), self.hidden(x)], 1) + shared
 
         def features(self, x):
             if self.method.shows == "all":
@@ -375,11 +377,6 @@ def test_the_critics_see_a_shift_in_very_wide_inputs(project, monkeypatch):
     [
         ({}, [], ""),
         ({"features": "[{kind: pca, components: 2}]"}, ["raw_view"], "takes raw inputs"),
-        (
-            {"threat_model": "{kind: unlabeled_target, critics: {inputs: logits, count: 2}}"},
-            ["erm", "raw_view"],
-            "each method has its own",
-        ),
     ],
 )
 def test_a_row_whose_critics_the_board_cannot_fix_says_so(project, keys, unranked, message):
@@ -388,3 +385,13 @@ def test_a_row_whose_critics_the_board_cannot_fix_says_so(project, keys, unranke
     reasons = {record.method: record.verdict.unaudited for record in project.results().records}
     assert sorted(filter(reasons.get, reasons)) == unranked
     assert all(message in reasons[method] for method in unranked)
+
+
+def test_on_logits_only_linear_scores_are_ranked_and_a_shared_term_hides_nothing(project):
+    keys = moved_aside(project) | {"threat_model": LOGITS}
+    method = "{kind: view, grid: {shows: [logits, drowned, classes]}}"
+    assert project.run(method, **keys).exit_code == 0
+    records = {record.params["shows"]: record for record in project.results().records}
+    assert [shows for shows, record in records.items() if record.verdict.unaudited] == ["classes"]
+    plain, drowned = (records[shows].summary.points[0].certified for shows in ("logits", "drowned"))
+    assert drowned == pytest.approx(plain, abs=0.005)

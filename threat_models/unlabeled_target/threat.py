@@ -123,7 +123,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             caveats = [f"No certificate: {obstacle}"]
         elif error >= 1:
             caveats = ["The bound is vacuous."]
-        unaudited = _why_unranked(self.critics, trial) if data.labelled else NO_LABELS
+        unaudited = _why_unranked(self.critics, trial, linear) if data.labelled else NO_LABELS
         return Assessment(
             basis="conditional" if applies else None,
             bounds=[Bound(1 - error if applies else None, true.value, true.interval, parts)],
@@ -203,10 +203,14 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         return [*(domain_reports(results) if several else []), *coverage.coverage_reports(results)]
 
 
-def _why_unranked(critics: Critics, trial: Trial) -> str:
+def _why_unranked(critics: Critics, trial: Trial, linear: bool) -> str:
     """Explains why the board cannot give this row the critics of the others, or returns ""."""
-    if critics.inputs == "logits":
-        return "Not ranked: critics on logits read what scores() gives, so each method has its own."
+    # A linear classifier's boundaries fix its logits' differences, so it has nothing to withhold.
+    if critics.inputs == "logits" and not linear:
+        return (
+            "Not ranked: its scores are not linear in the suite's features, so critics that read "
+            "them would be of the method's own choosing."
+        )
     if trial.skips_features:
         return "Not ranked: it takes raw inputs, so its critics do not read the suite's features."
     return ""
@@ -250,7 +254,7 @@ def _critic_classes(
         scale = _spread(source.logits[: source.half])
         own = source.logits[source.half :] / scale, target.logits[target.half :] / scale
     if critics.inputs == "logits":
-        yield reading(source.logits, target.logits), own
+        yield reading(_centred(source.logits), _centred(target.logits)), own
         return
     yield reading(source.features, target.features), own
     if not (source.features_are_inputs and target.features_are_inputs):
@@ -263,3 +267,8 @@ def _critic_classes(
 
 def _spread(logits: Tensor) -> float:
     return float((logits - logits.mean(1, keepdim=True)).abs().mean()) or 1
+
+
+def _centred(logits: Tensor | None) -> Tensor | None:
+    """Removes what all classes share, which decides nothing and could drown out the rest."""
+    return None if logits is None else logits - logits.mean(1, keepdim=True)
