@@ -17,6 +17,7 @@ from .audit.per_example.adversary import (
     Target as Target,
 )
 from .audit.per_example.threat import RadiusThreat as RadiusThreat
+from .audit.per_example.training_sets import TrainingSets as TrainingSets
 from .audit.verdict import FALSE_ACCUSATION as FALSE_ACCUSATION
 from .contracts.attack import Attack as Attack
 from .contracts.method import (

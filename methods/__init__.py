@@ -2,6 +2,14 @@
 
 # ruff: noqa: F401
 from harness.methods.adaptation import adversarial, batch_norm, dare, oracle
+from harness.methods.aggregation import (
+    bagging,
+    dpa,
+    finite_aggregation,
+    nearest_neighbours,
+    run_off,
+)
+from harness.methods.aggregation.hashing import content_hashes
 from harness.methods.baselines import given_logits, logistic_regression, small_cnn, undefended
 from harness.methods.causal import icp
 from harness.methods.decoders import guarded, plain
@@ -12,7 +20,7 @@ from harness.methods.learners import coral, dann, dfr, erm, group_dro, irm, rewe
 from harness.methods.learners.batches import Batch
 from harness.methods.learners.learner import Penalised
 from harness.methods.players import fixed_step, follow_the_leader, minimax
-from harness.methods.propagation import linear_bounds, lipschitz_margin
+from harness.methods.propagation import interval_bounds, linear_bounds, lipschitz_margin, milp
 from harness.methods.references import decoy, feasible_irm, invariant
 from harness.methods.ridge import exact_ridge
 from harness.methods.smoothing import sampled_label_smoothing, smoothed_ridge
@@ -43,6 +51,7 @@ __all__ = [
     "RandomizedSmoothing",
     "certify_vote",
     "collect_votes",
+    "content_hashes",
     "count_votes",
     "fit_voters",
     "vote_margin",

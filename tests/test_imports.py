@@ -53,10 +53,11 @@ RULES = {
     folder: written_as_an_outsider(folder)
     for folder in (
         "examples",
-        "threat_models/l2_ball",
+        "threat_models/ball",
         "threat_models/label_flips",
         "threat_models/opposing_signals",
         "threat_models/phrase_emission",
+        "threat_models/poisoning",
         "threat_models/strategic_costs",
     )
 }
@@ -82,7 +83,7 @@ def test_a_folder_imports_only_what_it_may(folder):
         ("methods", "from harness.contracts.method import Method"),
         ("methods", "from harness import store"),
         ("leaderboard", "from harness.threat_models import L2Ball"),
-        ("threat_models/strategic_costs", "from harness.threat_models.l2_ball import rays"),
+        ("threat_models/strategic_costs", "from harness.threat_models.ball import rays"),
     ],
 )
 def test_an_import_the_wrong_way_is_caught(folder, line):

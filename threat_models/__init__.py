@@ -1,10 +1,12 @@
 """The threat models, and what a method needs in order to certify or attack under them."""
 
+from harness.threat_models.ball import libraries  # noqa: F401 (makes its kinds known)
+from harness.threat_models.ball.norms import Norm, Radius
+from harness.threat_models.ball.threat import Ball, L2Ball, LinfBall
 from harness.threat_models.causal_parents.threat import CausalParents, ParentFinder, Parents
 from harness.threat_models.interventions import generator  # noqa: F401 (makes its kind known)
 from harness.threat_models.interventions.threat import Interventions
 from harness.threat_models.interventions.world import World
-from harness.threat_models.l2_ball.threat import L2Ball
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.surrogate import ridge_map
 from harness.threat_models.label_flips.threat import LabelFlips
@@ -19,6 +21,8 @@ from harness.threat_models.opposing_signals.threat import OpposingSignals
 from harness.threat_models.phrase_emission import ngrams, pretrained  # noqa: F401 (their kinds)
 from harness.threat_models.phrase_emission.decoder import Decoder, NextToken
 from harness.threat_models.phrase_emission.threat import PhraseEmission
+from harness.threat_models.poisoning.edits import Edits, near_copies
+from harness.threat_models.poisoning.threat import Poisoning
 from harness.threat_models.strategic_costs import two_gaussians  # noqa: F401 (makes its kind known)
 from harness.threat_models.strategic_costs.costs import Costs
 from harness.threat_models.strategic_costs.threat import StrategicCosts
@@ -27,10 +31,12 @@ from harness.threat_models.unlabeled_target.losses import disagreement_loss
 from harness.threat_models.unlabeled_target.threat import UnlabeledTarget
 
 __all__ = [
+    "Ball",
     "CausalParents",
     "Costs",
     "Decoder",
     "Descent",
+    "Edits",
     "Flips",
     "Game",
     "Interventions",
@@ -38,19 +44,24 @@ __all__ = [
     "LabelFlips",
     "LatentModel",
     "LatentShift",
+    "LinfBall",
     "NextToken",
+    "Norm",
     "OnlineHull",
     "OpposingSignals",
     "ParentFinder",
     "Parents",
     "PhraseEmission",
     "Player",
+    "Poisoning",
+    "Radius",
     "StrategicCosts",
     "Strategy",
     "SubpopulationHull",
     "UnlabeledTarget",
     "World",
     "disagreement_loss",
+    "near_copies",
     "ridge_map",
     "shrinkage",
 ]

@@ -26,7 +26,7 @@ def as_float(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Split:
-    x: Tensor  # floats, or images as uint8 of shape (n, channels, height, width)
+    x: Tensor  # floats; images as uint8 of shape (n, channels, height, width); or UTF-8 as int8
     y: Tensor  # classes; or floats, for regression
     index: Tensor  # each example's position in the official split
     group: Tensor | None = None
@@ -73,6 +73,7 @@ class Splits:
     reserved: Split | None = None  # more of the training distribution, for the threat model alone
     shifted: bool = False  # the test set is of another domain than the training set
     reordered: bool = False  # the test examples are known not to be in their official order
+    train_texts: list[str] = field(default_factory=list)  # how each begins, once it is features
 
     @property
     def splits(self) -> dict[str, Split]:

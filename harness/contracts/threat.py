@@ -53,6 +53,8 @@ class ThreatModel(Kind, family="threat model"):
     # Then a certificate must allow for whatever is chosen on the training data, such as settings.
     changes_training_data: ClassVar[bool] = False
     changes_training_inputs: ClassVar[bool] = True  # if it changes the data: more than its labels
+    # Feature steps that learn from the data are then part of every fit, and no certificate holds.
+    replays_features: ClassVar[bool] = False
     needs_a_fair_test_set: ClassVar[bool] = False  # its bounds need a random test sample
     needs_test_labels: ClassVar[bool] = True
     takes_attacks: ClassVar[bool] = False  # a suite may add some; not if its own is always exact

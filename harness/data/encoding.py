@@ -31,7 +31,8 @@ def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
     if len(found) > MOST_CATEGORIES:
         raise InputError(
             f"column '{name}' has {len(found):,} different values, such as '{found.iloc[0]:.40}', "
-            f"and at most {MOST_CATEGORIES:,} can be categories. If it names rows, 'drop' it."
+            f"and at most {MOST_CATEGORIES:,} can be categories. If it names rows, 'drop' it. "
+            "If it is free text, name it as 'text'."
         )
     spellings: dict[str, str] = {}
     for value in found:

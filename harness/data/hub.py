@@ -1,29 +1,37 @@
-"""Any image classification set that the `datasets` library can load."""
+"""Any set of labelled images or texts that the `datasets` library can load."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
-from pydantic import PositiveInt
+from pydantic import AfterValidator, PositiveInt
 
 from harness.contracts.splits import Split, Splits
-from harness.data.dataset import Dataset
+from harness.data.dataset import Dataset, data_dir
 from harness.data.hub_files import HubName, hub_title
 from harness.data.images import decode, match_channels
+from harness.data.texts import MAX_BYTES, encode_texts
 from harness.errors import InputError, first_line, suggest
 from harness.utils.cache import cache_dir, digest
 from harness.utils.files import write_text
 
 
-class HuggingFace(Dataset, kind="huggingface"):
-    """An image set on the Hugging Face hub, or in a local folder, read through `datasets`."""
+def _in_data_folder(name: str | Path) -> str | Path:
+    folder = data_dir()
+    return (folder / name).resolve() if folder and (folder / name).is_dir() else name
 
-    name: HubName
+
+class HuggingFace(Dataset, kind="huggingface"):
+    """Images or texts on the Hugging Face hub, or in a local folder, read through `datasets`."""
+
+    name: Annotated[HubName, AfterValidator(_in_data_folder)]
     subset: str | None = None
     revision: str | None = None
     train_split: str = "train"
     test_split: str = "test"
     image_column: str | None = None
+    text_column: str | None = None
+    max_bytes: PositiveInt = MAX_BYTES
     label_column: str | None = None
     size: PositiveInt | None = None
 
@@ -53,22 +61,39 @@ class HuggingFace(Dataset, kind="huggingface"):
                 "name",
             ) from error
         write_text(self._download_marker(), "")
-        image = self._column("image_column", train.features, datasets.Image)
-        label = self._column("label_column", train.features, datasets.ClassLabel)
+        columns = train.features
+        label = self._column("label_column", columns, datasets.ClassLabel)
+        labels = [
+            self._labels(rows, label, key)
+            for rows, key in ((train, "train_split"), (test, "test_split"))
+        ]
+        texts = {
+            n: c
+            for n, c in columns.items()
+            if getattr(c, "dtype", "") in ("string", "large_string")
+        }
+        pictured = self.image_column or any(isinstance(c, datasets.Image) for c in columns.values())
+        if self.text_column or (texts and not pictured):
+            if not texts:
+                raise InputError(f"no column of {', '.join(columns)} holds text.", "text_column")
+            text = self._column("text_column", texts, datasets.Value)
+            inputs = encode_texts([train[text], test[text]], self.max_bytes)
+        else:
+            image = self._column("image_column", columns, datasets.Image)
+            cast = [rows.cast_column(image, datasets.Image(decode=False)) for rows in (train, test)]
+            inputs = match_channels(
+                [decode((row[image] for row in rows), len(rows), self.size) for rows in cast]
+            )
+        first, second = map(Split.of, inputs, labels)
+        return Splits(hub_title(self.name), columns[label].names, first, second)
 
-        def split(rows: Any, key: str) -> Split:
-            labels = list(rows[label]) if label in rows.features else []
-            if not labels or any(y is None or y < 0 for y in labels):
-                raise InputError(
-                    f"split '{getattr(self, key)}' lacks labels. Set '{key}' to one that has them.",
-                    key,
-                )
-            cells = (row[image] for row in rows.cast_column(image, datasets.Image(decode=False)))
-            return Split.of(decode(cells, len(rows), self.size), torch.tensor(labels))
-
-        first, second = split(train, "train_split"), split(test, "test_split")
-        first, second = map(Split.of, match_channels([first.x, second.x]), (first.y, second.y))
-        return Splits(hub_title(self.name), train.features[label].names, first, second)
+    def _labels(self, rows: Any, column: str, key: str) -> torch.Tensor:
+        labels = list(rows[column]) if column in rows.features else []
+        if not labels or any(y is None or y < 0 for y in labels):
+            raise InputError(
+                f"split '{getattr(self, key)}' lacks labels. Set '{key}' to one that has them.", key
+            )
+        return torch.tensor(labels)
 
     def _column(self, key: str, columns: dict[str, Any], wanted: type) -> str:
         fitting = [name for name, feature in columns.items() if isinstance(feature, wanted)]

@@ -88,11 +88,13 @@ class HubModel:
         if not (marker := self._download_marker()).exists():
             return None
         files = [cache_dir() / "hub" / line for line in marker.read_text("utf-8").splitlines()]
-        return files[0].parent if files and all(file.exists() for file in files) else None
+        if not (files and all(file.exists() for file in files)):
+            return None
+        return min((file.parent for file in files), key=lambda folder: len(folder.parts))
 
 
 def _model_files(folder: Path, patterns: list[str]) -> list[Path]:
-    return sorted(file for pattern in patterns for file in folder.glob(pattern))
+    return sorted({file for pattern in patterns for file in folder.glob(pattern)})
 
 
 def _verified(files: list[Path]) -> list[Path]:

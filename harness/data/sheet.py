@@ -161,6 +161,7 @@ def _plainly_quoted(content: bytes, separator: str) -> bool:
 
 def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
     """Read the non-blank rows, keyed by line number."""
+    csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
     with reading(path) as binary, TextIOWrapper(binary, "utf-8-sig", newline="") as file:
         # Strict, or a stray quote would swallow the lines after it.
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)

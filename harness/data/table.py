@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from harness.contracts.splits import Split, Splits
@@ -20,6 +20,7 @@ from harness.data.encoding import (
     positions,
 )
 from harness.data.sheet import Sheet, plain
+from harness.data.texts import MAX_BYTES, encode_texts
 from harness.errors import InputError, located
 from harness.utils.progress import track
 
@@ -43,6 +44,8 @@ class Table(Dataset, kind="table"):
     test: DataPath | None = None
     test_share: float = Field(0.25, gt=0, lt=1)
     label: str | None = None
+    text: str | None = None  # a column of free text, which is then the only input
+    max_bytes: PositiveInt = MAX_BYTES
     group: Names = Field([])
     inputs: Names | None = Field(None, min_length=1)
     drop: Names = Field([])
@@ -57,6 +60,8 @@ class Table(Dataset, kind="table"):
             raise InputError("both 'test' and 'test_share' are given. Keep one.", "test_share")
         if self.label and plain(self.label) in map(plain, self.inputs or ()):
             raise InputError(f"the label '{self.label}' cannot also be an input.", "inputs")
+        if self.text and (self.inputs or plain(self.text) == plain(self.label)):
+            raise InputError("a 'text' is the only input, and is not the label.", "text")
         if self.inputs and self.drop:
             raise InputError("both 'inputs' and 'drop' are given. Keep one.", "drop")
         return self
@@ -118,6 +123,9 @@ class Table(Dataset, kind="table"):
         return names, list(groups.split([len(sheet.cells) for sheet in sheets]))
 
     def _inputs(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
+        if self.text:
+            texts = [sheet.column(self.text, "text") for sheet in sheets]
+            return [], encode_texts(texts, self.max_bytes)
         others = set(map(plain, [*self.group, *self.drop, *([self.label] if self.label else [])]))
         wanted = self.inputs or [name for name in sheets[0].names if name not in others]
         if not wanted:

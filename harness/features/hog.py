@@ -22,6 +22,10 @@ class Hog(Step, kind="hog"):
     cells: PositiveInt = 7  # along each side
     deskew: bool = False  # for light handwriting on black: centre it, and shear it upright
 
+    @property
+    def learns(self) -> bool:
+        return False
+
     def describe(self) -> str:
         grid = f"{self.directions} directions in {self.cells} x {self.cells} cells"
         return f"gradient histograms ({grid}{', deskewed' * self.deskew})"

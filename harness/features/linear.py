@@ -30,8 +30,17 @@ def _both(
 class Normalize(Step, kind="normalize"):
     """Subtract the training mean, and scale each row to unit length."""
 
+    centre: bool = True
+
+    @property
+    def learns(self) -> bool:
+        return self.centre
+
+    def describe(self) -> str:
+        return self.kind if self.centre else f"{self.kind} without centring"
+
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        centred = _centring(train, device)
+        centred = _centring(train if self.centre else torch.zeros_like(train[:1]), device)
         return _both(lambda rows: _unit_rows(centred(rows)), train, test)
 
 

@@ -11,23 +11,29 @@ from torch import Tensor
 from harness.data.hub_files import HubModel, HubName, hub_title
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
-from harness.features.image_cache import features_by_image
+from harness.features.example_cache import features_by_example
 from harness.features.step import Step
-from harness.utils.cache import cache_dir, digest, digest_files
-from harness.utils.files import locked
+from harness.utils.cache import digest, digest_files
 from harness.utils.hardware import Precision, in_bfloat16
 from harness.utils.progress import console
 
 
-class Pretrained(Step, kind="pretrained"):
-    """The pooled output of a Transformers vision model, from the hub or a local folder."""
+class FromHub(Step):
+    """A step that runs a pretrained model, from the hub or a local folder, on each example."""
 
     uses = frozenset({"outside_data"})
 
     model: HubName
     revision: str | None = None
-    size: PositiveInt = 224
     precision: Precision = "float32"
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    @property
+    def source(self) -> HubModel:
+        return HubModel(self.model, self.revision)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -36,10 +42,19 @@ class Pretrained(Step, kind="pretrained"):
     @cached_property
     def folder(self) -> Path:
         with located("model"):
-            return HubModel(self.model, self.revision).folder()
+            return self.source.folder()
 
     def downloads(self) -> list[str]:
-        return HubModel(self.model, self.revision).downloads()
+        return self.source.downloads()
+
+    def _unusual_precision(self) -> list[str]:
+        return ["bfloat16"] if self.dtype == torch.bfloat16 else []
+
+
+class Pretrained(FromHub, kind="pretrained"):
+    """The pooled output of a Transformers vision model, from the hub or a local folder."""
+
+    size: PositiveInt = 224
 
     def identity(self) -> str:
         files = HubModel(self.folder).files()
@@ -49,9 +64,6 @@ class Pretrained(Step, kind="pretrained"):
     def describe(self) -> str:
         said = f"{hub_title(self.model)} at {self.size} px"
         return " in ".join([said, *self._unusual_precision()])
-
-    def _unusual_precision(self) -> list[str]:
-        return ["bfloat16"] if self.dtype == torch.bfloat16 else []
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         for x in (train, test):
@@ -81,7 +93,4 @@ class Pretrained(Step, kind="pretrained"):
                     "model",
                 ) from error
 
-        folder = cache_dir() / "embedded" / self.identity()
-        with locked(folder.with_suffix(".lock")):
-            features = features_by_image([train, test], embed, folder, device.type == "cuda")
-        return features[: len(train)], features[len(train) :]
+        return features_by_example(train, test, embed, self.identity(), device.type == "cuda")

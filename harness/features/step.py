@@ -18,6 +18,12 @@ from harness.utils.mapped import map_rows, row_blocks
 
 class Step(Kind, family="feature step"):
     uses: ClassVar[frozenset[str]] = frozenset()
+    reads_text: ClassVar[bool] = False
+
+    @property
+    def learns(self) -> bool:
+        """Whether one example's features may depend on the other training examples."""
+        return True
 
     @abstractmethod
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -37,16 +43,21 @@ def extract(
     """Apply each (step, identity) in turn, or take its output from the cache."""
     for position, (step, identity) in enumerate(steps):
         with located("features", position):
-            compute = partial(_apply, step, train, test, device)
+            compute = partial(applied, step, train, test, device)
             output = cached("features", digest(identity, train, test), compute)
         train, test = output["train"], output["test"]
     return train, test
 
 
-def _apply(step: Step, train: Tensor, test: Tensor, device: torch.device) -> dict[str, Tensor]:
+def applied(step: Step, train: Tensor, test: Tensor, device: torch.device) -> dict[str, Tensor]:
     if not is_built_in(step):  # it might change its inputs in place, and mapped ones are read-only
         train, test = map_rows(torch.clone, train), map_rows(torch.clone, test)
     train, test = step.apply(train, test, device)
     if not all(rows.isfinite().all() for x in (train, test) for rows in row_blocks(x)):
         raise InputError(f"{step.kind} gave NaN or infinite features. Check its input's scale.")
     return {"train": train, "test": test}
+
+
+def count_fixed(steps: Sequence[Step]) -> int:
+    """The number of steps before the first that learns from the training inputs."""
+    return next((position for position, step in enumerate(steps) if step.learns), len(steps))

@@ -10,7 +10,9 @@ from harness.audit.per_example.auditor import stored_rows
 from harness.contracts.kinds import nested
 from harness.contracts.method import Method
 from harness.data import Splits
+from harness.data.texts import SHOWN, decode_texts, is_text
 from harness.features import extract
+from harness.features.pipeline import Pipeline
 from harness.results.records import Record, Summary, Verdict
 from harness.results.store import RecordStore
 from harness.running.device import DeviceData
@@ -42,7 +44,9 @@ class PlanRunner:
         train, *others = (split.x for split in splits.values())
         train, rest = extract(self.plan.steps, train, join_rows(others), self.device)
         inputs = zip(splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
-        return loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
+        data = loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
+        raw = loaded.data.train.x
+        return replace(data, train_texts=decode_texts(raw[:, :SHOWN])) if is_text(raw) else data
 
     def check_memory(self, job: Job) -> None:
         """Raises if the job's method would run out of memory on its training inputs."""
@@ -57,16 +61,22 @@ class PlanRunner:
 
     def spec(self, job: Job) -> JobSpec:
         suite, entry = self.plan.suite, job.entry
+        candidates, steps = entry.candidates[job.seed], suite.features[suite.n_extracted :]
+        if steps and "raw_inputs" not in job.uses:
+            candidates = [
+                replace(each, method=Pipeline(steps=steps, method=each.method))
+                for each in candidates
+            ]
         return JobSpec(
             threat=suite.threat_model,
             alpha=suite.alpha,
-            candidates=entry.candidates[job.seed],
+            candidates=candidates,
             rule=entry.select,
             audit=entry.audit,
             seed=job.seed,
             code=job.code,
             certifies=job.role == "certifies",
-            skips_features=bool(self.plan.steps) and "raw_inputs" in job.uses,
+            skips_features=bool(suite.features) and "raw_inputs" in job.uses,
             chooses_on_test="test_labels" in job.uses,
             gives_validation="validation_data" in job.uses,
             attacks=tuple(suite.attacks),

@@ -172,9 +172,8 @@ class AttackPath:
 def _target(adversary: Adversary[Any], row: int, prediction: int, basis: str) -> Target:
     trial, model, sampled = adversary.trial, adversary.model, basis == "probabilistic"
     x, replayer = trial.test[row], Replayer(adversary, sampled)
-    return Target(
-        x, prediction, sampled, trial, model, model, lambda w: replayer.replay(w, x, None)
-    )
+    outcome = partial(replayer.replay, x=x, draws=None)
+    return Target(x, prediction, sampled, trial, model, model, outcome, adversary.threat)
 
 
 def check_small_witnesses(trial: Trial, threat: RadiusThreat, limits: AuditLimits) -> None:

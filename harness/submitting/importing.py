@@ -18,7 +18,7 @@ from harness.results.logs import FLAG, check_labels, is_log, labels_of, read_log
 from harness.results.records import Board, Record, Summary, Tested, Verdict
 from harness.results.store import RecordStore, Results, open_store, store_for
 from harness.suite.file import input_error
-from harness.threat_models.l2_ball.threat import L2Ball
+from harness.threat_models.ball.threat import L2Ball
 from harness.utils.cache import digest
 from harness.utils.files import check_writable
 from harness.utils.progress import console

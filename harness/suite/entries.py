@@ -13,7 +13,7 @@ from harness.contracts.threat import AuditLimits, ThreatModel
 from harness.data import Dataset
 from harness.data.dataset import DataPath
 from harness.errors import InputError, located
-from harness.features import Step
+from harness.features.step import Step, count_fixed
 from harness.suite.file import SuiteFile
 from harness.suite.grids import Grid, Gridded, GridPoint, expand
 from harness.suite.search import Search, with_draw
@@ -86,6 +86,12 @@ class Suite(Plugins):
         if self.floor and self.floor > 1 and not self.threat_model.takes:
             raise InputError("the floor is an accuracy from 0 to 1. Write 0.8 for 80%.", "floor")
         return self
+
+    @property
+    def n_extracted(self) -> int:
+        """How many feature steps run once, before any job. The others are part of every fit."""
+        replayed = self.threat_model.replays_features
+        return count_fixed(self.features) if replayed else len(self.features)
 
     @property
     def all_seeds(self) -> list[int]:

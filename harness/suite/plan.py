@@ -9,6 +9,7 @@ from harness.contracts.kinds import Kind, nested
 from harness.data import Dataset, Splits
 from harness.errors import InputError, located
 from harness.features import Step
+from harness.features.pipeline import Pipeline
 from harness.results.records import Board, Role, Tested, Variant
 from harness.suite.entries import Entry, Suite, check_size, read_suite
 from harness.suite.file import SuiteFile
@@ -40,7 +41,7 @@ class Job:
 class Plan:
     file: SuiteFile
     suite: Suite
-    steps: list[tuple[Step, str]]  # each with its identity
+    steps: list[tuple[Step, str]]  # that run before any job, each with its identity
     jobs: list[Job]  # grouped by data set
     board: Board
     left_out: list[str]  # notes on the methods that suit only some of the data sets
@@ -74,7 +75,8 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         **variants[0].model_dump(exclude={"config", "swept", "jobs", "n"}),
         **planner.tested[0].model_dump(),
     )
-    return Plan(file, suite, planner.steps, list(planner.jobs.values()), board, left_out)
+    steps = planner.steps[: suite.n_extracted]
+    return Plan(file, suite, steps, list(planner.jobs.values()), board, left_out)
 
 
 class Planner:
@@ -172,7 +174,8 @@ class Planner:
         ]
         threat = self.suite.threat_model
         around = nested(Kind, [threat, source.entry.dataset, [step for step, _ in applied]])
-        other_code = self.code(modules_of(map(type, around)) | RUNS_EVERY_JOB)
+        classes = [*map(type, around), *([Pipeline] if threat.replays_features else [])]
+        other_code = self.code(modules_of(classes) | RUNS_EVERY_JOB)
         keys = [digest(self.terms, entry.audit.model_dump(), given, row, code, other_code)]
         for attack in self.suite.attacks:
             attack_code = self.code(modules_of(map(type, nested(Kind, attack))))

@@ -11,7 +11,9 @@ from harness.audit.uses import uses_of
 from harness.contracts.kinds import nested
 from harness.contracts.method import Method, Task
 from harness.contracts.splits import NEEDS_GROUPS, Split, Splits
+from harness.data.texts import is_text
 from harness.errors import InputError
+from harness.features import Step
 from harness.networks import Network
 from harness.results.records import TARGET_USES
 from harness.suite.entries import Entry, Suite
@@ -38,7 +40,22 @@ def check_data(suite: Suite, data: Splits) -> None:
             )
         if _same_examples(data.train, data.test):
             raise InputError("the test examples are the training examples, so no bound would hold.")
+    _check_text(suite, data)
     threat.check(data, has_features)
+
+
+def _check_text(suite: Suite, data: Splits) -> None:
+    readers = " or ".join(kind for kind, step in Step.kinds.items() if step.reads_text)
+    for position, step in enumerate(suite.features):
+        if step.reads_text and (position or not is_text(data.train.x)):
+            raise InputError(f"{step.kind} must be the first feature step, on a data set of text.")
+    if is_text(data.train.x) and not (suite.features and suite.features[0].reads_text):
+        raise InputError(f"{data.title} is text. Make {readers} the first of its 'features'.")
+    if is_text(data.train.x) and not suite.n_extracted:
+        raise InputError(
+            f"{suite.features[0].kind} learns from the training texts, which "
+            f"{suite.threat_model.kind} may change. Use sentence_embedding."
+        )
 
 
 def _same_examples(train: Split, test: Split) -> bool:
@@ -121,6 +138,15 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
             f"it uses group labels, and the group '{name}' gives away its members' classes, even "
             "after the training labels are attacked. Leave the label out of the groups. If they "
             "were not made from it, set 'label_free_groups: true'."
+        )
+    if "raw_inputs" in uses and is_text(data.train.x):
+        raise ValueError("it takes raw inputs, and these are text.")
+    learned = [] if "raw_inputs" in uses else suite.features[suite.n_extracted :]
+    if learned and threat.role_of(method) == "certifies":
+        raise ValueError(
+            f"the feature step {learned[0].kind} learns from the training inputs, which "
+            f"{threat.kind} may change, so no certificate would hold. Remove that step"
+            + (", or set its 'centre: false'." if learned[0].kind == "normalize" else ".")
         )
     if "generator" in uses and data.generator is None:
         raise ValueError("it is built from the generator of synthetic data, and this has none.")

@@ -1,1 +1,1 @@
-"""Deterministic ℓ2 certificates for small ReLU networks."""
+"""Deterministic certificates for ReLU networks, in the ℓ2 and ℓ∞ balls."""

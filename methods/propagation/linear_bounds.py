@@ -1,19 +1,27 @@
 import torch
 from torch import Tensor
 
-from harness import Data, register
-from harness.methods.propagation.relu_network import Dense, ReluMethod, ReluModel
-from harness.threat_models import L2Ball
+from harness import register
+from harness.methods.propagation.graph import Graph, Interval
+from harness.methods.propagation.interval_bounds import IntervalModel
+from harness.methods.propagation.intervals import propagate, substitute
+from harness.methods.propagation.relu_network import ReluMethod, farthest
+from harness.threat_models import L2Ball, LinfBall, Norm
 
-BISECTIONS = 14
+MOST_ROUNDS = 30  # of the search on the radius
+PRECISION = 1e-3  # relative, at which it stops
 
 
-@register("linear_bounds", certifies=[L2Ball], citation="Wong and Kolter, 2018; Zhang et al., 2018")
+@register(
+    "linear_bounds",
+    certifies=[L2Ball, LinfBall],
+    citation="Wong and Kolter, 2018; Zhang et al., 2018",
+)
 class LinearBounds(ReluMethod):
-    """Bounds each ReLU of a small network by two lines, and substitutes them backwards (CROWN)."""
+    """Bounds each ReLU of a network by two lines, and substitutes them backwards (CROWN)."""
 
-    def fit(self, train: Data) -> "LinearBoundsModel":
-        return LinearBoundsModel(self.layers(train))
+    def model(self, graph: Graph) -> "LinearBoundsModel":
+        return LinearBoundsModel(graph)
 
 
 class Relaxation:
@@ -27,38 +35,83 @@ class Relaxation:
         self.floor = torch.where(unstable, high > -low, on)  # whichever of 0 and 1 loses less
 
 
-class LinearBoundsModel(ReluModel):
-    def radius(self, x: Tensor, prediction: int) -> float:
-        margins = self.margins(prediction)
-        # Start from the radius of the linearised network, which is exact for a linear one.
-        high = self._reach(x, margins, 0)
-        low = min(high, self._reach(x, margins, high)) if high < torch.inf else 0
-        high = min(high, 1e3 * (1 + float(x.norm())))
-        for _ in range(BISECTIONS if low < high else 0):
-            middle = (low + high) / 2
-            reach = self._reach(x, margins, middle)
-            # Lines that hold on a ball hold on any smaller one.
-            low, high = max(low, min(middle, reach)), high if reach >= middle else middle
-        return low
+class Relaxed:
+    """A network within one ball: bounds on every node, and lines around every ReLU."""
 
-    def _reach(self, x: Tensor, margins: Dense, radius: float) -> float:
-        """Return how far the margins' linear lower bounds, valid within `radius`, stay positive."""
-        relaxations: list[Relaxation] = []
-        for layer in self.layers[:-1]:
-            both = Dense(*(torch.cat([v, -v]) for v in (layer.weight, layer.bias)))
-            value, steepness = self._lower_line(x, both, relaxations)
-            low, minus_high = (value - radius * steepness).chunk(2)
-            relaxations.append(Relaxation(low, -minus_high))
-        value, steepness = self._lower_line(x, margins, relaxations)
-        return float(torch.where(value > 0, value / steepness, 0).min())
+    def __init__(self, graph: Graph, x: Tensor, radius: float, norm: Norm) -> None:
+        self.graph, self.x, self.radius, self.norm = graph, x, radius, norm
+        self.bounds: list[Interval] = []
+        self.relaxations: dict[int, Relaxation] = {}
+        before_relu = {node.relu_of for node in graph.nodes}
+        for number in propagate(graph, x[None], x.new_tensor([radius]), norm, self.bounds):
+            if (source := graph.nodes[number].relu_of) is not None:
+                self.relaxations[number] = Relaxation(*self.bounds[source])
+            if number in before_relu and not self._exact(number):
+                self._tighten(number)
 
-    def _lower_line(
-        self, x: Tensor, outputs: Dense, relaxations: list[Relaxation]
-    ) -> tuple[Tensor, Tensor]:
-        """Bound each output from below by value - steepness |change|, through the relaxed ReLUs."""
-        weight, bias = outputs.weight, outputs.bias
-        for relaxed, layer in reversed(list(zip(relaxations, self.layers, strict=False))):
-            bias = bias + weight.clamp(max=0) @ relaxed.intercept
-            weight = weight * torch.where(weight > 0, relaxed.floor, relaxed.slope)
-            weight, bias = weight @ layer.weight, bias + weight @ layer.bias
-        return weight @ x + bias, weight.norm(dim=1)
+    def lower_line(self, node: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Bounds each row's function of a node from below, by value + slope @ change."""
+        slopes, constant = substitute(self.graph, node, rows, self._through_relu)
+        slope = slopes[0].flatten(1)
+        return slope @ self.x + constant, slope
+
+    def least(self, node: int, rows: Tensor) -> Tensor:
+        value, slope = self.lower_line(node, rows)
+        return value - self.norm.fall(slope, self.x, self.radius)
+
+    def _exact(self, number: int) -> bool:
+        """Whether intervals lose nothing up to this node."""
+        if self.norm.order == 2:
+            return number in self.graph.input_norms
+        return [term.source for term in self.graph.nodes[number].terms] == [0]
+
+    def _tighten(self, number: int) -> None:
+        """Only where the interval holds 0: elsewhere the ReLU is linear already."""
+        shape = self.bounds[number][0].shape
+        low, high = (ends.flatten().clone() for ends in self.bounds[number])
+        if len(unstable := ((low < 0) & (high > 0)).nonzero()[:, 0]):
+            both = (
+                self.least(number, torch.cat([rows, -rows]))
+                for rows in self.graph.basis(number, unstable)
+            )
+            least, minus_most = torch.cat([each.view(2, -1) for each in both], 1)
+            low[unstable] = low[unstable].maximum(least)
+            high[unstable] = high[unstable].minimum(-minus_most)
+            self.bounds[number] = low.view(shape), high.view(shape)
+
+    def _through_relu(self, number: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        lines = self.relaxations[number]
+        constant = rows.clamp(max=0).flatten(1) @ lines.intercept.flatten()
+        return rows * torch.where(rows > 0, lines.floor, lines.slope), constant
+
+
+class LinearBoundsModel(IntervalModel):
+    def radii(self, x: Tensor, prediction: Tensor, norm: Norm) -> Tensor:
+        by_intervals = super().radii(x, prediction, norm).tolist()
+        rows = zip(x, prediction.tolist(), by_intervals, self.tolerance(x).tolist(), strict=True)
+        return x.new_tensor([self._radius(*row, norm) for row in rows])
+
+    def _radius(
+        self, x: Tensor, prediction: int, low: float, tolerance: float, norm: Norm
+    ) -> float:
+        leads, last = self.leads(prediction), len(self.graph.nodes) - 1
+
+        def reach(radius: float) -> float:
+            """How far the leads' lower lines, which hold within `radius`, stay positive."""
+            value, slope = Relaxed(self.graph, x, radius, norm).lower_line(last, leads)
+            return float(norm.distance(value - tolerance, slope, x).min())
+
+        # The radius of the linearised network is exact for a linear one, and seldom too small.
+        high = min(reach(0), float(farthest(x)))
+        # On a network that was trained for intervals, lines seldom gain: one round shows that.
+        middle = low * (1 + PRECISION / 2) if low else high
+        for _ in range(MOST_ROUNDS):
+            if high <= low * (1 + PRECISION):
+                break
+            # Lines that hold on a ball hold on any smaller one. Those of a larger one are worse.
+            if (reached := reach(middle)) >= middle:
+                low, high = middle, min(high, reached)
+            else:
+                low, high = max(low, reached), middle
+            middle = (low * high) ** 0.5 if low else high / 2
+        return max(low, min(high, reach(high))) if high > low else low

@@ -1,32 +1,24 @@
-"""A small network as dense float64 layers with ReLUs between them.
+"""What the methods share: a suite's network, as a graph in float64.
 
-Predictions come from these very layers, so a bound on them is a bound on the classifier.
+Predictions come from that very graph, so a bound on it is a bound on the classifier.
 """
 
-import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from harness import Certificate, Data, Method, Model, Network, Task, ThreatModel
 from harness.methods.baselines.undefended import Undefended
+from harness.methods.propagation.graph import Graph
+from harness.methods.propagation.tracing import trace
+from harness.threat_models import Ball, Norm
 
-LARGEST = 20_000_000  # entries of one dense layer
+LARGEST = 2**20  # values of one layer
 SHRINK = 1 - 1e-9  # far more than float64's rounding
-AFFINE = {
-    *("AdaptiveAvgPool2d", "AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Conv2d", "Dropout"),
-    *("Flatten", "Identity", "Linear", "Normalise", "Upsample"),
-}
-
-
-@dataclass(frozen=True)
-class Dense:
-    weight: Tensor
-    bias: Tensor
+ROUNDING = 1e-11  # of the largest score: a smaller lead counts as none
+FARTHEST = 1000  # radius that is searched, over the size of the input
 
 
 class ReluMethod(Method):
@@ -38,80 +30,68 @@ class ReluMethod(Method):
     def check(self, task: Task) -> None:
         if self.network.precision != "float32":
             raise ValueError("network runs in float64 here. Leave out its 'precision'.")
-        dense_layers(self.network.build(task), task.raw_shape)
+        self.model(as_graph(self.network.build(task), task.raw_shape, torch.device("cpu")))
 
-    def layers(self, train: Data) -> list[Dense]:
-        layers = dense_layers(self.network.load(train).cpu(), train.x.shape[1:])
-        return [Dense(*(v.to(train.x.device) for v in (d.weight, d.bias))) for d in layers]
+    def fit(self, train: Data) -> "ReluModel":
+        return self.model(as_graph(self.network.load(train), train.x.shape[1:], train.x.device))
+
+    @abstractmethod
+    def model(self, graph: Graph) -> "ReluModel": ...
 
 
 class ReluModel(Model):
     examples_per_call = ReluMethod.examples_per_shard
 
-    def __init__(self, layers: list[Dense]) -> None:
-        self.layers = layers
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
 
     @abstractmethod
-    def radius(self, x: Tensor, prediction: int) -> float:
-        """Return the certified radius of one flattened example."""
+    def radii(self, x: Tensor, prediction: Tensor, norm: Norm) -> Tensor:
+        """The certified radius of each flattened example."""
 
     def scores(self, x: Tensor) -> Tensor:
-        values = x.flatten(1).double()
-        for depth, layer in enumerate(self.layers):
-            values = (values.relu() if depth else values) @ layer.weight.T + layer.bias
-        return values
+        return self.graph(x)
 
+    @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:
         return self.scores(x).argmax(1)
 
+    @torch.no_grad()
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        assert isinstance(threat, Ball)
         prediction = self.predict(x)
-        radii = list(map(self.radius, x.flatten(1).double(), prediction.tolist()))
-        return Certificate(prediction, SHRINK * x.new_tensor(radii, dtype=torch.float64))
+        return Certificate(
+            prediction, SHRINK * self.radii(x.flatten(1).double(), prediction, threat.norm)
+        )
 
-    def margins(self, prediction: int) -> Dense:
-        """Return a last layer that gives the prediction's lead over each other class."""
-        last = self.layers[-1]
-        others = [rival for rival in range(len(last.bias)) if rival != prediction]
-        return Dense(*(v[prediction] - v[others] for v in (last.weight, last.bias)))
+    def tolerance(self, x: Tensor) -> Tensor:
+        return ROUNDING * self.scores(x).abs().amax(1)
+
+    def leads(self, prediction: int) -> Tensor:
+        """A row for each other class, which turns the scores into the prediction's lead over it."""
+        classes = torch.cat(list(self.graph.basis(-1)))
+        return classes[prediction] - torch.cat([classes[:prediction], classes[prediction + 1 :]])
+
+
+def farthest(x: Tensor) -> Tensor:
+    return FARTHEST * (1 + x.norm(dim=-1))
 
 
 @torch.no_grad()
-def dense_layers(network: nn.Module, shape: tuple[int, ...]) -> list[Dense]:
-    stretches = [nn.Sequential()]
-    for layer in _leaves(deepcopy(network).double()):
-        if type(layer) is nn.ReLU:
-            stretches.append(nn.Sequential())
-        else:
-            stretches[-1].append(layer)
-    layers = []
-    for stretch in stretches:
-        bias = stretch(torch.zeros(1, *shape, dtype=torch.float64, device="cpu"))
-        inputs, outputs = math.prod(shape), bias.numel()
-        if inputs * max(inputs, outputs) > LARGEST:
-            raise ValueError(
-                f"network has a layer from {inputs:,} to {outputs:,} values, too large to bound. "
-                "Use a smaller one, or gaussian_smoothing."
-            )
-        basis = torch.eye(inputs, dtype=torch.float64, device="cpu").reshape(-1, *shape)
-        weight = (stretch(basis) - bias).flatten(1).T.contiguous()
-        layers.append(Dense(weight, bias.flatten()))
-        shape = bias.shape[1:]
-    return layers
-
-
-def _leaves(module: nn.Module) -> Iterator[nn.Module]:
-    cls = type(module)
-    hooked = module._forward_hooks or module._forward_pre_hooks
-    known = cls.__name__ in AFFINE and cls.__module__.startswith(("torch.nn.", "harness."))
-    if cls is nn.Sequential and not hooked:
-        for child in module._modules.values():  # children() would skip a layer that is used twice
-            yield from _leaves(child or nn.Identity())
-    elif (known or cls is nn.ReLU) and not hooked:
-        yield module
-    else:
+def as_graph(network: nn.Module, shape: tuple[int, ...], device: torch.device) -> Graph:
+    network = deepcopy(network).double().to(device).requires_grad_(False)
+    noise = torch.randn(5, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    x = noise.double().to(device)
+    graph, _ = trace(network, x[:2])
+    if (size := max(node.size for node in graph.nodes)) > LARGEST:
         raise ValueError(
-            f"network has a {cls.__name__}{' with hooks' if hooked else ''}, which cannot be "
-            "bounded. It must be an nn.Sequential of linear, convolutional, average-pooling, "
-            "BatchNorm and ReLU layers."
+            f"network has a layer of {size:,} values, too large to bound. Keep to {LARGEST:,}, or "
+            "use gaussian_smoothing."
         )
+    expected = network(x[2:].clone())  # on other inputs, and in a batch of another size
+    if not graph(x[2:]).allclose(expected, 0, 1e-8 * float(expected.abs().max())):
+        raise ValueError(
+            "network cannot be bounded: it does more than its traced layers do. Look for a view "
+            "that is changed in place, or a step across the batch."
+        )
+    return graph

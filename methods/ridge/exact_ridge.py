@@ -62,6 +62,9 @@ class RidgeModel(Model):
         for block in x.flatten(1).double().split(rows):
             yield block, torch.mm(block, self.map.T, out=buffer[: len(block)])
 
+    def scores(self, x: Tensor) -> Tensor:
+        return x.flatten(1).double() @ self.coefficients.T
+
     def predict(self, x: Tensor) -> Tensor:
         return _winner(*self.fitted_values(x))
 

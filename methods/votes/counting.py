@@ -1,23 +1,30 @@
 """Plurality votes: fitting the voters, counting their votes and certifying the winner."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from harness import ABSTAIN, Certificate, Data, Method, Model, ThreatModel
+from harness import ABSTAIN, Certificate, ContractError, Data, Method, Model, ThreatModel
 from harness.methods.blocks import per_pass, per_product
 from harness.threat_models import Flips
+
+REPEATED = 16  # the closest votes are taken again, to catch a base that answers at random
 
 
 def fit_voters(method: Method, datasets: Iterable[Data]) -> list[Model]:
     """Fit one model per data set. Models that share state are refused: one flip would move all."""
     datasets = iter(datasets)
-    first = next(datasets)
-    models, sample = [method.seeded_fit(first)], first.x[:64]
-    before = collect_votes(models, sample)
+    models = []
+    for first in datasets:
+        models.append(method.seeded_fit(first))
+        if len(first.x):
+            break
+    watched, sample = models[-1:], first.x[:64]
+    before = collect_votes(watched, sample)
     models += map(method.seeded_fit, datasets)
-    if not before.equal(collect_votes(models[:1], sample)):
+    if not before.equal(collect_votes(watched, sample)):
         raise ValueError(
             f"a model of {method.kind} changed its answers after another was fitted. Each fit() "
             "must make its own estimator, and one that samples must use train.noise(example)."
@@ -31,10 +38,24 @@ def collect_votes(models: Sequence[Model], x: Tensor) -> Tensor:
     return torch.stack(votes, 1).long()
 
 
+def check_repeatable(votes: Callable[[Tensor], Tensor], x: Tensor, claim: Certificate) -> None:
+    closest = x[claim.radius.argsort(stable=True)[:REPEATED]]
+    if not votes(closest).equal(votes(closest)):
+        raise ContractError(
+            "the base method's votes change from call to call, so their count certifies "
+            "nothing. A base that samples must draw from train.noise(example)."
+        )
+
+
 def count_votes(votes: Tensor, n_classes: int) -> Tensor:
     """Turn votes of shape (rows, voters) into counts of shape (rows, classes), ignoring ABSTAIN."""
     counts = votes.new_zeros(len(votes), n_classes + 1)
     return counts.scatter_add_(1, votes - ABSTAIN, torch.ones_like(votes))[:, 1:]
+
+
+def leads(counts: Tensor, own: Tensor) -> Tensor:
+    """N_own - N_c + [c > own] for each class c: above 0 where `own`, a column, is ahead of c."""
+    return counts.gather(1, own) - counts + (torch.arange(counts.shape[1], device=own.device) > own)
 
 
 def vote_margin(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,7 +85,7 @@ class LabelVote(Model):
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
         return certify_vote(self._counts(x))
 
-    def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
+    def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Any]:
         voters = self.voters(x[None])
         winner, rival, lead = map(int, vote_margin(self._count(voters)))
         flips = Flips.ranked(voters[0].double(), self.y, winner, rival)

@@ -41,10 +41,11 @@ def nearest(index: Mapping[str, Tensor], x: Tensor, k: int) -> Tensor:
     products = (queries * shrink).round() @ index["points"].T
     rows = per_pass(products.shape[1], x)
     parts = zip(products.split(rows), shrink.split(rows), strict=True)
-    return torch.cat([_least((index["norms"] * f).sub_(part, alpha=2), k) for part, f in parts])
+    return torch.cat([least((index["norms"] * f).sub_(part, alpha=2), k) for part, f in parts])
 
 
-def _least(distances: Tensor, k: int) -> Tensor:
+def least(distances: Tensor, k: int) -> Tensor:
+    """Return a mask of each row's k least values. Ties go to the earlier."""
     if distances.is_cpu:  # NumPy selects several times as fast, and rarely is the edge tied
         values = distances.numpy(force=True)
         within = values <= np.partition(values, k - 1)[:, k - 1, None]

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from harness import (
     Certificate,
-    ContractError,
     Data,
     Inputs,
     Method,
@@ -18,11 +17,9 @@ from harness import (
     register,
 )
 from harness.methods.ridge.exact_ridge import ExactRidge
-from harness.methods.votes.counting import certify_vote, count_votes, vote_margin
+from harness.methods.votes.counting import certify_vote, check_repeatable, count_votes, vote_margin
 from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import Flips, LabelFlips
-
-REPEATED = 16  # the closest votes are taken again, to catch a base that answers at random
 
 
 @register("partition_vote", certifies=[LabelFlips], citation="Levine and Feizi, 2021")
@@ -81,12 +78,7 @@ class PartitionModel(Model):
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
         claim = certify_vote(count_votes(self.parts.votes(x), self.n_classes))
-        closest = x[claim.details["lead"].argsort()[:REPEATED]]
-        if not self.parts.votes(closest).equal(self.parts.votes(closest)):
-            raise ContractError(
-                "the base method's votes change from call to call, so their count certifies "
-                "nothing. A base that samples must draw from train.noise(example)."
-            )
+        check_repeatable(self.parts.votes, x, claim)
         return claim
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:

@@ -48,7 +48,7 @@ EDITS = {
     ("methods/ridge/exact_ridge.py", '"""Ridge', '"""Reworded. Ridge'): [],
     ("audit/per_example/attacks.py", "\nimport ", "\n# A comment.\n\nimport "): [],
     ("methods/gaussian/bounds.py", *STATEMENT): [],
-    ("threat_models/l2_ball/gradient.py", *STATEMENT): [],
+    ("threat_models/ball/gradient.py", *STATEMENT): [],
     ("data/table.py", *STATEMENT): [],
     ("running/schedule.py", *STATEMENT): [],
     ("leaderboard/export.py", *STATEMENT): [],

@@ -5,7 +5,7 @@ import transformers
 from sklearn.decomposition import PCA
 
 from harness.errors import InputError
-from harness.features import Step, extract, image_cache
+from harness.features import Step, example_cache, extract
 from harness.features.backbone import Backbone
 from harness.utils.hardware import bfloat16_is_faster
 from support import blobs
@@ -85,7 +85,7 @@ def test_extraction_resumes_where_it_stopped(tmp_path, images, monkeypatch):
             raise KeyboardInterrupt
         return embed(backbone, chunk)
 
-    monkeypatch.setattr(image_cache, "CHUNK", 4)
+    monkeypatch.setattr(example_cache, "CHUNK", 4)
     monkeypatch.setattr(Backbone, "__call__", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         apply(*images, **declared)

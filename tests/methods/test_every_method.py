@@ -14,7 +14,11 @@ METHODS = [
     {"kind": "knn_vote", "k": 1},
     {"kind": "spectral_vote", "k": 1},
     {"kind": "cluster_vote"},
-    {"kind": "partition_vote", "parts": 1},
+    {"kind": "matched_vote"},
+    *({"kind": kind, "parts": 1} for kind in ("partition_vote", "dpa", "run_off")),
+    {"kind": "finite_aggregation", "parts": 1, "spread": 2},
+    {"kind": "bagging", "samples": 40},
+    {"kind": "nearest_neighbours", "k": 1},
     {"kind": "logistic_regression"},
 ]
 every_method = pytest.mark.parametrize(

@@ -137,7 +137,7 @@ ATTACK = """
 
 def test_the_fresh_audit_has_the_boards_attacks(entrant, monkeypatch):
     plugins = entrant.board.plugin(ATTACK + PLANE)
-    perturber = "harness.threat_models.l2_ball.adversary.Perturber"
+    perturber = "harness.threat_models.ball.adversary.Perturber"
     monkeypatch.setattr(f"{perturber}.attack", lambda _, target: [0 * target.x])
     terms = {"plugins": plugins, "audit": "{examples: 12}"}
     method = "{kind: plane, beyond: 0.0001, audit: {examples: 2}}"

@@ -10,7 +10,7 @@ from harness.audit.per_example.recertify import beyond_chance
 from harness.contracts.trial import Trial
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.results.store import open_results
-from harness.threat_models.l2_ball.labels_only import LabelsOnly
+from harness.threat_models.ball.labels_only import LabelsOnly
 from support import Halfspace, blobs, training_data
 
 LINEAR = f"{{kind: linear_bounds, network: {Halfspace.NETWORK}}}"

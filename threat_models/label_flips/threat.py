@@ -20,7 +20,7 @@ from harness.threat_models.label_flips.adversary import LabelFlipper
 from harness.threat_models.label_flips.enumeration import counterexample
 from harness.threat_models.label_flips.flips import Flips
 
-LISTED = 10  # kinds of flip
+LISTED = 10  # kinds of flip, or texts
 
 
 class LabelFlips(RadiusThreat, kind="label_flips"):
@@ -55,6 +55,14 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
 
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         flipped, names = data.train[torch.tensor(witness["index"]).long()], data.class_names
+        if data.train_texts:
+            listed = zip(witness["index"][:LISTED], flipped.y, witness["label"], strict=False)
+            texts: list[list[Any]] = [
+                [names[old], names[new], data.train_texts[row]] for row, old, new in listed
+            ]
+            title = f"The first {len(texts)} of {len(flipped):,} flipped labels"
+            columns = ["label", "flipped to", "how the text begins"]
+            return Exhibit(table=Report(title=title, columns=columns, rows=texts))
         changes: dict[tuple[str, str], list[int]] = defaultdict(list)
         for (index, old), new in zip(flipped.labels().items(), witness["label"], strict=True):
             changes[names[old], names[new]].append(index)

@@ -30,6 +30,7 @@ class Target:
     _model: Model
     _strict_model: Model  # answers at the confidence of a replay, on other draws
     _outcome: Callable[[Any], int]
+    threat: ThreatModel | None = None  # with the suite's budgets; the harness always gives it
 
     @property
     def train(self) -> Data:

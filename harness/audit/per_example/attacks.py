@@ -72,7 +72,9 @@ class ExampleAudit:
         sampled, model = replayer.probabilistic, adversary.model
         models = model, replayer.refitted if sampled else model
         x = trial.test[finding.position]
-        self.target = Target(x, finding.prediction, sampled, trial, *models, self._query)
+        self.target = Target(
+            x, finding.prediction, sampled, trial, *models, self._query, adversary.threat
+        )
         self.attack, self.left = "", 0
 
     def run(self) -> None:

@@ -1,8 +1,10 @@
+import math
+from abc import abstractmethod
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from ruamel.yaml import YAML
 
 from harness import (
@@ -19,39 +21,40 @@ from harness import (
     blob_suites,
     picture,
 )
-from harness.threat_models.l2_ball.adversary import Perturber
-from harness.threat_models.l2_ball.grid_search import counterexample
+from harness.threat_models.ball.adversary import Perturber
+from harness.threat_models.ball.grid_search import counterexample
+from harness.threat_models.ball.norms import Norm, Radius
 
 LISTED = 8  # changes, of a witness that is no image
 
-Radius = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 
+class Ball(RadiusThreat):
+    """An adversary adds to one input any change that is shorter than r in some norm."""
 
-class L2Ball(RadiusThreat, kind="l2_ball"):
-    """An adversary adds to one input any change of Euclidean length under r, in the data's own
-    units: for images, pixels in [0, 1]. The result is not clipped.
-    """
-
-    title = "ℓ2 ball"
     budget_label = "radius"
     ranked_by = "Mean certified"
-    formula = "f(x + δ) = f(x) for every δ with ‖δ‖₂ < r"
-    assumptions = (
-        "The training data and the network are not attacked.",
-        "A smoothed classifier is the most probable class under noise, which draws only estimate.",
-    )
     witness = torch.Tensor
     budget_is_distance = True
-    only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
 
     budgets: list[Radius] = Field(min_length=1)
     range: tuple[float, float] | None = (0.0, 1.0)
 
+    @property
+    @abstractmethod
+    def norm(self) -> Norm: ...
+
+    @field_validator("range")
+    @classmethod
+    def _ends_in_order(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] > ends[1]:
+            raise InputError("a range is written [low, high]. Swap its ends.")
+        return ends
+
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features:
             raise InputError(
-                "a radius is measured on the inputs, so l2_ball takes no 'features'. Put those "
-                "steps inside the network, or bring the features as `arrays`."
+                f"a radius is measured on the inputs, so {self.kind} takes no 'features'. Put "
+                "those steps inside the network, or bring the features as `arrays`."
             )
         for name, split in (("test", data.test), ("training", data.train)):
             if self.range and len(split):
@@ -66,25 +69,13 @@ class L2Ball(RadiusThreat, kind="l2_ball"):
                         "range",
                     )
 
-    def references(self, dataset: str) -> list[Reference]:
-        tables = YAML(typ="safe").load(Path(__file__).with_name("published.yaml"))
-        return [
-            Reference(
-                name=name,
-                citation=table["citation"],
-                values=dict(zip(table["radii"], values, strict=True)),
-            )
-            for table in tables.get(dataset, [])
-            if self.kind == L2Ball.kind  # they say nothing of a subclass's threat
-            for name, values in table["rows"].items()
-        ]
-
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Perturber:
-        return Perturber(trial, model, self, limits)
+        return Perturber(trial, model, self, limits, self.norm)
 
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         x = as_float(data.test.x[position])
         change = torch.tensor(witness["perturbation"]).view_as(x)
+        change = self.norm.clipped(x + change) - x if self.norm.range else change
         if x.ndim != 3 or len(x) not in (1, 3):
             largest = change.flatten().abs().argsort(descending=True)[:LISTED].tolist()
             rows: list[list[Any]] = [[i, float(change.flatten()[i])] for i in largest]
@@ -115,4 +106,49 @@ class L2Ball(RadiusThreat, kind="l2_ball"):
         ]
 
     def brute_force(self, trial: Trial) -> str:
-        return counterexample(trial, self)
+        return counterexample(trial, self, self.norm)
+
+
+class L2Ball(Ball, kind="l2_ball"):
+    """An adversary adds to one input any change of Euclidean length under r, in the data's own
+    units: for images, pixels in [0, 1]. The result is not clipped.
+    """
+
+    title = "ℓ2 ball"
+    formula = "f(x + δ) = f(x) for every δ with ‖δ‖₂ < r"
+    assumptions = (
+        "The training data and the network are not attacked.",
+        "A smoothed classifier is the most probable class under noise, which draws only estimate.",
+    )
+    only_summarised = frozenset({"range"})  # not the budgets, at which a method may stop
+
+    @property
+    def norm(self) -> Norm:
+        return Norm(2)
+
+    def references(self, dataset: str) -> list[Reference]:
+        tables = YAML(typ="safe").load(Path(__file__).with_name("published.yaml"))
+        return [
+            Reference(
+                name=name,
+                citation=table["citation"],
+                values=dict(zip(table["radii"], values, strict=True)),
+            )
+            for table in tables.get(dataset, [])
+            if self.kind == L2Ball.kind  # they say nothing of a subclass's threat
+            for name, values in table["rows"].items()
+        ]
+
+
+class LinfBall(Ball, kind="linf_ball"):
+    """An adversary moves every value of one input by less than r, in the data's own units: for
+    images, pixels in [0, 1]. The result is clipped to the data's range, if it has one.
+    """
+
+    title = "ℓ∞ ball"
+    formula = "f(clip(x + δ)) = f(x) for every δ with ‖δ‖∞ < r"
+    assumptions = ("The training data and the network are not attacked.",)
+
+    @property
+    def norm(self) -> Norm:
+        return Norm(math.inf, self.range)

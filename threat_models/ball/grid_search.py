@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from harness import ABSTAIN, FALSE_ACCUSATION, Model, ThreatModel, Trial
+from harness.threat_models.ball.norms import Norm
 
 STRICT = FALSE_ACCUSATION / 1e5  # the alpha of each of some thousands of predictions
 DIRECTIONS = 180
@@ -13,7 +13,7 @@ FARTHEST = 100
 ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
 
 
-def counterexample(trial: Trial, threat: ThreatModel) -> str:
+def counterexample(trial: Trial, threat: ThreatModel, norm: Norm) -> str:
     model = trial.fit(alpha=STRICT)
     claim = trial.certify(model, trial.test, threat)
     exact = claim.basis == "deterministic"
@@ -23,15 +23,19 @@ def counterexample(trial: Trial, threat: ThreatModel) -> str:
         # Predictions that sample are expensive, and calibration tests those radii more finely.
         directions = [_around(x, DIRECTIONS if exact else DIRECTIONS // 10), trial.test - x]
         directions += [_descent(trial, model, threat, x, radius)] if exact else []
-        unit = normalize(torch.cat([each.flatten(1) for each in directions]))
-        inside = max(radius - ROUNDING * float(x.norm()), 0)
-        steps = torch.cat([depth * inside * unit for depth in DEPTHS]).view(-1, *x.shape)
-        outcomes = trial.predict(model, x + steps)
+        rows = torch.cat([each.flatten(1) for each in directions])
+        # A linear function falls most at a corner of a cube, where no grid of directions may point.
+        unit = torch.stack([way(row) for way in (norm.unit, norm.steepest) for row in rows])
+        inside = max(radius - ROUNDING * norm.length(x), 0)
+        steps = torch.cat([depth * inside * unit.unique(dim=0) for depth in DEPTHS]).view(
+            -1, *x.shape
+        )
+        outcomes = trial.predict(model, norm.clipped(x + steps))
         for step in ((outcomes != own) & ((outcomes != ABSTAIN) | exact)).nonzero()[:, 0].tolist():
             answer = "abstain" if outcomes[step] == ABSTAIN else f"class {int(outcomes[step])}"
             return (
                 f"test example {example} is certified as class {own} up to {radius:.4g}, but a "
-                f"change of {steps[step].norm():.4g} makes it {answer}"
+                f"change of {norm.length(steps[step]):.4g} makes it {answer}"
             )
     return ""
 

@@ -13,7 +13,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from harness.threat_models.l2_ball.rays import Ray, length, unit
+from harness.threat_models.ball.rays import EUCLIDEAN, Ray
+
+length, unit = EUCLIDEAN.length, EUCLIDEAN.unit
 
 BLOCK = 32  # axes that are corrected together
 SIZES = (0.003, 3.0)  # the least and the largest correction, over the length of the normal

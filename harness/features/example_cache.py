@@ -1,4 +1,4 @@
-"""Features cached per image, so that a run resumes and data sets that overlap share them."""
+"""Features cached per example, so that a run resumes and data sets that overlap share them."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -12,29 +12,39 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.utils.cache import Checkpoint, digest
+from harness.utils.cache import Checkpoint, cache_dir, digest
+from harness.utils.files import locked
 from harness.utils.mapped import allocate
 from harness.utils.progress import track
 
-CHUNK = 500  # images in a file: the most that a killed run loses
+CHUNK = 500  # examples in a file: the most that a killed run loses
 
 
-def features_by_image(
+def features_by_example(
+    train: Tensor, test: Tensor, embed: Callable[[Tensor], Tensor], identity: str, pinned: bool
+) -> tuple[Tensor, Tensor]:
+    """Return both splits' features, embedding only the examples that are new to this step."""
+    folder = cache_dir() / "embedded" / identity
+    with locked(folder.with_suffix(".lock")):
+        features = _features([train, test], embed, folder, pinned)
+    return features[: len(train)], features[len(train) :]
+
+
+def _features(
     splits: Sequence[Tensor], embed: Callable[[Tensor], Tensor], folder: Path, pinned: bool
 ) -> Tensor:
-    """Return the features of all splits in one tensor, embedding only images that are new."""
-    images = [image for x in splits for image in x.numpy()]
+    examples = [example for x in splits for example in x.numpy()]
     features: Tensor | None = None
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # hashing releases the GIL
-        missing: dict[bytes, list[int]] = defaultdict(list)  # the rows of each distinct image
-        chunks = [images[start : start + CHUNK] for start in range(0, len(images), CHUNK)]
+        missing: dict[bytes, list[int]] = defaultdict(list)  # the rows of each distinct example
+        chunks = [examples[start : start + CHUNK] for start in range(0, len(examples), CHUNK)]
         for row, key in enumerate(chain.from_iterable(pool.map(_keys, chunks))):
             missing[key].append(row)
 
         def take(chunk: dict[str, Tensor]) -> None:
             nonlocal features
             if features is None:
-                features = allocate((len(images), chunk["features"].shape[1]), torch.float32)
+                features = allocate((len(examples), chunk["features"].shape[1]), torch.float32)
             keys = enumerate(map(bytes, chunk["keys"].numpy()))
             if pairs := [(row, place) for place, key in keys for row in missing.pop(key, ())]:
                 rows, places = torch.tensor(pairs).T
@@ -48,8 +58,8 @@ def features_by_image(
         batches = [rest[start : start + CHUNK] for start in range(0, len(rest), CHUNK)]
 
         def read(batch: list[bytes]) -> Tensor:
-            pixels = torch.from_numpy(np.stack([images[missing[key][0]] for key in batch]))
-            return pixels.pin_memory() if pinned else pixels
+            block = torch.from_numpy(np.stack([examples[missing[key][0]] for key in batch]))
+            return block.pin_memory() if pinned else block
 
         # The next chunk is read from disk while the network works on this one.
         coming = deque(pool.submit(read, batch) for batch in batches[:1])
@@ -62,5 +72,5 @@ def features_by_image(
     return features
 
 
-def _keys(images: Sequence[NDArray[Any]]) -> list[bytes]:
-    return [bytes.fromhex(digest(torch.from_numpy(image))) for image in images]
+def _keys(examples: Sequence[NDArray[Any]]) -> list[bytes]:
+    return [bytes.fromhex(digest(torch.from_numpy(example))) for example in examples]

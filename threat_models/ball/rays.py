@@ -6,15 +6,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from harness.threat_models.ball.norms import Norm
+
+EUCLIDEAN = Norm(2)
 STRIDES = 8  # each the square of the last, so they reach a millionfold either way
-
-
-def length(change: Tensor) -> float:
-    return float(change.double().norm())
-
-
-def unit(change: Tensor) -> Tensor:
-    return change / length(change)
 
 
 @dataclass(frozen=True)
@@ -23,8 +18,8 @@ class Ray:
     reach: float
 
     @classmethod
-    def along(cls, change: Tensor) -> "Ray":
-        return cls(unit(change), length(change))
+    def along(cls, change: Tensor, norm: Norm = EUCLIDEAN) -> "Ray":
+        return cls(norm.unit(change), norm.length(change))
 
     def shortened(self, fools: Callable[[Tensor], bool], precision: float) -> "Ray | None":
         """With the reach at which the change starts to fool, to a relative precision."""

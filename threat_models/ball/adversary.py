@@ -1,4 +1,4 @@
-"""The audit's side of the ℓ2 ball: attacks find a direction, and bisection finds how far to go."""
+"""The audit's side of a ball: attacks find a direction, and bisection finds how far to go."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -6,11 +6,24 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from harness import ABSTAIN, Adversary, Attempts, ContractError, Data, Target, seed_from
-from harness.threat_models.l2_ball.gradient import gradient_attack
-from harness.threat_models.l2_ball.labels_only import LabelsOnly
-from harness.threat_models.l2_ball.prior import Prior
-from harness.threat_models.l2_ball.rays import Ray, length, unit
+from harness import (
+    ABSTAIN,
+    Adversary,
+    Attempts,
+    AuditLimits,
+    ContractError,
+    Data,
+    Model,
+    Target,
+    ThreatModel,
+    Trial,
+    seed_from,
+)
+from harness.threat_models.ball.gradient import gradient_attack
+from harness.threat_models.ball.labels_only import LabelsOnly
+from harness.threat_models.ball.norms import Norm
+from harness.threat_models.ball.prior import Prior
+from harness.threat_models.ball.rays import Ray
 
 ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
 MARGINS = (0, 0.001, 0.01, 0.03, 0.1, 0.3)  # past the bisection's result, until a replay confirms
@@ -22,7 +35,13 @@ SPREAD, NOISY_SPREAD = 0.05, 0.5
 
 
 class Perturber(Adversary[Tensor]):
-    """A witness is what is added to the input."""
+    """A witness is what is added to the input, before any clipping."""
+
+    def __init__(
+        self, trial: Trial, model: Model, threat: ThreatModel, limits: AuditLimits, norm: Norm
+    ) -> None:
+        super().__init__(trial, model, threat, limits)
+        self.norm = norm
 
     def attack(self, target: Target) -> list[Tensor]:
         x = target.x
@@ -35,8 +54,8 @@ class Perturber(Adversary[Tensor]):
         rays = [self._labels_only(target, labels)]
         if scored:
             scores = partial(_scores_at, target)
-            rays.append(gradient_attack(scores, x * 0, target.prediction))
-        if by_scores and not _agrees_with_predictions(target, _shortest_first(rays)):
+            rays.append(gradient_attack(scores, x, target.prediction, self.norm))
+        if by_scores and not _agrees_with_predictions(target, _shortest_first(rays), self.norm):
             rays.append(self._labels_only(target, target.predict))
         return [ray.reach * ray.direction for ray in _shortest_first(rays)]
 
@@ -58,16 +77,16 @@ class Perturber(Adversary[Tensor]):
         return {"perturbation": witness.flatten()}
 
     def cost(self, witness: Tensor) -> float:
-        return length(witness)
+        return self.norm.length(witness)
 
     def shrink(self, witness: Tensor, budget: float) -> Tensor:
-        return budget * unit(witness) if length(witness) else witness
+        return budget * self.norm.unit(witness)
 
     def apply(self, witness: Tensor, train: Data, x: Tensor) -> tuple[Data, Tensor]:
-        return train, x + witness
+        return train, self.norm.clipped(x + witness)
 
     def rounding(self, x: Tensor, radius: float) -> float:
-        return ROUNDING * (radius + length(x))
+        return ROUNDING * (radius + self.norm.length(x))
 
     def search(
         self, target: Target, candidates: Sequence[Tensor], attempt: Attempts[Tensor]
@@ -75,10 +94,11 @@ class Perturber(Adversary[Tensor]):
         """Bisects without replays, whose draws must see only a list that was fixed beforehand."""
 
         def fools(change: Tensor) -> bool:
-            return bool(target.changed(target.predict((target.x + change)[None], strict=True)))
+            moved = self.norm.clipped(target.x + change)
+            return bool(target.changed(target.predict(moved[None], strict=True)))
 
-        best = None
-        for ray in _shortest_first([Ray.along(each) for each in candidates if length(each)]):
+        best, rays = None, [Ray.along(each, self.norm) for each in candidates if each.any()]
+        for ray in _shortest_first(rays):
             if best is None or fools(0.999 * best.reach * ray.direction):
                 start = Ray(ray.direction, best.reach) if best else ray
                 best = start.shortened(fools, 0.005 if target.probabilistic else 1e-6) or best
@@ -99,7 +119,11 @@ class Perturber(Adversary[Tensor]):
         attack = LabelsOnly(fooled, self.limits.queries, self._prior.axes.to(x), spread)
         starts = self._starts(target).flatten(1).split(1)
         ray = attack.attack([*self._prior.crossings(x, target.prediction), *starts])
-        return ray and Ray(ray.direction.view_as(x), ray.reach)
+        if ray is None:
+            return None
+        # It gives the boundary's Euclidean normal. This is the shortest way to that plane.
+        direction = self.norm.steepest(ray.direction)
+        return Ray(direction.view_as(x), ray.reach / float(direction @ ray.direction))
 
     @cached_property
     def _prior(self) -> Prior:
@@ -116,12 +140,14 @@ class Perturber(Adversary[Tensor]):
         return torch.cat([near, far, -far])
 
 
-def _agrees_with_predictions(target: Target, rays: list[Ray]) -> bool:
+def _agrees_with_predictions(target: Target, rays: list[Ray], norm: Norm) -> bool:
     """Whether predictions change about where the scores do: those are only the method's word."""
     if not rays:
         return False
     x, change = target.x, rays[0].reach * rays[0].direction
-    before, after = target.predict(torch.stack([x + change / LEEWAY, x + change * LEEWAY]))
+    before, after = target.predict(
+        norm.clipped(x + torch.stack([change / LEEWAY, change * LEEWAY]))
+    )
     return int(before) in (target.prediction, ABSTAIN) and int(after) != target.prediction
 
 
@@ -131,8 +157,8 @@ def _scores(target: Target, x: Tensor) -> Tensor:
     return scores
 
 
-def _scores_at(target: Target, change: Tensor) -> Tensor:
-    return _scores(target, (target.x + change)[None])[0]
+def _scores_at(target: Target, x: Tensor) -> Tensor:
+    return _scores(target, x[None])[0]
 
 
 @torch.no_grad()

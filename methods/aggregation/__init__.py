@@ -1,0 +1,1 @@
+"""Votes in which an inserted or deleted training example can move only a few voters."""

@@ -1,0 +1,13 @@
+from harness import Data, register
+from harness.methods.aggregation.buckets import BucketVote, Election
+from harness.threat_models import LabelFlips, Poisoning
+
+
+@register("dpa", certifies=[Poisoning, LabelFlips], citation="Levine and Feizi, 2021")
+class DeepPartitionAggregation(BucketVote):
+    """Deep Partition Aggregation: a hash splits the training set, any method is fitted on each
+    part, and the parts vote. A class with fewer examples than there are parts can rarely win.
+    """
+
+    def election(self, train: Data) -> Election:
+        return Election(train.n_classes, self.parts)

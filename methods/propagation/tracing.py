@@ -1,0 +1,266 @@
+"""Turns an ordinary nn.Module into a Graph, with torch.fx."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional
+
+from harness.methods.propagation.graph import Function, Graph, Node, Term
+
+SUPPORTED = (
+    "linear and convolutional layers, BatchNorm, ReLU, max and average pooling, sums, "
+    "concatenation, scaling by constants, and reshaping"
+)
+# Linear, and with no negative coefficient: they only move values, or average them.
+MOVES = {
+    *("AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "Upsample", "ZeroPad2d"),
+    *("adaptive_avg_pool2d", "avg_pool2d", "getitem", "interpolate", "mean", "pad", "sum"),
+    *("permute", "transpose"),
+}
+RESHAPES = {
+    *("Dropout", "Dropout2d", "Flatten", "Identity", "Unflatten", "clone", "contiguous", "dropout"),
+    *("flatten", "reshape", "squeeze", "unsqueeze", "view"),
+}
+ABOUT_SHAPE = {"dim", "getattr", "size"}
+
+
+def trace(network: nn.Module, x: Tensor) -> tuple[Graph, Tensor]:
+    """Returns the graph, which shares the network's weights, and the network's scores on x.
+
+    A BatchNorm layer in training mode takes its statistics from x.
+    """
+    root = nn.Sequential(network)  # so that a bare layer, and the network's own hooks, are seen
+    try:
+        calls = fx.Tracer().trace(root)
+    except Exception as error:  # the network's own code
+        raise ValueError(
+            f"network cannot be bounded, as torch.fx cannot follow its forward(): {error}. It "
+            "must not branch on its input."
+        ) from error
+    recorder = Recorder(root, calls, x)
+    scores = recorder.run(x.clone())
+    return Graph(recorder.nodes, x[:0]), scores
+
+
+@dataclass(frozen=True)
+class Traced:
+    """An argument that depends on the input."""
+
+    node: int
+
+
+class Recorder(fx.Interpreter):
+    """Runs the traced calls on a batch, and adds nodes for those that depend on its values."""
+
+    def __init__(self, root: nn.Module, calls: fx.Graph, x: Tensor) -> None:
+        super().__init__(root, garbage_collect_values=False, graph=calls)
+        self.extra_traceback = False
+        self.nodes, self.like = [Node(tuple(x.shape[1:]))], x
+        self.traced: dict[fx.Node, Traced] = {}
+
+    def run_node(self, n: fx.Node) -> Any:
+        layer = self.fetch_attr(str(n.target)) if n.op == "call_module" else None
+        name = (
+            type(layer).__name__
+            if layer is not None
+            else getattr(n.target, "__name__", str(n.target))
+        )
+        args, options = fx.map_arg((n.args, n.kwargs), lambda a: self.traced.get(a) or self.env[a])
+        read = [each for each in n.all_input_nodes if each in self.traced]
+        result = super().run_node(n)
+        if n.op == "placeholder":
+            self.traced[n] = Traced(0)
+        elif n.op == "output":
+            if not isinstance(args[0], Traced):
+                raise ValueError("network must give one tensor of scores that depend on its input.")
+            self._affine(result, Term(args[0].node, _same))
+        elif read and (name not in ABOUT_SHAPE or isinstance(result, Tensor)):
+            hooked = layer is not None and (layer._forward_hooks or layer._forward_pre_hooks)
+            node = None
+            if (
+                not hooked
+                and isinstance(result, Tensor)
+                and result.shape[:1] == self.like.shape[:1]
+            ):
+                node = self._layer(n, layer, name.rstrip("_"), list(args), dict(options), result)
+            if node is None:
+                what = f"{name} with hooks" if hooked else name
+                where = f" ({n.target})".replace("(0.", "(", 1) if layer else ""
+                raise ValueError(
+                    f"network has a {what}{where}, which cannot be bounded. It may have "
+                    f"{SUPPORTED}."
+                )
+            self.traced[n] = Traced(node)
+            if result is self.env[read[0]]:  # changed in place, so later calls read the new value
+                self.traced |= {k: Traced(node) for k in self.traced if self.env.get(k) is result}
+        return result
+
+    def _layer(
+        self,
+        call: fx.Node,
+        layer: Any,
+        name: str,
+        args: list[Any],
+        options: dict[str, Any],
+        y: Tensor,
+    ) -> int | None:
+        """Adds the nodes of one call, and returns the last. None if it is not supported."""
+        if name in ("add", "sub", "mul", "truediv", "div") and len(args) == 2 and not options:
+            return self._arithmetic(name, args, y)
+        if name in ("cat", "concat"):
+            return self._joined(args[0], args[1] if args[1:] else options.get("dim", 0), y)
+        if (
+            not args
+            or not isinstance(args[0], Traced)
+            or sum(map(self.traced.__contains__, call.all_input_nodes)) > 1
+        ):
+            return None
+        source, shape = args[0].node, tuple(y.shape[1:])
+        if name in ("ReLU", "relu"):
+            return self._add(Node(shape, relu_of=source))
+        if name == "neg":
+            return self._arithmetic("mul", [args[0], -1], y)
+        if name in RESHAPES:
+            return self._affine(y, Term(source, lambda x: x.reshape(len(x), *shape)))
+        if name in ("Linear", "Conv1d", "Conv2d"):
+            return self._weighted(layer, source, y)
+        if name in ("BatchNorm1d", "BatchNorm2d"):
+            return self._normalised(layer, source, self.env[call.all_input_nodes[0]], y)
+
+        def again(x: Tensor) -> Tensor:
+            own = layer or (getattr(Tensor, name) if call.op == "call_method" else call.target)
+            given: Tensor = own(x, *args[1:], **options)  # type: ignore[operator]
+            return given
+
+        if name in ("MaxPool2d", "max_pool2d"):
+            keys = "kernel_size", "stride", "padding", "dilation"
+            settings = vars(layer) if layer else dict(zip(keys, args[1:], strict=False)) | options
+            return self._max_pool(source, y, *(settings.get(key) for key in keys))
+        if name not in MOVES or again(self._zeros(source)).any():  # such as padding with ones
+            return None
+        if "cubic" in str(getattr(layer, "mode", options.get("mode"))):  # some weights are negative
+            basis = torch.eye(self.nodes[source].size).to(y).view(-1, *self.nodes[source].shape)
+            sizes = again(basis).flatten(1).abs()
+            return self._affine(
+                y, Term(source, again, lambda x: (x.flatten(1) @ sizes).view(-1, *shape))
+            )
+        return self._affine(y, Term(source, again))
+
+    def _arithmetic(self, name: str, args: list[Any], y: Tensor) -> int | None:
+        traced = [arg for arg in args if isinstance(arg, Traced)]
+        if any(len(self.nodes[arg.node].shape) != y.ndim - 1 for arg in traced):
+            return None
+        if name in ("add", "sub"):
+            signed = list(zip(args, (1, 1 if name == "add" else -1), strict=True))
+            terms = [_scaled(a.node, sign, y) for a, sign in signed if isinstance(a, Traced)]
+            bias = sum(sign * a for a, sign in signed if not isinstance(a, Traced))
+            return self._affine(y, *terms, bias=bias)
+        if len(traced) > 1 or (name != "mul" and traced[0] is args[1]):
+            return None
+        constant = args[traced[0] is args[0]]
+        return self._affine(
+            y, _scaled(traced[0].node, constant if name == "mul" else 1 / constant, y)
+        )
+
+    def _joined(self, parts: list[Any], axis: int, y: Tensor) -> int | None:
+        if not (all(isinstance(part, Traced) for part in parts) and axis % y.ndim):
+            return None
+
+        def placed(slot: int) -> Function:
+            blanks = [self._zeros(part.node) for part in parts]
+            return lambda x: torch.cat(
+                [x if n == slot else b.expand(len(x), *b.shape[1:]) for n, b in enumerate(blanks)],
+                axis,
+            )
+
+        return self._affine(y, *(Term(part.node, placed(n)) for n, part in enumerate(parts)))
+
+    def _weighted(self, layer: Any, source: int, y: Tensor) -> int:
+        weight, shape = layer.weight, self.nodes[source].shape
+        apply: Callable[..., Tensor] = functional.linear
+        transposed: Function | None = lambda rows: rows @ weight  # noqa: E731
+        bias = 0 if layer.bias is None else layer.bias
+        if not isinstance(layer, nn.Linear):
+            apply, transposed = layer._conv_forward, None
+            bias = bias if layer.bias is None else bias.view(-1, *[1] * (len(shape) - 1))
+        if (
+            isinstance(layer, nn.Conv2d)
+            and layer.padding_mode == "zeros"
+            and layer.padding not in ("same", "valid")
+        ):
+            settings = layer.stride, layer.padding, layer.dilation, layer.groups
+
+            def transposed(rows: Tensor) -> Tensor:
+                pulled: Tensor = nn.grad.conv2d_input((len(rows), *shape), weight, rows, *settings)
+                return pulled
+
+        sizes = weight.abs()
+        term = Term(
+            source, lambda x: apply(x, weight, None), lambda x: apply(x, sizes, None), transposed
+        )
+        return self._affine(y, term, bias=bias)
+
+    def _normalised(self, layer: Any, source: int, x: Tensor, y: Tensor) -> int | None:
+        variance, mean = layer.running_var, layer.running_mean
+        if layer.training:
+            variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
+        elif mean is None:
+            return None
+        scale = (variance + layer.eps).rsqrt() * (1 if layer.weight is None else layer.weight)
+        bias = (0 if layer.bias is None else layer.bias) - scale * mean
+        channels = (-1, *[1] * (y.ndim - 2))
+        return self._affine(y, _scaled(source, scale.view(channels), y), bias=bias.view(channels))
+
+    def _max_pool(self, source: int, y: Tensor, *settings: Any) -> int | None:
+        """One value of the window after another, as max(a, b) = a + relu(b - a)."""
+        if y.ndim != 4:
+            return None
+        size, stride, padding, dilation = settings
+        given = size, stride or size, padding or 0, dilation or 1
+        pairs = (torch.tensor(each).flatten().expand(2).tolist() for each in given)
+        lines = []  # for each axis, the place of each window's first value, its second, and so on
+        for length, outputs, count, step, padded, gap in zip(
+            self.nodes[source].shape[1:], y.shape[2:], *pairs, strict=True
+        ):
+            places = step * torch.arange(outputs) - padded + gap * torch.arange(count)[:, None]
+            inside = (places >= 0) & (places < length)
+            # Padding never wins, so another value of the same window can stand in for it.
+            lines.append(places.where(inside, places.where(inside, 0).amax(0)).to(y.device))
+        best, *others = (
+            self._affine(y, Term(source, operator.itemgetter((..., rows[:, None], columns))))
+            for rows in lines[0]
+            for columns in lines[1]
+        )
+        shape = tuple(y.shape[1:])
+        for other in others:
+            lead = self._affine(y, Term(other, _same), _scaled(best, -1, y))
+            terms = Term(best, _same), Term(self._add(Node(shape, relu_of=lead)), _same)
+            best = self._add(Node(shape, terms, maximum_of=(best, other)))
+        return best
+
+    def _zeros(self, node: int) -> Tensor:
+        return self.like.new_zeros(1, *self.nodes[node].shape)
+
+    def _affine(self, y: Tensor, *terms: Term, bias: Tensor | float = 0) -> int:
+        return self._add(Node(tuple(y.shape[1:]), terms, bias))
+
+    def _add(self, node: Node) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+def _scaled(source: int, factor: Tensor | float, y: Tensor) -> Term:
+    shape = y.shape[1:]
+    return Term(
+        source,
+        lambda x: (x * factor).expand(len(x), *shape),
+        lambda x: (x * abs(factor)).expand(len(x), *shape),
+    )

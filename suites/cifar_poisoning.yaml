@@ -1,0 +1,18 @@
+name: cifar10-poisoning
+description: CIFAR-10 through a frozen backbone, when an adversary may insert and delete training examples.
+floor: 0.8
+notes:
+  - The backbone, DINOv2, saw outside, unlabelled images.
+  - The published median is 9 (DPA; Levine and Feizi, 2021). It uses no outside data, so it is not like for like.
+dataset: {kind: cifar10}
+features:
+  - {kind: pretrained, model: facebook/dinov2-small, size: 140, precision: auto}
+  - {kind: normalize, centre: false}
+threat_model: {kind: poisoning, budgets: [0, 100, 250, 500, 750, 1000]}
+audit: {examples: 20}
+methods:
+  - {kind: dpa, parts: &parts 2400, base: &base {kind: exact_ridge, l2: 1}}
+  - {kind: run_off, parts: *parts, base: *base}
+  - {kind: bagging, size: 25, base: *base, audit: {examples: 10}}
+  - {kind: nearest_neighbours, k: 4000}
+  - {kind: exact_ridge, audit: {examples: 10}}

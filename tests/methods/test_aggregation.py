@@ -1,0 +1,162 @@
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from harness import ABSTAIN, Method, Trial
+from harness.methods import content_hashes
+from harness.methods.aggregation.buckets import Election
+from harness.methods.aggregation.finite_aggregation import Overlapping
+from harness.methods.aggregation.run_off import RunOff
+from harness.threat_models import Poisoning
+from support import THREAT, Enumeration, blobs, fitted, tiny_problem, training_data
+
+POISONING = Poisoning(budgets=[0])
+SMALL = [
+    {"kind": "dpa", "parts": 4},
+    {"kind": "dpa", "parts": 3, "base": {"kind": "knn_vote", "k": 2}},
+    {"kind": "finite_aggregation", "parts": 4, "spread": 2},
+    {"kind": "run_off", "parts": 4},
+    {"kind": "nearest_neighbours", "k": 4},
+]
+deterministic = pytest.mark.parametrize("method", list(map(Method.model_validate, SMALL)), ids=str)
+
+
+def claimed(election, ballots):
+    claim = election.certify(torch.as_tensor(ballots)[None])
+    return int(claim.prediction), int(claim.radius)
+
+
+def ranked(scores):
+    scores = torch.as_tensor(scores).double()
+    return torch.cat([scores.argmax(-1, keepdim=True), scores], -1)
+
+
+def test_known_tallies():
+    assert claimed(Election(4, 7), [1, 1, 1, 1, 1, 2, 3]) == (1, 2)
+    assert claimed(Election(4, 7), [1, 1, 1, 1, 1, 0, 3]) == (1, 1)
+    assert claimed(Overlapping(4, 12, [0, 8, 10]), [3, 0, 0, 1, 1, 0, 0, 0, 3, 2, 0, 0]) == (0, 1)
+    for logits, expected in [
+        ("5076 1538 7406 6107 5428 5127 3246", (3, 2)),
+        ("0714 3674 4758 0165 2564 0417 3416", (3, 0)),
+        ("2576 4713 6207 8152 5234 6250 3065", (0, 0)),
+    ]:
+        assert (
+            claimed(RunOff(4, 7), ranked([list(map(int, m)) for m in logits.split()])) == expected
+        )
+
+
+def true_radii(election, choices):
+    """For every table of ballots: its claim, and the most buckets that cannot change its winner."""
+    count = election.n_voters
+    tables = torch.tensor(list(itertools.product(range(len(choices)), repeat=count)))
+    winners, claim = election.winner(choices[tables]), election.certify(choices[tables])
+    assert claim.prediction.equal(winners)
+    # The fewest buckets that feed each set of voters, by the set's bits.
+    cover = torch.full((2**count,), count)
+    for buckets in itertools.product([0, 1], repeat=count):
+        fed = {(b + s) % count for b in range(count) if buckets[b] for s in election.shifts}
+        within = torch.arange(2**count) & ~sum(2**voter for voter in fed) == 0
+        cover[within] = cover[within].clamp(max=sum(buckets))
+    differing = sum((column[:, None] != column).short() << n for n, column in enumerate(tables.T))
+    costs = cover.short()[differing.int()].where(winners[:, None] != winners, count + 1)
+    return claim.radius, costs.amin(1) - 1
+
+
+RANKINGS = torch.cat(
+    [ranked(list(itertools.permutations(range(3)))), torch.tensor([[-1, 0, 0, 0]])]
+)
+
+
+@pytest.mark.parametrize(
+    ("election", "choices", "exact"),
+    [
+        (Election(3, 5), torch.arange(-1, 3), 1),
+        (Overlapping(3, 5), torch.arange(-1, 3), 1),
+        (Overlapping(3, 7, [0, 3]), torch.arange(3), 0.95),
+        (Overlapping(2, 11, [0, 1]), torch.arange(2), 0.95),
+        (RunOff(3, 4), RANKINGS, 0.9),
+        (RunOff(2, 7), ranked([[0, 1], [1, 0]]), 1),
+    ],
+    ids=str,
+)
+def test_radii_against_every_table_of_ballots(election, choices, exact):
+    radius, truth = true_radii(election, choices)
+    assert (radius <= truth).all() and radius.min() == 0 < radius.max()
+    assert (radius == truth).double().mean() >= exact
+
+
+def test_charging_a_bucket_for_one_voter_is_caught():
+    radius, truth = true_radii(Election(3, 7, [0, 3]), torch.arange(3))
+    assert (radius > truth).any()
+
+
+@deterministic
+def test_sound_against_every_two_edits_and_every_labelling(method):
+    x, test = tiny_problem(0, 7)
+    train = training_data(method, x, torch.tensor([1, 1, 1, 0, 1, 1, 1]), 2)
+    assert POISONING.brute_force(Trial(method, train, test, True)) == ""
+    every = Enumeration(method, x, test, 2)
+    radii = torch.stack([claim.radius for claim in every.claims()])
+    assert (radii <= every.true_radii()).all() and radii.max() > 0
+
+
+@deterministic
+def test_the_order_of_the_training_set_changes_nothing(method):
+    x, test = tiny_problem(1, 40)  # with equal inputs of different labels
+    y, order = torch.arange(40) % 3, torch.randperm(40, generator=torch.Generator().manual_seed(0))
+    first, second = (
+        fitted(method, *own, 3).certify(test, POISONING) for own in ((x, y), (x[order], y[order]))
+    )
+    assert first.prediction.equal(second.prediction) and first.radius.equal(second.radius)
+
+
+def test_an_outlier_moves_no_other_neighbour():
+    method, (x, y), (test, _) = Method.model_validate(SMALL[-1]), blobs(30), blobs(20, seed=1)
+    far = torch.cat([x, torch.full((1, 5), 1e30)]), torch.cat([y, y[:1]])
+    voters = fitted(method, x, y, 3).voters(test)
+    assert voters.equal(fitted(method, *far, 3).voters(test)[:, :30])
+    assert voters.equal(torch.cdist(test, x).argsort().argsort() < 4)
+
+
+def test_a_hash_depends_on_the_row_and_the_seed_alone():
+    x, _ = blobs(3000)
+    hashes = content_hashes(x, 0)
+    assert hashes[5:9].equal(content_hashes(x[5:9], 0)) and (hashes != content_hashes(x, 1)).all()
+    assert (hashes % 10).bincount().min() > 230 and hashes.min() >= 0
+
+
+@pytest.mark.parametrize("threat", [POISONING, THREAT], ids=["poisoning", "flips"])
+def test_bagging_s_radius_is_the_largest_that_every_mix_of_edits_allows(threat):
+    (x, y), (test, _) = blobs(200, spread=1.5), blobs(30, seed=1, spread=1.5)
+    method = Method.model_validate({"kind": "bagging", "size": 6, "samples": 300})
+    claim = fitted(method, x, y, 3).certify(test, threat)
+
+    def needed(r):
+        sizes = [(200 - d, 200 - d + (r - d if threat is POISONING else d)) for d in range(r + 1)]
+        return max(1 - 2 * (kept / 200) ** 6 + (n / 200) ** 6 for kept, n in sizes)
+
+    for lead, radius in zip(
+        claim.details["lead"].tolist(), claim.radius.int().tolist(), strict=True
+    ):
+        assert lead == 0 or needed(radius) < lead <= needed(radius + 1)
+    assert claim.radius.max() > 5 and (claim.prediction == ABSTAIN).any()
+
+
+def test_bagging_covers_a_vote_whose_chances_are_known():
+    """A sample of one votes for its label, so the true radius is the lead in labels, less one."""
+    x, y = torch.ones(40, 1), (torch.arange(40) < 28).long()
+    method = Method.model_validate({"kind": "bagging", "size": 1, "samples": 60})
+    train, radii = training_data(method, x, y, 2, alpha=0.3), []
+    for run in range(40):
+        claim = method.seeded_fit(replace(train, noise_seed=run)).certify(x[:1], POISONING)
+        radii.append(float(claim.radius) if claim.prediction != 0 else math.inf)
+    assert sum(radius > 28 - 12 - 1 for radius in radii) <= 0.3 * 40 and max(radii) > 11
+
+
+def test_a_base_that_fits_nowhere_says_why():
+    method = Method.model_validate(SMALL[1] | {"base": {"kind": "knn_vote", "k": 50}})
+    with pytest.raises(ValueError, match="no subset: k = 50"):
+        fitted(method, *blobs(30), 3)

@@ -1,0 +1,1 @@
+"""Changes to a test input that are small in a norm: the ℓ2 ball and the ℓ∞ ball."""

@@ -1,1 +1,0 @@
-"""Bounded changes to one input."""

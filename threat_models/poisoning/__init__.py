@@ -1,0 +1,1 @@
+"""Inserted and deleted training examples."""

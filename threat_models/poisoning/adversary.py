@@ -1,0 +1,100 @@
+"""The audit's side of poisoning. These attacks need only `fit` and `predict`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from harness import Adversary, Attempts, ContractError, Data, Target
+from harness.threat_models.poisoning.edits import Edits, near_copies
+
+NEAR = 0.1  # the share of the other classes' examples that choose the rival
+STRETCH = 100  # of an input, after which it outweighs the rest in a linear model
+OUTLIERS = 256  # at most
+FAR = 3  # an outlier's length, over the length of the whole centred training set
+
+
+class Poisoner(Adversary[Edits]):
+    def attack(self, target: Target) -> Iterator[Edits]:
+        train, x = target.train, target.x
+        nearest = self._nearest(x)
+        rival = self._rival(target, nearest)
+        copies = Edits.inserting(near_copies(x, len(train.y) + 1), rival)
+        yield copies
+        yield Edits.inserting(STRETCH * copies.x, rival)
+        # Half of the data stays, as a method may need that much.
+        own = nearest[train.y[nearest] == target.prediction][: len(train.y) // 2]
+        yield Edits(own, copies.x[:0], copies.y[:0])
+        yield Edits.inserting(self._outliers, rival)
+
+    def controls(self, target: Target) -> Iterator[Edits]:
+        """The predicted class, and then every example, is replaced by copies with another label."""
+        train, rival = target.train, (target.prediction + 1) % target.train.n_classes
+        for chosen in (train.y == target.prediction, train.y != rival):
+            rows = chosen.nonzero()[:, 0]
+            yield Edits(rows, train.x[rows], torch.full_like(rows, rival))
+
+    def validate(self, witness: Edits) -> Edits:
+        train = self.trial.train
+        deleted, y = (
+            torch.as_tensor(v, device=train.y.device) for v in (witness.deleted, witness.y)
+        )
+        x = torch.as_tensor(witness.x).detach().to(train.x)
+        if deleted.ndim != 1 or len(deleted.unique()) < len(deleted):
+            raise ContractError("attack() must delete distinct examples")
+        if y.ndim != 1 or x.shape != (len(y), *train.x.shape[1:]) or not x.isfinite().all():
+            shape = tuple(train.x.shape[1:])
+            raise ContractError(
+                f"attack() must insert finite inputs of shape {shape}, each with a label"
+            )
+        for values, end in ((deleted, len(train.y)), (y, train.n_classes)):
+            if ((values < 0) | (values >= end) | (values != values.long())).any():
+                raise ContractError("attack() gave an example or a class that does not exist")
+        if len(deleted) == len(train.y) and not len(y):
+            deleted = deleted[:-1]  # nothing can be fitted on no data
+        return Edits(deleted.long(), x, y.long())
+
+    def cost(self, witness: Edits) -> float:
+        return len(witness)
+
+    def shrink(self, witness: Edits, budget: float) -> Edits:
+        return witness.first(int(budget))
+
+    def apply(self, witness: Edits, train: Data, x: Tensor) -> tuple[Data, Tensor]:
+        return witness.applied_to(train), x
+
+    def content(self, witness: Edits) -> dict[str, Tensor]:
+        """Inserted inputs are mostly alike, so each is stored where it differs from the last."""
+        x = witness.x.flatten(1)
+        changed = (x != torch.cat([torch.zeros_like(x[:1]), x[:-1]])).flatten().nonzero()[:, 0]
+        inputs = {"changed": changed, "value": x.flatten()[changed]}
+        return {"deleted": witness.deleted, "label": witness.y, **inputs}
+
+    def search(self, target: Target, candidates: Sequence[Edits], attempt: Attempts[Edits]) -> None:
+        for witness in candidates:
+            # A method's own witness is likely the shortest already, which two replays show.
+            if not attempt.built_in and len(witness) < attempt.cheapest and not attempt(witness):
+                continue
+            self.bisect(witness, attempt)
+
+    def _nearest(self, x: Tensor) -> Tensor:
+        distances = torch.cdist(x.reshape(1, -1), self.trial.train.x.flatten(1).to(x))[0]
+        return distances.argsort(stable=True)
+
+    def _rival(self, target: Target, nearest: Tensor) -> int:
+        labels = target.train.y[nearest]
+        if not len(others := labels[labels != target.prediction]):
+            return (target.prediction + 1) % target.train.n_classes
+        return int(others[: math.ceil(NEAR * len(others))].bincount().argmax())
+
+    @cached_property
+    def _outliers(self) -> Tensor:
+        """Each takes over one principal axis or one cluster, and moves every mean and scale."""
+        x = self.trial.train.x
+        shape = min(x[0].numel() + 1, OUTLIERS), x[0].numel()
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu").to(x)
+        length = FAR * (float((x - x.mean(0)).norm()) or 1)
+        return x.mean(0) + length * normalize(noise).view(-1, *x.shape[1:])
