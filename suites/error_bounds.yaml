@@ -23,13 +23,15 @@ features:
 threat_model:
   kind: unlabeled_target
   source_share: 0.5
-  critics: {inputs: logits}
+  concentration: bernstein
+  critics: {inputs: logits, tilts: false}
   compare:
-    - {inputs: logits, tilts: false}
-    - {inputs: logits, tilts: false, loss: negated}
-    - {inputs: logits, tilts: false, loss: dbat}
+    - {inputs: logits}
 notes:
   - Of the 30 shifts, 21 are between real domains and 9 are corruptions of CIFAR-10. PACS is downscaled to 96 pixels.
-  - The critics read the logits, as in the paper's main results. The board error-bounds-features makes a weaker assumption.
+  - The critics are those of the paper's main results, which read the logits. The board error-bounds-features assumes less.
 methods:
   - {kind: erm, l2: 0.01}
+  - {kind: reweighting, l2: 0.01}
+  - {kind: dare, l2: 0.01}
+  - {kind: exact_ridge, l2: 100}

@@ -110,11 +110,12 @@ class HuggingFace(Published, kind="huggingface"):
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         from transformers import AutoModelForImageClassification
-        from transformers.utils.logging import disable_progress_bar
+        from transformers.utils.logging import disable_progress_bar, set_verbosity_error
 
         if self.checkpoint:
             raise InputError("a Transformers model brings its weights: give its folder as 'name'.")
         disable_progress_bar()
+        set_verbosity_error()  # it would report a new head, which is checked below
         folder = HubModel(self.name, self.revision).folder()
         # A head that is trained here may be new: the model may be a backbone, or for other classes.
         new: dict[str, Any] = {"num_labels": n_classes, "ignore_mismatched_sizes": True}

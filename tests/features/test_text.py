@@ -88,7 +88,7 @@ def test_a_witness_shows_its_texts_escaped(reviews):
         == 0
     )
     assert reviews.rows(budget=2)[0]["certified"] > 0.9
-    assert "&lt;b&gt;" in (pages := reviews.row_pages()) and "<b>" not in pages
+    assert "&lt;/b&gt;," in (pages := reviews.row_pages()) and "</b>," not in pages
     exhibit = reviews.results().records[0].summary.exhibits[0]
     for label, _, text in exhibit.table.rows:
         assert (label == "yes") == any(word in text for word in WORDS[:3])

@@ -198,7 +198,9 @@ def test_bounds_on_an_ordinary_module_hold_against_gradient_steps(norm, radius):
     least, most = -reached[:4], reached[4:]
     for low, high in (intervals, lines):
         assert (low <= least + 1e-12).all() and (most <= high + 1e-12).all()
-    assert (lines[1] - lines[0] < (1.1 if radius < 0.01 and not norm.range else 4) * (most - least)).all()
+    assert (
+        lines[1] - lines[0] < (1.1 if radius < 0.01 and not norm.range else 4) * (most - least)
+    ).all()
 
 
 def test_the_solver_is_exact_through_pooling_and_sums():

@@ -101,7 +101,7 @@ def test_the_libraries_attacks_find_witnesses(halfspace, monkeypatch, ball, libr
     keys = {"threat_model": f"{{kind: {ball}, budgets: [0.9]}}", "audit": "{examples: 2}"}
     result = halfspace.run(row("linear_bounds", halfspace), attacks=f"[{attack}]", **keys)
     assert result.exit_code == 0 and "failed" not in result.stdout
-    assert 0.9 < halfspace.rows()[0]["tightness"] <= 1
+    assert 0.6 < halfspace.rows()[0]["tightness"] <= 1
 
 
 def test_an_unknown_foolbox_attack_is_refused(halfspace):

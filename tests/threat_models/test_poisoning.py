@@ -47,9 +47,10 @@ def test_certified_rows_are_tight_and_the_others_are_attacked(project):
 def test_a_stored_witness_replays(project):
     assert project.run("{kind: dpa, parts: 9}", threat_model=THREAT).exit_code == 0
     method, arrays = Method.model_validate({"kind": "dpa", "parts": 9}), project.arrays
-    found = [row for row in project.rows("--examples") if row["witness"]]
-    for row in found:
-        witness = row["witness"] if isinstance(row["witness"], dict) else json.loads(row["witness"])
+    results = project.results()
+    found = results.store.reusable(results.records[0].key)[1].dropna(subset="witness")
+    for row in found.to_dict("records"):
+        witness = json.loads(row["witness"])
         x = np.zeros((len(witness["label"]), 5), "float32")
         for place, value in zip(witness["changed"], witness["value"], strict=True):
             x[place // 5 :, place % 5] = value
@@ -89,8 +90,8 @@ def test_methods_that_need_fixed_inputs_are_refuted(project):
     assert project.run("{kind: on_components}", **keys).exit_code == 1
     assert project.rows()[0]["status"] == "refuted"
     faults = check_plugin(project.folder / "plugin.py")
-    for kind in ("on_components", "by_position"):
-        assert any(fault.startswith(f"{kind}, poisoning: soundness") for fault in faults)
+    assert {fault.partition(",")[0] for fault in faults} == {"on_components", "by_position"}
+    assert all("is certified as class" in fault for fault in faults)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,15 @@ import math
 import numpy as np
 import pytest
 import torch
+from scipy.stats import binom
 from torch.nn.functional import cross_entropy, one_hot
 
 from harness.data import Split
 from harness.leaderboard.standings import standings
 from harness.methods.learners.erm import Erm
 from harness.threat_models import disagreement_loss
-from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample, concentration
+from harness.threat_models.unlabeled_target.concentration import concentration
+from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature, transport_cost
 from harness.threat_models.unlabeled_target.losses import disagreement_slopes
 from harness.threat_models.unlabeled_target.outputs import narrowed
@@ -44,8 +46,10 @@ def errors(project):
 def test_known_values():
     loss = disagreement_loss(torch.tensor([[2.0, 0, -1]]), torch.tensor([0]))
     assert float(loss) / math.log(2) == pytest.approx(3.7206, abs=1e-4)
-    assert concentration(2000, 2000, 0.01) == pytest.approx(0.07587, abs=1e-5)
-    assert concentration(100, 10**12, 0.01) == pytest.approx(2 * concentration(10**12, 100, 0.01))
+    assert concentration(2000, 2000, 0.01).constant == pytest.approx(0.07587, abs=1e-5)
+    assert concentration(100, 10**12, 0.01).constant == pytest.approx(
+        2 * concentration(10**12, 100, 0.01).constant
+    )
     chances = torch.tensor([[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.4, 0.6]]).double()
     y = torch.tensor([0, 0, 1, 1])
     assert transport_cost(chances, y) == pytest.approx(0.35)
@@ -111,7 +115,7 @@ def test_reference_shifts(project, target, true, bound, negated, atc):
     assert bound - 0.03 < found["DIS2"] < bound + 0.06 and row["certified"] == 1 - found["DIS2"]
     assert negated < found["DIS2 (loss=negated, tilts=False)"] <= found["DIS2"] + 0.01
     parts = row["witness"]
-    assert parts["concentration"] == concentration(2000, 2000, 0.01)
+    assert parts["concentration"] == concentration(2000, 2000, 0.01).constant
     assert found["DIS2"] == parts["source error"] + parts["discrepancy"] + parts["concentration"]
 
 
@@ -174,7 +178,10 @@ def test_the_bound_covers_a_labelling_that_meets_the_assumption_with_equality():
         problem = Problem(tuple(s[:30] for s in pairs), tuple(s[30:] for s in pairs), 2)
         found = critics.strongest(critics.standardised(problem), seed).discrepancy
         assert found == pytest.approx(float(target[30:].mean()), abs=1e-12)
-        bare, missed = bare + (found < 0.4), missed + (found + concentration(30, 30, 0.1) < 0.4)
+        bare, missed = (
+            bare + (found < 0.4),
+            missed + (found + concentration(30, 30, 0.1).constant < 0.4),
+        )
     assert missed == 0 and bare > 5
 
 
@@ -395,3 +402,32 @@ def test_on_logits_only_linear_scores_are_ranked_and_a_shared_term_hides_nothing
     assert [shows for shows, record in records.items() if record.verdict.unaudited] == ["classes"]
     plain, drowned = (records[shows].summary.points[0].certified for shows in ("logits", "drowned"))
     assert drowned == pytest.approx(plain, abs=0.005)
+
+
+@pytest.mark.parametrize(("error", "disagreement"), [(0, 0), (0.05, 0.1), (0.2, 0), (0.5, 0.5)])
+@pytest.mark.parametrize("on_target", [0.1, 0.5])
+def test_bernstein_s_bound_covers_when_errors_and_disagreements_never_cancel(
+    error, disagreement, on_target
+):
+    """Sums over every outcome of 60 source and 200 target examples."""
+    e, d, t = np.meshgrid(np.arange(61), np.arange(61), np.arange(201), sparse=True)
+    chance = binom.pmf(e, 60, error) * binom.pmf(t, 200, on_target)
+    chance = np.nan_to_num(chance * binom.pmf(d, 60 - e, disagreement / (1 - error)))
+    added, hoeffding = concentration(60, 200, 0.05, "bernstein"), concentration(60, 200, 0.05)
+
+    def missed(share):
+        bound = (e - d + share * (e + d)) / 60 + t / 200 + added.constant
+        return chance[bound < error - disagreement + on_target].sum()
+
+    assert chance.sum() == pytest.approx(1) and missed(added.share) <= 0.05
+    assert added.constant + added.share * 0.3 < 0.75 * hoeffding.constant
+    assert error < 0.5 or missed(0) > 0.05, "the share is needed"
+
+
+def test_bernstein_s_bound_is_tighter_in_a_run(project):
+    found = []
+    for inequality in ("hoeffding", "bernstein"):
+        more = ["--set", f"threat_model.concentration={inequality}"]
+        assert harness("run", "own_model", *outputs(project, bumps(4000, 2)), *more).exit_code == 0
+        found += project.rows()
+    assert found[0]["certified"] + 0.015 < found[1]["certified"] < found[1]["attacked"]

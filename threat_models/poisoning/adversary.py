@@ -92,9 +92,17 @@ class Poisoner(Adversary[Edits]):
 
     @cached_property
     def _outliers(self) -> Tensor:
-        """Each takes over one principal axis or one cluster, and moves every mean and scale."""
-        x = self.trial.train.x
-        shape = min(x[0].numel() + 1, OUTLIERS), x[0].numel()
+        """Each takes over one principal axis or one cluster, and moves every mean and scale.
+
+        They lie in directions in which the class means do not differ, if there are any.
+        """
+        train = self.trial.train
+        x, mean = train.x.flatten(1), train.x.flatten(1).mean(0)
+        shape = min(len(mean), OUTLIERS), len(mean)
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu").to(x)
-        length = FAR * (float((x - x.mean(0)).norm()) or 1)
-        return x.mean(0) + length * normalize(noise).view(-1, *x.shape[1:])
+        if train.n_classes <= len(mean):
+            sums = x.new_zeros(train.n_classes, len(mean)).index_add_(0, train.y, x - mean)
+            useful = torch.linalg.qr(sums[1:].T).Q  # the first sum follows from the others
+            noise -= noise @ useful @ useful.T
+        length = FAR * (float((x - mean).norm()) or 1)
+        return (mean + length * normalize(noise)).view(-1, *train.x.shape[1:])

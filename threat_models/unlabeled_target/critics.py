@@ -6,8 +6,8 @@ rates, and small data still gets many steps. All train together, as one matrix p
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -27,6 +27,8 @@ FEWEST_STEPS = 4  # per epoch
 TAIL = 0.005  # the share at either end of a column that is ignored when scaling it
 FARTHEST = 8  # deviations
 ROWS = 2048  # scored at once
+
+Rate = TypeVar("Rate", float, Tensor)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ class Problem:
     train: tuple[Sample, Sample]
     held: tuple[Sample, Sample]
     n_classes: int
+    source_weight: float = 1  # of the source's disagreement, when critics are compared
+
+    def strength(self, on_source: Rate, on_target: Rate) -> Rate:
+        """How large a critic with these held-out disagreements makes the bound."""
+        return on_target - self.source_weight * on_source
+
+    def stronger(self, one: "Disagreements", other: "Disagreements") -> "Disagreements":
+        return max(one, other, key=lambda each: self.strength(each.source, each.target))
 
     def with_predictions(self) -> "Problem":
         """Appends the classifier's one-hot predictions, so that a linear critic can imitate it."""
@@ -60,7 +70,7 @@ class Problem:
             return Sample(torch.cat([sample.x, own], 1), sample.predicted)
 
         (a, b), (c, d) = (map(extended, pair) for pair in (self.train, self.held))
-        return Problem((a, b), (c, d), self.n_classes)
+        return replace(self, train=(a, b), held=(c, d))
 
 
 @dataclass(frozen=True)
@@ -73,9 +83,6 @@ class Disagreements:
     @property
     def discrepancy(self) -> float:
         return self.target - self.source
-
-    def or_stronger(self, other: "Disagreements") -> "Disagreements":
-        return other if other.discrepancy > self.discrepancy else self
 
 
 class Critics(Declared):
@@ -118,8 +125,10 @@ class Critics(Declared):
                 raw *= 1 - rates * self.weight_decay
                 optimiser.step()
             on_source, on_target = (_disagreement(raw, sample) for sample in problem.held)
-            top = (on_target - on_source).argmax()
-            best = best.or_stronger(Disagreements(float(on_source[top]), float(on_target[top])))
+            top = problem.strength(on_source, on_target).argmax()
+            best = problem.stronger(
+                best, Disagreements(float(on_source[top]), float(on_target[top]))
+            )
         if not raw.isfinite().all():
             raise ArithmeticError("the critics diverged, so they bound nothing. Lower their 'lr'.")
         return best
@@ -153,7 +162,7 @@ class Critics(Declared):
             return Sample(x.float(), sample.predicted.to(x.device))
 
         (a, b), (c, d) = (map(standard, pair) for pair in (problem.train, problem.held))
-        return Problem((a, b), (c, d), problem.n_classes)
+        return replace(problem, train=(a, b), held=(c, d))
 
     def start(self, problem: Problem, generator: torch.Generator) -> Tensor:
         x = problem.train[0].x
@@ -197,8 +206,3 @@ def _disagreement(weights: Tensor, sample: Sample) -> Tensor:
         for x, predicted in zip(sample.x.split(ROWS), sample.predicted.split(ROWS), strict=True)
     )
     return torch.as_tensor(differing).double() / len(sample)
-
-
-def concentration(n_source: int, n_target: int, alpha: float) -> float:
-    """Returns Hoeffding's term, for source terms in [-1, 1] and target terms in [0, 1]."""
-    return math.sqrt((n_source + 4 * n_target) * math.log(1 / alpha) / (2 * n_source * n_target))

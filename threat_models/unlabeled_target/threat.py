@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -25,11 +26,15 @@ from harness.networks import Network
 from harness.results.records import Figure, Point, Record, Report, Summary
 from harness.results.store import Results
 from harness.threat_models.unlabeled_target import coverage
+from harness.threat_models.unlabeled_target.concentration import (
+    Concentration,
+    Inequality,
+    concentration,
+)
 from harness.threat_models.unlabeled_target.critics import (
     Critics,
     Disagreements,
     Problem,
-    concentration,
 )
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
 from harness.threat_models.unlabeled_target.outputs import (
@@ -72,6 +77,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     budgets: list[Any] = Field([], max_length=0)
     critics: Critics = Critics()
     compare: list[Critics] = Field([])  # reported beside the certificate, and never in its place
+    concentration: Inequality = "hoeffding"
     source_share: float = Field(0.3, gt=0, lt=1)
     unseen: bool = False  # no checkpoint of the suite was trained on the source's training split
     calibrate: bool = True  # the estimates first fit one temperature on the source
@@ -107,10 +113,12 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         applies = not (obstacle := self._obstacle(trial.method, source, target))
 
         linear = linear_in_inputs(source, target)
-        error, parts = _dis2(self.critics, trial, (source, target), right, linear)
+        held = (len(each.predicted) - each.half for each in (source, target))
+        added = concentration(next(held), next(held), trial.train.alpha, self.concentration)
+        error, parts = _dis2(self.critics, trial, (source, target), right, linear, added)
         errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, error)]
         for other in self.compare:
-            compared, _ = _dis2(other, trial, (source, target), right, linear)
+            compared, _ = _dis2(other, trial, (source, target), right, linear, added)
             errors.append((other.name, coverage.COMPARISON, compared))
         for name, estimate in self._estimates(source, labelled, target).items():
             errors.append((name, coverage.ESTIMATE, estimate))
@@ -217,21 +225,27 @@ def _why_unranked(critics: Critics, trial: Trial, linear: bool) -> str:
 
 
 def _dis2(
-    critics: Critics, trial: Trial, outputs: Domains, right: Tensor, linear: bool
+    critics: Critics,
+    trial: Trial,
+    outputs: Domains,
+    right: Tensor,
+    linear: bool,
+    added: Concentration,
 ) -> tuple[float, dict[str, float]]:
     """Computes DIS2 and its terms: err_T = err_S + D(truth), with D(critic) assumed >= D(truth)."""
     source, found = outputs[0], Disagreements()
     for problem, logits in _critic_classes(critics, outputs, trial.train.n_classes, linear):
-        found = found.or_stronger(
-            critics.strongest(problem, seed_from("critics", trial.train.seed))
-        )
+        # Every critic has a bound of its own, and the largest is kept.
+        problem = replace(problem, source_weight=1 - added.share)
+        trained = critics.strongest(problem, seed_from("critics", trial.train.seed))
+        found = problem.stronger(found, trained)
         if critics.tilts and logits:
-            found = found.or_stronger(strongest_tilt(problem, logits))
-    held = problem.held
+            found = problem.stronger(found, strongest_tilt(problem, logits))
+    error = float((~right[source.half :]).to(torch.float64).mean())
     parts = {
-        "source error": float((~right[source.half :]).to(torch.float64).mean()),
+        "source error": error,
         "discrepancy": found.discrepancy,
-        "concentration": concentration(len(held[0]), len(held[1]), trial.train.alpha),
+        "concentration": added.constant + added.share * (error + found.source),
     }
     return min(sum(parts.values()), 1), parts | {"error if the critic were right": found.target}
 

@@ -33,8 +33,10 @@ def strongest_tilt(problem: Problem, logits: tuple[Tensor, Tensor]) -> Disagreem
                 _differing(sample, own, tilt * step)
                 for sample, own, step in zip(problem.held, logits, steps, strict=True)
             )
-            top = (on_target - on_source).argmax()
-            best = best.or_stronger(Disagreements(float(on_source[top]), float(on_target[top])))
+            top = problem.strength(on_source, on_target).argmax()
+            best = problem.stronger(
+                best, Disagreements(float(on_source[top]), float(on_target[top]))
+            )
     return best
 
 
