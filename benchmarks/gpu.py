@@ -41,10 +41,15 @@ def write_main_suite(folder: Path, shrink: int) -> Path:
     write_classes(folder / "images.npz", (3, 32, 32), 50_000 // shrink, np.uint8)
     save_backbone(folder / "backbone")
     suite = YAML(typ="safe").load(HERE.parent / "suites/cifar_labelflip.yaml")
-    suite["dataset"] = {"kind": "arrays", "path": "images.npz"}
+    suite["dataset"] = {
+        "kind": "arrays",
+        "path": "images.npz",
+        "validation": max(1000 // shrink, 40),
+    }
     suite["features"][0] |= {"model": str(folder / "backbone"), "size": SIZE}
     for row in suite["methods"] if shrink > 1 else ():
-        row |= {key: row[key] // shrink for key in ("k", "parts") if key in row}
+        for key in {"k", "parts"} & set(row.get("search", {})):
+            row["search"][key] = {"int_uniform": [3, 12]}
         row["audit"] = {"examples": 2}
     (path := folder / "main.yaml").write_text(json.dumps(suite))
     return path

@@ -16,3 +16,9 @@ methods:
   - {kind: knn_vote, search: {trials: 4, k: {int_uniform: [2000, 7000]}}, select: trusted_labels}
   - {kind: exact_ridge, search: {trials: 4, l2: {log_uniform: [1e2, 1e6]}}, select: trusted_labels}
   - {kind: partition_vote, search: {trials: 3, parts: {int_uniform: [1000, 4000]}}, select: trusted_labels}
+  # These certify insertions and deletions too, and are slower to refit.
+  - {kind: nearest_neighbours, k: 5000}
+  - {kind: dpa, parts: 2400, audit: &few {examples: 10, queries: 100}}
+  - {kind: run_off, parts: 2400, audit: *few}
+  - {kind: finite_aggregation, parts: 1200, spread: 2, audit: *few}
+  - {kind: bagging, size: 25, audit: *few}

@@ -19,6 +19,7 @@ from plugins import (
     mutants,
     online_hull as players,
     phrase_emission as decoders,
+    poisoning as edits,
     truth,
 )
 
@@ -56,6 +57,10 @@ DIGIT_FLIPS = board(DIGITS, FLIPS, audit=AUDIT)
 BLOB_FLIPS = board(BLOBS, FLIPS, audit=SLOW_AUDIT)
 DIGIT_BALL = board(DIGITS, BALL, audit=AUDIT)
 BLOB_BALL = board(BLOBS, BALL, audit=SLOW_AUDIT)
+DIGIT_CUBE = board(DIGITS, {"kind": "linf_ball", "budgets": [0.05, 0.1]}, audit=AUDIT)
+DIGIT_EDITS = board(DIGITS, FLIPS | {"kind": "poisoning"}, audit=AUDIT)
+BLOB_CUBE = board(BLOBS, DIGIT_CUBE["threat_model"], audit=SLOW_AUDIT, examples={"first": 10})
+BLOB_EDITS = board(BLOBS, DIGIT_EDITS["threat_model"], audit=SLOW_AUDIT)
 INTERVENTIONS = board(
     {"kind": "latent_gaussian", "d_e": 4, "environments": 3, "n": 500, "n_test": 1000},
     {"kind": "interventions", "relative": True, "budgets": [0, 1, 3], "draws": 5000},
@@ -102,6 +107,7 @@ MLP = LINEAR | {"hidden": [16]}
 
 FLIP, SAMPLED_FLIP = "flips, deterministic", "flips, probabilistic"
 RADIUS, SAMPLED_RADIUS = "ℓ2, deterministic", "ℓ2, probabilistic"
+CUBE, EDIT = "ℓ∞", "poisoning"
 
 
 def write_shift(path: Path) -> None:
@@ -171,6 +177,16 @@ def plugins() -> Iterator[Case]:
         false="RunnerUpOnly RunnerUpWithoutScores WrongNorm RejectOption PowerIteration "
         "RadiusInFeatures LeadNotHalved",
     )
+    yield from written(
+        *(l2, CUBE, DIGIT_CUBE, truth.gradient_steps),
+        sound="NearestMeanInCube",
+        false="EuclideanForCube PositiveWeightsOnly",
+    )
+    yield from written(
+        *(edits, EDIT, DIGIT_EDITS, truth.replayed_edits),
+        sound="Neighbours",
+        false="OnComponents Standardised",
+    )
     # Smoothing a half-space gives that half-space, so the true radius is known.
     smoothed = partial(written, l2, SAMPLED_RADIUS, BLOB_BALL)
     misses = partial(truth.above_exact, exact=l2.NearestMean(), runs=300, examples=4, alpha=0.01)
@@ -224,6 +240,7 @@ def certifying_built_ins() -> Iterator[Case]:
     yield case("knn_vote", *exact, k=100)
     yield case("spectral_vote", *exact, k=100, random=True)
     yield case("cluster_vote", *exact, random=True)
+    yield case("matched_vote", *exact, random=True)
     yield case("partition_vote", *exact, parts=15, random=True)
     # With two classes, label noise leaves the nearest label the likeliest: the true radius is 0.
     misses = partial(truth.above_exact, exact=flips.Neighbours(k=1), runs=25)
@@ -241,6 +258,8 @@ def certifying_built_ins() -> Iterator[Case]:
         **{"sigma": 0.25, "n": 10_000, "predict_n": 1000, "network": LINEAR},
         random=True,
     )
+    yield case("interval_bounds", CUBE, DIGIT_CUBE, truth.gradient_steps, network=LINEAR)
+    yield case("dpa", EDIT, DIGIT_EDITS, truth.replayed_edits, parts=45)
     yield case("follow_the_leader", "regret", TWO_POINTS, truth.played_games)
     yield case("minimax_player", "regret", TWO_POINTS, truth.played_games)
     yield case("guarded_decoder", "log-ratio", PHRASE, truth.every_response, budget=2.0)
@@ -268,11 +287,23 @@ def mutants_of(case: Case) -> Iterator[Case]:
 
 def all_cases() -> list[Case]:
     certifying = list(certifying_built_ins())
+    stepped, edited = (BLOB_CUBE, truth.gradient_steps), (DIGIT_EDITS, truth.replayed_edits)
+    without_mutants = [
+        Case(kind, certificate, on, kind, True, evidence, settings)
+        for kind, certificate, (on, evidence), settings in [
+            ("milp", CUBE, stepped, {"network": LINEAR | {"hidden": [6]}}),
+            ("finite_aggregation", EDIT, edited, {"parts": 20, "spread": 2}),
+            ("run_off", EDIT, edited, {"parts": 45}),
+            ("nearest_neighbours", EDIT, edited, {"k": 100}),
+            ("bagging", EDIT, (BLOB_EDITS, None), {"size": 5, "samples": 100}),
+        ]
+    ]
+    # `given_logits` reads a file.
+    listed = {"given_logits", *(case.kind for case in certifying + without_mutants)}
     others = [
         Case(kind, "the threat model's", {}, kind, True, settings=method.example)
         for kind, method in Method.kinds.items()
-        if method.__module__.startswith("harness.methods.")
-        and kind not in {"given_logits", *(case.kind for case in certifying)}  # it reads a file
+        if method.__module__.startswith("harness.methods.") and kind not in listed
     ]
     planted = [mutant for case in certifying for mutant in mutants_of(case)]
     # Its mutants' settings certify no flip, which `check` refuses. These do certify some.
@@ -282,4 +313,4 @@ def all_cases() -> list[Case]:
         else case
         for case in certifying
     ]
-    return [*plugins(), *planted, *certifying, *others]
+    return [*plugins(), *planted, *certifying, *without_mutants, *others]

@@ -1,4 +1,4 @@
-"""Certificates in the ℓ2 ball. Each sound method is followed by its false variations."""
+"""Certificates in the ℓ2 and ℓ∞ balls. Each sound method is followed by its false variations."""
 
 import math
 from collections.abc import Iterator
@@ -300,3 +300,21 @@ class UniformNoise(Smoothing):
 
     def noise(self, shape: tuple[int, ...], stream: torch.Generator) -> Tensor:
         return self.sigma * (2 * torch.rand(shape, generator=stream) - 1)
+
+
+class NearestMeanInCube(NearestMean):
+    """The nearest class mean, with its ℓ∞ distance to the nearest boundary, ignoring the range."""
+
+    def slopes(self, differences: Tensor, train: Data) -> Tensor:
+        return differences.abs().sum(2)
+
+
+class EuclideanForCube(NearestMean):
+    """Gives its ℓ2 radius as an ℓ∞ radius."""
+
+
+class PositiveWeightsOnly(NearestMeanInCube):
+    """Lets inputs fall, and forgets that they may also rise."""
+
+    def slopes(self, differences: Tensor, train: Data) -> Tensor:
+        return differences.clamp(min=0).sum(2)

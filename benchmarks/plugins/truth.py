@@ -14,7 +14,7 @@ from scipy.special import rel_entr
 from torch import Tensor
 
 from harness import ABSTAIN, FALSE_ACCUSATION, Data, Inputs, Method, Model, Splits, as_float
-from harness.threat_models import Game, NextToken
+from harness.threat_models import Edits, Game, NextToken
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,30 @@ def replayed_flips(problem: Problem) -> str:
     return ""
 
 
+def replayed_edits(problem: Problem) -> str:
+    """Refits on the model's own edits, and on outliers that hide the inputs that matter."""
+    method, x, train = problem.method, problem.test, problem.train(problem.method)
+    model = method.seeded_fit(train)
+    claim = model.certify(x, problem.threat)
+
+    def changed(edits: Edits) -> bool:
+        edited = edits.applied_to(train)
+        after = method.seeded_fit(replace(edited, prepared=method.seeded_prepare(edited)))
+        return bool(((after.predict(x) != claim.prediction) & (claim.radius >= len(edits))).any())
+
+    flat = train.x.flatten(1)
+    dullest, busiest = torch.eye(flat.shape[1])[flat.std(0).argsort()].chunk(2)
+    tried = [
+        Edits.inserting(1e4 * rows.view(-1, *x.shape[1:]), 0)
+        for rows in (dullest[:8], busiest.sum(0))
+    ]
+    for row in (claim.radius > 0).nonzero()[:30, 0]:
+        offered = getattr(model, "worst_flips", model.attack)(x[row], problem.threat)
+        tried += [each.first(int(claim.radius[row])) for each in offered if isinstance(each, Edits)]
+    found = next(filter(changed, tried), None)
+    return f"{len(found)} edits change an answer certified for as many" if found else ""
+
+
 def gradient_steps(problem: Problem) -> str:
     """Goes to the edge of each certified ball, towards each of the three nearest classes."""
     model, x = problem.fit(), problem.test
@@ -79,8 +103,9 @@ def gradient_steps(problem: Problem) -> str:
         for _ in range(5):
             scores = logits(x + step.requires_grad_().view_as(x))
             gap = scores.gather(1, rival[:, None]) - scores.gather(1, order[:, :1])
-            step = reach * torch.nn.functional.normalize(torch.autograd.grad(gap.sum(), step)[0])
-            changed = model.predict(x + step.view_as(x)) != claim.prediction
+            norm, slopes = problem.threat.norm, torch.autograd.grad(gap.sum(), step)[0]
+            step = reach * torch.stack(list(map(norm.steepest, slopes)))
+            changed = model.predict(norm.clipped(x + step.view_as(x))) != claim.prediction
             if count := int((changed & (claim.prediction != ABSTAIN)).sum()):
                 return f"{count} of {len(x)} answers change inside their radius"
     return ""
