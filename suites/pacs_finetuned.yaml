@@ -7,7 +7,7 @@ dataset: {kind: domains, path: PACS, size: 96, target_share: 0.5}
 threat_model: {kind: latent_shift, budgets: [0]}
 notes:
   - The images are downscaled to 96 pixels and the training is short, so accuracies are not comparable with published ones.
-  - Half of the held-out domain is tested on. The oracles also train on the other half, with its labels.
+  - Half of the held-out domain is tested on. The oracle also trains on the other half, with its labels.
 methods:
   - &finetuned
     kind: undefended
@@ -15,4 +15,4 @@ methods:
       kind: huggingface
       name: microsoft/resnet-18
       train: {kind: standard, epochs: 1, batch_size: 48, lr: 0.0003, augment: true, precision: auto}
-  - {kind: target_oracle, base: *finetuned, l2: 0.01, grid: {refit: [head, everything]}}
+  - {kind: target_oracle, base: *finetuned, l2: 0.01}

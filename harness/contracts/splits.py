@@ -73,6 +73,8 @@ class Splits:
     reserved: Split | None = None  # more of the training distribution, for the threat model alone
     shifted: bool = False  # the test set is of another domain than the training set
     reordered: bool = False  # the test examples are known not to be in their official order
+    # If a table was standardised: the mean and the deviation of each input, as two rows.
+    scaling: Tensor | None = None
     train_texts: list[str] = field(default_factory=list)  # how each begins, once it is features
 
     @property

@@ -18,12 +18,13 @@ class Adult(Dataset, kind="adult"):
     path: DataPath | None = None
     group: Names = Field(["sex", "income"])
     drop: Names = Field(["fnlwgt"])  # a survey weight, which says nothing of the person
+    standardise: bool = True
 
     def read(self) -> Splits:
         folder = self.path or in_data_dir(Path("adult"))
         unknowns = ["workclass", "occupation", "native-country"]  # where ? is a value
         keys = {"group": self.group, "drop": self.drop, "categorical": unknowns}
-        return AdultFiles(path=folder, label="income", **keys).read()
+        return AdultFiles(path=folder, label="income", standardise=self.standardise, **keys).read()
 
 
 class AdultFiles(Table):

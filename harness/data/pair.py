@@ -55,7 +55,15 @@ class Pair(Dataset, kind="pair"):
         train = replace(source.train, x=train_x, group=group)
         test = replace(test, group=torch.full_like(test.y, len(names)))
         title = f"{source.title} → {name}"
-        return Splits(title, source.class_names, train, test, [*names, "target"], shifted=True)
+        return Splits(
+            title,
+            source.class_names,
+            train,
+            test,
+            [*names, "target"],
+            shifted=True,
+            scaling=source.scaling,
+        )
 
 
 def _check_apart(train: Tensor, test: Tensor) -> None:

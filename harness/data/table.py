@@ -93,9 +93,12 @@ class Table(Dataset, kind="table"):
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
         input_names, inputs = self._inputs(sheets)
+        scaling = self._standardised(input_names, inputs, sheets[0].names)
         train, *test = map(Split.of, inputs, labels, groups)
         tested = test[0] if test else train[:0]
-        return Splits(self.title(), class_names, train, tested, group_names, input_names)
+        return Splits(
+            self.title(), class_names, train, tested, group_names, input_names, scaling=scaling
+        )
 
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
         if not self.label:
@@ -144,14 +147,31 @@ class Table(Dataset, kind="table"):
                 added, block = one_hot(name, sheets, self.decimal)
             else:
                 added, block = [name], [numbers(name, sheet, self.decimal) for sheet in sheets]
-                if self.standardise:
-                    mean, deviation = block[0].mean(), float(block[0].std(correction=0))
-                    block = [column.sub_(mean).div_(deviation or 1) for column in block]
             names += added
             blocks.append(block)
             if len(names) * sum(map(len, block)) > MOST_CELLS:
                 raise InputError(f"with '{name}', the inputs exceed 8 GiB. 'drop' some columns.")
         return names, [torch.cat(columns, 1) for columns in zip(*blocks, strict=True)]
+
+    def _standardised(
+        self, names: list[str], inputs: list[Tensor], columns: list[str]
+    ) -> Tensor | None:
+        """Standardises the numeric inputs in place, and returns the means and the deviations."""
+        numeric = [place for place, name in enumerate(names) if name in columns]
+        if not (self.standardise and numeric):
+            return None
+        scaling = torch.tensor([[0.0], [1.0]], dtype=torch.float64).repeat(1, len(names))
+        for place in numeric:
+            known = (column := inputs[0][:, place])[~column.isnan()]
+            mean, deviation = float(known.mean()), float(known.std(correction=0))
+            # A column that is constant but for rounding would blow any other value up.
+            scaling[0, place], scaling[1, place] = (
+                mean,
+                deviation if deviation > 1e-7 * abs(mean) else 1,
+            )
+        for x in inputs:
+            x.sub_(scaling[0]).div_(scaling[1])
+        return scaling
 
     def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
         column = sheet.column(name, key)

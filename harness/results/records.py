@@ -107,6 +107,12 @@ class Report(BaseModel):
     units: dict[str, Unit] = {}  # of the columns that hold fractions
     rows: list[list[Entry]] = []
     chart: Chart | None = None
+    data_columns: list[str] = []  # they quote a data set, which is not ours to publish
+
+    def publishable(self) -> Self:
+        kept = [place for place, name in enumerate(self.columns) if name not in self.data_columns]
+        columns, *rows = ([row[place] for place in kept] for row in (self.columns, *self.rows))
+        return self.model_copy(update={"columns": columns, "rows": rows, "data_columns": []})
 
 
 class Picture(BaseModel):
@@ -124,6 +130,11 @@ class Exhibit(BaseModel):
     pictures: list[Picture] = []
     table: Report | None = None
 
+    def publishable(self) -> Self:
+        pictures = [picture for picture in self.pictures if not picture.of_the_data]
+        table = self.table and self.table.publishable()
+        return self.model_copy(update={"pictures": pictures, "table": table})
+
 
 class Summary(BaseModel):
     n_audited: int = 0
@@ -134,6 +145,7 @@ class Summary(BaseModel):
     reports: list[Report] = []
     radii: list[tuple[float, float]] = []  # (certified, attacked), of correct examples with both
     exhibits: list[Exhibit] = []
+    examples: list[Exhibit] = []  # the least robust test examples, and the rows that matter
     diagnostics: dict[str, float] = {}  # reported by the method, and not checked
     attacks: dict[str, int] = {}  # how many of the best witnesses each attack found
     # A row is useful if any of these shows it. The floor and the trade-off chart use the first.
@@ -200,14 +212,10 @@ class Record(BaseModel):
     tested: Tested | None = None  # of an imported result; a job's are its board's
 
     def publishable(self) -> Self:
-        """Returns a copy without any of the data set's images."""
-        exhibits = [
-            exhibit.model_copy(
-                update={"pictures": [p for p in exhibit.pictures if not p.of_the_data]}
-            )
-            for exhibit in self.summary.exhibits
-        ]
-        summary = self.summary.model_copy(update={"exhibits": exhibits})
+        """Returns a copy without any of the data set's images, texts or cells."""
+        shown = {"exhibits": self.summary.exhibits, "examples": self.summary.examples}
+        kept = {name: [each.publishable() for each in own] for name, own in shown.items()}
+        summary = self.summary.model_copy(update=kept)
         return self.model_copy(update={"summary": summary})
 
 

@@ -148,6 +148,15 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
             f"{threat.kind} may change, so no certificate would hold. Remove that step"
             + (", or set its 'centre: false'." if learned[0].kind == "normalize" else ".")
         )
+    if (
+        data.scaling is not None
+        and threat.replays_features
+        and threat.role_of(method) == "certifies"
+    ):
+        raise ValueError(
+            f"the table is standardised by its training rows, which {threat.kind} may change, so "
+            "no certificate would hold. Set its 'standardise: false'."
+        )
     if "generator" in uses and data.generator is None:
         raise ValueError("it is built from the generator of synthetic data, and this has none.")
     if uses & TARGET_USES and not threat.gives_target_data:

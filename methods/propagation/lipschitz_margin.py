@@ -35,7 +35,7 @@ class LipschitzModel(ReluModel):
     def radii(self, x: Tensor, prediction: Tensor, norm: Norm) -> Tensor:
         """The least, over rivals, of lead / (|w_prediction - w_rival| stretch)."""
         scores, own = self.scores(x), prediction[:, None]
-        leads = scores.gather(1, own) - scores
+        leads = scores.gather(1, own) - scores - self.tolerance(x)[:, None]
         steepness = self.stretch * (self.last[own] - self.last).norm(dim=2)
         reach: Tensor = (leads / steepness).where(leads > 0, 0)
         return reach.scatter(1, own, torch.inf).amin(1)

@@ -25,7 +25,7 @@ GROWTH = 1.25  # of the ball, from one program to the next
 SAFETY = 2e-5  # of the ball's radius, taken off for the solver's tolerances of 1e-6
 GAP = 1e-5  # relative, at which the solver stops
 LARGEST = 2**28  # entries: a variable for each input and ReLU, times the largest layer
-SOLVED, INFEASIBLE = 0, 2  # SciPy's codes
+FLATTEST = 1e-6  # of a ReLU's upper bound over its lower one, which keeps coefficients in range
 
 
 @register("milp", certifies=[LinfBall], citation="Tjeng, Xiao and Tedrake, 2019")
@@ -94,9 +94,10 @@ class MilpModel(LinearBoundsModel):
             program, radius, change = Program(relaxed), relaxed.radius, None
             for rival in least.argsort()[: int((least <= self.tolerance(x[None])).sum())]:
                 result = program.nearest(leads[rival], radius, deadline - time.monotonic())
-                if result.status not in (SOLVED, INFEASIBLE):
+                # SciPy gives a rejected program the same status as an infeasible one.
+                if not (result.success or result.message.startswith("The problem is infeasible")):
                     return Solution(proved, solved=False, change=change)
-                if result.status == SOLVED:
+                if result.success:
                     bound = result.fun if result.mip_dual_bound is None else result.mip_dual_bound
                     radius = min(radius, relaxed.radius * bound)
                     change = relaxed.radius * x.new_tensor(result.x[: len(x)])
@@ -127,6 +128,7 @@ class Program:
                 continue
             low, high = (ends.flatten() for ends in relaxed.bounds[node.relu_of])
             z, unstable = values[node.relu_of].flatten(1), (low < 0) & (high > 0)
+            high = high.maximum(-FLATTEST * low)  # a wider bound holds too
             inputs.append(z[:, unstable] / high[unstable])
             lows.append((low / high)[unstable])
             own = z.new_zeros(int(unstable.sum()), len(high))

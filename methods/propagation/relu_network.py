@@ -88,8 +88,10 @@ def as_graph(network: nn.Module, shape: tuple[int, ...], device: torch.device) -
             f"network has a layer of {size:,} values, too large to bound. Keep to {LARGEST:,}, or "
             "use gaussian_smoothing."
         )
-    expected = network(x[2:].clone())  # on other inputs, and in a batch of another size
-    if not graph(x[2:]).allclose(expected, 0, 1e-8 * float(expected.abs().max())):
+    # On other inputs, one at a time, and without what all scores share.
+    expected = torch.cat([network(row.clone()) for row in x[2:].split(1)])
+    difference = graph(x[2:]) - expected
+    if not (difference - difference[:, :1]).abs().max() <= 1e-8 * expected.abs().max():
         raise ValueError(
             "network cannot be bounded: it does more than its traced layers do. Look for a view "
             "that is changed in place, or a step across the batch."

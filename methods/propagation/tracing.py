@@ -19,8 +19,10 @@ SUPPORTED = (
 MOVES = {
     *("AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "Upsample", "ZeroPad2d"),
     *("adaptive_avg_pool2d", "avg_pool2d", "getitem", "interpolate", "mean", "pad", "sum"),
-    *("permute", "transpose"),
+    *("ReflectionPad2d", "ReplicationPad2d", "permute", "transpose"),
 }
+AVERAGING = {"area", "bilinear", "linear", "nearest", "nearest-exact", "trilinear"}  # when resizing
+MOST_RESIZED = 4096  # values, in any other way
 RESHAPES = {
     *("Dropout", "Dropout2d", "Flatten", "Identity", "Unflatten", "clone", "contiguous", "dropout"),
     *("flatten", "reshape", "squeeze", "unsqueeze", "view"),
@@ -70,6 +72,7 @@ class Recorder(fx.Interpreter):
             else getattr(n.target, "__name__", str(n.target))
         )
         args, options = fx.map_arg((n.args, n.kwargs), lambda a: self.traced.get(a) or self.env[a])
+        name = name.removeprefix("Parametrized")  # as by spectral_norm
         read = [each for each in n.all_input_nodes if each in self.traced]
         result = super().run_node(n)
         if n.op == "placeholder":
@@ -112,7 +115,8 @@ class Recorder(fx.Interpreter):
         if name in ("add", "sub", "mul", "truediv", "div") and len(args) == 2 and not options:
             return self._arithmetic(name, args, y)
         if name in ("cat", "concat"):
-            return self._joined(args[0], args[1] if args[1:] else options.get("dim", 0), y)
+            given = dict(zip(("tensors", "dim"), args, strict=False)) | options
+            return self._joined(given["tensors"], given.get("dim", given.get("axis", 0)), y)
         if (
             not args
             or not isinstance(args[0], Traced)
@@ -124,10 +128,14 @@ class Recorder(fx.Interpreter):
             return self._add(Node(shape, relu_of=source))
         if name == "neg":
             return self._arithmetic("mul", [args[0], -1], y)
-        if name in RESHAPES:
+        # At the end, a log-softmax adds the same to every score, and so changes no lead.
+        last = all(user.op == "output" for user in call.users)
+        if name in RESHAPES or (last and name in ("LogSoftmax", "log_softmax")):
             return self._affine(y, Term(source, lambda x: x.reshape(len(x), *shape)))
         if name in ("Linear", "Conv1d", "Conv2d"):
             return self._weighted(layer, source, y)
+        if name in ("linear", "conv1d", "conv2d", "matmul"):
+            return self._functional(name, args, options, y)
         if name in ("BatchNorm1d", "BatchNorm2d"):
             return self._normalised(layer, source, self.env[call.all_input_nodes[0]], y)
 
@@ -140,9 +148,14 @@ class Recorder(fx.Interpreter):
             keys = "kernel_size", "stride", "padding", "dilation"
             settings = vars(layer) if layer else dict(zip(keys, args[1:], strict=False)) | options
             return self._max_pool(source, y, *(settings.get(key) for key in keys))
-        if name not in MOVES or again(self._zeros(source)).any():  # such as padding with ones
+        # Padding with ones is not linear, and an average may have a negative divisor.
+        zeros = self._zeros(source)
+        if name not in MOVES or again(zeros).any() or (again(zeros + 1) < 0).any():
             return None
-        if "cubic" in str(getattr(layer, "mode", options.get("mode"))):  # some weights are negative
+        mode = getattr(layer, "mode", options.get("mode", "nearest"))
+        if name in ("Upsample", "interpolate") and mode not in AVERAGING:  # some weights are < 0
+            if self.nodes[source].size > MOST_RESIZED:
+                return None
             basis = torch.eye(self.nodes[source].size).to(y).view(-1, *self.nodes[source].shape)
             sizes = again(basis).flatten(1).abs()
             return self._affine(
@@ -151,6 +164,11 @@ class Recorder(fx.Interpreter):
         return self._affine(y, Term(source, again))
 
     def _arithmetic(self, name: str, args: list[Any], y: Tensor) -> int | None:
+        # A constant that was repeated for the batch is the same in every row.
+        args = [
+            (arg[:1] if arg.ndim == y.ndim else arg).to(y) if isinstance(arg, Tensor) else arg
+            for arg in args
+        ]
         traced = [arg for arg in args if isinstance(arg, Traced)]
         if any(len(self.nodes[arg.node].shape) != y.ndim - 1 for arg in traced):
             return None
@@ -201,6 +219,21 @@ class Recorder(fx.Interpreter):
         sizes = weight.abs()
         term = Term(
             source, lambda x: apply(x, weight, None), lambda x: apply(x, sizes, None), transposed
+        )
+        return self._affine(y, term, bias=bias)
+
+    def _functional(self, name: str, args: list[Any], options: dict[str, Any], y: Tensor) -> int:
+        """A layer that is written as a function of constant weights."""
+        keys = "input", "weight", "bias", "stride", "padding", "dilation", "groups"
+        settings = dict(zip(keys, args, strict=False)) | options
+        source, weight = settings.pop("input").node, settings.pop("weight")
+        apply = torch.matmul if name == "matmul" else getattr(functional, name)
+        bias = apply(self._zeros(source), weight, **settings)
+        settings.pop("bias", None)
+        term = Term(
+            source,
+            lambda x: apply(x, weight, **settings),
+            lambda x: apply(x, weight.abs(), **settings),
         )
         return self._affine(y, term, bias=bias)
 

@@ -90,8 +90,9 @@ def test_a_witness_shows_its_texts_escaped(reviews):
     assert reviews.rows(budget=2)[0]["certified"] > 0.9
     assert "&lt;/b&gt;," in (pages := reviews.row_pages()) and "</b>," not in pages
     exhibit = reviews.results().records[0].summary.exhibits[0]
-    for label, _, text in exhibit.table.rows:
+    for _, label, _, text in exhibit.table.rows:
         assert (label == "yes") == any(word in text for word in WORDS[:3])
+    assert "film" not in reviews.results().records[0].publishable().model_dump_json()
 
 
 @pytest.mark.parametrize(

@@ -288,3 +288,66 @@ def test_interval_training_gives_intervals_something_to_certify(norm, threat, ep
     steps = {"epochs": 15, "batch_size": 64, "lr": 0.03}
     robust = IntervalTraining(epsilon=1.5 * epsilon, norm=norm, **steps)
     assert certified(robust) == 1 and certified({"kind": "standard", **steps}) < 0.6
+
+
+def layer_of(weight, bias):
+    layer = nn.Linear(len(weight[0]), len(weight)).double()
+    layer.weight.data, layer.bias.data = (
+        torch.tensor(v, dtype=torch.float64) for v in (weight, bias)
+    )
+    return layer
+
+
+@pytest.mark.parametrize("flattest", [milp.FLATTEST, 0])
+def test_a_nearly_dead_unit_does_not_make_the_solver_overclaim(flattest, monkeypatch):
+    """The lead is 0.3 - x1. Without the floor, the solver rejects the program."""
+    monkeypatch.setattr(milp, "FLATTEST", flattest)
+    network = nn.Sequential(
+        *(layer_of([[0, 1], [0, 1], [0, 1], [-1, 0]], [0, -0.1, -0.1, 1e-16]), nn.ReLU()),
+        *(layer_of(torch.eye(4).tolist(), [0, -0.05, -0.05, 0]), nn.ReLU()),
+        layer_of([[-1, 5, -5, 1], [0] * 4], [0.3, 0]),
+    )
+    claim = exact(graph_of(network, 2)).certify(torch.zeros(1, 2), LinfBall(budgets=[0]))
+    assert claim.radius <= 0.3 and claim.details["solved"] == (claim.radius > 0.299) == (
+        flattest > 0
+    )
+
+
+def test_a_lead_that_is_only_rounding_certifies_nothing():
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(5, 33), nn.ReLU(), nn.Linear(33, 5, bias=False))
+    network[2].weight.data[1:] = network[2].weight.data[0]
+    assert not LipschitzModel(graph_of(network, 5)).certify(torch.randn(50, 5), L2).radius.any()
+
+
+class Functional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.kernel, self.weight = (
+            nn.Parameter(torch.randn(2, 2, 2, 2)),
+            nn.Parameter(torch.randn(5, 16)),
+        )
+        self.last, self.deviation = (
+            nn.utils.parametrizations.spectral_norm(nn.Linear(5, 3)),
+            torch.tensor(0.3),
+        )
+        self.mean = nn.Parameter(torch.rand(2, 1, 1))
+
+    def forward(self, x):
+        x = (x - self.mean.repeat(x.shape[0], 1, 1, 1)) / self.deviation
+        x = functional.conv2d(x, self.kernel, self.mean.flatten(), stride=1).relu().flatten(1)
+        x = torch.cat(tensors=[x, -x], axis=1)
+        return self.last(functional.linear(x, self.weight).relu() @ self.weight[:, :5]).log_softmax(
+            1
+        )
+
+
+def test_layers_written_as_functions():
+    torch.manual_seed(0)
+    network, x = Functional().eval(), torch.rand(2, 3, 3).double()
+    graph = graph_of(network, 2, 3, 3)
+    corners = graph(x + 0.1 * torch.randn(500, 2, 3, 3).sign())
+    for low, high in output_bounds(graph, x, 0.1, LINF.norm):
+        assert (low <= corners).all() and (corners <= high).all()
+    with pytest.raises(ValueError, match="AvgPool2d"):
+        graph_of(nn.AvgPool2d(2, divisor_override=-4), 1, 2, 2)

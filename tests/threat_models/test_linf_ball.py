@@ -114,3 +114,20 @@ def test_the_witness_is_shown_clipped(halfspace):
     assert halfspace.run(row("undefended", halfspace), threat_model=THREAT).exit_code == 0
     assert "Largest changes" in halfspace.row_pages()
     assert "ℓ∞ ball" in harness("results", halfspace.out).stdout + halfspace.page()
+
+
+def test_a_huge_input_cannot_excuse_a_false_radius(halfspace):
+    weight = halfspace.normal.clone()
+    weight[0] = 0
+    halfspace.save_weights(weight, halfspace.offset + halfspace.normal[0] / 2)
+    for name in ("x_train", "x_test"):
+        halfspace.arrays[name][:, 0] = 50_000
+    halfspace.save()
+    source = WRONG.replace("RADII", "0.3 + radii(x, prediction, norm)").replace("HOOKS", "True")
+    keys = {
+        "threat_model": THREAT.replace("}", ", range: null}"),
+        "plugins": halfspace.plugin(source),
+    }
+    halfspace.run(row("wrong", halfspace), row("linear_bounds", halfspace), **keys)
+    wrong, honest = halfspace.rows(budget=0.05)
+    assert "Rescale" in wrong["message"] and "Rescale" not in honest["message"]

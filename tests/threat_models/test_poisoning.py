@@ -110,3 +110,12 @@ def test_a_witness_outside_the_threat_is_refused(change):
     assert adversary.cost(adversary.validate(Edits(**good))) == 2
     with pytest.raises(ContractError):
         adversary.validate(Edits(**good | change))
+
+
+def test_no_certificate_on_a_table_that_one_row_could_rescale(project):
+    rows = [f"{n % 2 + n / 100},{n % 2}" for n in range(60)]
+    (project.folder / "t.csv").write_text("\n".join(["a,y", *rows]))
+    keys = {"threat_model": THREAT, "dataset": "{kind: table, path: t.csv, label: y}"}
+    result = project.run("{kind: nearest_neighbours, k: 9}", **keys)
+    assert result.exit_code == 2 and "standardise: false" in result.stderr
+    assert project.rerun("--set", "dataset.standardise=false").exit_code == 0

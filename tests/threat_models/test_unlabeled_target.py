@@ -15,7 +15,11 @@ from harness.threat_models.unlabeled_target.concentration import concentration
 from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature, transport_cost
 from harness.threat_models.unlabeled_target.losses import disagreement_slopes
-from harness.threat_models.unlabeled_target.outputs import narrowed
+from harness.threat_models.unlabeled_target.outputs import (
+    Outputs,
+    logits_follow_from_predictions,
+    narrowed,
+)
 from support import bumps, fitted, harness
 
 THREAT = "kind: unlabeled_target, critics: {count: 5, epochs: 15}"
@@ -431,3 +435,16 @@ def test_bernstein_s_bound_is_tighter_in_a_run(project):
         assert harness("run", "own_model", *outputs(project, bumps(4000, 2)), *more).exit_code == 0
         found += project.rows()
     assert found[0]["certified"] + 0.015 < found[1]["certified"] < found[1]["attacked"]
+
+
+def test_a_logit_that_decides_nothing_earns_no_rank_on_logits():
+    x, _ = bumps(600, 0)
+    logits = (x[:, :3] + x[:, 3:]).double()
+
+    def follows(logits):
+        return logits_follow_from_predictions(Outputs(x.double(), logits.argmax(1), x, logits))
+
+    assert follows(logits) and follows(logits + 1e6 * x[:, :1])
+    assert not follows(logits - torch.tensor([0, 0, 100])), "a class that is never predicted"
+    assert not follows(logits * torch.tensor([1, 1, 1e6])), "one that drowns the others"
+    assert not follows(torch.eye(3)[logits.argmax(1)].double())

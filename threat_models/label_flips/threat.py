@@ -56,13 +56,18 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         flipped, names = data.train[torch.tensor(witness["index"]).long()], data.class_names
         if data.train_texts:
-            listed = zip(witness["index"][:LISTED], flipped.y, witness["label"], strict=False)
+            listed = zip(
+                witness["index"][:LISTED], flipped.labels().items(), witness["label"], strict=False
+            )
             texts: list[list[Any]] = [
-                [names[old], names[new], data.train_texts[row]] for row, old, new in listed
+                [str(index), names[old], names[new], data.train_texts[row]]
+                for row, (index, old), new in listed
             ]
             title = f"The first {len(texts)} of {len(flipped):,} flipped labels"
-            columns = ["label", "flipped to", "how the text begins"]
-            return Exhibit(table=Report(title=title, columns=columns, rows=texts))
+            columns = ["training example", "label", "flipped to", "how the text begins"]
+            return Exhibit(
+                table=Report(title=title, columns=columns, rows=texts, data_columns=columns[-1:])
+            )
         changes: dict[tuple[str, str], list[int]] = defaultdict(list)
         for (index, old), new in zip(flipped.labels().items(), witness["label"], strict=True):
             changes[names[old], names[new]].append(index)

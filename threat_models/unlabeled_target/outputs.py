@@ -15,6 +15,8 @@ from harness.utils.cache import seed_from
 
 NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
 SPARE_ROWS = 30  # beyond the number of columns, for a linear fit to show anything
+RAREST = 0.05  # share of the predictions that a class has, over an equal share
+MOST_UNEVEN = 30  # the logits' largest singular value, over their smallest
 WIDEST = 2048  # columns of the board's inputs
 
 
@@ -82,6 +84,25 @@ def linear_in_inputs(source: Outputs, target: Outputs) -> bool:
     if len(x) < x.shape[1] + SPARE_ROWS or differing.double().mean() > NONLINEAR:
         return False
     return unexplained(x, logits) <= NONLINEAR
+
+
+def logits_follow_from_predictions(source: Outputs) -> bool:
+    """Whether the logits leave the method no choice that could hide a shift from the critics.
+
+    A linear head's boundaries fix them, unless a class is hardly predicted, or one direction is so
+    large that it drowns the others.
+    """
+    if source.logits is None:
+        return False
+    n_classes, centred = source.logits.shape[1], source.logits - source.logits.mean(1, keepdim=True)
+    counts = source.predicted.clamp(min=0).bincount(minlength=n_classes)
+    if counts.min() < RAREST * len(source.predicted) / n_classes:
+        return False
+    whitened, spread, _ = torch.linalg.svd(centred - centred.mean(0), full_matrices=False)
+    if not spread[0] < MOST_UNEVEN * spread[n_classes - 2]:
+        return False
+    directions = whitened[:, : n_classes - 1]
+    return unexplained(source.inputs, torch.cat([directions, -directions], 1)) <= NONLINEAR
 
 
 def unexplained(features: Tensor, logits: Tensor) -> float:

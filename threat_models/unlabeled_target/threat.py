@@ -41,6 +41,7 @@ from harness.threat_models.unlabeled_target.outputs import (
     NONLINEAR,
     Outputs,
     linear_in_inputs,
+    logits_follow_from_predictions,
     unexplained,
 )
 from harness.threat_models.unlabeled_target.tilts import strongest_tilt
@@ -131,7 +132,9 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             caveats = [f"No certificate: {obstacle}"]
         elif error >= 1:
             caveats = ["The bound is vacuous."]
-        unaudited = _why_unranked(self.critics, trial, linear) if data.labelled else NO_LABELS
+        unaudited = (
+            _why_unranked(self.critics, trial, source, linear) if data.labelled else NO_LABELS
+        )
         return Assessment(
             basis="conditional" if applies else None,
             bounds=[Bound(1 - error if applies else None, true.value, true.interval, parts)],
@@ -211,13 +214,13 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         return [*(domain_reports(results) if several else []), *coverage.coverage_reports(results)]
 
 
-def _why_unranked(critics: Critics, trial: Trial, linear: bool) -> str:
+def _why_unranked(critics: Critics, trial: Trial, source: Outputs, linear: bool) -> str:
     """Explains why the board cannot give this row the critics of the others, or returns ""."""
-    # A linear classifier's boundaries fix its logits' differences, so it has nothing to withhold.
-    if critics.inputs == "logits" and not linear:
+    if critics.inputs == "logits" and not (linear and logits_follow_from_predictions(source)):
         return (
-            "Not ranked: its scores are not linear in the suite's features, so critics that read "
-            "them would be of the method's own choosing."
+            "Not ranked: critics that read its scores would be of the method's own choosing. The "
+            "scores must be linear in the suite's features and of like sizes, and it must "
+            "predict every class."
         )
     if trial.skips_features:
         return "Not ranked: it takes raw inputs, so its critics do not read the suite's features."

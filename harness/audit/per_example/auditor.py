@@ -14,7 +14,12 @@ from torch import Tensor
 from harness.audit.assessment import Assessment, Bound
 from harness.audit.per_example.adversary import Adversary
 from harness.audit.per_example.attacks import ExampleAudit, Finding, bracket
-from harness.audit.per_example.caveats import at_chance, audit_caveats, why_unaudited
+from harness.audit.per_example.caveats import (
+    at_chance,
+    audit_caveats,
+    hidden_by_rounding,
+    why_unaudited,
+)
 from harness.audit.per_example.recertify import beyond_chance
 from harness.audit.per_example.replay import GUESSES, Replayer
 from harness.contracts.method import ABSTAIN, Certificate, Model, seed_globals
@@ -75,6 +80,7 @@ class Auditor:
                 raise ContractError(GUESSES.format("or else the radii are a little too large"))
         prediction = torch.tensor(rows["prediction"].array)
         unaudited = why_unaudited(findings, prediction, self.adversary.limits)
+        unaudited = unaudited or hidden_by_rounding([f for f in findings if f not in beaten])
         refuting = [finding for finding in beaten if finding not in unlucky]
         refuting.sort(key=lambda finding: finding.radius - finding.cost)
         findings = [finding for finding in findings if finding not in refuting] + refuting

@@ -9,6 +9,8 @@ from harness.contracts.method import ABSTAIN
 from harness.contracts.threat import AuditLimits
 from harness.utils.intervals import clopper_pearson
 
+WELL_INSIDE = 0.99  # of a radius
+
 
 def why_unaudited(findings: list[Finding], prediction: Tensor, limits: AuditLimits) -> str:
     """Why this audit could not have refuted anything. It must have reached half of its examples."""
@@ -35,6 +37,17 @@ def why_unaudited(findings: list[Finding], prediction: Tensor, limits: AuditLimi
         f"Not audited: on {len(unmoved)} of {len(answered)} examples, not even an attack far "
         "beyond any budget changed the answer. So the replays do not reach the model: it may keep "
         "something from the clean data, or from an earlier fit."
+    )
+
+
+def hidden_by_rounding(unbeaten: list[Finding]) -> str:
+    """A huge input widens the allowance for rounding, until it could excuse any false radius."""
+    excused = sum(finding.cost < WELL_INSIDE * finding.radius for finding in unbeaten)
+    if 4 * excused <= len(unbeaten):
+        return ""
+    return (
+        f"Not audited: {excused} witnesses lie well inside their radii, but some inputs are so "
+        "large that rounding could explain it. Rescale them."
     )
 
 

@@ -17,10 +17,11 @@ from harness.audit.per_example.exhibits import exhibits
 from harness.audit.per_example.summary import summarise
 from harness.audit.verdict import decide
 from harness.contracts.method import ABSTAIN, Model
-from harness.contracts.splits import Splits
+from harness.contracts.splits import Splits, as_float
 from harness.contracts.threat import AuditLimits, Measurement, ThreatModel, blob_suites
 from harness.contracts.trial import Trial
 from harness.results.records import Exhibit, Figure, Record, Summary
+from harness.utils.mapped import map_rows
 
 LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
 
@@ -111,7 +112,11 @@ class RadiusThreat(ThreatModel):
         return own.model_copy(update=kept | {"reports": own.reports or summary.reports})
 
     def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
-        inside = table["attacked_radius"] < (1 - 1e-3) * table["certified_radius"]
+        rounding = np.zeros(len(table))
+        if not self.whole_budgets:  # what float32 may move a boundary by, however small the radius
+            sizes = map_rows(lambda rows: as_float(rows).flatten(1).norm(dim=1), data.test.x)
+            rounding = 1e-5 * sizes.numpy()
+        inside = table["attacked_radius"] < (1 - 1e-3) * table["certified_radius"] - rounding
         if record.verdict.basis == "deterministic" and inside.any():
             raise ValueError("a stored witness lies within its certified radius")
         if record.role != "certifies" and table["certified_radius"].notna().any():
