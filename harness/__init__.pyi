@@ -1,6 +1,6 @@
 """The public names. `__init__.py` reads this file, and imports each on first use."""
 
-from .api import load_results as load_results, run_suite as run_suite
+from .api import load_results as load_results, report as report, run_suite as run_suite
 from .audit.assessment import Assessment as Assessment, Bound as Bound
 from .audit.attack_plugins import (
     BudgetTarget as BudgetTarget,
@@ -20,6 +20,7 @@ from .audit.per_example.threat import RadiusThreat as RadiusThreat
 from .audit.per_example.training_sets import TrainingSets as TrainingSets
 from .audit.verdict import FALSE_ACCUSATION as FALSE_ACCUSATION
 from .contracts.attack import Attack as Attack
+from .contracts.given import Given as Given
 from .contracts.method import (
     ABSTAIN as ABSTAIN,
     Certificate as Certificate,
@@ -39,10 +40,11 @@ from .contracts.threat import (
     blob_suites as blob_suites,
 )
 from .contracts.trial import ContractError as ContractError, Trial as Trial
-from .data.dataset import Dataset as Dataset, Generated as Generated
+from .data.dataset import DataPath as DataPath, Dataset as Dataset, Generated as Generated
 from .data.hub_files import HubModel as HubModel, HubName as HubName
 from .errors import InputError as InputError
 from .networks import Backbone as Backbone, Network as Network, Training as Training
+from .networks.outputs import class_order as class_order
 from .networks.training import train_loop as train_loop
 from .results.pictures import picture as picture
 from .results.records import (
@@ -58,4 +60,5 @@ from .submitting.conformance import check_plugin as check_plugin
 from .utils.cache import seed_from as seed_from
 from .utils.intervals import lower_bound as lower_bound, upper_bound as upper_bound
 from .utils.mapped import map_rows as map_rows, row_blocks as row_blocks
+from .utils.names import plain as plain
 from .utils.progress import track as track

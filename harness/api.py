@@ -1,12 +1,15 @@
 """Runs suites and loads results from Python, such as in a notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from harness.contracts.given import giving
 from harness.leaderboard.export import budget_table, example_table
 from harness.leaderboard.site import update_site
+from harness.reporting.report import make_report
 from harness.results.store import open_results
 from harness.running.request import Request
 from harness.running.run import run
@@ -23,20 +26,42 @@ def run_suite(
     overrides: Sequence[str] = (),
     ray: str | None = None,
     time_limit: float | None = None,
+    objects: Mapping[str, object] | None = None,
 ) -> pd.DataFrame:
     """Runs a suite like `harness run`. Returns a row per data set, method, seed and budget.
 
     Bad input raises a ValueError. A job that failed or was refuted says so in `status`.
+    `objects` are the models that the suite's `object` keys name.
     """
     folder = Path(out).expanduser()
     changes = (overrides,) if isinstance(overrides, str) else tuple(overrides)
     request = Request(
         str(suite), folder, limit, changes, device, workers, ray=ray, time_limit=time_limit
     )
-    with bars:
-        results = run(request)
+    with bars, giving(objects or {}):
+        boards, _ = run(request)
     update_site(folder)
-    return pd.DataFrame(budget_table([results], nested=True))
+    return pd.DataFrame(budget_table(boards, nested=True))
+
+
+def report(
+    data: str | Path,
+    model: object = None,
+    out: str | Path = "report",
+    *,
+    limit: int = 1000,
+    device: str = "auto",
+    **options: Any,
+) -> Path:
+    """Writes a report like `harness report`, and returns its page.
+
+    `model` may also be an estimator, fitted or not, or a torch module. `options` are keys of the
+    data set, such as `label` and `group`.
+    """
+    with bars:
+        return make_report(
+            Path(data), model, {}, options, Path(out).expanduser(), limit, device
+        ).page
 
 
 def load_results(folder: str | Path = "results", *, examples: bool = False) -> pd.DataFrame:

@@ -21,6 +21,18 @@ class WriteError(InputError):
     """A file cannot be written. This ends the run, and no job is marked as failed."""
 
 
+class NotApplicableError(InputError):
+    """A threat model does not suit the data or the methods. A suite's others may still run."""
+
+
+@contextmanager
+def not_applicable() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise NotApplicableError(str(error), *error.at) from error
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Suggests the choice nearest to a misspelt word, or else lists them all."""
     names = sorted(choices)

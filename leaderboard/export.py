@@ -25,12 +25,22 @@ EXAMPLE_COLUMNS = [
     *("probed", "searched", "attack"),
 ]
 NESTED = ("witness", "diagnostics", "uses", "reports")
+CONTROL = re.compile("[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f\\x7f\\ud800-\\udfff\\ufffe\\uffff]")
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
     | {"±": r"$\pm$", "→": r"$\to$", "–": "--", "−": "$-$"}
 )
+
+
+def printable(value: Any) -> Any:
+    """Replaces the control characters in a text, which XML and LaTeX do not allow."""
+    return (
+        type(value)(CONTROL.sub("\ufffd", value))
+        if isinstance(value, str) and CONTROL.search(value)
+        else value
+    )
 
 
 def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
@@ -204,7 +214,7 @@ def _readable(value: object) -> str:
         return f"{value:.4f}"
     text = settings(value) if isinstance(value, dict) else "" if value is None else str(value)
     # tabulate would draw a rule in place of a row that holds this control character.
-    return " ".join(text.replace(SEPARATING_LINE, " ").split())
+    return str(printable(" ".join(text.replace(SEPARATING_LINE, " ").split())))
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {

@@ -1,7 +1,7 @@
 """The static site: a function of the records alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ templates = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    finalize=export.printable,
 )
 templates.filters["number"] = lambda value: f"{value:,}".removesuffix(".0")
 templates.filters["duration"] = duration
@@ -111,6 +112,16 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
     index = folder / "index.html"
     write_text(index, _render("index.html", threats=by_threat, matrix=_matrix(pages)))
     return index
+
+
+def write_summary(
+    title: str, suites: Sequence[Results], reasons: Mapping[str, str], folder: Path
+) -> Path:
+    """Adds a page to a site, on one model under several threat models, and returns its path."""
+    pages = list(map(Page.of, suites))
+    text = _render("summary.html", title=title, pages=pages, reasons=reasons)
+    write_text(path := folder / "report.html", text)
+    return path
 
 
 def _write_board(page: Page, folder: Path) -> None:

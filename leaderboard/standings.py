@@ -4,7 +4,7 @@ import json
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -47,6 +47,7 @@ class Row:
     grid: bool = False  # it is one of several settings of its method in a submission
     rank: int | None = None
     tied_with: int | None = None  # the best rank whose interval overlaps its own
+    own_settings: str = ""  # in place of the short ones, if another row has those too
 
     @property
     def first(self) -> Record:
@@ -55,6 +56,8 @@ class Row:
     @property
     def settings(self) -> str:
         """Lists all parameters if they are few, and otherwise those that the suite set."""
+        if self.own_settings:
+            return self.own_settings
         short = len(self.all_settings) <= MAX_SETTINGS_LENGTH or self.first.tested  # or imported
         written = self.first.written
         if search := written.get("search"):
@@ -190,7 +193,7 @@ class Row:
                 seeds[0].unit,
                 "; ".join(dict.fromkeys(figure.note for figure in seeds)),
             )
-            for seeds in self._by_seed("figures")
+            for seeds in [*self._by_seed("figures"), *self._by_seed("official")]
         }
 
     @cached_property
@@ -226,12 +229,27 @@ def standings(results: Results) -> list[Row]:
         if (group := groups.setdefault((row.identity, alone), row)) is not row:
             group.records.append(record)
     rows = list(groups.values())
+    _name_apart(rows)
     scores = [None if row.unranked else row.score for row in rows]
     for row, rank in zip(rows, ranks(scores), strict=True):
         row.rank = rank
     rows.sort(key=_position)
     _mark_ties([row for row in rows if row.rank])
     return rows
+
+
+def _name_apart(rows: list[Row]) -> None:
+    """Gives rows whose short names are alike longer ones: as written, in full, or with a key."""
+    longer: list[Callable[[Row], str]] = [
+        lambda row: settings(row.first.written),
+        lambda row: row.all_settings,
+        lambda row: f"{row.all_settings} #{row.first.key[:6]}",
+    ]
+    for name in longer:
+        names = [(row.first.method, row.settings, row.origin) for row in rows]
+        counts = Counter(names)
+        for row, short in zip(rows, names, strict=True):
+            row.own_settings = name(row) if counts[short] > 1 else row.own_settings
 
 
 def _position(row: Row) -> tuple[int, int, Score]:

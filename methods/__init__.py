@@ -13,6 +13,7 @@ from harness.methods.aggregation.hashing import content_hashes
 from harness.methods.baselines import given_logits, logistic_regression, small_cnn, undefended
 from harness.methods.causal import icp
 from harness.methods.decoders import guarded, plain
+from harness.methods.estimators import estimator, fitted
 from harness.methods.full_batch import optimisers
 from harness.methods.gaussian import gaussian_smoothing, recipes
 from harness.methods.gaussian.gaussian_smoothing import RandomizedSmoothing

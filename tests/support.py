@@ -258,7 +258,9 @@ class Shifted(Project):
 
 
 def built_in_methods():
-    """But for `given_logits`, which needs a file of a model's outputs."""
+    """But for `given_logits` and `fitted`, which need a file."""
     load_installed()
     own = [method for method in Method.kinds.values() if method.__module__.startswith("harness.")]
-    return sorted((m for m in own if m.kind != "given_logits"), key=lambda method: method.kind)
+    return sorted(
+        (m for m in own if m.kind not in ("given_logits", "fitted")), key=lambda method: method.kind
+    )

@@ -13,7 +13,7 @@ PUBLIC = ("harness", "harness.threat_models", "harness.methods")
 OUTSIDE_THE_CORE = ("harness.methods", "harness.threat_models", "harness.leaderboard")
 RECORDS = ("harness.results", "harness.utils.files", "harness.errors")
 # What people call, which puts the layers together.
-FRONT_DOORS = ("harness/cli", "harness/submitting", "harness/api.py")
+FRONT_DOORS = ("harness/cli", "harness/reporting", "harness/submitting", "harness/api.py")
 
 
 def imported(source):

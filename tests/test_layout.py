@@ -10,7 +10,7 @@ TOP_LEVEL = ("leaderboard", "methods", "suites", "threat_models")
 # Each part of the core may import only those before it.
 LAYERS = [
     *("errors", "utils", "results", "contracts", "data", "networks", "features", "audit"),
-    *("suite", "running", "submitting", "api", "cli", "__main__"),
+    *("suite", "running", "submitting", "reporting", "api", "cli", "__main__"),
 ]
 
 

@@ -292,14 +292,15 @@ def all_cases() -> list[Case]:
         Case(kind, certificate, on, kind, True, evidence, settings)
         for kind, certificate, (on, evidence), settings in [
             ("milp", CUBE, stepped, {"network": LINEAR | {"hidden": [6]}}),
+            ("smoothed", SAMPLED_RADIUS, (BLOB_BALL, None), Method.kinds["smoothed"].example),
             ("finite_aggregation", EDIT, edited, {"parts": 20, "spread": 2}),
             ("run_off", EDIT, edited, {"parts": 45}),
             ("nearest_neighbours", EDIT, edited, {"k": 100}),
             ("bagging", EDIT, (BLOB_EDITS, None), {"size": 5, "samples": 100}),
         ]
     ]
-    # `given_logits` reads a file.
-    listed = {"given_logits", *(case.kind for case in certifying + without_mutants)}
+    # The first two read a file.
+    listed = {"given_logits", "fitted", *(case.kind for case in certifying + without_mutants)}
     others = [
         Case(kind, "the threat model's", {}, kind, True, settings=method.example)
         for kind, method in Method.kinds.items()

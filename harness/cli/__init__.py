@@ -2,19 +2,26 @@
 
 import sys
 from enum import StrEnum
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from harness.cli import authoring, publishing, running
+from harness.cli import authoring, publishing, reporting, running
 from harness.cli.common import Out
 from harness.errors import InputError
 
 
 class Commands(TyperGroup):
     """Shows any command's bad input as one message, with exit status 2."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, TextIOWrapper):  # a Windows console may have no ℓ or →
+                stream.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -35,7 +42,26 @@ app = typer.Typer(
 
 Format = StrEnum("Format", "table json csv markdown latex")
 
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"harness {version('threat-harness')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(running.run)
+app.command()(reporting.report)
 
 
 @app.command()

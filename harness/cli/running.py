@@ -25,6 +25,10 @@ def run(
             help="Change the suite, as in audit.examples=10 or 'methods.*.n=1000'. Repeatable.",
         ),
     ] = None,
+    only: Annotated[
+        int | None,
+        Option(metavar="ROW", help="Run only this row, counted from 1. The others stay."),
+    ] = None,
     dry_run: Annotated[
         bool,
         Option("--dry-run", help="List the jobs, what is cached and what would be downloaded."),
@@ -76,17 +80,19 @@ def run(
             *(suite, out.expanduser(), limit, tuple(overrides or ()), device, workers),
             *(threads, shard_size, shard, ray, gpus_per_task, time_limit),
             isolate_plugins=isolate,
+            only=only,
         )
         if dry_run:
             typer.echo("\n".join(preview(request)))
             return
         with bars:
-            results = run(request)
-        print_board(results)
+            boards, _ = run(request)
+        for results in boards:
+            print_board(results)
         index = update_site(request.out)
     except KeyboardInterrupt:
         typer.echo("Stopped. What has finished is kept: run again to carry on.", err=True)
         raise typer.Exit(INTERRUPTED) from None
     typer.echo(f"Leaderboard: {index}")
-    if any(record.verdict.status in ("failed", "refuted") for record in results.records):
+    if not all(results.stand for results in boards):
         raise typer.Exit(1)

@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from harness.contracts.given import Given
 from harness.errors import InputError, suggest
 from harness.utils.cache import digest_files
 
@@ -88,6 +89,7 @@ class Kind(Declared):
     kind: ClassVar[str]
     family: ClassVar[str]
     kinds: ClassVar[dict[str, Any]]
+    runs_other_code: ClassVar[bool] = False  # it is built in, and calls code that the user names
     families: ClassVar[list[type["Kind"]]] = []
 
     def __init_subclass__(cls, *, family: str = "", kind: str = "", **options: Any) -> None:
@@ -166,7 +168,7 @@ def nested(family: type[K], value: object) -> list[K]:
 def is_built_in(value: object) -> bool:
     """Whether a declared object runs only the harness's own code, and reads no file."""
     return all(
-        type(part).__module__.startswith("harness.") and part.kind != "factory" and not part.files()
+        type(part).__module__.startswith("harness.") and not (part.runs_other_code or part.files())
         for part in nested(Kind, value)
     )
 
@@ -179,8 +181,12 @@ def _plain(value: object, defaults: bool) -> Any:
     if isinstance(value, Path):
         # Parameters are published and hashed: what a file holds matters, and not where it lies.
         return f"{value.name}@{digest_files(_files(value))[:12]}"
+    if isinstance(value, Given):
+        return value.name
     if isinstance(value, Kind):
         return {"kind": value.kind, **value.params(defaults)}
+    if isinstance(value, Declared):
+        return _plain(dict(value), True)
     if isinstance(value, list | tuple):
         return [_plain(item, defaults) for item in value]
     if isinstance(value, dict):

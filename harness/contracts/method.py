@@ -37,6 +37,8 @@ class Task:
     population: bool = False  # `fit` will get exact moments, and no examples
     validation: bool = False  # the data set has its own split for model selection
     disclosed: Any = None  # as in Data
+    class_names: Sequence[str] = ()
+    input_names: Sequence[str] = ()  # of a table; a category's input is named "column=value"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,8 @@ class Data(Inputs):
     target_x: Tensor | None = None  # test-domain inputs, apart from the test examples, if declared
     target_y: Tensor | None = None  # for an oracle that uses "target_labels"
     validation: Data | None = None  # the data set's own split, if the method uses "validation_data"
+    class_names: Sequence[str] = ()  # as in Task, for a model that has names of its own
+    input_names: Sequence[str] = ()
 
     def subset(self, rows: Tensor) -> Data:
         """Selects some examples, and drops `prepared`, which was computed from all of them."""
@@ -161,6 +165,7 @@ class Method(Kind, family="method"):
     example: ClassVar[dict[str, Any]] = {}  # settings for `harness check`, whose data is tiny
     examples_per_shard: ClassVar[int] = 500  # a slow method sets fewer, so a killed run loses less
     streams_data: ClassVar[bool] = False  # it reads `train.x` in blocks, never copying it whole
+    is_fitted: ClassVar[bool] = False  # it brings a finished model, and `fit` learns nothing
     keys_beside = ("grid", "audit", "search", "select")
 
     def check(self, task: Task) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from textwrap import shorten
 from typing import Any, Self
 
 import torch
@@ -75,6 +76,10 @@ class Splits:
     reordered: bool = False  # the test examples are known not to be in their official order
     # If a table was standardised: the mean and the deviation of each input, as two rows.
     scaling: Tensor | None = None
+    # Where in the user's files each example is, such as its line: by split, and then by index.
+    origins: Mapping[str, Any] = field(default_factory=dict)
+    # Of a benchmark that is not judged by accuracy: "macro_f1", or "worst_group" with its groups.
+    official_metric: tuple[str, ...] = ()
     train_texts: list[str] = field(default_factory=list)  # how each begins, once it is features
 
     @property
@@ -96,6 +101,22 @@ class Splits:
         """Whether it has examples with known classes."""
         known = self.labelled and not self.regression
         return bool(self.class_names) and known and not self.population
+
+    def lone_classes(self) -> list[str]:
+        """A sentence on the classes that only the training set has, and one on the test set's."""
+        if not (self.classified and len(self.train) and len(self.test)):
+            return []
+        train, test = (set(split.y.unique().tolist()) for split in (self.train, self.test))
+        return [
+            f"{self.title} has {which} examples, and no {other} examples, of: "
+            + shorten(", ".join(self.class_names[c] for c in sorted(lone)), 200, placeholder=" …")
+            + "."
+            for which, other, lone in (
+                ("training", "test", train - test),
+                ("test", "training", test - train),
+            )
+            if lone
+        ]
 
     def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
         changes: dict[str, Any] = dict(splits)

@@ -87,6 +87,13 @@ class ThreatModel(Kind, family="threat model"):
         """Rearranges the data before any learning, for example to reserve some of it."""
         return data
 
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        """The keys with which `harness report` runs it. An InputError says why it does not."""
+        if cls.takes or not cls.ranked_by:
+            raise InputError("it is not about the answers of a classifier.")
+        return {}
+
     def check(self, data: Splits, has_features: bool) -> None:
         """Raise InputError if the threat makes no sense on this data."""
 

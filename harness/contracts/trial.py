@@ -1,6 +1,9 @@
 """A method and its data, behind an interface that checks whatever the method returns."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, get_args
@@ -28,6 +31,18 @@ MOST_CANDIDATES = 1000  # of one attack on one example: a generator may have no 
 FLOAT32_ROUNDING = 2e-5  # of a long sum, relative to its terms
 
 
+_shared_fits: ContextVar[dict[str, Model] | None] = ContextVar("shared fits", default=None)
+
+
+@contextmanager
+def sharing_fits(wanted: bool) -> Iterator[None]:
+    token = _shared_fits.set({} if wanted else None)
+    try:
+        yield
+    finally:
+        _shared_fits.reset(token)
+
+
 class ContractError(Exception):
     """A method broke its side of the contract. Its row is `failed`."""
 
@@ -43,6 +58,16 @@ class Trial:
     attacks: tuple[Attack, ...] = ()  # that the suite adds to the threat model's own
     attack_errors: list[str] = field(default_factory=list)  # of those, for the row's message
     skips_features: bool = False  # the suite has features, and the method gets raw inputs instead
+    fit_key: Callable[[], str] | None = None  # a hash of all that a fit on the clean data reads
+
+    def first_fit(self) -> Model:
+        """The fit that is certified, which threat models that leave the data alone may share."""
+        if (shared := _shared_fits.get()) is None or self.fit_key is None:
+            return self.fit()
+        if (key := self.fit_key()) not in shared:
+            shared[key] = self.fit()
+        seed_globals(self.train.noise_seed, self.train.x)  # as after a fit
+        return shared[key]
 
     def fit(self, **changes: Any) -> Model:
         """Fits again, with these fields of the training data changed.
@@ -65,7 +90,8 @@ class Trial:
         sample = train.x[:8].clone()  # NumPy's writes leave the version as it was
         with fitting():
             model = self.method.seeded_fit(replace(train, y=train.y.clone()))
-        if versions != [tensor._version for tensor in shared] or not sample.equal(train.x[:8]):
+        same = sample.allclose(train.x[:8], 0, 0, equal_nan=True)
+        if versions != [tensor._version for tensor in shared] or not same:
             raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
         seed_globals(train.noise_seed, train.x)  # for a model that just calls torch.randn
         return model

@@ -28,7 +28,7 @@ class Adult(Dataset, kind="adult"):
 
 
 class AdultFiles(Table):
-    columns: ClassVar[list[str]] = [
+    header: ClassVar[list[str]] = [
         *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status"),
         *("occupation", "relationship", "race", "sex", "capital-gain", "capital-loss"),
         *("hours-per-week", "native-country", "income"),
@@ -38,6 +38,7 @@ class AdultFiles(Table):
         return "Adult"
 
     def sheets(self) -> list[Sheet]:
+        assert self.path
         sheets = []
         for path in (self.path / "adult.data", self.path / "adult.test"):
             if not path.is_file():
@@ -46,7 +47,7 @@ class AdultFiles(Table):
                     "Learning Repository, in HARNESS_DATA_DIR/adult, or set 'path' to their folder."
                 )
             # The test file starts with a remark, and its labels end in a full stop.
-            sheet = Sheet.read(path, ",", self.columns, comment="|")
+            sheet = Sheet.read(path, ",", self.header, comment="|")
             sheet.cells["income"] = sheet.cells["income"].str.removesuffix(".")
             sheets.append(sheet)
         return sheets

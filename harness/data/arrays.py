@@ -3,7 +3,7 @@
 import math
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +19,7 @@ from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, data_dir
 from harness.errors import InputError, WriteError, first_line, require_file
 from harness.utils.mapped import allocate, is_large, map_rows, row_blocks
+from harness.utils.names import category, missing_among, plain
 
 MOST_CLASSES = 100_000
 
@@ -90,12 +91,18 @@ def _mapped(member: IO[bytes]) -> NDArray[Any] | None:
 class Arrays(Dataset, kind="arrays"):
     """An .npz file with x_train, y_train, x_test, y_test, and perhaps group_train, group_test."""
 
+    test_only = True  # if the file has nothing but test arrays
+
     path: DataPath
     n_classes: int | None = Field(None, ge=2, le=MOST_CLASSES)
 
     def read(self) -> Splits:
         file = Archive(self.path)
         names = ["x", "y", "group"] if "group_train" in file or "group_test" in file else ["x", "y"]
+        if all(name.lower().endswith("_test") for name in file.names):
+            test = [file[f"{name}_test"] for name in names]
+            data = _assemble(self.path.name, test, test, self.n_classes)
+            return replace(data, train=data.train[:0])
         train, test = ([file[f"{name}_{split}"] for name in names] for split in ("train", "test"))
         return _assemble(self.path.name, train, test, self.n_classes)
 
@@ -194,11 +201,19 @@ def _categories(train: Array, test: Array, count: int | None) -> tuple[list[str]
         [np.char.decode(c, errors="replace") if c.dtype.kind == "S" else c for c in columns]
     )
     distinct, numbers = np.unique(values, return_inverse=True)
+    if textual[0]:
+        distinct, merged = np.unique([category(name) for name in distinct], return_inverse=True)
+        numbers = merged[numbers]
+        for marker in [*missing_among(distinct.tolist()), *distinct[distinct == ""]]:
+            raise test.error(
+                f"or {train.name} has '{marker}', which looks like a missing value. Remove those "
+                "rows or, if it is a class, rename it."
+            )
     if textual[0] or distinct.tolist() == [-1, 1]:
         names = distinct.astype(str if textual[0] else int).astype(str).tolist()
         spellings: dict[str, str] = {}
         for name in names:
-            if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            if (other := spellings.setdefault(plain(name), name)) != name:
                 raise test.error(f"and {train.name} have both {other!r} and {name!r}. Keep one.")
     else:
         for array, y in zip((train, test), columns, strict=True):

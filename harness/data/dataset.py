@@ -167,7 +167,8 @@ def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
         places = torch.randperm(len(places), generator=torch.Generator().manual_seed(HOLDOUT_SEED))
     held = places >= len(places) - count
     splits = data.with_splits({"train": data.train[~held], "test": data.train[held]})
-    return replace(splits, title=title, shifted=False, reordered=False)
+    origins = dict.fromkeys(("train", "test"), data.origins["train"]) if data.origins else {}
+    return replace(splits, title=title, shifted=False, reordered=False, origins=origins)
 
 
 def _with_validation(data: Splits, count: int) -> Splits:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness.data.sheet import Sheet, plain
 from harness.errors import InputError
+from harness.utils.names import category
 
 MOST_CATEGORIES = 1000
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
@@ -19,9 +20,9 @@ DRESSED = r"[-+−(]?[$€£¥]? ?[-−]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0
 
 
 def normalise_categories(column: "pd.Series[str]", decimal: str) -> "pd.Series[str]":
-    """Normalise category names, so that 1, +1 and 1.0 are the same category."""
+    """Give the values that look alike, or are the same number, one spelling."""
     codes, distinct = column.factorize()
-    names = pd.Index(distinct).str.replace(rf"^\+?(-?[0-9]+)([{decimal}]0+)?$", r"\1", regex=True)
+    names = pd.Index([category(value, decimal) for value in distinct], dtype=column.dtype)
     return pd.Series(names.take(codes), column.index)
 
 
@@ -36,7 +37,8 @@ def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
         )
     spellings: dict[str, str] = {}
     for value in found:
-        if (other := spellings.setdefault(plain(value), value)) != value:
+        key = str(float(value)) if len(value) < 16 and re.fullmatch(NUMBER, value) else plain(value)
+        if (other := spellings.setdefault(key, value)) != value:
             raise InputError(f"column '{name}' has both '{other}' and '{value}'. Keep one.")
     return sorted(found, key=float if found.str.fullmatch(NUMBER).all() else str)
 
@@ -69,7 +71,8 @@ def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
     return bool(number.any() or (digits.any() and digits.all()))
 
 
-def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
+def numbers(name: str, sheet: Sheet, decimal: str, gaps: bool) -> Tensor:
+    """With `gaps`, an empty cell becomes NaN."""
     column = sheet.column(name)
     if decimal != ".":  # then 1.200 is no number
         column = column.str.replace(".", "x").str.replace(decimal, ".")
@@ -77,11 +80,13 @@ def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
         values = pd.Series(pa.array(column).cast(pa.float64()).to_numpy(), column.index)
     except pa.ArrowInvalid:  # it does not say where
         values = column.where(column.str.fullmatch(NUMBER), "nan").astype(float)
-    if (bad := ~(values.abs() < math.inf)).any():
+    bad = ~(values.abs() < math.inf)
+    if (bad := bad & (column != "") if gaps else bad).any():
         raise sheet.error(
             name,
             bad,
             f", where a plain number such as 1234{decimal}5 is expected. Fix or remove that row, "
-            "set 'decimal', or list the column under 'categorical' or 'drop'.",
+            "declare it as 'missing', set 'decimal', or list the column under 'categorical' or "
+            "'drop'.",
         )
     return torch.tensor(values.to_numpy())[:, None]

@@ -1,5 +1,6 @@
 """Images in folders: CLASS/IMAGE, and DomainBed's DOMAIN/CLASS/IMAGE."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import permutations
 from pathlib import Path
@@ -13,11 +14,18 @@ from harness.data.dataset import DataPath, Dataset, Share
 from harness.data.images import match_channels, read_files
 from harness.errors import InputError, suggest
 from harness.utils.mapped import join_rows
+from harness.utils.names import plain, visible
 
 # Includes formats that Pillow may not read, so that those raise an error instead of being skipped.
 SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg"),
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+}
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
 
 # YAML reads the name of domain 15 as a number.
@@ -26,18 +34,51 @@ Classes = dict[str, list[Path]]
 
 
 class Images(Dataset, kind="images"):
-    """A folder of CLASS/IMAGE. All are test examples: it serves as the target of a `pair`."""
+    """A folder of CLASS/IMAGE, or one with train/CLASS/IMAGE and test/CLASS/IMAGE."""
 
     test_only = True
 
     path: DataPath
     size: PositiveInt | None = None
+    test_share: float = Field(1, gt=0, le=1)  # of a plain folder; the rest are training examples
 
     def read(self) -> Splits:
-        classes = _classes(self.path, "CLASS/IMAGE")
-        names = _class_names([classes])
-        test = _read(classes, names, self.size)
-        return Splits(self.path.resolve().name, names, test[:0], test)
+        folders = _split_folders(self.path)
+        if folders and "test_share" in self.model_fields_set:
+            raise InputError(f"{self.path} has its own split. Remove this.", "test_share")
+        found = {
+            split: _classes(folder, "CLASS/IMAGE")
+            for split, folder in (folders or {"test": self.path}).items()
+        }
+        names = _class_names(found.values())
+        parts = [_read(classes, names, self.size) for classes in found.values()]
+        x = match_channels([part.x for part in parts])
+        splits = dict(zip(found, map(Split.of, x, (part.y for part in parts)), strict=True))
+        origins = {
+            split: [
+                file.relative_to(self.path).as_posix() for own in classes.values() for file in own
+            ]
+            for split, classes in found.items()
+        }
+        if not folders:
+            whole = splits["test"]
+            train, test = whole.divided(
+                len(whole) - max(round(self.test_share * len(whole)), 1), "images"
+            )
+            splits, origins = {"train": train, "test": test}, origins | {"train": origins["test"]}
+        data = Splits(
+            self.path.resolve().name, names, splits["train"], splits["test"], origins=origins
+        )
+        return data.with_splits(splits)
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    """The folder of each split, if the root holds those and not classes."""
+    folders = _folders(root, "CLASS/IMAGE")
+    splits = {SPLIT_NAMES.get(plain(folder.name), ""): folder for folder in folders}
+    if "" in splits or "train" not in splits or not 1 < len(splits) == len(folders):
+        return {}
+    return splits if "test" in splits else {"train": splits["train"], "test": splits["validation"]}
 
 
 class Domains(Dataset, kind="domains"):
@@ -107,14 +148,13 @@ def _folders(root: Path, layout: str) -> list[Path]:
 
 
 def _classes(root: Path, layout: str) -> Classes:
-    classes = {
-        folder.name: sorted(
+    classes: Classes = defaultdict(list)  # macOS and Linux may each have saved a class's name
+    for folder in _folders(root, layout):
+        classes[visible(folder.name)] += sorted(
             file
             for file in folder.rglob("*")
             if file.suffix.lower() in SUFFIXES and _shown(file.relative_to(folder))
         )
-        for folder in _folders(root, layout)
-    }
     if not any(classes.values()):
         raise InputError(f"{root} holds no images. Lay them out as {layout}.", "path")
     return {name: files for name, files in classes.items() if files}
@@ -124,7 +164,7 @@ def _class_names(domains: Iterable[Classes]) -> list[str]:
     spellings: dict[str, str] = {}
     for classes in domains:
         for name, files in classes.items():
-            if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            if (other := spellings.setdefault(plain(name), name)) != name:
                 raise InputError(
                     f"there are classes '{other}' and '{name}' ({files[0]}). Rename one.", "path"
                 )

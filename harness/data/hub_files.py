@@ -16,6 +16,7 @@ from harness.utils.progress import console
 
 MODEL_FILES = [
     *("config.json", "generation_config.json", "preprocessor_config.json"),
+    "processor_config.json",
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("*.safetensors", "*.safetensors.index.json"),
 ]

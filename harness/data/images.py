@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from harness.errors import InputError, first_line
@@ -72,9 +72,7 @@ def _decode(named: Named, size: int | None) -> Decoded:
     name, opened = named
     try:
         with opened() as image:
-            if image.mode.startswith(("I", "F")):  # Pillow would clip it, and not scale it
-                raise ValueError("it has more than 8 bits a pixel")
-            colour, rgb = image.mode not in ("1", "L"), image.convert("RGB")
+            rgb, colour = _as_shown(image)
     except Exception as error:  # each decoder raises its own type
         raise InputError(
             f"{name} cannot be read ({first_line(error)}). Replace or remove it."
@@ -82,6 +80,22 @@ def _decode(named: Named, size: int | None) -> Decoded:
     if size is not None:
         rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
     return name, np.asarray(rgb).transpose(2, 0, 1), colour
+
+
+def _as_shown(image: Image.Image) -> tuple[Image.Image, bool]:
+    """The image as a viewer shows it, upright and on white, and whether it has colour."""
+    if image.getexif():
+        image = ImageOps.exif_transpose(image) or image
+    if image.mode.startswith(("I", "F")):  # Pillow would clip it, and not scale it
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() >= 2**16:
+            raise ValueError("it has more than 16 bits a pixel, and so no known range")
+        image = Image.fromarray((levels / 257).round().astype(np.uint8))
+    colour, palette = image.mode not in ("1", "L", "LA"), image.mode in ("P", "PA")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    rgb = image.convert("RGB")
+    return rgb, bool(np.ptp(np.asarray(rgb), axis=2).any()) if palette else colour
 
 
 def match_channels(parts: Sequence[Tensor]) -> list[Tensor]:

@@ -13,6 +13,7 @@ from harness.contracts.splits import Split, Splits, as_float
 from harness.data.corruptions import Corruption, corrupted
 from harness.data.dataset import Dataset, Share
 from harness.errors import InputError, located
+from harness.utils.names import plain
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as Pillow has it
 
@@ -42,6 +43,10 @@ class Pair(Dataset, kind="pair"):
             test = (self.target or self.source).decoded(target.test)
             if not (source.classified and target.classified):
                 raise InputError("both sides of a pair need examples with classes.")
+            if not len(source.train):
+                raise InputError(
+                    "the source has no training examples. Of images, set a 'test_share'."
+                )
             labels = _renumbered(target.class_names, source.class_names)[test.y]
             train_x, test_x = _matched(source.train.x, test.x)
             _check_apart(train_x, test_x)
@@ -74,13 +79,16 @@ def _check_apart(train: Tensor, test: Tensor) -> None:
 
 
 def _renumbered(own: list[str], wanted: list[str]) -> Tensor:
-    numbers = {name.strip().casefold(): number for number, name in enumerate(wanted)}
-    if strange := [name for name in own if name.strip().casefold() not in numbers]:
+    numbers = {plain(name): number for number, name in enumerate(wanted)}
+    numbered = own == list(map(str, range(len(own)))) and len(own) <= len(wanted)
+    if numbered and not any(name.lstrip("-").isdigit() for name in wanted):
+        return torch.arange(len(own))  # the source's own class numbers
+    if strange := [name for name in own if plain(name) not in numbers]:
         raise InputError(
             f"the source has no class '{strange[0]}'. Classes are matched by name, and it has: "
             f"{', '.join(wanted[:20])}. Keep those in common with 'classes'."
         )
-    return torch.tensor([numbers[name.strip().casefold()] for name in own])
+    return torch.tensor([numbers[plain(name)] for name in own])
 
 
 def _matched(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,9 +3,11 @@
 import codecs
 import csv
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from io import TextIOWrapper
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,15 +19,12 @@ from pyarrow import compute, csv as arrow_csv, parquet
 
 from harness.errors import InputError, first_line, require_file
 from harness.utils.memory import PEAK, require_memory
+from harness.utils.names import category, plain as plain
 from harness.utils.progress import reading, track
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+TITLE_LINES = 10  # below a title, among which the header is looked for
 SPACES = set(b" \t\v\f\x1c\x1d\x1e\x1f")  # all that ASCII has within a line
-
-
-def plain(name: object) -> str:
-    """Normalise a column name, ignoring case and surrounding spaces."""
-    return " ".join(str(name).split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -33,21 +32,29 @@ class Sheet:
     path: Path
     cells: pd.DataFrame  # stripped text under normalised names, indexed by line or row
     categorical: frozenset[str] = frozenset()  # columns that the file declares as categorical
+    repeated: frozenset[str] = frozenset()  # names that several different columns have
 
     @classmethod
-    def read(cls, path: Path, separator: str, names: Sequence[str] = (), comment: str = "") -> Self:
-        """Read a file. Pass `names` for the columns if it has no header."""
+    def read(
+        cls, path: Path, separator: str, names: Sequence[str] = (), comment: str = "", skip: int = 0
+    ) -> Self:
+        """Read a file, after its first `skip` lines. Pass `names` if it has no header."""
         require_file(path, path.suffix)
         if path.suffix.lower() in (".parquet", ".pq"):
             return cls._from_parquet(path)
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
         require_memory(PEAK * path.stat().st_size, f"reading {path}", "Keep fewer rows or columns.")
-        plain_layout = not (names or comment or separator == " ")  # spaces may come in runs
+        plain_layout = not (names or comment or skip or separator == " ")  # spaces may come in runs
         if plain_layout and (regular := _regular_csv(path, separator)):
-            return cls(path, _named(path, *regular))
-        rows = _csv_rows(path, separator, comment)
-        header = names or rows.pop(next(iter(rows)))
+            return cls._named(path, *regular)
+        rows = _csv_rows(path, separator, comment, skip)
+        first = next(iter(rows))
+        header = names or rows.pop(first)
         if header[0].lower().startswith("sep="):
-            raise InputError(f"{path} starts with '{header[0]}'. Remove it, and set 'separator'.")
+            raise InputError(f"{path} starts with '{header[0]}'. Set 'separator' and skip_rows: 1.")
+        if not names:
+            _check_for_title(path, header, rows.items())
         if len(header) == 1 and (others := [s for s in SEPARATORS if s in header[0]]):
             raise InputError(
                 f"{path} has one column, '{header[0]:.60}'. If {SEPARATORS[others[0]]} divide "
@@ -59,9 +66,10 @@ class Sheet:
             if len(row) != len(header):
                 raise InputError(
                     f"{path}:{line} has {len(row)} cells, and the table {len(header)} columns. "
-                    "Check the 'separator', quote any cell that contains it, and remove any title."
+                    "Check the 'separator', and quote any cell that contains it. 'skip_rows' "
+                    "passes over a title."
                 )
-        return cls(path, _named(path, pd.DataFrame(rows.values(), list(rows), dtype=str), header))
+        return cls._named(path, pd.DataFrame(rows.values(), list(rows), dtype=str), header)
 
     @classmethod
     def _from_parquet(cls, path: Path) -> Self:
@@ -79,7 +87,57 @@ class Sheet:
         text.index += 1
         names = [column["name"] for column in saved if column["pandas_type"] == "categorical"]
         categorical = frozenset(map(plain, [*names, *frame.select_dtypes("category").columns]))
-        return cls(path, _named(path, text, list(frame.columns)), categorical)
+        return replace(cls._named(path, text, list(frame.columns)), categorical=categorical)
+
+    @classmethod
+    def _named(cls, path: Path, cells: pd.DataFrame, header: Sequence[object]) -> Self:
+        if cells.empty:
+            raise InputError(f"{path} has a header and no rows.")
+        start = cells.head(TITLE_LINES)
+        _check_for_title(path, header, zip(start.index, start.to_numpy().tolist(), strict=True))
+        columns, repeated = dict[str, "pd.Series[str]"](), set[str]()
+        for place, name in enumerate(map(plain, header)):
+            column = cells.iloc[:, place]
+            # Spreadsheets also save empty columns that were once edited.
+            if (name or (column != "").any()) and not columns.setdefault(name, column).equals(
+                column
+            ):
+                repeated.add(name)
+        return cls(path, pd.DataFrame(columns, copy=False), repeated=frozenset(repeated))
+
+    @classmethod
+    def stacked(cls, sheets: Mapping[str, Self], column: str) -> Self:
+        """Joins files with the same columns, and adds one that says which file a row is from."""
+        first, parts = next(iter(sheets.values())), []
+        if column in first.names:
+            raise InputError(f"{first.path} has a column '{column}' already. Rename it.")
+        for name, sheet in sheets.items():
+            if odd := set(sheet.names) ^ set(first.names):
+                raise InputError(f"only one of {first.path} and {sheet.path} has '{min(odd)}'.")
+            lines = [f"{sheet.path.name}:{line}" for line in sheet.cells.index]
+            parts.append(sheet.cells.assign(**{column: name}).set_axis(lines))
+        categorical, repeated = (
+            frozenset[str]().union(*(getattr(sheet, key) for sheet in sheets.values()))
+            for key in ("categorical", "repeated")
+        )
+        return cls(first.path.parent, pd.concat(parts), categorical, repeated)
+
+    def blanked(self, markers: Mapping[str, Sequence[str]], decimal: str) -> Self:
+        """Empties the cells that hold a marker for their column, or one for all columns ("*")."""
+        cells = self.cells.copy(deep=False)
+        for name, own in markers.items():
+            wanted = {
+                category(marker.replace(".", decimal) if marker != "." else marker, decimal)
+                for marker in own
+            }
+            for each in self.names if name == "*" else [plain(self.column(name, "missing").name)]:
+                found = [cell for cell in cells[each].unique() if category(cell, decimal) in wanted]
+                cells[each] = cells[each].mask(cells[each].isin(found), "")
+        return replace(self, cells=cells)
+
+    @property
+    def lines(self) -> "pd.Index[Any]":
+        return self.cells.index
 
     @property
     def names(self) -> list[str]:
@@ -92,17 +150,22 @@ class Sheet:
 
     def column(self, name: str, *at: str | int) -> "pd.Series[str]":
         if plain(name) not in self.cells:
+            headless = any(re.fullmatch(r"-?[0-9]*\.?[0-9]+", each) for each in self.names)
             raise InputError(
-                f"{self.path} has no column '{name}'. Its columns are: {', '.join(self.names)}.",
+                f"{self.path} has no column '{name}'. Its columns are: {', '.join(self.names)}."
+                + (" If it has no header, name its 'columns'." if headless else ""),
                 *at,
             )
+        if plain(name) in self.repeated and at != ("drop",):
+            raise InputError(f"{self.path} has two columns named '{plain(name)}'. Rename one.", *at)
         return self.cells[plain(name)]
 
     def error(self, name: str, bad: "pd.Series[bool]", message: str) -> InputError:
         """Build an error that points to the first bad cell in a column."""
         line, cell = next(iter(self.column(name)[bad].items()))
+        where = line if isinstance(line, str) else f"{self.path}:{line}"
         shown = f"holds '{cell:.40}'" if cell else "is empty"
-        return InputError(f"{self.path}:{line}: column '{name}' {shown}{message}")
+        return InputError(f"{where}: column '{name}' {shown}{message}")
 
 
 def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
@@ -159,19 +222,23 @@ def _plainly_quoted(content: bytes, separator: str) -> bool:
     return bool(whole and not (quotes.searchsorted(breaks) % 2).any())
 
 
-def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
+def _csv_rows(path: Path, separator: str, comment: str, skip: int) -> dict[int, list[str]]:
     """Read the non-blank rows, keyed by line number."""
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
     with reading(path) as binary, TextIOWrapper(binary, "utf-8-sig", newline="") as file:
         # Strict, or a stray quote would swallow the lines after it.
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+        text = (line.strip(" \r\n") + "\n" for line in file) if separator == " " else file
+        reader = csv.reader(
+            islice(text, skip, None), delimiter=separator, skipinitialspace=True, strict=True
+        )
         try:
-            lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            lines = [(skip + reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
         except csv.Error as error:
             raise InputError(
-                f"{path}:{reader.line_num} is not CSV ({error}). Check its quotes and 'separator'."
+                f"{path}:{skip + reader.line_num} is not CSV ({error}). Check its quotes and "
+                "'separator'."
             ) from error
     filled = ((line, row) for line, row in lines if any(row))
     rows = {line: row for line, row in filled if not (comment and row[0].startswith(comment))}
@@ -180,13 +247,14 @@ def _csv_rows(path: Path, separator: str, comment: str) -> dict[int, list[str]]:
     return rows
 
 
-def _named(path: Path, cells: pd.DataFrame, header: Sequence[object]) -> pd.DataFrame:
-    if cells.empty:
-        raise InputError(f"{path} has a header and no rows.")
-    names = pd.Index(map(plain, header))
-    # Spreadsheets also save empty columns that were once edited.
-    kept = [bool(name or (cells.iloc[:, at] != "").any()) for at, name in enumerate(names)]
-    cells = cells.set_axis(names, axis=1).loc[:, kept]
-    if len(twice := cells.columns[cells.columns.duplicated()]):
-        raise InputError(f"{path} has two columns named '{twice[0]}'. Rename one.")
-    return cells
+def _check_for_title(
+    path: Path, header: Sequence[object], rows: Iterable[tuple[int, Sequence[str]]]
+) -> None:
+    """A first line that fills under half as many cells as a later one is no header."""
+    named = [str(name) for name in header if name != ""]
+    for line, row in islice(rows, TITLE_LINES):
+        if sum(map(bool, row)) > 2 * len(named):
+            raise InputError(
+                f"{path} seems to start with a title, '{' '.join(named):.40}'. If line "
+                f"{line} is its header, set skip_rows: {line - 1}."
+            )

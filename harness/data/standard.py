@@ -19,6 +19,7 @@ from harness.data.dataset import Dataset, data_dir
 from harness.data.images import cached_images, decode
 from harness.errors import InputError, WriteError, first_line
 from harness.utils.cache import cache_dir
+from harness.utils.environment import download_timeout
 from harness.utils.files import locked
 
 DIGITS = [str(digit) for digit in range(10)]
@@ -58,6 +59,7 @@ class Downloadable(Dataset):
         roots = filter(None, (data_dir(), cache_dir() / "data" / self.kind))
         return next((root for root in roots if (root / self.torchvision_folder).is_dir()), None)
 
+    @download_timeout()
     def _download(self) -> Path:
         """Download to a temporary folder, and move it into place once checksums and sizes pass."""
         root = cache_dir() / "data" / self.kind

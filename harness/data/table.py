@@ -1,15 +1,17 @@
 """Tables with named label and group columns."""
 
 import re
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
-from harness.contracts.splits import Split, Splits
+from harness.contracts.kinds import Declared, NamedKeys
+from harness.contracts.splits import SPLITS, Split, Splits
 from harness.data.dataset import DataPath, Dataset
 from harness.data.encoding import (
     categories,
@@ -21,12 +23,13 @@ from harness.data.encoding import (
 )
 from harness.data.sheet import Sheet, plain
 from harness.data.texts import MAX_BYTES, encode_texts
-from harness.errors import InputError, located
+from harness.errors import InputError, located, suggest
+from harness.utils.names import missing_among
 from harness.utils.progress import track
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
 MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
-MISSING = ("?", "#n/a", "n/a", "na", "nan", "null")
+FILE = "file"  # the column that says which of several files a row is from
 NAMELESS = re.compile(r"(unnamed: \d+)?")  # pandas saves an empty column name as "Unnamed: 0"
 
 Names = Annotated[
@@ -37,11 +40,38 @@ Names = Annotated[
 ]
 
 
+def _by_column(markers: object) -> object:
+    def texts(own: object) -> list[str]:  # YAML reads -9 as a number
+        return [str(getattr(m, "text", m)) for m in (own if isinstance(own, list) else [own])]
+
+    named = markers if isinstance(markers, dict) else {"*": markers}
+    return {str(name): texts(own) for name, own in named.items()}
+
+
+Markers = Annotated[dict[str, list[str]], BeforeValidator(_by_column, json_schema_input_type=Any)]
+Separator = Annotated[str, Field(min_length=1, max_length=1)]
+
+
+class File(Declared):
+    """One of a table's files, with what sets it apart from the others."""
+
+    path: DataPath
+    separator: Separator | None = None
+    missing: Markers = Field({})  # beside the table's own
+
+
+OnlyPath = BeforeValidator(
+    lambda v: v if isinstance(v, dict) else {"path": v}, json_schema_input_type=str | File
+)
+
+
 class Table(Dataset, kind="table"):
     """A CSV or Parquet file with a row per example. Columns of text become an input per value."""
 
-    path: DataPath
+    path: DataPath | None = None
+    paths: Annotated[dict[str, Annotated[File, OnlyPath]], NamedKeys] = Field({})  # by group
     test: DataPath | None = None
+    test_group: str | None = None
     test_share: float = Field(0.25, gt=0, lt=1)
     label: str | None = None
     text: str | None = None  # a column of free text, which is then the only input
@@ -51,13 +81,24 @@ class Table(Dataset, kind="table"):
     drop: Names = Field([])
     categorical: Names = Field([])
     standardise: bool = True
-    separator: str = Field(",", min_length=1, max_length=1)
+    columns: list[str] = Field([])  # their names, if there is no header
+    skip_rows: NonNegativeInt = 0
+    missing: Markers = Field({})
+    separator: Separator = ","
     decimal: Literal[".", ","] = "."
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.test and "test_share" in self.model_fields_set:
-            raise InputError("both 'test' and 'test_share' are given. Keep one.", "test_share")
+        if not (self.path or self.paths):
+            raise InputError("the key 'path' is missing. Add it.")
+        given = [key for key in self.model_fields_set if getattr(self, key)]
+        for keys in (("path", "paths"), ("test", "test_group", "test_share")):
+            if len(both := [key for key in keys if key in given]) > 1:
+                raise InputError(f"both '{both[0]}' and '{both[1]}' are given. Keep one.", both[1])
+        if self.paths and self.test:
+            raise InputError(
+                "list the test file under 'paths', and name it as 'test_group'.", "test"
+            )
         if self.label and plain(self.label) in map(plain, self.inputs or ()):
             raise InputError(f"the label '{self.label}' cannot also be an input.", "inputs")
         if self.text and (self.inputs or plain(self.text) == plain(self.label)):
@@ -66,23 +107,42 @@ class Table(Dataset, kind="table"):
             raise InputError("both 'inputs' and 'drop' are given. Keep one.", "drop")
         return self
 
+    @property
+    def group_columns(self) -> list[str]:
+        return self.group or ([FILE] if self.paths else [])
+
     def title(self) -> str:
-        return self.path.name
+        return self.path.name if self.path else ", ".join(self.paths)
+
+    def _sheet(self, path: Path, own: File | None = None) -> Sheet:
+        separator = (own and own.separator) or self.separator
+        sheet = Sheet.read(path, separator, self.columns, skip=self.skip_rows)
+        for markers in filter(None, [self.missing, own.missing if own else {}]):
+            sheet = sheet.blanked(markers, self.decimal)
+        return sheet
 
     def sheets(self) -> list[Sheet]:
         """Return the training rows and, if there are labels, the test rows."""
-        with located("path"):
-            sheet = Sheet.read(self.path, self.separator)
+        with located("path" if self.path else "paths"):
+            each = {name: self._sheet(own.path, own) for name, own in self.paths.items()}
+            sheet = self._sheet(self.path) if self.path else Sheet.stacked(each, FILE)
         if not self.label:
             return [sheet]
         if self.test:
             with located("test"):
-                return [sheet, Sheet.read(self.test, self.separator)]
+                return [sheet, self._sheet(self.test)]
+        if self.test_group is not None:
+            names, [group] = self._groups([sheet])
+            if group is None or len(names) < 2 or self.test_group not in names:
+                hint = suggest(self.test_group, names) if names[1:] else "It needs two groups."
+                raise InputError(f"'{self.test_group}' cannot be held out. {hint}", "test_group")
+            held = (group == names.index(self.test_group)).numpy()
+            return [sheet.where(~held), sheet.where(held)]
         # Split by position alone, so that no label decides which rows are trained on.
         count = len(sheet.cells)
         tested = np.random.default_rng(SPLIT_SEED).permutation(count) < self.test_share * count
         if tested.all():
-            raise InputError(f"{self.path} has too few rows to keep some for testing.", "path")
+            raise InputError(f"{sheet.path} has too few rows to keep some for testing.", "path")
         return [sheet.where(~tested), sheet.where(tested)]
 
     def read(self) -> Splits:
@@ -95,9 +155,17 @@ class Table(Dataset, kind="table"):
         input_names, inputs = self._inputs(sheets)
         scaling = self._standardised(input_names, inputs, sheets[0].names)
         train, *test = map(Split.of, inputs, labels, groups)
+        origins = {name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)}
         tested = test[0] if test else train[:0]
         return Splits(
-            self.title(), class_names, train, tested, group_names, input_names, scaling=scaling
+            self.title(),
+            class_names,
+            train,
+            tested,
+            group_names,
+            input_names,
+            scaling=scaling,
+            origins=origins,
         )
 
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
@@ -112,10 +180,11 @@ class Table(Dataset, kind="table"):
 
     def _groups(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor | None]]:
         """Make a group for each combination of the group columns' values that occurs."""
-        if not self.group:
+        if not self.group_columns:
             return [], [None] * len(sheets)
         parts = {
-            name: [self._filled(sheet, name, "group") for sheet in sheets] for name in self.group
+            name: [self._filled(sheet, name, "group") for sheet in sheets]
+            for name in self.group_columns
         }
         values = [categories(name, columns) for name, columns in parts.items()]
         codes = [positions(pd.concat(c), v) for c, v in zip(parts.values(), values, strict=True)]
@@ -129,24 +198,38 @@ class Table(Dataset, kind="table"):
         if self.text:
             texts = [sheet.column(self.text, "text") for sheet in sheets]
             return [], encode_texts(texts, self.max_bytes)
-        others = set(map(plain, [*self.group, *self.drop, *([self.label] if self.label else [])]))
+        others = set(
+            map(
+                plain,
+                [
+                    *self.group,
+                    *([FILE] if self.paths else []),
+                    *self.drop,
+                    *([self.label] if self.label else []),
+                ],
+            )
+        )
         wanted = self.inputs or [name for name in sheets[0].names if name not in others]
         if not wanted:
             raise InputError(f"{self.title()} has no column left to serve as an input.")
         # Row numbers give away the labels of a sorted file.
         for name in filter(NAMELESS.fullmatch, wanted):
             raise InputError(
-                f"{self.path} has a column with no name, perhaps of row numbers. "
+                f"{sheets[0].path} has a column with no name, perhaps of row numbers. "
                 f'Name it, or set drop: ["{name}"].'
             )
         declared = {*map(plain, self.categorical), *sheets[0].categorical}
+        gaps = bool(self.missing) or any(own.missing for own in self.paths.values())
         names: list[str] = []
         blocks = []
         for name in map(plain, track(wanted, "columns")):
             if name in declared or not looks_numeric(name, sheets, self.decimal):
                 added, block = one_hot(name, sheets, self.decimal)
             else:
-                added, block = [name], [numbers(name, sheet, self.decimal) for sheet in sheets]
+                added, block = (
+                    [name],
+                    [numbers(name, sheet, self.decimal, gaps) for sheet in sheets],
+                )
             names += added
             blocks.append(block)
             if len(names) * sum(map(len, block)) > MOST_CELLS:
@@ -163,6 +246,7 @@ class Table(Dataset, kind="table"):
         scaling = torch.tensor([[0.0], [1.0]], dtype=torch.float64).repeat(1, len(names))
         for place in numeric:
             known = (column := inputs[0][:, place])[~column.isnan()]
+            known = known if len(known) else column.new_zeros(1)
             mean, deviation = float(known.mean()), float(known.std(correction=0))
             # A column that is constant but for rounding would blow any other value up.
             scaling[0, place], scaling[1, place] = (
@@ -174,13 +258,13 @@ class Table(Dataset, kind="table"):
         return scaling
 
     def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
-        column = sheet.column(name, key)
+        column = normalise_categories(sheet.column(name, key), self.decimal)
         if (empty := column == "").any():
             raise sheet.error(
                 name, empty, f". Every row needs a {key}: fill it, or remove the row."
             )
-        missing = column.str.lower().isin(MISSING)
+        missing = column.isin(missing_among(set(column.unique())))
         if missing.any() and plain(name) not in map(plain, self.categorical):
             advice = "Remove the row or, if that is a value, list the column under 'categorical'."
             raise sheet.error(name, missing, f", which looks like a missing {key}. {advice}")
-        return normalise_categories(column, self.decimal)
+        return column

@@ -2,11 +2,14 @@
 
 import sys
 import warnings
+from contextlib import AbstractContextManager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import pandas as pd
 import torch
 from PIL import Image
 from pydantic import Field, PositiveInt
@@ -19,6 +22,8 @@ from harness.errors import InputError, first_line, suggest
 from harness.utils.progress import track
 
 DOWNLOADS = "https://wilds.stanford.edu/downloads"
+USUAL_SIZES = {"iwildcam": 448}  # whose images vary
+GROUPS = {"fmow": ["region"]}  # where the package has several groupings
 SPLITS = ("train", "val", "test")
 
 
@@ -32,10 +37,18 @@ class Wilds(Dataset, kind="wilds"):
 
     def read(self) -> Splits:
         data = self._open()
-        if not (data.is_classification and data.y_size == 1 and data.original_resolution):
+        if not (
+            data.is_classification
+            and data.y_size == 1
+            and isinstance(data.get_input(0), Image.Image)
+        ):
             raise InputError(f"{self.name} is not a set of images with one class each.", "name")
         names, group = self._groups(data)
-        size = self.size or min(data.original_resolution)
+        size = (
+            self.size
+            or USUAL_SIZES.get(self.name)
+            or min(data.original_resolution or data.get_input(0).size)
+        )
 
         def split(name: str) -> Split:
             rows = (torch.as_tensor(data.split_array) == data.split_dict[name]).nonzero()[:, 0]
@@ -49,7 +62,18 @@ class Wilds(Dataset, kind="wilds"):
 
         train, validation, test = map(split, SPLITS)
         classes = [_value(data, "y", number) for number in range(data.n_classes)]
-        return Splits(self.name.capitalize(), classes, train, test, names, validation=validation)
+        title, metric = self.name.capitalize(), self._metric(names)
+        return Splits(
+            title, classes, train, test, names, validation=validation, official_metric=metric
+        )
+
+    def _metric(self, groups: list[str]) -> tuple[str, ...]:
+        if self.name == "iwildcam":
+            return ("macro_f1",)
+        by_group = self.name in ("celebA", "fmow", "waterbirds")
+        if by_group and self.group in (None, GROUPS.get(self.name)):
+            return "worst_group", *(name for name in groups if name != "region=Other")
+        return ()
 
     def _open(self) -> Any:
         wilds, root = _package(), self.path or data_dir() or Path()
@@ -57,7 +81,9 @@ class Wilds(Dataset, kind="wilds"):
             raise InputError(f"WILDS has no '{self.name}'. {suggest(self.name, known)}", "name")
         try:
             root.resolve(strict=True)  # WILDS would create a missing folder
-            with warnings.catch_warnings(action="ignore"):  # about its own use of NumPy
+            # Only some of FMoW's times have milliseconds, and pandas 2 takes one format for all.
+            times = mock.patch("pandas.to_datetime", partial(pd.to_datetime, format="ISO8601"))
+            with times, _writable_values(), warnings.catch_warnings(action="ignore"):
                 return wilds.get_dataset(self.name, root_dir=str(root), download=False)
         except Exception as error:  # each loader raises its own type
             cause = first_line(error).partition(". ")[0]
@@ -70,7 +96,9 @@ class Wilds(Dataset, kind="wilds"):
 
     def _groups(self, data: Any) -> tuple[list[str], Tensor]:
         grouper = getattr(data, "_eval_grouper", None)
-        if not (fields := self.group or (grouper and grouper.groupby_fields)):
+        if not (
+            fields := self.group or GROUPS.get(self.name) or (grouper and grouper.groupby_fields)
+        ):
             raise InputError(f"name its 'group'. {suggest('', data.metadata_fields)}")
         for field in set(fields) - set(data.metadata_fields):
             hint = suggest(field, data.metadata_fields)
@@ -82,6 +110,12 @@ class Wilds(Dataset, kind="wilds"):
             for values in combinations.tolist()
         ]
         return names, group
+
+
+def _writable_values() -> AbstractContextManager[object]:
+    """RxRx1's loader writes to a column's `values`, which pandas 3 has made read-only."""
+    values = vars(pd.Series)["values"].fget
+    return mock.patch.object(pd.Series, "values", property(lambda column: values(column).copy()))
 
 
 def _package() -> Any:

@@ -5,7 +5,6 @@ decides their values.
 """
 
 import inspect
-import json
 from pathlib import Path
 
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from harness.data import as_float
+from harness.data.preprocessing import Preprocessing
 
 CPU_BATCH = 32
 GPU_PIXELS = 2**24  # in a batch, at first: 334 images of 224 x 224
@@ -40,12 +40,13 @@ class Backbone:
         self.size, self.device, self.dtype = size, device, dtype
         self.batch_size = CPU_BATCH if device.type == "cpu" else max(GPU_PIXELS // size**2, 1)
 
-        settings = json.loads((folder / "preprocessor_config.json").read_bytes())
-        normalises = settings.get("do_normalize", True)
-        self.mean, self.std = (
-            torch.tensor(settings[key] if normalises else neutral, device=device).reshape(-1, 1, 1)
-            for key, neutral in (("image_mean", 0.0), ("image_std", 1.0))
-        )
+        own = Preprocessing.of(folder)
+        self.order = torch.tensor(own.order, device=device)
+        self.mean, self.std = torch.tensor([own.mean, own.std], device=device)[..., None, None]
+        if getattr(
+            network.config, "mask_ratio", None
+        ):  # a masked autoencoder hides patches at random
+            network.config.mask_ratio = 0.0
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
@@ -63,7 +64,10 @@ class Backbone:
         pixels = as_float(images).float().expand(-1, 3, -1, -1)
         shrinking = max(pixels.shape[2:]) > self.size
         pixels = interpolate(pixels, (self.size, self.size), mode="bicubic", antialias=shrinking)
-        pixels = (pixels.clamp(0, 1) - self.mean) / self.std
+        pixels = ((pixels.clamp(0, 1) - self.mean) / self.std).index_select(1, self.order)
         output = self.network(pixel_values=pixels.to(self.dtype), **self.options)
-        features: Tensor = output.pooler_output if self.pooled else output.last_hidden_state[:, 0]
+        features: Tensor | None = output.get("pooler_output") if self.pooled else None
+        if features is None:  # the class token, or the mean of a feature map
+            last: Tensor = output.last_hidden_state
+            features = last[:, 0] if last.ndim == 3 else last.mean((2, 3))
         return features.flatten(1).float().clone()  # a view would keep every token in memory

@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from harness.data.hub_files import HubModel, HubName, hub_title
+from harness.data.preprocessing import Preprocessing
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
 from harness.features.example_cache import features_by_example
@@ -58,7 +59,9 @@ class Pretrained(FromHub, kind="pretrained"):
 
     def identity(self) -> str:
         files = HubModel(self.folder).files()
-        code = digest_files([*files, Path(inspect.getfile(Backbone))])
+        code = digest_files(
+            [*files, *(Path(inspect.getfile(c)) for c in (Backbone, Preprocessing))]
+        )
         return digest(self.size, code, *self._unusual_precision())
 
     def describe(self) -> str:

@@ -19,6 +19,8 @@ from harness.utils.mapped import map_rows, row_blocks
 class Step(Kind, family="feature step"):
     uses: ClassVar[frozenset[str]] = frozenset()
     reads_text: ClassVar[bool] = False
+    fills_gaps: ClassVar[bool] = False  # it takes NaN
+    keeps_inputs: ClassVar[bool] = False  # each stays in its place, in its own units
 
     @property
     def learns(self) -> bool:

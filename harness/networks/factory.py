@@ -10,24 +10,21 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import torch
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from torch import Tensor, nn
 
 from harness.errors import InputError, first_line, suggest
-from harness.networks.network import Network, Statistics
+from harness.networks.network import Statistics
+from harness.networks.own import OwnNetwork
 from harness.utils.cache import digest_files
 from harness.utils.code_hash import NUMERICAL, sources
-from harness.utils.hardware import threads
 from harness.utils.plugins import load_file
 
 _users_modules: set[str] = set()  # what the last factory imported, other than libraries
 
 
-class Factory(Network, kind="factory"):
+class Factory(OwnNetwork, kind="factory"):
     """What `module:function` returns, where the module lies beside the suite or is installed."""
-
-    has_weights = True  # the function may load them
 
     function: str = Field(pattern=r"^.+:\w+$")
     args: dict[str, Any] = Field({})
@@ -65,9 +62,7 @@ class Factory(Network, kind="factory"):
         return body, None
 
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
-        """Include the scores, since TorchScript and plain attributes can hide weights."""
-        with threads(1), torch.no_grad():  # rounding varies with the thread count
-            return [digest_files(self._read), network(sample.clone()).double()]
+        return [digest_files(self._read), *super().evidence(network, sample)]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Classifiers by name, with the library's published weights unless a checkpoint is given."""
 
-import json
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -8,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.contracts.method import Task
 from harness.data.hub_files import HubModel, HubName
+from harness.data.preprocessing import Preprocessing
 from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Network, Statistics
+from harness.networks.outputs import Scores, class_order
 from harness.utils.cache import cache_dir
+from harness.utils.environment import download_timeout
 
-IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HEAD = "classifier."  # of a Transformers model
 
 
@@ -29,7 +31,8 @@ class Torchvision(Published, kind="torchvision"):
     """A classifier of torchvision.models."""
 
     name: str
-    weights: str = "DEFAULT"
+    weights: str = "DEFAULT"  # with a checkpoint: those that it started from
+    transform_input: bool = True  # of GoogLeNet and Inception, as with their published weights
 
     def downloads(self) -> list[str]:
         if self.checkpoint:
@@ -51,18 +54,27 @@ class Torchvision(Published, kind="torchvision"):
         from torchvision import models
 
         weights = self._weights()
+        preset = weights.transforms()
+        statistics = list(preset.mean), list(preset.std)
+        # What the builders set only when they load the published weights themselves.
+        options: dict[str, Any] = {}
+        if self.name in ("googlenet", "inception_v3"):
+            options = {"transform_input": self.transform_input}
+            options |= {"aux_logits": False, "init_weights": False} if self.checkpoint else {}
+        if self.name.startswith("vit_"):
+            options = {"image_size": weights.meta["min_size"][0]}
         if self.checkpoint:
-            return models.get_model(self.name, num_classes=n_classes), IMAGENET_STATISTICS
+            return models.get_model(self.name, num_classes=n_classes, **options), statistics
         try:
             # Load it safely first, as the builder would unpickle the file without restriction.
-            weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
+            with download_timeout():
+                weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
         except (OSError, RuntimeError, UnpicklingError) as error:
             raise InputError(
                 f"{weights.url} could not be fetched ({first_line(error)}). "
                 "Download it, and give it as 'checkpoint'."
             ) from error
-        preset = weights.transforms()
-        return models.get_model(self.name, weights=weights), (list(preset.mean), list(preset.std))
+        return models.get_model(self.name, weights=weights, **options), statistics
 
 
 class Timm(Published, kind="timm"):
@@ -132,16 +144,23 @@ class HuggingFace(Published, kind="huggingface"):
             if wrong := [key for key in loading[keys] if not (head and key.startswith(HEAD))]:
                 advice = " Say how to 'train' a head." if min(wrong).startswith(HEAD) else ""
                 raise InputError(f"as a classifier, the model {fault} '{min(wrong)}'.{advice}")
-        settings = json.loads((folder / "preprocessor_config.json").read_bytes())
-        normalises = settings.get("do_normalize", True)
-        return Logits(body), (settings["image_mean"], settings["image_std"]) if normalises else None
+        own = Preprocessing.of(folder)
+        return Logits(body, own.order), (own.mean, own.std)
+
+    def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
+        if self.train or self.headless:
+            return body
+        model: Any = body.model
+        names = model.config.id2label
+        order = class_order([names[place] for place in sorted(names)], task.class_names)
+        return body if order in (None, list(range(len(names)))) else Scores(body, order)
 
 
 class Logits(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, channels: list[int]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.channels = model, None if channels == sorted(channels) else channels
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.model(pixel_values=x).logits
+        logits: Tensor = self.model(pixel_values=x[:, self.channels] if self.channels else x).logits
         return logits

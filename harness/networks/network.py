@@ -3,6 +3,7 @@
 import inspect
 from abc import abstractmethod
 from collections import OrderedDict
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -15,6 +16,7 @@ from harness.contracts.method import Data, Task, seed_globals
 from harness.data.dataset import DataPath
 from harness.errors import InputError, first_line
 from harness.networks.execution import Executable, agree
+from harness.networks.outputs import describe_output
 from harness.networks.training import Training
 from harness.networks.weights import load_weights
 from harness.utils.cache import digest, seed_from
@@ -44,6 +46,7 @@ class Network(Kind, family="network"):
     has_weights: ClassVar[bool] = False  # True if it needs neither a checkpoint nor training
 
     checkpoint: DataPath | None = None
+    checkpoint_key: str | None = None  # which weights, if the file has several sets
     train: Training | None = None
     mean: list[float] | None = Field(None, min_length=1)
     std: list[PositiveFloat] | None = Field(None, min_length=1)
@@ -59,6 +62,10 @@ class Network(Kind, family="network"):
     @abstractmethod
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         """Build the architecture, and return it with the normalisation that it usually expects."""
+
+    def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
+        """Wrap a body whose output is not plain scores in the order of the data's classes."""
+        return body
 
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
         """List what `fingerprint` must hash besides the network's settings and weights."""
@@ -102,7 +109,8 @@ class Network(Kind, family="network"):
             mean, std = usual or ([0.0], [1.0])
             layers["normalise"] = Normalise(self.mean or mean, self.std or std, len(shape))
         if self.checkpoint:
-            load_weights(body, self.checkpoint, behind_normalisation="normalise" in layers)
+            load_weights(body, self.checkpoint, "normalise" in layers, self.checkpoint_key)
+        body = self.with_scores(body, shape, task)
         if self.headless:
             self.behead(body)
         elif self.frozen:
@@ -112,7 +120,9 @@ class Network(Kind, family="network"):
     def load(self, train: Data) -> nn.Sequential:
         """Build the network on the data's device, and train it if the suite says so."""
         task = Task(n_train=len(train.x), n_classes=train.n_classes, raw_shape=train.x.shape[1:])
-        network = self.build(task, train.seed).to(train.x.device)
+        network = self.build(replace(task, class_names=train.class_names), train.seed).to(
+            train.x.device
+        )
         if self.train:
             self.train.run(network, train, self.fingerprint(network, train.x))
             # What is drawn next must not depend on how much of the training was cached.
@@ -157,20 +167,22 @@ class Network(Kind, family="network"):
         try:
             with torch.no_grad():
                 together = network(sample.clone())
-                alone = [network(row[None].clone())[0] for row in sample]
+                alone = [network(row[None].clone()) for row in sample]
         except Exception as error:  # each architecture raises its own type
             raise ValueError(
                 f"the network fails on inputs of shape {task.raw_shape} ({first_line(error)}). "
                 "Check its 'size', 'mean' and 'std', and that it was made for this data."
             ) from error
-        width = together.shape[-1] if self.headless else task.n_classes
-        wanted = (len(sample), width)
-        if not isinstance(together, Tensor) or together.shape != wanted:
-            given = tuple(together.shape) if isinstance(together, Tensor) else type(together)
-            raise ValueError(
-                f"the network gives {given} for {len(sample)} inputs of {task.n_classes} classes. "
-                f"It must give a tensor of scores of shape {wanted}."
-            )
+        width = (
+            together.shape[-1] if self.headless and isinstance(together, Tensor) else task.n_classes
+        )
+        for output, count in ((together, len(sample)), (alone[0], 1)):
+            if not isinstance(output, Tensor) or output.shape != (count, width):
+                raise ValueError(
+                    f"for {count} inputs of {task.n_classes} classes, the network gives "
+                    f"{describe_output(output, task.n_classes)}. It must give a tensor of scores "
+                    f"of shape {(count, width)}."
+                )
         if not together.isfinite().all():
             raise ValueError("the network gives NaN or infinite scores. Check its weights.")
         if not all(map(agree, alone, together)):

@@ -1,64 +1,107 @@
-"""Loads a checkpoint strictly, without running any code in it."""
+"""Finds a network's weights in a checkpoint, and loads them strictly."""
 
-import pickle
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
-from harness.errors import InputError, first_line, require_file
+from harness.errors import InputError
+from harness.networks.checkpoint_file import StateDict, state_dicts
 
-CONTAINERS = ("state_dict", "model_state_dict", "model", "net")
 WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to a key
+NORMALISED = ".1."  # Cohen et al. and their successors save Sequential(normalisation, network)
+# Heads that only training uses, in GoogLeNet and Inception, and counters that no output reads.
+UNUSED = {"aux1", "aux2", "AuxLogits", "n_averaged", "num_batches_tracked"}
 
 
-def load_weights(network: nn.Module, path: Path, behind_normalisation: bool) -> None:
-    saved = _read(path)
-    own = {_unwrapped(key): key for key in network.state_dict()}
-    weights = {_unwrapped(key): tensor for key, tensor in saved.items()}
-    if len(weights) < len(saved):
-        raise InputError(f"{path} holds some weights twice, with and without 'module.'.")
-    # Cohen et al. and their successors save Sequential(normalisation, network).
-    wrapped = all(key.startswith("1.") for key in weights) and not weights.keys() <= own.keys()
-    if wrapped and behind_normalisation:
-        weights = {key.removeprefix("1."): tensor for key, tensor in weights.items()}
+@dataclass(frozen=True)
+class Candidate:
+    """The tensors of one state dict whose keys have one prefix."""
+
+    container: str
+    prefix: str
+    tensors: StateDict  # of the whole state dict
+
+    @property
+    def name(self) -> str:
+        return f"{self.container}.{self.prefix}".strip(".")
+
+    @property
+    def weights(self) -> StateDict:
+        own = (key for key in self.tensors if key.startswith(self.prefix))
+        return {key.removeprefix(self.prefix): self.tensors[key] for key in own}
+
+
+def load_weights(
+    network: nn.Module, path: Path, behind_normalisation: bool, wanted: str | None = None
+) -> None:
+    own = {_unwrapped(key): key for key in network.state_dict() if _used(key)}
+    found = list(_candidates(path, own))
+    chosen = _choose(path, own, found, wanted)
+    if f".{chosen.prefix}".endswith(NORMALISED) and not (behind_normalisation or wanted):
+        raise InputError(
+            f"{path} has its weights under '{chosen.prefix}'. If it was saved behind a normalising "
+            "layer, give that layer's 'mean' and 'std'."
+        )
+    weights = chosen.weights
+    if weights.keys() != own.keys():
+        raise InputError(
+            f"{path} does not fit this network: it lacks {_some(own.keys() - weights.keys())}, and "
+            f"has {_some(weights.keys() - own.keys())} that the network lacks. Check the network's "
+            "kind and settings."
+        )
     try:
-        named = {own.get(key, key): tensor for key, tensor in weights.items()}
-        missing, unknown = network.load_state_dict(named, strict=False)
+        network.load_state_dict({own[key]: tensor for key, tensor in weights.items()}, strict=False)
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()
         raise InputError(f"{path} does not fit this network: {cause}") from error
-    if missing or unknown:
-        hint = "Check the network's kind and settings"
-        if wrapped and not behind_normalisation:
-            hint = "If it was saved behind a normalising layer, give that layer's 'mean' and 'std'"
+
+
+def _candidates(path: Path, own: Collection[str]) -> Iterator[Candidate]:
+    for container, saved in state_dicts(path).items():
+        tensors = {_unwrapped(key): tensor for key, tensor in saved.items() if _used(key)}
+        if len(tensors) < sum(map(_used, saved)):
+            raise InputError(f"{path} holds some weights twice, with and without 'module.'.")
+        first = next(iter(own), "")
+        prefixes = (key.removesuffix(first) for key in tensors if key.endswith(f".{first}"))
+        yield from (Candidate(container, p, tensors) for p in dict.fromkeys(["", *prefixes]))
+
+
+def _choose(
+    path: Path, own: Collection[str], found: list[Candidate], wanted: str | None
+) -> Candidate:
+    """The set that has all of the network's weights, or else the one that comes nearest."""
+    whole = [each for each in found if each.weights.keys() >= set(own)]
+    names = ", ".join(f"'{each.name}'" for each in whole) or "none"
+    if wanted is not None:
+        for each in (each for each in [*whole, *found] if each.name == _unwrapped(wanted)):
+            return each
+        raise InputError(f"{path} has no weights under '{wanted}'. Those that fit: {names}.")
+    if not whole:
+        return max(found, key=lambda each: (len(each.weights.keys() & set(own)), len(each.weights)))
+    chosen, weights = whole[0], whole[0].weights
+    if not all(
+        tensor.equal(other.weights[key])
+        for other in whole[1:]
+        for key, tensor in weights.items()
+        if key in own
+    ):
         raise InputError(
-            f"{path} does not fit this network: it lacks {_some(missing)}, and has "
-            f"{_some(unknown)} that the network lacks. {hint}."
+            f"{path} has several sets of weights: {names}. Name one as 'checkpoint_key'."
         )
-
-
-def _read(path: Path) -> dict[str, Tensor]:
-    require_file(path, path.suffix)
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
+    # Whatever else the state dict has may be a part of the model, such as its normalisation.
+    prefixes = tuple(each.prefix for each in whole if each.container == chosen.container)
+    if rest := [key for key in chosen.tensors if not key.startswith(prefixes)]:
         raise InputError(
-            f"{path} is not a file of plain weights, and loading anything else could run code. "
-            "If you trust it, load it yourself and save only its state_dict()."
-        ) from error
-    except Exception as error:  # zip, pickle and safetensors each raise their own type
-        raise InputError(f"{path} is damaged or no checkpoint ({first_line(error)}).") from error
-    if isinstance(content, dict):
-        for weights in (*map(content.get, CONTAINERS), content):
-            values = weights.values() if isinstance(weights, dict) else ()
-            if values and all(isinstance(value, Tensor) for value in values):
-                return {str(key): tensor for key, tensor in dict(weights or {}).items()}
-    raise InputError(f"{path} holds no state dict, bare or under one of {', '.join(CONTAINERS)}.")
+            f"{path} has this network's weights under '{chosen.name}', beside {_some(rest)}. If "
+            f"the network works without those, set checkpoint_key: {chosen.name}."
+        )
+    return chosen
+
+
+def _used(key: str) -> bool:
+    return UNUSED.isdisjoint(key.split("."))
 
 
 def _unwrapped(key: str) -> str:

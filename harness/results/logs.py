@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -11,28 +12,31 @@ from harness.errors import InputError, first_line, require_file
 NEEDED = ("idx", "label", "predict", "radius", "correct")
 FLAG = "stopped_early"  # our own further column, on logs whose radii stop at declared ones
 ABSTAINED = -1
-
-
-def is_log(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"idx\tlabel\t" in file.readline(200).lower()
+HEADER = re.compile(r"(?=.*\bidx\b).*\blabel\b", re.IGNORECASE)
 
 
 def read_log(path: Path) -> pd.DataFrame:
     """Reads a log as index, label, prediction, certified_radius, seconds and stopped_early."""
     require_file(path, "")
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = [[cell.strip() for cell in line] for line in csv.reader(file, delimiter="\t")]
+        with path.open(encoding="utf-8-sig") as file:
+            text = list(file)
+        # The header is the first line that names idx and label. It also shows the separator.
+        start = next((n for n, line in enumerate(text) if HEADER.match(line)), 0)
+        between = re.search(r"[\t,;|]", text[start]) if text else None
+        reader = csv.reader(
+            text[start:], delimiter=between[0] if between else " ", skipinitialspace=not between
+        )
+        lines = [[cell.strip() for cell in line] for line in reader]
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text ({first_line(error)}).") from error
-    filled = [(number, line) for number, line in enumerate(lines, start=1) if any(line)]
+    filled = [(number, line) for number, line in enumerate(lines, start=start + 1) if any(line)]
     header = [name.lower() for name in filled[0][1]] if filled else []
     if missing := [name for name in NEEDED if name not in header]:
         kind = "a log of predictions" if missing == ["radius"] else "no certification log"
         raise InputError(
             f"{path} is {kind}: it has no column '{missing[0]}'. "
-            f"The first line must name {', '.join(NEEDED)}, separated by tabs."
+            f"Its header must name {', '.join(NEEDED)}."
         )
     if not filled[1:]:
         raise InputError(f"{path} has a header and no rows: its run wrote nothing.")
@@ -51,8 +55,8 @@ def read_log(path: Path) -> pd.DataFrame:
 
 
 def _row(cells: dict[str, str]) -> dict[str, float]:
-    index, label, prediction, correct = (int(cells[n]) for n in NEEDED if n != "radius")
-    radius = float(cells["radius"])
+    index, label, prediction, correct = (_whole(cells, n) for n in NEEDED if n != "radius")
+    radius = _number(cells, "radius")
     if not (0 <= index < 2**62 and 0 <= label < 2**62 and ABSTAINED <= prediction < 2**62):
         raise ValueError("idx, label and predict count from 0, and an abstention is -1.")
     if not 0 <= radius < math.inf:
@@ -60,7 +64,11 @@ def _row(cells: dict[str, str]) -> dict[str, float]:
     if correct != (prediction == label):
         raise ValueError(f"correct is {correct}, but label is {label} and predict {prediction}.")
     time = cells.get("time") or "0"
-    seconds = pd.Timedelta(time).total_seconds() if ":" in time else float(time)
+    seconds = (
+        pd.Timedelta(time).total_seconds()
+        if ":" in time
+        else _number(cells | {"time": time}, "time")
+    )
     if not 0 <= seconds < 1e12:
         raise ValueError(f"{time} is no time.")
     return {
@@ -69,8 +77,22 @@ def _row(cells: dict[str, str]) -> dict[str, float]:
         "prediction": prediction,
         "certified_radius": math.nan if prediction == ABSTAINED else radius,
         "seconds": seconds,
-        FLAG: bool(int(cells.get(FLAG, 0))),
+        FLAG: FLAG in cells and bool(_whole(cells, FLAG)),
     }
+
+
+def _number(cells: dict[str, str], name: str) -> float:
+    text = cells[name]
+    try:
+        return float({"true": "1", "false": "0"}.get(text.lower(), text))
+    except ValueError:
+        raise ValueError(f"column '{name}' holds '{text:.40}', which is no plain number.") from None
+
+
+def _whole(cells: dict[str, str], name: str) -> int:
+    if not (value := _number(cells, name)).is_integer():
+        raise ValueError(f"column '{name}' holds '{cells[name]:.40}', which is no whole number.")
+    return int(value)
 
 
 def labels_of(log: pd.DataFrame) -> dict[int, int]:

@@ -111,7 +111,7 @@ class Report(BaseModel):
 
     def publishable(self) -> Self:
         kept = [place for place, name in enumerate(self.columns) if name not in self.data_columns]
-        columns, *rows = ([row[place] for place in kept] for row in (self.columns, *self.rows))
+        columns, rows = [self.columns[p] for p in kept], [[r[p] for p in kept] for r in self.rows]
         return self.model_copy(update={"columns": columns, "rows": rows, "data_columns": []})
 
 
@@ -140,6 +140,7 @@ class Summary(BaseModel):
     n_audited: int = 0
     stopped_early: bool = False  # the bounds are valid, but were taken only as far as the budgets
     figures: list[Figure] = []
+    official: list[Figure] = []  # the data set's own metric, if that is not accuracy
     points: list[Point] = []  # at the suite's budgets
     curve: list[Point] = []  # at many, for charts
     reports: list[Report] = []

@@ -124,6 +124,11 @@ class Results:
         """The released name of `store`."""
         return self.store
 
+    @property
+    def stand(self) -> bool:
+        """Whether no job failed, and no certificate was refuted."""
+        return not any(record.verdict.status in ("failed", "refuted") for record in self.records)
+
     def loss_from(self, earlier: "Results") -> str:
         """Describes what would be lost if these results replaced the earlier ones."""
         if self.board.terms() != earlier.board.terms():

@@ -3,17 +3,29 @@
 from collections.abc import Iterator
 
 from harness.contracts.kinds import Kind, nested
+from harness.errors import InputError, NotApplicableError
 from harness.results.records import settings
 from harness.results.store import RecordStore, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.request import Request
 from harness.running.shards import ShardStore, covered
 from harness.suite.entries import Entry, read_suite
+from harness.suite.file import SuiteFile
 from harness.suite.plan import make_plan
 
 
 def preview(request: Request) -> Iterator[str]:
-    file, part = request.file(), request.part
+    for file in request.file().by_threat():
+        try:
+            yield from _preview(request, file)
+        except InputError as error:
+            if not (file.one_of_several and isinstance(error.__cause__, NotApplicableError)):
+                raise
+            yield f"Left out {file.content['threat_model']['kind']}: {error.__cause__}"
+
+
+def _preview(request: Request, file: SuiteFile) -> Iterator[str]:
+    part = request.part
     with file.blamed():
         suite, datasets, entries = read_suite(file)
         methods = [c.method for entry in entries for c in entry.candidates[suite.all_seeds[0]]]

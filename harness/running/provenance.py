@@ -1,14 +1,16 @@
 """Describes how a record was made. It is published, so it holds no local paths."""
 
 import json
-import re
 import shlex
 import subprocess
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import distribution, version
 from pathlib import Path
+from typing import Any
 
+from harness.suite.file import bundled_suites
+from harness.suite.overrides import read_value
 from harness.suite.plan import Job, Plan
 
 DISTRIBUTION = "threat-harness"
@@ -42,18 +44,26 @@ def _commit() -> str:
 
 
 def _command(plan: Plan, job: Job) -> str:
-    """The command that reruns only this row."""
-    file, entry = plan.file, job.entry
-    row = {"kind": entry.method.kind, **entry.params(defaults=False)}
-    if entry.audit != plan.suite.audit:
-        row["audit"] = entry.audit.model_dump()
-    # Keep each file's name, and drop its hash.
-    methods = re.sub(r'@[0-9a-f]{12}"', '"', json.dumps([row], ensure_ascii=False))
-    changes = [
-        re.sub(r"[^\s=,:{\[]*[/\\]", "", override.text)
-        for override in file.overrides
-        if not override.text.startswith("methods")
-    ]
-    flags = [word for change in [*changes, f"methods={methods}"] for word in ("--set", change)]
-    limit = ["--limit", str(job.source.limit)] if job.source.limit else []
-    return shlex.join(["harness", "run", file.path.name, *limit, *flags])
+    """The command that runs only this row, from the same working folder."""
+    file = plan.file
+    bundled = file.path in bundled_suites().values()
+    words = [file.path.stem if bundled else _public(str(file.path.absolute()))]
+    words += ["--limit", str(job.source.limit)] if job.source.limit else []
+    for override in file.overrides:
+        key, _, written = override.text.partition("=")
+        value = read_value(written)  # in which the paths of files are absolute
+        public = _public(value)
+        words += ["--set", override.text if public == value else f"{key}={json.dumps(public)}"]
+    return shlex.join(["harness", "run", *words, "--only", str(job.row)])
+
+
+def _public(value: Any) -> Any:
+    """Makes paths start at the working folder. One that lies elsewhere loses its folder."""
+    if isinstance(value, dict):
+        return {key: _public(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_public, value))
+    if not (isinstance(value, str) and (path := Path(value)).is_absolute()):
+        return value
+    inside = path.is_relative_to(Path.cwd())
+    return path.relative_to(Path.cwd()).as_posix() if inside else f"FOLDER/{path.name}"

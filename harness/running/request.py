@@ -23,9 +23,18 @@ class Request:
     gpus_per_task: float = 1
     time_limit: float | None = None  # seconds per job
     isolate_plugins: bool = False  # run them in a worker, even if there is only one
+    only: int | None = None  # the number of the one row to run
 
     def __post_init__(self) -> None:
-        for name in ("limit", "workers", "threads", "shard_size", "gpus_per_task", "time_limit"):
+        for name in (
+            "limit",
+            "only",
+            "workers",
+            "threads",
+            "shard_size",
+            "gpus_per_task",
+            "time_limit",
+        ):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise InputError(f"--{name.replace('_', '-')} must be above 0.")
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from harness.contracts.kinds import is_built_in
+from harness.contracts.trial import sharing_fits
 from harness.errors import InputError
 from harness.results.records import Record
 from harness.results.store import RecordStore, Results, store_for
@@ -19,7 +20,7 @@ from harness.running.runner import PlanRunner
 from harness.running.schedule import Schedule
 from harness.running.shards import ShardStore
 from harness.running.worker import InProcess, Worker
-from harness.suite.plan import Plan, make_plan
+from harness.suite.plan import Plan, make_plans
 from harness.utils import hardware
 from harness.utils.cache import cache_dir
 from harness.utils.files import check_writable, remove_old_drafts
@@ -28,20 +29,31 @@ from harness.utils.progress import console
 MAX_LINES = 100  # printed about successful jobs, as a sweep has thousands
 
 
-def run(request: Request) -> Results:
-    part = request.part
+def run(request: Request) -> tuple[list[Results], dict[str, str]]:
+    """The board of each threat model that applies, and for each of the others, why it does not."""
+    _ = request.part  # a wrong one is refused first
     check_writable(request.out, "--out")
     check_writable(cache_dir(), "HARNESS_CACHE_DIR")
     # A cluster's GPUs need not be on this machine, which only extracts features.
     devices = hardware.choose_devices(
         "auto" if request.ray and request.device != "cpu" else request.device
     )
-    plan = make_plan(request.file(), request.limit)
+    plans, reasons = make_plans(request.file(), request.limit)
+    for kind, reason in reasons.items():
+        console.print(f"Left out {kind}: {reason}")
+    if request.only and not any(job.row == request.only for plan in plans for job in plan.jobs):
+        raise InputError(f"--only {request.only}: the suite has no such row.")
+    with sharing_fits(len(plans) > 1):
+        return [_run(request, plan, devices) for plan in plans], reasons
+
+
+def _run(request: Request, plan: Plan, devices: list[torch.device]) -> Results:
     request = replace(request, time_limit=request.time_limit or plan.suite.time_limit)
     store = store_for(request.out, plan.suite.name)
     runner = PlanRunner(plan, devices[0], store)
     shards, board = ShardStore(store.folder / "shards"), plan.board
-    states = list(job_states(plan, shards, request.shard_size, part))
+    states = list(job_states(plan, shards, request.shard_size, request.part))
+    states = [each for each in states if request.only in (None, each.job.row)]
     new = [each for each in states if store.reusable(each.job.key) is None]
     console.print(f"{plan.suite.name}: {len(new)} to run, {len(states) - len(new)} cached")
     for note in plan.left_out:
@@ -71,7 +83,8 @@ def run(request: Request) -> Results:
     remove_old_drafts(store.folder)
     results = store.results(board)
     if waiting := len({*board.jobs, *board.imported}) - len(results.records):
-        console.print(f"Part {request.shard} is done. {waiting} of the jobs wait for other parts")
+        done = f"Row {request.only}" if request.only else f"Part {request.shard}"
+        console.print(f"{done} is done. {waiting} of the jobs wait for other parts")
     else:
         board = board.model_copy(update={"reports": plan.suite.threat_model.reports(results)})
         store.save_board(board)

@@ -7,6 +7,8 @@ import pandas as pd
 import torch
 
 from harness.audit.per_example.auditor import stored_rows
+from harness.audit.per_example.examples import notable_examples
+from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.kinds import nested
 from harness.contracts.method import Method
 from harness.data import Splits
@@ -100,6 +102,13 @@ class PlanRunner:
 
     def record(self, job: Job, outcome: Outcome) -> tuple[Record, pd.DataFrame | None]:
         entry, measured = job.entry, outcome.measurement
+        if measured and isinstance(threat := self.plan.suite.threat_model, RadiusThreat):
+            raw = job.source.load(job.seed).data  # which the workers do not get
+            table = measured.table.reset_index(drop=True)
+            if table["index"].tolist() == raw.test.index.tolist():  # and not a verifier's sample
+                measured.summary.examples = notable_examples(
+                    table, raw, threat.training_rows, threat.budget_label
+                )
         failed = Verdict(status="failed", message=outcome.failure)
         record = Record(
             key=job.key,

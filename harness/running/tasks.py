@@ -11,6 +11,7 @@ import pandas as pd
 from torch import Tensor
 
 from harness.audit.leaks import undeclared_weights
+from harness.audit.official_metric import official_figures
 from harness.audit.per_example.auditor import Auditor
 from harness.audit.per_example.threat import RadiusThreat
 from harness.audit.uses import uses_of
@@ -129,6 +130,7 @@ class JobRunner:
             [self._withheld, measurement.verdict.message, *trial.attack_errors[:3]]
         )
         measurement.verdict.message = " ".join(filter(None, notes))
+        measurement.summary.official = official_figures(measurement.table, self.data)
         return Outcome(measurement=measurement, selection=selection)
 
     @cached_property
@@ -195,6 +197,8 @@ class JobRunner:
             population=data.population and data.population.to(self.device),
             generator=deepcopy(data.generator) if "generator" in uses else None,
             disclosed=self.spec.threat.disclosed(data),
+            class_names=data.class_names,
+            input_names=data.input_names,
             n_classes=n_classes,
             seed=seed,
             noise_seed=seed_from("noise", seed),
@@ -209,9 +213,17 @@ class JobRunner:
             train = replace(train, validation=own)
         certifies = self.spec.certifies and not self._withheld
         spec, test = self.spec, copied(test_x)
-        return Trial(
+        trial = Trial(
             method, train, test, certifies, spec.attacks, skips_features=spec.skips_features
         )
+        # Under a threat to the training data, the order of the fits is a part of the audit.
+        if spec.threat.changes_training_data or any(
+            each is not None
+            for each in (train.disclosed, train.population, train.generator, train.validation)
+        ):
+            return trial
+        tensors = train.x, train.y, train.group, train.target_x, train.target_y
+        return replace(trial, fit_key=lambda: digest(method.config(), seed, alpha, *tensors))
 
 
 def explain(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from harness.contracts.kinds import Declared
 from harness.data import Dataset, Splits
 from harness.errors import InputError
-from harness.results.logs import FLAG, check_labels, is_log, labels_of, read_log
+from harness.results.logs import FLAG, check_labels, labels_of, read_log
 from harness.results.records import Board, Record, Summary, Tested, Verdict
 from harness.results.store import RecordStore, Results, open_store, store_for
 from harness.suite.file import input_error
@@ -25,7 +25,10 @@ from harness.utils.progress import console
 
 USUAL_BUDGETS = [0.25, 0.5, 0.75, 1.0, 1.25, 1.5]
 ROUNDING = 1.005  # logs keep three digits
-SIGMA = re.compile(r"sigma_(\d+(?:\.\d+)?)")
+# Not sigma_025, sigma_0_25, sigma_1,5 or sigma_1e-1, of which a part would be read as the whole.
+NUMBER = r"[_=-]?(\d+\.\d+|[1-9]\d*(?![_.,p]\d))(?!\d|e-?\d)"
+SIGMA, NOISE = re.compile(f"sigma{NUMBER}", re.IGNORECASE), re.compile(f"noise{NUMBER}")
+AT_THE_CAP = 5  # equal largest radii, which show that every draw agreed
 
 
 class ImportOptions(Declared):
@@ -57,8 +60,9 @@ def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
     reader, entries = Reader(request), []
     for path in paths:
         if not path.is_dir():
-            entries.append(reader.read(path, _short_name(path)))
-        for file in sorted(file for file in path.rglob("*") if file.is_file() and is_log(file)):
+            entries.append(reader.read(path, _short_name(path, paths)))
+        inside = (file for file in path.rglob("*") if file.is_file())
+        for file in sorted(f for f in inside if "/." not in f"/{f.relative_to(path).as_posix()}"):
             try:
                 entries.append(reader.read(file, file.relative_to(path).as_posix()))
             except InputError as error:
@@ -95,6 +99,12 @@ class Reader:
         data, sigma = self._data(path), self._sigma(path)
         labels = labels_of(log)
         doubts = [self._check_labels(labels, path, data), self._check_radii(log, sigma)]
+        if (
+            (named := NOISE.search(path.name))
+            and not SIGMA.search(path.name)
+            and not _same_sigma(float(named[1]), sigma)
+        ):
+            doubts.append(f"Its name says {named[0]}, and it was imported at sigma {sigma:g}.")
         table = log.assign(attacked_radius=math.nan, probed=False, searched=False)
         if table.pop(FLAG).any():
             table["full_radius"] = math.nan
@@ -108,7 +118,7 @@ class Reader:
             role="certifies",
             uses=[],
             verdict=Verdict(
-                status="imported", basis="probabilistic", message=" ".join(doubts).strip()
+                status="imported", basis="probabilistic", message=" ".join(filter(None, doubts))
             ),
             summary=Summary(),
             seconds=float(log["seconds"].sum()),
@@ -129,11 +139,11 @@ class Reader:
         return self.loaded[dataset.kind]
 
     def _sigma(self, path: Path) -> float:
-        given, named = self.request.sigma, SIGMA.search(path.name)
-        # A name has two decimals: sigma_0.12 may stand for 0.125.
-        if named and given and not math.isclose(given, float(named[1]), abs_tol=0.0051):
+        given = self.request.sigma
+        named = set(map(float, SIGMA.findall(path.name) or SIGMA.findall(path.parent.name)))
+        if given and named and not any(_same_sigma(given, each) for each in named):
             raise InputError(f"{path} names another sigma than --sigma {given:g}. Fix one.")
-        if sigma := given or (named and float(named[1])):
+        if sigma := given or (len(named) == 1 and named.pop()):
             return sigma
         raise InputError(f"{path} does not say at which noise it was certified. Give --sigma.")
 
@@ -155,14 +165,28 @@ class Reader:
                 f"{beyond} of its radii exceed {most:.3g}, the most that n = {n:,} draws certify "
                 f"at this sigma and alpha (up to {log['certified_radius'].max():.3g})."
             )
+        top = log["certified_radius"].max()
+        capped = (log["certified_radius"] == top).sum() >= AT_THE_CAP and not log[FLAG].any()
+        if capped and 0 < top < 0.9 * most:
+            return (
+                f"Many of its radii stop at {top:.3g}, as they would at sigma "
+                f"{sigma * top / most:.2g} or with fewer draws. Check its sigma and n."
+            )
         return ""
 
 
-def _short_name(path: Path) -> str:
-    """The log's name. If that gives only sigma, the name of one folder is put in front."""
-    folders = path.absolute().parts[1:-1] if SIGMA.fullmatch(path.name) else ()
+def _same_sigma(one: float, other: float) -> bool:
+    return math.isclose(one, other, abs_tol=0.0051)  # a name's sigma_0.12 may stand for 0.125
+
+
+def _short_name(path: Path, others: list[Path]) -> str:
+    """The log's name. In front go a folder, if it gives only sigma, and any that set it apart."""
+    folders = path.absolute().parts[1:-1]
     trained = [part for part in folders if part.startswith("noise_")]
-    return "/".join([*(trained or folders)[-1:], path.name])
+    shown = (trained or folders)[-1:] if SIGMA.fullmatch(path.name) else ()
+    namesakes = [set(other.absolute().parts) for other in others if other.name == path.name]
+    apart = [part for part in folders if part in shown or not all(part in n for n in namesakes)]
+    return "/".join([*dict.fromkeys(apart), path.name])
 
 
 def _new_board(name: str, entry: ImportedLog, threat: L2Ball | None) -> Board:
@@ -196,8 +220,14 @@ def _save(
     kept = (r for r in map(store.record, board.imported) if r and r.provenance not in new)
     rows = {record.key: (record, store.examples(record.key)) for record in kept}
     rows |= {entry.record.key: (entry.record, entry.table) for entry in entries}
+    names = Counter((record.method, record.params["log"]) for record, _ in rows.values())
     for record, table in rows.values():
-        store.save(record.model_copy(update={"summary": threat.summarise(table)}), table)
+        params = dict(record.params)
+        if names[record.method, params["log"]] > 1:  # the same name, in other folders
+            params["log"] += f" #{record.key[:6]}"
+        store.save(
+            record.model_copy(update={"params": params, "summary": threat.summarise(table)}), table
+        )
     changes: dict[str, Any] = {"imported": list(rows)}
     if not board.jobs:  # no suite has set its terms, so they are those of most of its rows
         terms = Counter(record.tested for record, _ in rows.values() if record.tested)

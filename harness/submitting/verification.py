@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.audit.official_metric import official_figures
 from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.threat import AuditLimits
 from harness.data import Splits
@@ -173,6 +174,7 @@ def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator
         return
     try:
         summary = suite.threat_model.recounted(record, table, data, suite.alpha)
+        summary = summary.model_copy(update={"official": official_figures(table, data)})
         yield from audit_faults(record, table, data, suite)
     except Exception as error:  # a table that was edited can be wrong in any way
         yield f"its examples do not support it ({first_line(error)})."

@@ -166,21 +166,27 @@ def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
     for position, path in enumerate(listed.plugins):
         with located("plugins", position):
             plugins.load_file(path)
+    if isinstance(file.content.get("threat_model"), list):
+        raise InputError("here a suite must have one threat model, and not a list.", "threat_model")
     suite = Suite.model_validate(file.content, context=folder)
-    data_grids, method_grids = _data_grids(suite.dataset, folder), []
+    data_grids, method_grids = _data_grids(suite.dataset, folder), {}
     for position, written in enumerate(suite.methods):
+        if file.one_of_several and isinstance(written, dict):
+            written, kind = dict(written), suite.threat_model.kind
+            if kind not in written.pop("under", [kind]):
+                continue
         with located("methods", position):
-            method_grids.append(expand(written, Method, Options, folder))
+            method_grids[position] = expand(written, Method, Options, folder)
     fits = len(suite.all_seeds) * sum(
         len(grid) * len(options.select) * (options.search.trials if options.search else 1)
-        for options, grid in method_grids
+        for options, grid in method_grids.values()
     )
     check_size(sum(map(len, data_grids.values())) * fits)
     datasets, entries = list[DataEntry](), list[Entry]()
     for at, grid in data_grids.items():
         with located(*at):
             datasets += [DataEntry(point.build(Dataset), at) for point in grid]
-    for position, (options, grid) in enumerate(method_grids):
+    for position, (options, grid) in method_grids.items():
         with located("methods", position):
             entries += _methods(options, grid, position, suite)
     return suite, datasets, entries

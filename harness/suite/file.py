@@ -56,6 +56,7 @@ class SuiteFile:
     tree: Node  # the content, with line numbers
     overrides: tuple[Override, ...] = ()
     base: "SuiteFile | None" = None  # the suite that it extends
+    one_of_several: bool = False  # it stands for one of the file's threat models
 
     @classmethod
     def read(cls, path: Path, seen: tuple[Path, ...] = ()) -> "SuiteFile":
@@ -101,6 +102,28 @@ class SuiteFile:
             content, override = apply_override(content, text)
             overrides.append(override)
         return replace(self, content=content, overrides=tuple(overrides))
+
+    def by_threat(self) -> list["SuiteFile"]:
+        """A suite for each threat model. A method's `under` lists the kinds that it runs under."""
+        threats, methods = self.content.get("threat_model"), self.content.get("methods")
+        if not (isinstance(threats, list) and threats):
+            return [self]
+        kinds = [str(t.get("kind") if isinstance(t, dict) else t) for t in threats]
+        with self.blamed():
+            for place, entry in enumerate(methods if isinstance(methods, list) else ()):
+                under = entry.get("under", []) if isinstance(entry, dict) else []
+                if not isinstance(under, list) or any(kind not in kinds for kind in under):
+                    message = (
+                        f"'under' lists some of the suite's threat models: {', '.join(kinds)}."
+                    )
+                    raise InputError(message, "methods", place, "under")
+        files = []
+        for place, (kind, threat) in enumerate(zip(kinds, threats, strict=True)):
+            suffix = kind if kinds.count(kind) == 1 else f"{kind}-{place + 1}"
+            own = {"threat_model": threat}
+            own |= {"name": f"{self.content['name']}-{suffix}"} if "name" in self.content else {}
+            files.append(replace(self, content=self.content | own, one_of_several=True))
+        return files
 
     def changes(self) -> list[str]:
         """A note that names the overridden keys. It omits values, which may be local paths."""

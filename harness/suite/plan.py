@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 from harness.contracts.kinds import Kind, nested
 from harness.data import Dataset, Splits
-from harness.errors import InputError, located
+from harness.errors import InputError, NotApplicableError, located, not_applicable
 from harness.features import Step
 from harness.features.pipeline import Pipeline
 from harness.results.records import Board, Role, Tested, Variant
@@ -15,10 +15,11 @@ from harness.suite.entries import Entry, Suite, check_size, read_suite
 from harness.suite.file import SuiteFile
 from harness.suite.search_in_fit import SearchInFit
 from harness.suite.source import Source
-from harness.suite.validation import check_data, check_method, method_uses
+from harness.suite.validation import check_data, check_inputs, check_method, method_uses
 from harness.utils.cache import digest
 from harness.utils.code_hash import code_used, modules_of
 
+MOST_NOTES = 10  # about the data of a sweep
 RUNS_EVERY_JOB = {"harness.running.tasks"}
 
 
@@ -26,6 +27,7 @@ RUNS_EVERY_JOB = {"harness.running.tasks"}
 class Job:
     key: str  # a hash of everything that the result depends on
     entry: Entry
+    row: int  # the entry's number among the suite's, from 1
     source: Source
     data_digest: str
     n_test: int
@@ -47,6 +49,22 @@ class Plan:
     left_out: list[str]  # notes on the methods that suit only some of the data sets
 
 
+def make_plans(file: SuiteFile, limit: int | None = None) -> tuple[list[Plan], dict[str, str]]:
+    """A plan for each threat model that applies, and for each of the others, why it does not."""
+    plans, reasons, errors = [], {}, []
+    for each in file.by_threat():
+        try:
+            plans.append(make_plan(each, limit))
+        except InputError as error:
+            if not isinstance(error.__cause__, NotApplicableError):
+                raise
+            reasons[each.content["threat_model"]["kind"]] = str(error.__cause__)
+            errors.append(error)
+    if not plans:
+        raise errors[0]
+    return plans, reasons
+
+
 def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     with file.blamed():
         suite, written, entries = read_suite(file)
@@ -55,7 +73,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         planner = Planner(suite, entries)
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
             planner.add(Source(entry, suite.examples, limit, suite.threat_model))
-        left_out = planner.left_out()
+        left_out = planner.left_out(file.one_of_several)
 
     variants, threat = planner.variants, suite.threat_model
     rules = [entry.select for entry in entries if entry.select and threat.changes_training_data]
@@ -88,6 +106,8 @@ class Planner:
         # For one plan only: a plugin may be edited before the next.
         self.code = cache(lambda modules: digest(code_used(modules)))
         self.codes = [self.code(_modules(entry)) for entry in entries]
+        self.rows = {id(entry): number for number, entry in enumerate(entries, start=1)}
+        self.notes: list[str] = []  # about the data
         self.jobs: dict[str, Job] = {}
         self.variants: list[Variant] = []
         self.tested: list[Tested] = []
@@ -105,7 +125,9 @@ class Planner:
         suite = self.suite
         loaded = source.load(suite.all_seeds[0])
         data = loaded.data
-        with located("threat_model"):
+        self.notes += loaded.notes
+        check_inputs(suite, data)
+        with located("threat_model"), not_applicable():
             check_data(suite, data)
         accepted = []
         for entry, code, errors in zip(self.entries, self.codes, self.errors, strict=True):
@@ -138,13 +160,19 @@ class Planner:
             )
         )
 
-    def left_out(self) -> list[str]:
-        """Notes on methods skipped for some data sets. Raises if one suits none of them."""
-        for errors in self.errors:
-            if len(errors) == len(self.variants):
-                raise errors[0]
+    def left_out(self, other_threats: bool) -> list[str]:
+        """Notes on the data, and on methods that are skipped for some data sets.
+
+        Raises if one suits none of them, unless it may run under the suite's `other_threats`.
+        """
+        unsuited = [errors[0] for errors in self.errors if len(errors) == len(self.variants)]
+        if not self.jobs:
+            with not_applicable():
+                raise unsuited[0] if unsuited else InputError("no method is listed under it.")
+        if unsuited and not other_threats:
+            raise unsuited[0]
         causes = (f"Left out: {error}" for errors in self.errors for error in errors)
-        return list(dict.fromkeys(causes))
+        return list(dict.fromkeys([*self.notes[:MOST_NOTES], *causes]))
 
     def _job(
         self,
@@ -182,7 +210,19 @@ class Planner:
             keys.append(digest(keys[-1], attack.config(), attack_code))
         role = threat.role_of(entry.method)
         sizes = len(splits.test), splits.train.x.nbytes
-        return Job(keys.pop(), entry, source, data, *sizes, code, seed, role, uses, tuple(keys))
+        return Job(
+            keys.pop(),
+            entry,
+            self.rows[id(entry)],
+            source,
+            data,
+            *sizes,
+            code,
+            seed,
+            role,
+            uses,
+            tuple(keys),
+        )
 
 
 def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:

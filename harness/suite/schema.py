@@ -7,6 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from harness.contracts.kinds import Kind
 from harness.contracts.method import Method
+from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
 from harness.suite.entries import Options, Suite
 from harness.suite.grids import Gridded
@@ -31,7 +32,7 @@ def suite_schema() -> Schema:
 
     options = definitions[name(Options)]["properties"]
     beside: dict[type[Kind], Schema] = {
-        Method: options,
+        Method: options | {"under": {"type": "array", "items": {"type": "string"}}},
         Dataset: {key: options[key] for key in Gridded.model_fields},
     }
     for family in Kind.families:
@@ -58,9 +59,11 @@ def suite_schema() -> Schema:
 
     suite = definitions[name(Suite)]
     datasets = {"type": "array", "items": reference(Dataset)}
+    threat = reference(ThreatModel)
     suite["properties"] |= {
         "extends": {"type": "string", "description": "A suite whose other keys this one takes."},
         "dataset": {"if": {"type": "array"}, "then": datasets, "else": reference(Dataset)},
+        "threat_model": {"if": {"type": "array"}, "then": {"items": threat}, "else": threat},
         "methods": {"type": "array", "items": reference(Method), "minItems": 1},
     }
     suite |= {"if": {"required": ["extends"]}, "else": {"required": suite.pop("required")}}

@@ -8,7 +8,7 @@ import torch
 
 from harness.contracts.threat import ThreatModel
 from harness.data import Generated, Split, Splits
-from harness.errors import InputError, located
+from harness.errors import InputError, located, not_applicable
 from harness.results.logs import check_labels, labels_of, read_log
 from harness.suite.entries import DataEntry, Examples
 from harness.utils.cache import digest
@@ -20,6 +20,7 @@ LIMIT_SEED = 0  # fixed, so that a limit keeps the same examples in every run an
 class Loaded:
     data: Splits  # with the chosen test examples only
     n_available: int
+    notes: list[str]
 
     @cached_property
     def digest(self) -> str:
@@ -60,8 +61,10 @@ def _load(source: Source, seed: int | None) -> Loaded:
     with located("examples"):
         test = _choose(whole, source.examples, source.limit) if len(whole.test) else whole.test
     with located(*entry.at):
-        data = source.threat.arranged(replace(whole, test=dataset.decoded(test)))
-    return Loaded(data, len(whole.test))
+        data = replace(whole, test=dataset.decoded(test))
+        with not_applicable():
+            data = source.threat.arranged(data)
+    return Loaded(data, len(whole.test), whole.lone_classes())
 
 
 def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:

@@ -12,7 +12,7 @@ from harness.contracts.kinds import nested
 from harness.contracts.method import Method, Task
 from harness.contracts.splits import NEEDS_GROUPS, Split, Splits
 from harness.data.texts import is_text
-from harness.errors import InputError
+from harness.errors import InputError, located
 from harness.features import Step
 from harness.networks import Network
 from harness.results.records import TARGET_USES
@@ -23,14 +23,14 @@ COMPARED = 1000  # rows of the training and test sets
 
 
 def check_data(suite: Suite, data: Splits) -> None:
-    threat, has_features = suite.threat_model, bool(suite.features)
+    threat, has_features = suite.threat_model, not all(s.keeps_inputs for s in suite.features)
     if not (threat.takes or data.class_names):
         raise InputError(f"{threat.kind} needs labels, and {data.title} has none. Name a 'label'.")
     if threat.needs_test_labels and not data.labelled:
         raise InputError(f"{threat.kind} needs test labels. Without them, use unlabeled_target.")
     if data.regression and not threat.takes_regression:
         raise InputError(f"{threat.kind} is for classification, and {data.title} is a regression.")
-    if data.population and has_features:
+    if data.population and suite.features:
         raise InputError("'features' are computed from examples, and a population has none.")
     if threat.needs_a_fair_test_set:
         if suite.examples.first or suite.examples.log:
@@ -40,8 +40,26 @@ def check_data(suite: Suite, data: Splits) -> None:
             )
         if _same_examples(data.train, data.test):
             raise InputError("the test examples are the training examples, so no bound would hold.")
-    _check_text(suite, data)
+    if is_text(data.train.x) and not suite.n_extracted:
+        raise InputError(
+            f"{suite.features[0].kind} learns from the training texts, which "
+            f"{suite.threat_model.kind} may change. Use sentence_embedding."
+        )
     threat.check(data, has_features)
+
+
+def check_inputs(suite: Suite, data: Splits) -> None:
+    """Raises unless the feature steps turn the data into numbers, whatever the threat model."""
+    with located("features"):
+        _check_text(suite, data)
+    if data.input_names and not (suite.features and suite.features[0].fills_gaps):
+        gaps = torch.stack([split.x.isnan().any(0) for split in data.splits.values()]).any(0)
+        if names := [data.input_names[place] for place in gaps.nonzero()[:, 0]]:
+            raise InputError(
+                f"{data.title} has missing cells, in {', '.join(names)}. Make {{kind: impute}} the "
+                "first of its 'features'.",
+                "dataset",
+            )
 
 
 def _check_text(suite: Suite, data: Splits) -> None:
@@ -51,11 +69,6 @@ def _check_text(suite: Suite, data: Splits) -> None:
             raise InputError(f"{step.kind} must be the first feature step, on a data set of text.")
     if is_text(data.train.x) and not (suite.features and suite.features[0].reads_text):
         raise InputError(f"{data.title} is text. Make {readers} the first of its 'features'.")
-    if is_text(data.train.x) and not suite.n_extracted:
-        raise InputError(
-            f"{suite.features[0].kind} learns from the training texts, which "
-            f"{suite.threat_model.kind} may change. Use sentence_embedding."
-        )
 
 
 def _same_examples(train: Split, test: Split) -> bool:
@@ -87,6 +100,8 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
         population=data.population is not None,
         validation=bool(data.validation),
         disclosed=threat.disclosed(data),
+        class_names=data.class_names,
+        input_names=data.input_names,
     )
 
     @contextmanager
@@ -130,6 +145,16 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
 def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> None:
     threat = suite.threat_model
     uses = uses_of(method) | (entry.select.uses if entry.select else set())
+    if not (
+        len(data.train)
+        or data.population
+        or "raw_inputs" in uses
+        or method.is_fitted
+        or threat.takes
+    ):
+        raise ValueError("it needs training examples. Of a folder of images, set a 'test_share'.")
+    if any(part.is_fitted for part in nested(Method, method)):
+        _check_fitted(suite, data)
     if "group_labels" in uses and not data.group_names:
         raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
     exposed = "group_labels" in uses and threat.changes_training_data
@@ -139,6 +164,12 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
             "after the training labels are attacked. Leave the label out of the groups. If they "
             "were not made from it, set 'label_free_groups: true'."
         )
+    if (
+        "raw_inputs" in uses
+        and data.input_names
+        and any(s.x.isnan().any() for s in data.splits.values())
+    ):
+        raise ValueError("it takes raw inputs, and some of these are missing.")
     if "raw_inputs" in uses and is_text(data.train.x):
         raise ValueError("it takes raw inputs, and these are text.")
     learned = [] if "raw_inputs" in uses else suite.features[suite.n_extracted :]
@@ -169,3 +200,16 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
     if data.population and not method.takes_population:
         raise ValueError("it needs examples, and a population has none. Use mode: sample.")
+
+
+def _check_fitted(suite: Suite, data: Splits) -> None:
+    if suite.threat_model.changes_training_data:
+        raise ValueError(
+            f"it is fitted already, and {suite.threat_model.kind} asks what it would have learned "
+            "from other training data. Give the estimator unfitted."
+        )
+    if data.scaling is not None or not all(step.keeps_inputs for step in suite.features):
+        raise ValueError(
+            "it was fitted on the inputs as they are. Remove the 'features', and set a table's "
+            "'standardise: false'."
+        )

@@ -1,8 +1,11 @@
-"""Environment variables that hold for a while."""
+"""Settings of the process that hold for a while."""
 
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+SILENT_SECONDS = 60.0
 
 
 @contextmanager
@@ -16,3 +19,14 @@ def environment(**values: str) -> Iterator[None]:
         for name in values:
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextmanager
+def download_timeout() -> Iterator[None]:
+    """Makes a silent server raise an error. The downloads of torch would wait for ever."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(SILENT_SECONDS)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)

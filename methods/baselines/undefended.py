@@ -37,5 +37,8 @@ class ScoringModel(Model):
         return self.scores(x).argmax(1)
 
     def scores(self, x: Tensor) -> Tensor:
-        scores: Tensor = self.network(x)
+        try:
+            scores: Tensor = self.network(x)
+        except RuntimeError:  # such as a step through NumPy, which takes no tensor with a gradient
+            scores = self.network(x.detach())
         return scores

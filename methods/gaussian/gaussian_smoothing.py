@@ -1,8 +1,8 @@
 import inspect
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -23,9 +23,11 @@ from harness import (
     Certificate,
     Data,
     InputError,
+    Inputs,
     Method,
     Model,
     Network,
+    Task,
     ThreatModel,
     lower_bound,
     register,
@@ -110,6 +112,24 @@ class GaussianSmoothing(RandomizedSmoothing):
         return LoadedNetwork(self.network.executable(module, train), identity)
 
 
+@register("smoothed", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
+class Smoothed(RandomizedSmoothing):
+    """The class that any method most probably gives under Gaussian noise, estimated by sampling."""
+
+    example: ClassVar = RandomizedSmoothing.example | {"base": {"kind": "exact_ridge"}}
+
+    base: Method
+
+    def check(self, task: Task) -> None:
+        self.base.check(task)
+
+    def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
+        return self.base.seeded_prepare(inputs)
+
+    def fit_base(self, train: Data) -> BaseClassifier:
+        return self.base.seeded_fit(train).predict
+
+
 @dataclass(frozen=True)
 class LoadedNetwork:
     """A suite's network. It was checked before the run, and a hash identifies its function."""
@@ -129,13 +149,14 @@ class SmoothedModel(Model):
         base = method.fit_base(without_draws(train))
         batch_size = method.batch_size or default_batch_size(train.x.new_empty(train.x.shape[1:]))
         self.identity = base.identity if isinstance(base, LoadedNetwork) else None
-        self.differentiable = True
         if self.identity is None:
-            x = probes(train, method.sigma)
-            check_base(base, x, train.n_classes, batch_size)
-            self.differentiable = has_gradient(base, x[:SMALL_BATCH])
+            check_base(base, probes(train, method.sigma), train.n_classes, batch_size)
         self.sampler = Sampler(base, method.sigma, train.n_classes, batch_size)
         self.bound = Bound(method.bound, method.two_sided, train.n_classes)
+
+    @cached_property
+    def differentiable(self) -> bool:
+        return has_gradient(self.sampler.base, probes(self.train, self.method.sigma)[:SMALL_BATCH])
 
     def predict(self, x: Tensor) -> Tensor:
         method = self.method

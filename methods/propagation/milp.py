@@ -7,6 +7,7 @@ Bounds are tight only in a small ball, so the ball grows until it holds a point 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -135,19 +136,13 @@ class Program:
             own[:, unstable] = high[unstable].diag()
             values = [torch.cat([v, v.new_zeros(len(own), *v.shape[1:])]) for v in values]
             values.append(torch.cat([z * (low >= 0), own]).view(-1, *node.shape))
-        self.scores = values[-1]
-        z = (
-            torch.cat([pad(each.T, (0, len(self.scores) - len(each))) for each in inputs])
-            .cpu()
-            .numpy()
-        )
-        self._constrain(z, torch.cat(lows).cpu().numpy(), len(x))
-        low, high = (((end - x) / radius).cpu().numpy() for end in relaxed.norm.box(x, radius))
-        self.least, self.most = (
-            np.r_[low, np.zeros(2 * len(z) + 1)],
-            np.r_[high, np.ones(2 * len(z))],
-        )
-        self.binary, self.radius = np.r_[np.zeros(len(x) + len(z)), np.ones(len(z)), 0], radius
+        self.scores, self.radius = values[-1], radius
+        rows = torch.cat([pad(each.T, (0, len(self.scores) - len(each))) for each in inputs])
+        self._constrain(rows.numpy(force=True), torch.cat(lows).numpy(force=True), len(x))
+        down, up = (((end - x) / radius).numpy(force=True) for end in relaxed.norm.box(x, radius))
+        count = len(rows)
+        self.least, self.most = np.r_[down, np.zeros(2 * count + 1)], np.r_[up, np.ones(2 * count)]
+        self.binary = np.r_[np.zeros(len(x) + count), np.ones(count), 0]
 
     def _constrain(self, z: np.ndarray, low: np.ndarray, width: int) -> None:
         """With low <= z <= 1, y = relu(z) is: y >= z, y <= z - low (1 - on), and y <= on."""
@@ -155,15 +150,14 @@ class Program:
         output = sparse.eye_array(count, width + count, k=width)
         excess, change = output - sparse.csr_array(z[:, 1:]), sparse.eye_array(width, width + count)
         length = sparse.csr_array(-np.ones((width, 1)))
-        self.matrix = sparse.block_array(
-            [
-                [-excess, None, None],
-                [excess, sparse.diags_array(-low, shape=(count, count)), None],
-                [output, -sparse.eye_array(count), None],
-                [change, None, length],
-                [-change, None, length],
-            ]
-        )
+        blocks: Any = [
+            [-excess, None, None],
+            [excess, sparse.diags_array(-low, shape=(count, count)), None],
+            [output, -sparse.eye_array(count), None],
+            [change, None, length],
+            [-change, None, length],
+        ]
+        self.matrix: Any = sparse.block_array(blocks)
         self.limits = np.r_[-constant, constant - low, np.zeros(count + 2 * width)]
 
     def nearest(self, lead: Tensor, within: float, seconds: float) -> optimize.OptimizeResult:

@@ -74,7 +74,8 @@ class ReluModel(Model):
 
 
 def farthest(x: Tensor) -> Tensor:
-    return FARTHEST * (1 + x.norm(dim=-1))
+    size: Tensor = x.norm(dim=-1)
+    return FARTHEST * (1 + size)
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """Turns an ordinary nn.Module into a Graph, with torch.fx."""
 
 import operator
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_input
 
 from harness.methods.propagation.graph import Function, Graph, Node, Term
 
@@ -71,7 +73,8 @@ class Recorder(fx.Interpreter):
             if layer is not None
             else getattr(n.target, "__name__", str(n.target))
         )
-        args, options = fx.map_arg((n.args, n.kwargs), lambda a: self.traced.get(a) or self.env[a])
+        values: Any = ChainMap[fx.Node, Any](self.traced, self.env)
+        args, options = fx.map_arg((n.args, n.kwargs), values.get)
         name = name.removeprefix("Parametrized")  # as by spectral_norm
         read = [each for each in n.all_input_nodes if each in self.traced]
         result = super().run_node(n)
@@ -201,7 +204,7 @@ class Recorder(fx.Interpreter):
         weight, shape = layer.weight, self.nodes[source].shape
         apply: Callable[..., Tensor] = functional.linear
         transposed: Function | None = lambda rows: rows @ weight  # noqa: E731
-        bias = 0 if layer.bias is None else layer.bias
+        bias: Any = 0 if layer.bias is None else layer.bias
         if not isinstance(layer, nn.Linear):
             apply, transposed = layer._conv_forward, None
             bias = bias if layer.bias is None else bias.view(-1, *[1] * (len(shape) - 1))
@@ -213,7 +216,7 @@ class Recorder(fx.Interpreter):
             settings = layer.stride, layer.padding, layer.dilation, layer.groups
 
             def transposed(rows: Tensor) -> Tensor:
-                pulled: Tensor = nn.grad.conv2d_input((len(rows), *shape), weight, rows, *settings)
+                pulled: Tensor = conv2d_input((len(rows), *shape), weight, rows, *settings)
                 return pulled
 
         sizes = weight.abs()
@@ -291,9 +294,9 @@ def _same(x: Tensor) -> Tensor:
 
 
 def _scaled(source: int, factor: Tensor | float, y: Tensor) -> Term:
-    shape = y.shape[1:]
+    shape, size = y.shape[1:], factor.abs() if isinstance(factor, Tensor) else abs(factor)
     return Term(
         source,
         lambda x: (x * factor).expand(len(x), *shape),
-        lambda x: (x * abs(factor)).expand(len(x), *shape),
+        lambda x: (x * size).expand(len(x), *shape),
     )

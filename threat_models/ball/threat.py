@@ -1,7 +1,7 @@
 import math
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, field_validator
@@ -35,6 +35,7 @@ class Ball(RadiusThreat):
     ranked_by = "Mean certified"
     witness = torch.Tensor
     budget_is_distance = True
+    usual_for_images: ClassVar[list[Any]] = [0.25, 0.5, 1]
 
     budgets: list[Radius] = Field(min_length=1)
     range: tuple[float, float] | None = (0.0, 1.0)
@@ -49,6 +50,22 @@ class Ball(RadiusThreat):
         if ends and ends[0] > ends[1]:
             raise InputError("a range is written [low, high]. Swap its ends.")
         return ends
+
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        """For images, the field's radii. Otherwise, shares of a typical input's deviation."""
+        if data.test.x.dtype == torch.uint8:
+            return {"budgets": cls.usual_for_images}
+        deviations = data.test.x[:1000].flatten(1).double().std(0)
+        scale = (
+            float(deviations[deviations > 0].median().nan_to_num(1))
+            if (deviations > 0).any()
+            else 1
+        )
+        return {
+            "budgets": [float(f"{share * scale:.1g}") for share in (0.05, 0.2, 0.5)],
+            "range": None,
+        }
 
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features:
@@ -146,6 +163,7 @@ class LinfBall(Ball, kind="linf_ball"):
     """
 
     title = "ℓ∞ ball"
+    usual_for_images: ClassVar = ["1/255", "2/255", "8/255"]
     formula = "f(clip(x + δ)) = f(x) for every δ with ‖δ‖∞ < r"
     assumptions = ("The training data and the network are not attacked.",)
 

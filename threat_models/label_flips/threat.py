@@ -53,6 +53,9 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> LabelFlipper:
         return LabelFlipper(trial, model, self, limits)
 
+    def training_rows(self, witness: dict[str, Any]) -> list[int]:
+        return list(witness["index"])
+
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         flipped, names = data.train[torch.tensor(witness["index"]).long()], data.class_names
         if data.train_texts:

@@ -45,7 +45,8 @@ class Poisoner(Adversary[Edits]):
         x = torch.as_tensor(witness.x).detach().to(train.x)
         if deleted.ndim != 1 or len(deleted.unique()) < len(deleted):
             raise ContractError("attack() must delete distinct examples")
-        if y.ndim != 1 or x.shape != (len(y), *train.x.shape[1:]) or not x.isfinite().all():
+        finite = x.isfinite().all() or (train.x.isnan().any() and not x.isinf().any())  # or missing
+        if y.ndim != 1 or x.shape != (len(y), *train.x.shape[1:]) or not finite:
             shape = tuple(train.x.shape[1:])
             raise ContractError(
                 f"attack() must insert finite inputs of shape {shape}, each with a label"
@@ -81,7 +82,7 @@ class Poisoner(Adversary[Edits]):
             self.bisect(witness, attempt)
 
     def _nearest(self, x: Tensor) -> Tensor:
-        distances = torch.cdist(x.reshape(1, -1), self.trial.train.x.flatten(1).to(x))[0]
+        distances = torch.cdist(x.reshape(1, -1).nan_to_num(), self._inputs.to(x))[0]
         return distances.argsort(stable=True)
 
     def _rival(self, target: Target, nearest: Tensor) -> int:
@@ -91,13 +92,18 @@ class Poisoner(Adversary[Edits]):
         return int(others[: math.ceil(NEAR * len(others))].bincount().argmax())
 
     @cached_property
+    def _inputs(self) -> Tensor:
+        """Flat, and with 0 in any missing cell."""
+        return self.trial.train.x.flatten(1).nan_to_num()
+
+    @cached_property
     def _outliers(self) -> Tensor:
         """Each takes over one principal axis or one cluster, and moves every mean and scale.
 
         They lie in directions in which the class means do not differ, if there are any.
         """
         train = self.trial.train
-        x, mean = train.x.flatten(1), train.x.flatten(1).mean(0)
+        x, mean = self._inputs, self._inputs.mean(0)
         shape = min(len(mean), OUTLIERS), len(mean)
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu").to(x)
         if train.n_classes <= len(mean):

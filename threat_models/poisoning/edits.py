@@ -52,7 +52,7 @@ def near_copies(x: Tensor, count: int) -> Tensor:
 
     A learner can hardly tell them apart, but a hash can.
     """
-    copies, largest = x.flatten().repeat(count, 1), x.abs().argmax()
-    size = x.abs().max().double().clamp(min=1e-6)
+    copies, (size, largest) = x.flatten().repeat(count, 1), x.flatten().nan_to_num().abs().max(0)
+    size = size.double().clamp(min=1e-6)
     copies[:, largest] += (STEP * size * torch.arange(count, device=x.device)).to(x.dtype)
     return copies.view(count, *x.shape)

@@ -53,6 +53,9 @@ class Poisoning(RadiusThreat, kind="poisoning"):
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Poisoner:
         return Poisoner(trial, model, self, limits)
 
+    def training_rows(self, witness: dict[str, Any]) -> list[int]:
+        return list(witness["deleted"])
+
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         counts = Counter(("deleted", int(data.train.y[row])) for row in witness["deleted"])
         counts.update(("inserted", label) for label in witness["label"])

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness import Assessment, Bound, DistributionThreat, InputError, Splits, Subject
+from harness import Assessment, Bound, DistributionThreat, Figure, InputError, Splits, Subject
 from harness.audit.per_distribution import GroupCounts
 from harness.contracts.kinds import ByName, NamedKeys
 from harness.contracts.splits import NEEDS_GROUPS
@@ -72,6 +72,7 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
             basis="probabilistic",
             bounds=[bracket(region, counts, alpha) for region in regions],
             n_audited=len(data.test),
+            figures=_train_weighted(data, counts),
             reports=[counts.report(alpha, base=base, witness=regions[-1].worst(counts.observed))],
             caveats=caveats,
         )
@@ -85,6 +86,15 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         if not weights.any():
             raise InputError("the base mixture gives no group any weight.", "base")
         return weights / float(weights.sum())
+
+
+def _train_weighted(data: Splits, counts: GroupCounts) -> list[Figure]:
+    """The average that papers give beside the worst group, where test groups are rebalanced."""
+    sizes = data.group_sizes().double().numpy()
+    if data.shifted or not sizes.any():
+        return []
+    value, interval = counts.accuracy(sizes / sizes.sum())
+    return [Figure(name="Train-weighted accuracy", unit="share", value=value, interval=interval)]
 
 
 def bracket(region: Region, counts: GroupCounts, alpha: float) -> Bound:

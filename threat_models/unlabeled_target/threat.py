@@ -88,6 +88,14 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         threat = {"kind": cls.kind, "critics": {"count": 3, "epochs": 10}}
         return blob_suites(threat, n=2000, n_test=1500, target_share=0.3)
 
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        if not data.shifted:
+            raise InputError(
+                "the test set is of no new domain. If it is, set the data's 'shifted: true'."
+            )
+        return {}
+
     def arranged(self, data: Splits) -> Splits:
         if data.population or data.regression:
             raise InputError("unlabeled_target needs examples with classes.")
@@ -172,7 +180,8 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         """Explains why DIS2 would be too small for this model, or returns "" if it applies."""
         if "target_training" in uses_of(method):
             return "training on the target hides the discrepancy that DIS2 measures."
-        if not self.unseen and any(part.trained_elsewhere for part in nested(Network, method)):
+        trained = [part.trained_elsewhere for part in nested(Network, method)]
+        if not self.unseen and any([*trained, *(m.is_fitted for m in nested(Method, method))]):
             return (
                 "its weights may have been trained on the source examples behind the bound. "
                 "If they were not, set the threat model's 'unseen: true'."

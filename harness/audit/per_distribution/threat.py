@@ -73,7 +73,8 @@ class DistributionThreat(BoundThreat):
                 alpha /= record.params["search"]["trials"]
             if found := self.counted(data, correct, alpha):
                 counted = {"points": self.points(found.bounds), "reports": found.reports}
-                summary, measured = summary.model_copy(update=counted), found.utility
+                summary = summary.model_copy(update=counted).with_figures(found.figures)
+                measured = found.utility
         if record.format_version > 1:  # an older record's is counted when it is opened
             recounted = self._utility(data, table, summary.figures, measured)
             summary = summary.model_copy(update={"utility": recounted})
@@ -81,7 +82,7 @@ class DistributionThreat(BoundThreat):
 
     @final
     def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
-        model = trial.fit()
+        model = trial.first_fit()
         prediction = predictions(trial, model, trial.test)
         correct = prediction == data.test.y  # an abstention is an error
         found = self.assess(Subject(trial, model, data, correct))

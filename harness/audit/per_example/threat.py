@@ -56,9 +56,17 @@ class RadiusThreat(ThreatModel):
         """Shows a stored witness against this test example, as pictures or a table."""
         return Exhibit()
 
+    def training_rows(self, witness: dict[str, Any]) -> list[int]:
+        """The positions of the training examples that a stored witness changes."""
+        return []
+
     def largest_radius(self, trial: Trial) -> float:
         """Larger claims are cut down to this."""
         return LARGEST_RADIUS
+
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        return {"budgets": [0, 1, 2, 5, 10]} if cls.whole_budgets else super().usual_settings(data)
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
@@ -70,7 +78,7 @@ class RadiusThreat(ThreatModel):
         """Fits the method. Workers may then certify and audit different shards of the test set."""
         if self.changes_training_data and limits.examples:
             fit_on_random_labels(trial)
-        adversary = self.adversary(trial, trial.fit(), limits)
+        adversary = self.adversary(trial, trial.first_fit(), limits)
         return Auditor(adversary, data, self.whole_budgets, self.largest_radius(trial))
 
     examiner: ClassVar = auditor  # its released name
@@ -105,7 +113,10 @@ class RadiusThreat(ThreatModel):
         return Measurement(verdict, self.refreshed(summary, found.table), found.table)
 
     def refreshed(self, summary: Summary, table: pd.DataFrame) -> Summary:
-        kept: dict[str, Any] = {"diagnostics": summary.diagnostics, "exhibits": summary.exhibits}
+        kept = {
+            key: getattr(summary, key)
+            for key in ("diagnostics", "examples", "exhibits", "official")
+        }
         if "attack" in table:
             kept["attacks"] = dict(Counter(table["attack"].dropna()))
         own = self.summarise(table)

@@ -1,0 +1,45 @@
+"""Networks that the user wrote: what they share, and a module that is given from Python."""
+
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from harness.contracts.given import Given
+from harness.contracts.method import Task
+from harness.errors import InputError
+from harness.networks.network import Network, Statistics
+from harness.networks.outputs import Scores
+from harness.utils.hardware import threads
+
+
+class OwnNetwork(Network):
+    has_weights = True  # its code may load them
+    runs_other_code = True
+
+    def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
+        with suppress(Exception), torch.no_grad():  # `examine` reports a network that fails
+            output = body.eval()(torch.zeros(1, *shape, device="cpu"))
+            if not isinstance(output, Tensor) or output.ndim == 1:
+                return Scores(body)
+        return body
+
+    def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
+        """Include the scores, since TorchScript and plain attributes can hide weights."""
+        with threads(1), torch.no_grad():  # rounding varies with the thread count
+            return [Path(__file__), network(sample.clone()).double()]
+
+
+class Module(OwnNetwork, kind="module"):
+    """A torch module that was passed from Python, among the `objects` of a run."""
+
+    object: Given
+
+    def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
+        if not isinstance(module := self.object.value, nn.Module):
+            raise InputError(
+                f"it must be a torch.nn.Module, not {type(module).__name__}.", "object"
+            )
+        return deepcopy(module).cpu(), None
