@@ -6,7 +6,7 @@ floor: 0.7
 seeds: [0, 1, 2]
 dataset: {kind: wilds, name: camelyon17, group: [hospital], subsample: 30000, target_share: 0.1}
 features:
-  - {kind: pretrained, model: microsoft/resnet-18, size: 160}
+  - {kind: pretrained, model: timm/resnet18.a1_in1k, size: 160}
 threat_model: {kind: latent_shift, budgets: [0, 0.5, 1, 2, 4]}
 notes:
   - Patches of one slide are not independent, so the certificates are about further patches of the training slides.

@@ -19,7 +19,7 @@ dataset:
     target_share: 0
     grid: {corruption: [noise, blur, jpeg], severity: [1, 3, 5]}
 features:
-  - {kind: pretrained, model: microsoft/resnet-18, size: 160, precision: auto}
+  - {kind: pretrained, model: timm/resnet18.a1_in1k, size: 160, precision: auto}
 threat_model:
   kind: unlabeled_target
   source_share: 0.5

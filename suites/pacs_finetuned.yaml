@@ -12,7 +12,7 @@ methods:
   - &finetuned
     kind: undefended
     network:
-      kind: huggingface
-      name: microsoft/resnet-18
+      kind: timm
+      name: resnet18.a1_in1k
       train: {kind: standard, epochs: 1, batch_size: 48, lr: 0.0003, augment: true, precision: auto}
   - {kind: target_oracle, base: *finetuned, l2: 0.01}

@@ -5,7 +5,7 @@ floor: 0.4
 seeds: [0, 1, 2]
 dataset: {kind: domains, path: PACS, size: 96, target_share: 0.5}
 features:
-  - {kind: pretrained, model: microsoft/resnet-18, size: 160, precision: auto}
+  - {kind: pretrained, model: timm/resnet18.a1_in1k, size: 160, precision: auto}
 threat_model: {kind: latent_shift, budgets: [0, 0.5, 1, 2, 4]}
 notes:
   - The images are downscaled to 96 pixels, so accuracies are not comparable with published ones.

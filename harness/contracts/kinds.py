@@ -37,7 +37,11 @@ NamedKeys = BeforeValidator(
 
 class Declared(BaseModel):
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,  # they describe the keys, in the schema and the reference
     )
 
     keys_beside: ClassVar[tuple[str, ...]] = ()  # keys written next to these, but parsed elsewhere

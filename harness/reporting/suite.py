@@ -19,7 +19,7 @@ Keys = dict[str, Any]
 
 MODEL = "model"  # the name of an object that is given from Python
 DEFAULT_MODEL = {"kind": "erm", "l2": 0.01}
-BACKBONE = {"kind": "pretrained", "model": "microsoft/resnet-18", "size": 128}
+BACKBONE = {"kind": "pretrained", "model": "timm/resnet18.a1_in1k", "size": 128}
 LARGEST_RAW = 64 * 64  # values of an image that is learned from as it is
 AUDIT = {"examples": 20, "refits": 1000, "queries": 1000}
 UNSEEN = (

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import json
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
@@ -27,17 +26,13 @@ WITHOUT_EFFECT = {
     *("harness.errors", "harness.utils.files", "harness.utils.progress"),
     *("harness.results.store", "harness.utils.code_hash", "harness.utils.plugins"),
 }
-# Caches that a release made are keyed by its files' bytes. While a file computes what it did then,
-# this table maps the hash of its code to the hash of those bytes, and the caches stay valid.
-RELEASED: dict[str, str] = json.loads(Path(__file__).with_name("released_hashes.json").read_bytes())
 
 
 def file_hash(path: Path) -> str:
     """The SHA-256 of a file's bytes or, for Python source, of its code."""
     if path.suffix == ".py":
         with suppress(SyntaxError, ValueError):  # the loader reports those
-            own = source_hash(path.read_bytes())
-            return RELEASED.get(own, own)
+            return source_hash(path.read_bytes())
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -46,9 +41,13 @@ def file_hash(path: Path) -> str:
 def source_hash(source: bytes) -> str:
     tree = ast.parse(source)
     for node in ast.walk(tree):
-        if isinstance(node, DOCUMENTED) and ast.get_docstring(node) is not None:
-            del node.body[0]
+        if isinstance(node, DOCUMENTED):
+            node.body = [statement for statement in node.body if not _is_docstring(statement)]
     return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def modules_of(classes: Iterable[type]) -> frozenset[str]:

@@ -89,9 +89,7 @@ def test_a_reworded_docstring_reaches_the_board_without_a_run(project):
     assert "0 to run" in result.stderr and "Better words." in project.row_pages()
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="other versions print code otherwise")
-def test_the_table_of_released_hashes_is_about_today_s_files():
-    folders = ("harness", "methods", "threat_models")
-    files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
-    stale = code_hash.RELEASED.keys() - {code_hash.source_hash(f.read_bytes()) for f in files}
-    assert code_hash.RELEASED and not stale, "see CONTRIBUTING.md on caches"
+def test_describing_a_parameter_changes_no_hash():
+    plain, described = b"class A:\n    k: int = 1", b"class A:\n    k: int = 1\n    'Neighbours.'"
+    assert code_hash.source_hash(plain) == code_hash.source_hash(described)
+    assert code_hash.source_hash(plain) != code_hash.source_hash(plain.replace(b"1", b"2"))

@@ -37,6 +37,8 @@ def test_the_winner_s_own_certificate_would_be_unsound(monkeypatch):
 
 def test_trials_that_agree_certify_their_least_radius():
     class Fixed:
+        examples_per_call = 2
+
         def __init__(self, *claim):
             self.claim = Certificate(*map(torch.tensor, claim[:2]), *claim[2:])
 

@@ -74,7 +74,7 @@ def test_stray_files_change_nothing(root):
         (lambda file: file.write_bytes(file.read_bytes()[:40]), r"dog.1\.PNG cannot be read"),
         (lambda file: file.write_bytes(b""), r"dog.1\.PNG cannot be read"),
         (lambda file: Image.new("RGB", (9, 8)).save(file), r"dog.1\.PNG is 9x8"),
-        (lambda file: Image.new("I;16", (8, 8), 3000).save(file), r"1\.PNG .*more than 8 bits"),
+        (lambda file: Image.new("F", (8, 8), 3).save(file, "TIFF"), r"1\.PNG .*no known range"),
         (lambda file: file.parent.rename(file.parent.with_name("Dog")), "classes 'dog' and 'Dog'"),
     ],
 )
@@ -89,7 +89,8 @@ def test_one_line_holds_out_every_domain(project, root):
     keys = {"dataset": "{kind: domains, path: zoo}", "threat_model": "{kind: latent_shift}"}
     for folder in root.glob("*/*"):  # enough of one colour a class to beat a constant, and so rank
         for number in range(10, 70):
-            colour = tuple(number + 180 * (name == folder.name) for name in SHADES)
+            shade = number + len(folder.parent.name)  # no domain is a copy of another
+            colour = tuple(shade + 180 * (name == folder.name) for name in SHADES)
             Image.new("RGB", (8, 8), colour).save(folder / f"{number}.bmp")
     backbone = "{kind: erm, backbone: {kind: cnn}, steps: 30}"
     assert project.run("{kind: dare}", backbone, **keys).exit_code == 0

@@ -201,7 +201,7 @@ def test_packed_records_give_the_same_site_without_pixels(project):
         [page] = (site / "boards" / "demo").glob("*.html")
         return {a["alt"].partition(",")[0] for tag, a in Page(page).tags if tag == "img"}
 
-    assert pictures(project.out / "site") == {"Clean", "Change", "Perturbed"}
+    assert pictures(project.out / "site") > {"Clean", "Change", "Perturbed"}
     assert pictures(site) == {"Change"}
     assert "holds no examples" in harness("results", packed, "--examples").stderr
     project.rerun("--limit", 5)

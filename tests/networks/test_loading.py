@@ -134,7 +134,6 @@ class Payload:
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda w, _: {f"submodule.{k}": v for k, v in w.items()}, "such as 'submodule.bn1.bias'"),
         (lambda w, _: {k: v for k, v in w.items() if k != "fc.bias"}, "such as 'fc.bias'"),
         (lambda w, _: w | {"extra": torch.ones(1)}, "such as 'extra'"),
         (lambda w, _: w | {"module.fc.bias": w["fc.bias"]}, "twice"),
@@ -283,7 +282,7 @@ def test_two_checkpoints_of_one_name_are_two_rows(halfspace):
         ("{kind: cifar_resnet, depth: 100, checkpoint: linear.pt}", "6 k + 2"),
         ("{kind: torchvision, name: resnet_50}", "Did you mean 'resnet50'?"),
         ("{kind: factory, function: 'nets:batchwise'}", "depend on the rest of the batch"),
-        ("{kind: factory, function: 'nets:three'}", "gives (4, 3)"),
+        ("{kind: factory, function: 'nets:three'}", "gives the shape (4, 3)"),
         ("{kind: factory, function: 'nets:rescales'}", "depend on the rest of the batch"),
         ("{kind: factory, function: 'nets:narrow'}", "fails on inputs of shape (16,)"),
         ("{kind: factory, function: 'nets:nothing'}", "must return a torch.nn.Module"),

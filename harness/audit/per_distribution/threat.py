@@ -28,6 +28,7 @@ from harness.utils.intervals import Floats
 
 MOST_TRAINING = 2000  # training examples that are predicted
 CONSTANT = "Not audited: the model is constant, so no attack could have changed its answer."
+ONE_CLASS = "It gives every test example the same class."
 
 
 @dataclass(frozen=True)
@@ -94,12 +95,14 @@ class DistributionThreat(BoundThreat):
                 table = table.assign(score=score)
                 measured = [*_on_source(trial, model, data), *measured]
         constant = found.basis and not data.regression and _constant(trial, model, prediction)
+        one_class = not data.regression and not constant and len(prediction.unique()) == 1
         found = replace(
             found,
             bounds=list(
                 accumulate(found.bounds, partial(_worse, self.describe().higher_is_better))
             ),
             figures=[*observed, *found.figures],
+            caveats=[ONE_CLASS, *found.caveats] if one_class else found.caveats,
             table=table,
             utility=self._utility(data, table, found.figures, measured),
             unaudited=CONSTANT if constant else found.unaudited,
