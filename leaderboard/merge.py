@@ -88,4 +88,5 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
     records = [*host.records, *(r.model_copy(update={"key": keys[r.key]}) for r in fresh)]
     origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}
     grids = host.grids | {new for old, new in keys.items() if old in guest.grids}
-    return Results(board.model_copy(update=changes), records, host.store, origins, grids)
+    elsewhere = host.elsewhere | {keys[r.key]: guest.place(r) for r in fresh}
+    return Results(board.model_copy(update=changes), records, host.store, origins, grids, elsewhere)

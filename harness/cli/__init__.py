@@ -107,6 +107,9 @@ def import_logs(
         str | None, typer.Option(help="The board to join, such as a suite's name.")
     ] = None,
     budgets: Annotated[str | None, typer.Option(help="The radii to show, as in 0.5,1.")] = None,
+    subset: Annotated[
+        bool, typer.Option("--subset", help="Keep only the test examples of that board.")
+    ] = False,
     out: Out = Path("results"),
 ) -> None:
     """Add ℓ2 certification logs (idx, label, predict, radius, correct, time) as imported rows."""
@@ -127,6 +130,7 @@ def import_logs(
         sigma=sigma,
         method=method,
         board=board,
+        subset=subset,
     ):
         print_board(results)
     index = update_site(out)

@@ -84,6 +84,6 @@ def pack(
                 f"{store.folder} {loss}. Nothing was packed. Give --replace if that is meant."
             )
     for results, store in zip(boards, stores, strict=True):
-        store.pack(results.records)
+        store.pack(results.records, {r.key: results.outcomes(r) for r in results.records})
         store.save_board(results.board)
         typer.echo(f"{store.folder}: {len(results.records):,} records")

@@ -149,6 +149,8 @@ class Declaration:
     defends: tuple[type[Kind], ...] = ()
     uses: frozenset[str] = frozenset()
     citation: str = ""
+    paper: str = ""
+    source: str = ""
 
     @property
     def claims(self) -> dict[str, Role]:
@@ -224,10 +226,13 @@ def register(
     defends: Sequence[type[Kind]] = (),
     uses: Sequence[str] = (),
     citation: str = "",
+    paper: str = "",
+    source: str = "",
 ) -> Callable[[M], M]:
     """Makes a method known to suites as `kind`.
 
     Under a threat model that it neither certifies nor defends, it runs as an undefended baseline.
+    `paper` and `source` are web addresses, to which its rows link.
     """
     known = USES.keys() - {"test_labels", "trusted_labels"}  # those reach a selection rule at most
     for use in uses:
@@ -235,14 +240,17 @@ def register(
             raise InputError(f"'{kind}' uses an unknown '{use}'. {suggest(use, known)}")
     if not all(isinstance(threat, type) for threat in (*certifies, *defends)):
         raise InputError("certifies and defends take classes, as in certifies=[LabelFlips].")
+    if not all(link.startswith(("https://", "http://")) for link in filter(None, (paper, source))):
+        raise InputError(f"the paper and the source of '{kind}' must start with https://.")
 
     def decorate(method: M) -> M:
         if not issubclass(method, Method) or method.__abstractmethods__:
             raise InputError(f"{method.__name__} must subclass harness.Method and define fit().")
         if taken := RESERVED & set(method.__pydantic_fields__):
             raise InputError(f"'{min(taken)}' is a key of the suite. Rename that parameter.")
+        code = method.__module__ if method.__module__.startswith("harness.") else source
         method.declaration = Declaration(
-            tuple(certifies), tuple(defends), frozenset(uses), citation
+            tuple(certifies), tuple(defends), frozenset(uses), citation, paper, code
         )
         method.register_as(kind)
         return method

@@ -201,6 +201,8 @@ class Record(BaseModel):
     seed: int | None  # unknown for an imported result
     about: str
     citation: str
+    paper: str = ""  # a web address
+    source: str = ""  # a web address, or the module of a built-in method
     role: Role
     claims: dict[str, Role] = {}  # under each threat model that the method declares
     uses: list[str]

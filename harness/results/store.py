@@ -3,7 +3,8 @@
 import gzip
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 
 from harness.errors import InputError, first_line
 from harness.results.migration import from_format_1
+from harness.results.outcomes import outcomes_of, read_outcomes, write_outcomes
 from harness.results.ranking import grid_keys
 from harness.results.records import FORMAT_VERSION, Board, Record
 from harness.utils.files import replacing, slug, write_text
@@ -22,6 +24,7 @@ Stored = TypeVar("Stored", bound=BaseModel)
 Check = Literal["self-reported", "verified", "recomputed"]
 
 PACK = "records.jsonl.gz"
+OUTCOMES = "outcomes.parquet"
 MANIFEST = "submission.json"
 
 
@@ -77,11 +80,30 @@ class RecordStore:
 
         return Results(board, [current(record) for record in records if record], self)
 
-    def pack(self, records: Sequence[Record]) -> None:
-        """Writes the records to one small file for the site, without their examples."""
+    def pack(
+        self, records: Sequence[Record], outcomes: Mapping[str, pd.DataFrame | None] = {}
+    ) -> None:
+        """Writes the records to one small file for the site, and their outcomes to another."""
         lines = "".join(f"{r.publishable().model_dump_json()}\n" for r in records)
         with replacing(self.folder / PACK) as draft:
             draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
+        if known := {key: table for key, table in outcomes.items() if table is not None}:
+            with replacing(self.folder / OUTCOMES) as draft:
+                write_outcomes(draft, known)
+        else:
+            (self.folder / OUTCOMES).unlink(missing_ok=True)
+
+    def outcomes(self, key: str) -> pd.DataFrame | None:
+        """A row per test example, if the folder has that. The site can do without."""
+        with suppress(InputError, KeyError, OSError, TypeError, ValueError):
+            if key in self._packed and not (self.folder / f"{key}.json").exists():
+                return self._packed_outcomes[key]
+            return outcomes_of(self.examples(key))
+        return None
+
+    @cached_property
+    def _packed_outcomes(self) -> dict[str, pd.DataFrame]:
+        return read_outcomes(path) if (path := self.folder / OUTCOMES).exists() else {}
 
     @cached_property
     def _packed(self) -> dict[str, Record]:
@@ -118,6 +140,16 @@ class Results:
     store: RecordStore
     origins: dict[str, Origin] = field(default_factory=dict)  # by key, of other people's records
     grids: frozenset[str] = frozenset()  # keys of the records that were submitted as a grid
+    # For records that were merged in: their own store, and their key there.
+    elsewhere: dict[str, tuple[RecordStore, str]] = field(default_factory=dict)
+
+    def place(self, record: Record) -> tuple[RecordStore, str]:
+        """The store that has a record's examples, and its key there."""
+        return self.elsewhere.get(record.key, (self.store, record.key))
+
+    def outcomes(self, record: Record) -> pd.DataFrame | None:
+        store, key = self.place(record)
+        return None if record.verdict.status == "failed" else store.outcomes(key)
 
     @property
     def shelf(self) -> RecordStore:
@@ -151,6 +183,7 @@ class Results:
                 self.store,
                 self.origins,
                 self.grids,
+                self.elsewhere,
             )
             for variant in self.board.variants
         ] or [self]

@@ -118,6 +118,8 @@ class PlanRunner:
             seed=job.seed,
             about=entry.method.summary(),
             citation=entry.method.declaration.citation,
+            paper=entry.method.declaration.paper,
+            source=entry.method.declaration.source,
             role=job.role,
             claims=entry.method.declaration.claims,
             uses=sorted(job.uses),

@@ -41,6 +41,7 @@ class ImportOptions(Declared):
     method: str = Field(min_length=1)
     board: str | None = Field(None, min_length=1)
     threat: L2Ball | None = None
+    subset: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
     except ValidationError as error:
         raise input_error(error) from error
     check_writable(out, "--out")
-    reader, entries = Reader(request), []
+    reader, entries = Reader(request, _tested(out, request) if request.subset else None), []
     for path in paths:
         if not path.is_dir():
             entries.append(reader.read(path, _short_name(path, paths)))
@@ -89,13 +90,27 @@ def import_logs(paths: list[Path], out: Path, **options: Any) -> list[Results]:
     ]
 
 
+def _tested(out: Path, request: ImportOptions) -> set[int]:
+    """The official indices of the test examples of the board to join."""
+    store = store_for(out, request.board or "")
+    board = store.board() if request.board else None
+    for key in board.jobs if board else ():
+        if (outcomes := store.outcomes(key)) is not None:
+            return set(outcomes["index"])
+    raise InputError(f"--subset needs --board, with the name of a suite that has run in {out}.")
+
+
 class Reader:
-    def __init__(self, request: ImportOptions) -> None:
-        self.request = request
+    def __init__(self, request: ImportOptions, subset: set[int] | None = None) -> None:
+        self.request, self.subset = request, subset
         self.loaded: dict[str, Splits] = {}
 
     def read(self, path: Path, name: str) -> ImportedLog:
         request, log = self.request, read_log(path)
+        if self.subset is not None:
+            if missing := self.subset - set(log["index"]):
+                raise InputError(f"{path} lacks the board's test example {min(missing)}.")
+            log = log[log["index"].isin(self.subset)].reset_index(drop=True)
         data, sigma = self._data(path), self._sigma(path)
         labels = labels_of(log)
         doubts = [self._check_labels(labels, path, data), self._check_radii(log, sigma)]

@@ -22,6 +22,7 @@ DISCRIMINATOR_WIDTH = 64
     defends=[UnlabeledTarget],
     uses=["target_training"],
     citation="after Saito et al., 2018, Ganin et al., 2016, and Rosenfeld and Garg, 2023",
+    paper="https://arxiv.org/abs/2306.00312",
 )
 class AdversarialAdaptation(Method):
     """A trained network, tuned further against a critic, a second head or a discriminator."""

@@ -21,7 +21,11 @@ Positions = Annotated[
 
 
 @register(
-    "batch_norm", defends=[UnlabeledTarget], uses=["target_inputs"], citation="Nado et al., 2020"
+    "batch_norm",
+    defends=[UnlabeledTarget],
+    uses=["target_inputs"],
+    citation="Nado et al., 2020",
+    paper="https://arxiv.org/abs/2006.10963",
 )
 class BatchNormStatistics(Method):
     """A trained network, with the target's means and variances in its BatchNorm layers."""

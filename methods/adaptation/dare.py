@@ -14,6 +14,7 @@ from harness.methods.learners.predictor import Classifier, Predictor
 from harness.threat_models import LatentShift, UnlabeledTarget
 
 CITATION = "Rosenfeld, Ravikumar and Risteski, 2022"
+PAPER = "https://arxiv.org/abs/2202.06856"
 
 
 class Whitening(Method):
@@ -72,7 +73,13 @@ class Whitening(Method):
         return head.weights().detach()[:, :-1], torch.stack(whiteners).mean(0)
 
 
-@register("dare", defends=[LatentShift], uses=["group_labels"], citation=CITATION)
+@register(
+    "dare",
+    defends=[LatentShift],
+    uses=["group_labels"],
+    citation=CITATION,
+    paper=PAPER,
+)
 class Dare(Whitening):
     """DARE: a head on each domain's whitened features, which ignores where their means lie."""
 
@@ -90,6 +97,7 @@ class Dare(Whitening):
     defends=[LatentShift, UnlabeledTarget],
     uses=["group_labels", "target_inputs"],
     citation=CITATION,
+    paper=PAPER,
 )
 class JustInTimeDare(Whitening):
     """Just-in-time DARE: a head on whitened features, and the target's own whitener before it."""

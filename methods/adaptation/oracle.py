@@ -10,7 +10,12 @@ from harness.methods.learners.erm import Erm
 from harness.methods.learners.predictor import Classifier
 
 
-@register("target_oracle", uses=["target_labels"], citation="Rosenfeld et al., 2022")
+@register(
+    "target_oracle",
+    uses=["target_labels"],
+    citation="Rosenfeld et al., 2022",
+    paper="https://arxiv.org/abs/2202.06856",
+)
 class TargetOracle(Method):
     """A diagnostic that cheats: it refits a method's head, or all of it, with target labels."""
 

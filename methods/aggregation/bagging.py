@@ -21,7 +21,12 @@ from harness.methods.votes.counting import collect_votes, count_votes
 from harness.threat_models import LabelFlips, Poisoning
 
 
-@register("bagging", certifies=[Poisoning, LabelFlips], citation="Jia, Cao and Gong, 2021")
+@register(
+    "bagging",
+    certifies=[Poisoning, LabelFlips],
+    citation="Jia, Cao and Gong, 2021",
+    paper="https://arxiv.org/abs/2008.04495",
+)
 class Bagging(Ensemble):
     """Any method's likeliest prediction when it is fitted on a few random examples. A class that
     most such samples lack cannot win.

@@ -12,7 +12,10 @@ from harness.threat_models import LabelFlips, Poisoning
 
 
 @register(
-    "finite_aggregation", certifies=[Poisoning, LabelFlips], citation="Wang, Levine and Feizi, 2022"
+    "finite_aggregation",
+    certifies=[Poisoning, LabelFlips],
+    citation="Wang, Levine and Feizi, 2022",
+    paper="https://arxiv.org/abs/2202.02628",
 )
 class FiniteAggregation(BucketVote):
     """Like `dpa`, with `spread` times as many voters, whose data overlap. A class with fewer

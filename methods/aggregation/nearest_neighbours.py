@@ -20,7 +20,10 @@ from harness.threat_models import Edits, Flips, LabelFlips, Poisoning
 
 
 @register(
-    "nearest_neighbours", certifies=[Poisoning, LabelFlips], citation="Jia, Liu, Cao and Gong, 2022"
+    "nearest_neighbours",
+    certifies=[Poisoning, LabelFlips],
+    citation="Jia, Liu, Cao and Gong, 2022",
+    paper="https://arxiv.org/abs/2012.03765",
 )
 class NearestNeighbours(Method):
     """The k nearest training examples vote, with ties broken by their content. A class of fewer

@@ -17,6 +17,7 @@ NEVER = 2**40
     "run_off",
     certifies=[Poisoning, LabelFlips],
     citation="Rezaei, Banihashem, Chegini and Feizi, 2023",
+    paper="https://arxiv.org/abs/2302.02300",
 )
 class RunOffElection(BucketVote):
     """Like `dpa`, with a second round between the two leading classes, in which every part backs

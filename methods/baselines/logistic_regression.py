@@ -27,7 +27,11 @@ NEGLIGIBLE = 1e-3  # curvature that an example adds between two classes
 Loss = Callable[[Tensor], tuple[Tensor, Tensor]]  # from scores to its value and its gradient
 
 
-@register("logistic_regression", citation="attack by Koh and Liang, 2017")
+@register(
+    "logistic_regression",
+    citation="attack by Koh and Liang, 2017",
+    paper="https://arxiv.org/abs/1703.04730",
+)
 class LogisticRegression(Method):
     """Multinomial logistic regression with no defence, attacked through influence functions."""
 

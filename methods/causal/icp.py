@@ -14,6 +14,7 @@ MOST_VARIABLES = 16  # every subset of the others is tested
     defends=[CausalParents],
     uses=["group_labels"],
     citation="Peters, Bühlmann and Meinshausen, 2016",
+    paper="https://arxiv.org/abs/1501.01332",
 )
 class Icp(ParentFinder):
     """Invariant causal prediction: the variables common to all sets with a stable regression."""

@@ -26,7 +26,7 @@ class GradientDescent(Descent):
         return 2 / self.lr
 
 
-@register("sam", citation="Foret et al., 2021")
+@register("sam", citation="Foret et al., 2021", paper="https://arxiv.org/abs/2010.01412")
 class Sam(Descent):
     """Sharpness-aware minimisation: each step takes its gradient from a little way uphill."""
 
@@ -40,7 +40,7 @@ class Sam(Descent):
             yield weights
 
 
-@register("adam", citation="Kingma and Ba, 2015")
+@register("adam", citation="Kingma and Ba, 2015", paper="https://arxiv.org/abs/1412.6980")
 class Adam(Descent):
     """Adam on the whole training set. It rescales each weight's step, so 2 / lr does not apply."""
 

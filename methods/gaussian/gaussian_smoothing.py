@@ -87,7 +87,12 @@ class RandomizedSmoothing(Method):
         return SmoothedModel(self, train)
 
 
-@register("gaussian_smoothing", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
+@register(
+    "gaussian_smoothing",
+    certifies=[L2Ball],
+    citation="Cohen, Rosenfeld and Kolter, 2019",
+    paper="https://arxiv.org/abs/1902.02918",
+)
 class GaussianSmoothing(RandomizedSmoothing):
     """The class that a network most probably gives under Gaussian noise, estimated by sampling."""
 
@@ -112,7 +117,12 @@ class GaussianSmoothing(RandomizedSmoothing):
         return LoadedNetwork(self.network.executable(module, train), identity)
 
 
-@register("smoothed", certifies=[L2Ball], citation="Cohen, Rosenfeld and Kolter, 2019")
+@register(
+    "smoothed",
+    certifies=[L2Ball],
+    citation="Cohen, Rosenfeld and Kolter, 2019",
+    paper="https://arxiv.org/abs/1902.02918",
+)
 class Smoothed(RandomizedSmoothing):
     """The class that any method most probably gives under Gaussian noise, estimated by sampling."""
 

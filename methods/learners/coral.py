@@ -8,7 +8,13 @@ from harness.methods.learners.learner import Penalised
 from harness.threat_models import Interventions
 
 
-@register("coral", defends=[Interventions], uses=["group_labels"], citation="Sun and Saenko, 2016")
+@register(
+    "coral",
+    defends=[Interventions],
+    uses=["group_labels"],
+    citation="Sun and Saenko, 2016",
+    paper="https://arxiv.org/abs/1607.01719",
+)
 class Coral(Penalised):
     """The features' means and covariances should agree between environments."""
 

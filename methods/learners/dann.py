@@ -9,7 +9,13 @@ from harness.methods.learners.learner import Learner, Objective
 from harness.threat_models import Interventions
 
 
-@register("dann", defends=[Interventions], uses=["group_labels"], citation="Ganin et al., 2016")
+@register(
+    "dann",
+    defends=[Interventions],
+    uses=["group_labels"],
+    citation="Ganin et al., 2016",
+    paper="https://arxiv.org/abs/1505.07818",
+)
 class Dann(Learner):
     """A discriminator, trained in alternation, should not tell the environment from features."""
 

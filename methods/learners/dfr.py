@@ -19,6 +19,7 @@ STEPS = 500
     defends=[SubpopulationHull],
     uses=["group_labels", "validation_data"],
     citation="Kirichenko et al., 2022",
+    paper="https://arxiv.org/abs/2204.02937",
 )
 class Dfr(Architecture):
     """Deep feature reweighting: ERM's features, and a head fitted on balanced, held-out data."""

@@ -36,7 +36,11 @@ class GroupWeights:
 
 
 @register(
-    "group_dro", defends=[SubpopulationHull], uses=["group_labels"], citation="Sagawa et al., 2020"
+    "group_dro",
+    defends=[SubpopulationHull],
+    uses=["group_labels"],
+    citation="Sagawa et al., 2020",
+    paper="https://arxiv.org/abs/1911.08731",
 )
 class GroupDro(Learner):
     """The least loss in the worst training group, with a bound on how far the fit is from it."""

@@ -8,7 +8,13 @@ from harness.methods.learners.learner import Penalised
 from harness.threat_models import Interventions
 
 
-@register("irm", defends=[Interventions], uses=["group_labels"], citation="Arjovsky et al., 2019")
+@register(
+    "irm",
+    defends=[Interventions],
+    uses=["group_labels"],
+    citation="Arjovsky et al., 2019",
+    paper="https://arxiv.org/abs/1907.02893",
+)
 class Irm(Penalised):
     """IRMv1: no environment's risk should fall if the logits are rescaled."""
 

@@ -12,6 +12,7 @@ from harness.threat_models import Interventions, SubpopulationHull
     defends=[Interventions, SubpopulationHull],
     uses=["group_labels"],
     citation="Krueger et al., 2020",
+    paper="https://arxiv.org/abs/2003.00688",
 )
 class Vrex(Penalised):
     """V-REx: the environments' risks should have no variance."""

@@ -6,7 +6,10 @@ from harness.threat_models import Game, OnlineHull, Player, Strategy
 
 
 @register(
-    "follow_the_leader", certifies=[OnlineHull], citation="Rosenfeld, Ravikumar and Risteski, 2022"
+    "follow_the_leader",
+    certifies=[OnlineHull],
+    citation="Rosenfeld, Ravikumar and Risteski, 2022",
+    paper="https://arxiv.org/abs/2102.13128",
 )
 class FollowTheLeader(Player):
     """ERM on the mixtures of all past rounds, pooled."""

@@ -16,7 +16,12 @@ BISECTIONS = 20  # on a log scale, so a radius is found to a share of 3e-5
 NEAREST = 1e-13  # radius that is searched, over the farthest
 
 
-@register("interval_bounds", certifies=[L2Ball, LinfBall], citation="Gowal et al., 2019")
+@register(
+    "interval_bounds",
+    certifies=[L2Ball, LinfBall],
+    citation="Gowal et al., 2019",
+    paper="https://arxiv.org/abs/1810.12715",
+)
 class IntervalBounds(ReluMethod):
     """Passes an interval for every value through a ReLU network (IBP). It is quick, and loose
     unless the network was trained for it.

@@ -16,6 +16,7 @@ PRECISION = 1e-3  # relative, at which it stops
     "linear_bounds",
     certifies=[L2Ball, LinfBall],
     citation="Wong and Kolter, 2018; Zhang et al., 2018",
+    paper="https://arxiv.org/abs/1811.00866",
 )
 class LinearBounds(ReluMethod):
     """Bounds each ReLU of a network by two lines, and substitutes them backwards (CROWN)."""

@@ -13,7 +13,12 @@ from harness.threat_models import L2Ball, Norm
 LARGEST = 20_000_000  # entries of the matrix between two ReLUs
 
 
-@register("lipschitz_margin", certifies=[L2Ball], citation="Tsuzuku, Sato and Sugiyama, 2018")
+@register(
+    "lipschitz_margin",
+    certifies=[L2Ball],
+    citation="Tsuzuku, Sato and Sugiyama, 2018",
+    paper="https://arxiv.org/abs/1802.04034",
+)
 class LipschitzMargin(ReluMethod):
     """A small ReLU network's margin, over the product of its layers' spectral norms."""
 

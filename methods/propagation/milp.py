@@ -29,7 +29,12 @@ LARGEST = 2**28  # entries: a variable for each input and ReLU, times the larges
 FLATTEST = 1e-6  # of a ReLU's upper bound over its lower one, which keeps coefficients in range
 
 
-@register("milp", certifies=[LinfBall], citation="Tjeng, Xiao and Tedrake, 2019")
+@register(
+    "milp",
+    certifies=[LinfBall],
+    citation="Tjeng, Xiao and Tedrake, 2019",
+    paper="https://arxiv.org/abs/1711.07356",
+)
 class Milp(ReluMethod):
     """The exact radius of a small ReLU network, from a mixed-integer solver. Where the solver runs
     out of time, it gives the radius that was proved by then.

@@ -11,7 +11,12 @@ from harness.methods.references.latent import OnLatents, Reference
 from harness.threat_models import World
 
 
-@register("decoy", uses=["generator"], citation="Rosenfeld, Ravikumar and Risteski, 2021")
+@register(
+    "decoy",
+    uses=["generator"],
+    citation="Rosenfeld, Ravikumar and Risteski, 2021",
+    paper="https://arxiv.org/abs/2010.05761",
+)
 class Decoy(Reference):
     """Invariant near the training data and like ERM elsewhere, yet with a tiny IRM penalty."""
 

@@ -8,7 +8,12 @@ from harness.threat_models import World
 NEWTON_STEPS = 100
 
 
-@register("feasible_irm", uses=["generator"], citation="Rosenfeld, Ravikumar and Risteski, 2021")
+@register(
+    "feasible_irm",
+    uses=["generator"],
+    citation="Rosenfeld, Ravikumar and Risteski, 2021",
+    paper="https://arxiv.org/abs/2010.05761",
+)
 class FeasibleIrm(Reference):
     """Meets IRM's constraint exactly, yet uses environmental features to lower training risk."""
 

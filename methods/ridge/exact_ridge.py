@@ -27,7 +27,12 @@ class Ridge(Method):
         return {"map": weights, "tolerance": relative * torch.linalg.vector_norm(weights, 1, dim=0)}
 
 
-@register("exact_ridge", certifies=[LabelFlips], citation="Mohgaonkar et al., 2026")
+@register(
+    "exact_ridge",
+    certifies=[LabelFlips],
+    citation="Mohgaonkar et al., 2026",
+    paper="https://arxiv.org/abs/2604.11416",
+)
 class ExactRidge(Ridge):
     """Ridge regression on one-hot labels, with the exact number of flips that it withstands. A
     large penalty favours large classes.

@@ -43,6 +43,7 @@ class Sampled(LabelSmoothing):
     "sampled_label_smoothing",
     certifies=[LabelFlips],
     citation="Rosenfeld, Winston, Ravikumar and Kolter, 2020",
+    paper="https://arxiv.org/abs/2002.03018",
 )
 class SampledLabelSmoothing(Sampled):
     """Any method's likeliest prediction under random label noise, estimated by refitting it."""

@@ -14,6 +14,7 @@ from harness.threat_models import Flips, LabelFlips
     "smoothed_ridge",
     certifies=[LabelFlips],
     citation="Rosenfeld, Winston, Ravikumar and Kolter, 2020",
+    paper="https://arxiv.org/abs/2002.03018",
 )
 class SmoothedRidge(LabelSmoothing, Ridge):
     """Ridge regression's likeliest prediction under random label noise, bounded analytically. A

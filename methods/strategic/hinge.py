@@ -75,7 +75,12 @@ class Anticipating(Hinge):
         return objective(scores, 2 * train.y - 1, gains, lam).max()
 
 
-@register("strategic_hinge", defends=[StrategicCosts], citation=CITATION)
+@register(
+    "strategic_hinge",
+    defends=[StrategicCosts],
+    citation=CITATION,
+    paper="https://arxiv.org/abs/2311.02761",
+)
 class StrategicHinge(Anticipating):
     """The hinge loss after agents respond, at one guessed cost."""
 
@@ -85,6 +90,11 @@ class StrategicHinge(Anticipating):
         return [costs.between(self.guess)]
 
 
-@register("minimax_hinge", defends=[StrategicCosts], citation=CITATION)
+@register(
+    "minimax_hinge",
+    defends=[StrategicCosts],
+    citation=CITATION,
+    paper="https://arxiv.org/abs/2311.02761",
+)
 class MinimaxHinge(Anticipating):
     """The hinge loss after agents respond, at the worst of the declared costs."""

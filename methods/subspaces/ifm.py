@@ -12,7 +12,13 @@ from harness.threat_models import Interventions
 EXACT = 1e-8  # a population's tolerance
 
 
-@register("ifm", defends=[Interventions], uses=["group_labels"], citation="Chen et al., 2022")
+@register(
+    "ifm",
+    defends=[Interventions],
+    uses=["group_labels"],
+    citation="Chen et al., 2022",
+    paper="https://arxiv.org/abs/2106.09913",
+)
 class Ifm(Subspace):
     """Iterative feature matching: keep a subspace on which successive environments agree."""
 

@@ -12,7 +12,13 @@ from harness.methods.subspaces.moments import Moments, Subspace, whitening
 from harness.threat_models import Interventions
 
 
-@register("isr", defends=[Interventions], uses=["group_labels"], citation="Wang et al., 2022")
+@register(
+    "isr",
+    defends=[Interventions],
+    uses=["group_labels"],
+    citation="Wang et al., 2022",
+    paper="https://arxiv.org/abs/2201.12919",
+)
 class Isr(Subspace):
     """Invariant-feature subspace recovery: ERM where the environments' moments do not differ."""
 

@@ -12,7 +12,12 @@ from harness.threat_models import LabelFlips
 LEAST_STEPS = 100  # of the grid, between a typical example and the centre
 
 
-@register("knn_vote", certifies=[LabelFlips], citation="Jia, Liu, Cao and Gong, 2022")
+@register(
+    "knn_vote",
+    certifies=[LabelFlips],
+    citation="Jia, Liu, Cao and Gong, 2022",
+    paper="https://arxiv.org/abs/2012.03765",
+)
 class KnnVote(Method):
     """The k nearest training examples vote. A class of fewer than k / 2 can rarely win."""
 

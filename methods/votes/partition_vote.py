@@ -22,7 +22,12 @@ from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import Flips, LabelFlips
 
 
-@register("partition_vote", certifies=[LabelFlips], citation="Levine and Feizi, 2021")
+@register(
+    "partition_vote",
+    certifies=[LabelFlips],
+    citation="Levine and Feizi, 2021",
+    paper="https://arxiv.org/abs/2006.14768",
+)
 class PartitionVote(Method):
     """Any method, fitted on each of many disjoint parts of the training set; the parts vote. A
     class with fewer examples than there are parts is missing from many, and can rarely win.

@@ -116,6 +116,22 @@ def test_a_constant_fails_the_control_under_a_distribution_threat(grouped):
     assert not rows["erm"].first.verdict.unaudited
 
 
+def test_one_class_for_every_test_example_is_pointed_out(grouped):
+    source = """
+@register("memoriser")
+class Memoriser(Method):
+    def fit(self, train):
+        class Memory(Model):
+            def predict(self, x):
+                return (x[:, None] == train.x[train.y == 1]).all(2).any(1).long()
+
+        return Memory()
+"""
+    grouped.run("{kind: memoriser}", "{kind: erm}", plugins=grouped.plugin(source))
+    said = {name: row.first.verdict.message for name, row in by_method(grouped).items()}
+    assert "every test example the same class" in said["memoriser"] and not said["erm"]
+
+
 def test_regression_must_beat_a_constant(project):
     project.run(
         "{kind: erm, grid: {l2: [0, 1e6]}}",

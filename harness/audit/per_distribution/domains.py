@@ -5,13 +5,18 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
+
 from harness.audit.per_distribution.predictions import ON_TARGET
+from harness.results.paired import Answers, of_means
 from harness.results.ranking import eligible, ranks, why_unranked
 from harness.results.records import USES, Entry, Record, Report, settings
 from harness.results.store import Results
+from harness.utils.intervals import Floats
 
 SEARCH_KEYS = ("search", "select")
 
@@ -25,6 +30,20 @@ class Line:
         default_factory=lambda: defaultdict(dict)
     )
     unranked: str = ""  # why, on the first data set where it gets no rank
+    answers: list[Answers | None] = field(default_factory=list)  # by data set
+
+    @cached_property
+    def correct(self) -> Floats | None:
+        """Its right answers by seed and example, weighted so that each data set counts equally."""
+        parts = [each.correct for each in self.answers if each]
+        n = sum(part.shape[1] for part in parts)
+        weighted = [part * n / (len(parts) * part.shape[1]) for part in parts]
+        return np.hstack(weighted) if all(self.answers) else None
+
+    def ties_with(self, other: "Line") -> bool:
+        if self.correct is None or other.correct is None:
+            return False
+        return not of_means(self.correct, other.correct).significant
 
     def on(self, columns: Sequence[int], seeds: list[int]) -> list[float]:
         """Returns each seed's mean over these data sets, or nothing if any accuracy is missing."""
@@ -51,6 +70,7 @@ def domain_reports(results: Results) -> list[Report]:
                 if figure.name == ON_TARGET and figure.value is not None:
                     line.accuracies[column][record.seed] = figure.value
         for identity, records in rows.items():
+            lines[identity].answers.append(Answers.of(list(map(section.outcomes, records))))
             if why := why_unranked(records, section.board, certificate=False):
                 where = f"on {section.board.dataset}. {why.reason}"
                 lines[identity].unranked = lines[identity].unranked or where
@@ -88,11 +108,15 @@ def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]
     ranked = zip(ranks([(-fmean(own),) if own else None for own in by_seed]), lines, strict=True)
     shared = _shared([line.first.written for line in lines])
     rows: list[list[Entry]] = []
-    for rank, line in sorted(ranked, key=lambda pair: pair[0] or math.inf):
+    ordered = sorted(ranked, key=lambda pair: pair[0] or math.inf)
+    for place, (rank, line) in enumerate(ordered):
+        tied = (f"≈ {r}" for r, better in ordered[:place] if rank and line.ties_with(better))
         cells = (line.on(columns, seeds) for columns in [*([c] for c in everywhere), everywhere])
         uses = [USES[use] for use in line.first.uses if use.startswith(("target", "test"))]
         name = row_name(line.first, shared)
-        rows.append([rank or "–", name, *map(_mean_and_error, cells), ", ".join(uses)])
+        rows.append(
+            [rank or "–", name, *map(_mean_and_error, cells), next(tied, ""), ", ".join(uses)]
+        )
     reasons = "".join(
         f" {row_name(line.first, shared)}, {line.unranked}"
         for line in lines
@@ -103,9 +127,10 @@ def _accuracies(rule: str, lines: list[Line], names: list[str], seeds: list[int]
     return Report(
         title=f"Accuracy by held-out domain ({rule})",
         caption=f"In percent, {spread}. These are observed accuracies, and not certificates. "
+        "≈ names the best rank that a paired test on the same examples cannot tell a row from. "
         f"Oracles are not ranked.{reasons}"
         + (f" Wherever it applies, {settings(shared)}." if shared else ""),
-        columns=["#", "method", *names, "average", "uses"],
+        columns=["#", "method", *names, "average", "tie", "uses"],
         rows=rows,
     )
 

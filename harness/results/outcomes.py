@@ -1,0 +1,33 @@
+"""What the site needs of each test example. It holds no label, and so may be published."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+COLUMNS = ["index", "correct", "certified_radius", "attacked_radius", "attack"]
+
+
+def outcomes_of(examples: pd.DataFrame) -> pd.DataFrame | None:
+    """Reduces a job's table, if it is of a classifier on labelled examples."""
+    if not {"index", "label", "prediction"} <= set(examples) or examples.empty:
+        return None
+    table = examples.assign(correct=examples["label"] == examples["prediction"])
+    radii = dict.fromkeys(("certified_radius", "attacked_radius"), float)
+    return table.reindex(columns=COLUMNS).astype(radii | {"index": "int64", "attack": "string"})
+
+
+def write_outcomes(path: Path, by_key: Mapping[str, pd.DataFrame]) -> None:
+    table = pd.concat(by_key, names=["key"]).reset_index("key")
+    table.to_parquet(
+        path,
+        index=False,
+        compression="zstd",
+        compression_level=15,
+        use_dictionary=["key", "certified_radius", "attack"],
+        column_encoding={"index": "DELTA_BINARY_PACKED"},
+    )
+
+
+def read_outcomes(path: Path) -> dict[str, pd.DataFrame]:
+    return {str(key): table[COLUMNS] for key, table in pd.read_parquet(path).groupby("key")}
