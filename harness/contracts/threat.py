@@ -19,10 +19,16 @@ from harness.results.store import Results
 
 
 class AuditLimits(Declared):
+    """How much work the audit spends on attacking certificates that are radii."""
+
     examples: NonNegativeInt = 200
-    refits: PositiveInt = 10_000  # replays for each attack: a job's examples have equal shares
-    queries: NonNegativeInt = 5000  # by an attack that sees only labels, per example
-    seed: NonNegativeInt = 1  # picks the examples, which are the same for every method and seed
+    """How many test examples are attacked, up to `refits`; 0 attacks none."""
+    refits: PositiveInt = 10_000
+    """Reruns of the method that each attack gets in a job, shared equally by the examples."""
+    queries: NonNegativeInt = 5000
+    """Model queries per example for the attack that sees only labels; 0 turns it off."""
+    seed: NonNegativeInt = 1
+    """Picks the attacked examples, which are the same for every method and seed."""
 
     def audited(self, available: int) -> int:
         return min(self.examples, self.refits, available)
@@ -68,6 +74,7 @@ class ThreatModel(Kind, family="threat model"):
     accepts_certificates_of: ClassVar[tuple[type["ThreatModel"], ...]] = ()
 
     budgets: list[Any] = Field(min_length=1)
+    """The sizes of attack at which results are reported, in the threat model's own unit."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -16,9 +16,13 @@ class Adult(Dataset, kind="adult"):
     """UCI Adult: does a person earn over $50,000? 48,842 census rows (Becker and Kohavi, 1996)."""
 
     path: DataPath | None = None
+    """The folder with adult.data and adult.test; null is HARNESS_DATA_DIR/adult."""
     group: Names = Field(["sex", "income"])
-    drop: Names = Field(["fnlwgt"])  # a survey weight, which says nothing of the person
+    """The columns whose combinations of values are the groups; they are not inputs."""
+    drop: Names = Field(["fnlwgt"])
+    """Columns to leave out; fnlwgt is a survey weight, which says nothing of the person."""
     standardise: bool = True
+    """Scales numeric columns to mean 0 and standard deviation 1 on the training rows."""
 
     def read(self) -> Splits:
         folder = self.path or in_data_dir(Path("adult"))

@@ -94,7 +94,9 @@ class Arrays(Dataset, kind="arrays"):
     test_only = True  # if the file has nothing but test arrays
 
     path: DataPath
+    """The .npz file, beside the suite or in HARNESS_DATA_DIR."""
     n_classes: int | None = Field(None, ge=2, le=MOST_CLASSES)
+    """The number of classes, if some have no example; null infers it from the labels."""
 
     def read(self) -> Splits:
         file = Archive(self.path)
@@ -111,7 +113,9 @@ class Dogfish(Dataset, kind="dogfish"):
     """Inception features of ImageNet dogs and fish, from Koh and Liang's two files (2017)."""
 
     path: SuitePath | None = None
+    """The folder with the two .npz files; null is HARNESS_DATA_DIR."""
     outside_data: bool = True
+    """Declares that the features come from a network trained on other data, as Inception was."""
 
     def read(self) -> Splits:
         folder = self.path or data_dir() or Path()

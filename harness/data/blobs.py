@@ -16,9 +16,13 @@ class Blobs(Generated, kind="blobs"):
     """Classes in [0, 1], in three groups that lie a little apart. For trying things out."""
 
     n: int = Field(300, ge=3, le=50_000)
+    """The number of training examples."""
     n_test: int = Field(300, ge=1, le=50_000)
+    """The number of test examples."""
     n_classes: int = Field(2, ge=2, le=10)
-    shape: list[PositiveInt] = Field([2], min_length=1)  # of an input; three axes make an image
+    """The number of classes."""
+    shape: list[PositiveInt] = Field([2], min_length=1)
+    """The shape of one input, with at most 4,096 values; three axes make an image."""
 
     @field_validator("shape")
     @classmethod

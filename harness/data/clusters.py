@@ -15,9 +15,13 @@ class Clusters(Generated, kind="clusters"):
     """Clusters in [0, 1], each with a given count of every label. `harness check` uses it."""
 
     labels: list[list[NonNegativeInt]] = Field([[100, 0], [0, 100]], min_length=2, max_length=10)
+    """For each cluster, its number of training examples of every class."""
     n_test: int = Field(6, ge=1, le=50_000)
+    """The number of test examples."""
     shape: list[PositiveInt] = Field([2], min_length=1)
-    spread: float = Field(0.02, gt=0, le=1)  # the standard deviation about a cluster's centre
+    """The shape of one input, with at most 4,096 values; three axes make an image."""
+    spread: float = Field(0.02, gt=0, le=1)
+    """The standard deviation of the inputs about their cluster's centre."""
 
     @field_validator("labels")
     @classmethod

@@ -16,9 +16,13 @@ class ColoredMnist(Dataset, kind="colored_mnist"):
     """MNIST at 14x14, labelled under 5 or not. Colour tracks the label differently per domain."""
 
     train_flips: list[Chance] = Field([0.1, 0.2], min_length=1)
+    """For each training domain, the probability that the colour contradicts the label."""
     test_flips: list[Chance] = Field([0.1, 0.2, 0.5, 0.9], min_length=1)
+    """For each test domain, the probability that the colour contradicts the label."""
     label_noise: Chance = 0.25
+    """The probability that a label is flipped, before the colour is chosen."""
     seed: int = Field(0, ge=0, lt=2**31)
+    """Fixes the domains, label noise and colours, whatever the suite's seeds are."""
 
     def downloads(self) -> list[str]:
         return Mnist().downloads()

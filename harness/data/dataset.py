@@ -45,13 +45,23 @@ class Dataset(Kind, family="data set"):
     keys_beside = ("grid",)
 
     classes: list[int | str] | None = Field(None, min_length=2)
+    """Keeps only these classes, by name or index, and numbers them in this order."""
     holdout: PositiveInt | None = None
-    validation: PositiveInt | None = None  # training examples, set aside for a search
-    imbalance: float | None = Field(None, ge=1)  # the first class's size over the last one's
-    subsample: PositiveInt | None = None  # at most so many examples of each split
-    target_share: Share = 0.0  # of the test split, set aside as target data
-    shifted: bool = False  # says that the test split is of a new domain
-    outside_data: bool = False  # the inputs are features from a network trained on other data
+    """Holds out so many training examples, and tests on them in place of the test split."""
+    validation: PositiveInt | None = None
+    """Moves so many random training examples to a validation split, for a search."""
+    imbalance: float | None = Field(None, ge=1)
+    """Makes the training set long-tailed: class c of K keeps the fraction imbalance^(-c / (K - 1))
+    of its examples.
+    """
+    subsample: PositiveInt | None = None
+    """Keeps at most so many random examples of each split; null keeps all."""
+    target_share: Share = 0.0
+    """The fraction of the test split that is set aside as target data, for methods that adapt."""
+    shifted: bool = False
+    """Declares that the test split comes from a new domain."""
+    outside_data: bool = False
+    """Declares that the inputs are features from a network trained on other data."""
 
     @abstractmethod
     def read(self) -> Splits:
@@ -106,6 +116,7 @@ class Generated(Dataset):
     """Synthetic data. Each of a suite's seeds draws its own, unless `seed` fixes one draw."""
 
     seed: int | None = Field(None, ge=0, lt=2**32)
+    """Fixes one draw of the data; null draws it afresh for each of the suite's seeds."""
 
     @model_validator(mode="after")
     def _as_generated(self) -> Self:

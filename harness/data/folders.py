@@ -39,8 +39,11 @@ class Images(Dataset, kind="images"):
     test_only = True
 
     path: DataPath
+    """The folder of images, beside the suite or in HARNESS_DATA_DIR."""
     size: PositiveInt | None = None
-    test_share: float = Field(1, gt=0, le=1)  # of a plain folder; the rest are training examples
+    """Resizes images to a square of so many pixels a side; needed if their sizes vary."""
+    test_share: float = Field(1, gt=0, le=1)
+    """The fraction of a folder without splits that is tested on; the rest is trained on."""
 
     def read(self) -> Splits:
         folders = _split_folders(self.path)
@@ -85,11 +88,17 @@ class Domains(Dataset, kind="domains"):
     """A folder of DOMAIN/CLASS/IMAGE, as in DomainBed. Each domain is held out in turn."""
 
     path: DataPath
-    test: Name | None = None  # hold out only this domain
-    train: list[Name] | None = Field(None, min_length=1)  # by default, all the others
-    pairs: bool = False  # train on one domain at a time
+    """The folder with a subfolder per domain, beside the suite or in HARNESS_DATA_DIR."""
+    test: Name | None = None
+    """The one domain to test on; null tests in turn on each that `train` does not list."""
+    train: list[Name] | None = Field(None, min_length=1)
+    """The domains to train on; null is all but the test domain."""
+    pairs: bool = False
+    """Trains on one domain at a time, which gives a data set for each source and target."""
     size: PositiveInt | None = None
+    """Resizes images to a square of so many pixels a side; needed if their sizes vary."""
     target_share: Share = 0.2
+    """The fraction of the test domain that is set aside as target data, for methods that adapt."""
 
     def variants(self) -> list[Self]:
         names = self._names()

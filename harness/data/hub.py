@@ -25,15 +25,25 @@ class HuggingFace(Dataset, kind="huggingface"):
     """Images or texts on the Hugging Face hub, or in a local folder, read through `datasets`."""
 
     name: Annotated[HubName, AfterValidator(_in_data_folder)]
+    """The data set's name on the hub, or a folder beside the suite or in HARNESS_DATA_DIR."""
     subset: str | None = None
+    """The name of its configuration; null is its default one."""
     revision: str | None = None
+    """A branch, tag or commit on the hub; null is the main branch."""
     train_split: str = "train"
+    """The name of the split to train on."""
     test_split: str = "test"
+    """The name of the split to test on, which must have labels."""
     image_column: str | None = None
+    """The column of images; null finds it by its type, if there is only one."""
     text_column: str | None = None
+    """The column of texts; null finds it by its type, if there is only one and no images."""
     max_bytes: PositiveInt = MAX_BYTES
+    """Texts are cut to so many bytes of UTF-8."""
     label_column: str | None = None
+    """The ClassLabel column; null finds it by its type, if there is only one."""
     size: PositiveInt | None = None
+    """Resizes images to a square of so many pixels a side; needed if their sizes vary."""
 
     def downloads(self) -> list[str]:
         available = isinstance(self.name, Path) or self._download_marker().exists()

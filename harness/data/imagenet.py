@@ -25,8 +25,11 @@ class ImageNet(Dataset, kind="imagenet"):
     test_only = True
 
     path: DataPath | None = None
-    # Cohen et al.'s logs count class by class, as ImageFolder does; Salman et al.'s by file name.
+    """The folder that holds val/n01440764/*.JPEG and so on; null is HARNESS_DATA_DIR/imagenet."""
     order: Literal["class", "file"] = "class"
+    """Indexes the images class by class, as ImageFolder and Cohen et al.'s logs do, or by file
+    name, as Salman et al.'s logs do.
+    """
 
     def read(self) -> Splits:
         from torchvision.models import ResNet50_Weights

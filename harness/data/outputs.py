@@ -16,6 +16,7 @@ class Outputs(Dataset, kind="outputs"):
     test_only = True
 
     path: DataPath
+    """The .npz file with those arrays, beside the suite or in HARNESS_DATA_DIR."""
 
     def read(self) -> Splits:
         file = Archive(self.path)

@@ -22,10 +22,15 @@ class Pair(Dataset, kind="pair"):
     """The training split of `source`, and the test split of `target`, perhaps corrupted."""
 
     source: Annotated[Dataset, ByName]
-    target: Annotated[Dataset, ByName] | None = None  # by default, the source
+    """The data set whose training split is trained on."""
+    target: Annotated[Dataset, ByName] | None = None
+    """The data set whose test split is tested on; null is the source."""
     corruption: Corruption | None = None
+    """A corruption of the test images, or `label_shift`, which makes later classes rarer."""
     severity: int = Field(3, ge=1, le=5)
+    """The strength of the `corruption`, from 1 (mild) to 5."""
     target_share: Share = 0.2
+    """The fraction of the test split that is set aside as target data, for methods that adapt."""
 
     @model_validator(mode="after")
     def _is_a_shift(self) -> Self:

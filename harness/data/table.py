@@ -56,8 +56,11 @@ class File(Declared):
     """One of a table's files, with what sets it apart from the others."""
 
     path: DataPath
+    """The CSV or Parquet file, beside the suite or in HARNESS_DATA_DIR."""
     separator: Separator | None = None
-    missing: Markers = Field({})  # beside the table's own
+    """The character between this file's cells; null is the table's."""
+    missing: Markers = Field({})
+    """Values that mark a missing cell in this file, in addition to the table's."""
 
 
 OnlyPath = BeforeValidator(
@@ -69,23 +72,41 @@ class Table(Dataset, kind="table"):
     """A CSV or Parquet file with a row per example. Columns of text become an input per value."""
 
     path: DataPath | None = None
-    paths: Annotated[dict[str, Annotated[File, OnlyPath]], NamedKeys] = Field({})  # by group
+    """The CSV or Parquet file, beside the suite or in HARNESS_DATA_DIR; give this or `paths`."""
+    paths: Annotated[dict[str, Annotated[File, OnlyPath]], NamedKeys] = Field({})
+    """A file for each group, by the group's name, in place of `path`."""
     test: DataPath | None = None
+    """A second file that holds the test rows, in place of `test_share`."""
     test_group: str | None = None
+    """The name of a group to hold out as the test set, in place of `test_share`."""
     test_share: float = Field(0.25, gt=0, lt=1)
+    """The random fraction of the rows that is tested on, the same in every run."""
     label: str | None = None
-    text: str | None = None  # a column of free text, which is then the only input
+    """The column whose values are the classes; only `causal_parents` does without."""
+    text: str | None = None
+    """A column of free text, which is then the only input."""
     max_bytes: PositiveInt = MAX_BYTES
+    """Texts are cut to so many bytes of UTF-8."""
     group: Names = Field([])
+    """The columns whose combinations of values are the groups; the label may be one."""
     inputs: Names | None = Field(None, min_length=1)
+    """The input columns; null is all but the label, the groups and those under `drop`."""
     drop: Names = Field([])
+    """Columns to leave out of the inputs."""
     categorical: Names = Field([])
+    """Columns to encode one-hot although they hold numbers."""
     standardise: bool = True
-    columns: list[str] = Field([])  # their names, if there is no header
+    """Scales numeric columns to mean 0 and standard deviation 1 on the training rows."""
+    columns: list[str] = Field([])
+    """The names of the columns, for a file that has no header."""
     skip_rows: NonNegativeInt = 0
+    """How many lines to skip at the top of a CSV file, such as a title."""
     missing: Markers = Field({})
+    """Values that mark a missing cell: one, a list, or a mapping by column (`"*"` for all)."""
     separator: Separator = ","
+    """The character between a CSV file's cells; a space stands for any run of spaces."""
     decimal: Literal[".", ","] = "."
+    """The decimal mark of the numbers in the file."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -31,9 +31,13 @@ class Wilds(Dataset, kind="wilds"):
     """A WILDS image set, with its official splits and groups. Nothing is downloaded."""
 
     name: str
-    path: DataPath | None = None  # the folder that holds NAME_vVERSION
-    group: list[str] | None = Field(None, min_length=1)  # metadata fields; by default, WILDS's own
+    """The data set's name in WILDS, such as camelyon17 or waterbirds."""
+    path: DataPath | None = None
+    """The folder that holds NAME_vVERSION; null is HARNESS_DATA_DIR."""
+    group: list[str] | None = Field(None, min_length=1)
+    """The metadata fields whose combinations are the groups; null is WILDS's own grouping."""
     size: PositiveInt | None = None
+    """Resizes images to a square of so many pixels a side; null is the set's usual size."""
 
     def read(self) -> Splits:
         data = self._open()

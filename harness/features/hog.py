@@ -19,8 +19,11 @@ class Hog(Step, kind="hog"):
     """The square root of the gradient's strength, in each direction and each cell of a grid."""
 
     directions: int = Field(12, ge=2, le=360)
-    cells: PositiveInt = 7  # along each side
-    deskew: bool = False  # for light handwriting on black: centre it, and shear it upright
+    """The number of orientation bins, over the full circle."""
+    cells: PositiveInt = 7
+    """The number of cells along each side of the image."""
+    deskew: bool = False
+    """First centres each image and shears it upright; for light handwriting on black."""
 
     @property
     def learns(self) -> bool:

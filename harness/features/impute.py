@@ -15,6 +15,7 @@ class Impute(Step, kind="impute"):
     keeps_inputs = True
 
     fill: Literal["median", "mean", "zero"] = "median"
+    """What replaces a missing cell: its column's training median or mean, or 0."""
 
     @property
     def learns(self) -> bool:

@@ -31,6 +31,7 @@ class Normalize(Step, kind="normalize"):
     """Subtract the training mean, and scale each row to unit length."""
 
     centre: bool = True
+    """Subtracts the training mean before scaling."""
 
     @property
     def learns(self) -> bool:
@@ -53,6 +54,7 @@ class Pca(Step, kind="pca"):
     """Project on the training inputs' leading principal components."""
 
     components: PositiveInt
+    """The number of principal components to keep."""
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         if self.components > (most := min(len(train), math.prod(train.shape[1:]))):

@@ -25,8 +25,11 @@ class FromHub(Step):
     uses = frozenset({"outside_data"})
 
     model: HubName
+    """The model's name on the Hugging Face hub, or a folder beside the suite."""
     revision: str | None = None
+    """A branch, tag or commit on the hub; null is the main branch."""
     precision: Precision = "float32"
+    """The precision at which the model runs; `auto` is bfloat16 where the hardware gains."""
 
     @property
     def learns(self) -> bool:
@@ -56,6 +59,7 @@ class Pretrained(FromHub, kind="pretrained"):
     """The pooled output of a Transformers vision model, from the hub or a local folder."""
 
     size: PositiveInt = 224
+    """Images are resized bicubically to a square of so many pixels a side."""
 
     def identity(self) -> str:
         files = HubModel(self.folder).files()

@@ -27,15 +27,24 @@ WEIGHT_DECAY = 0.05
 class Simclr(Step, kind="simclr"):
     """A ResNet that is trained so that two random views of one training image look alike."""
 
-    width: PositiveInt = 64  # with 2 blocks a stage, this is ResNet-18
+    width: PositiveInt = 64
+    """Channels in the first of four stages; the output has 8 times as many features."""
     blocks: PositiveInt = 2
+    """Residual blocks in each stage; 2, with a width of 64, makes a ResNet-18."""
     epochs: PositiveInt = 200
+    """Passes over the training images."""
     batch_size: int = Field(512, ge=2)
+    """Images in a batch, each of which gives two views."""
     lr: PositiveFloat = 0.002
+    """AdamW's initial learning rate, which decays on a cosine schedule."""
     temperature: PositiveFloat = 0.5
-    mirror: bool = True  # turn it off for digits or letters
-    precision: Precision = "float32"  # of the training
+    """The temperature of the contrastive (NT-Xent) loss."""
+    mirror: bool = True
+    """Includes horizontal flips in the augmentation; turn it off for digits or letters."""
+    precision: Precision = "float32"
+    """The precision of the training; `auto` is bfloat16 where the hardware gains."""
     seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the training of the features, whatever the suite's seeds are."""
 
     def identity(self) -> str:
         code = (Path(str(module.__file__)) for module in (augmentation, architectures, training))

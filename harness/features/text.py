@@ -35,7 +35,9 @@ class Tfidf(Step, kind="tfidf"):
     reads_text = True
 
     terms: PositiveInt = 2000
-    ngrams: int = Field(1, ge=1, le=5)  # words in the longest phrase
+    """The size of the vocabulary: so many of the commonest words and phrases are kept."""
+    ngrams: int = Field(1, ge=1, le=5)
+    """The number of words in the longest phrase."""
 
     def describe(self) -> str:
         phrases = f" and phrases of up to {self.ngrams} words" if self.ngrams > 1 else ""
@@ -65,6 +67,7 @@ class SentenceEmbedding(FromHub, kind="sentence_embedding"):
     reads_text = True
 
     model: HubName = "sentence-transformers/all-MiniLM-L6-v2"
+    """The Sentence Transformers model: its name on the hub, or a folder beside the suite."""
 
     @property
     def source(self) -> HubModel:

@@ -20,6 +20,7 @@ class Mlp(Network, kind="mlp"):
     """Fully connected ReLU layers; with no hidden ones, a linear classifier."""
 
     hidden: list[PositiveInt] = Field([256])
+    """The width of each hidden layer; an empty list makes a linear classifier."""
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         layers: list[nn.Module] = [nn.Flatten()]
@@ -32,8 +33,11 @@ class Cnn(Network, kind="cnn"):
     """Two strided convolutions and two linear layers, with ReLUs (Wong and Kolter, 2018)."""
 
     width: PositiveInt = 16
+    """Channels of the first convolution; the second has twice as many."""
     hidden: PositiveInt = 100
-    batch_norm: bool = False  # before each ReLU
+    """The width of the hidden linear layer."""
+    batch_norm: bool = False
+    """Puts BatchNorm before each ReLU."""
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         if len(shape) != 3 or min(shape[1:]) < 4:
@@ -60,6 +64,7 @@ class CifarResnet(Network, kind="cifar_resnet"):
     """He et al.'s ResNet for 32x32 images, laid out as Cohen et al.'s checkpoints are."""
 
     depth: int = Field(110, ge=8)
+    """The number of layers, of the form 6 k + 2, such as 20 or 110."""
 
     @field_validator("depth")
     @classmethod

@@ -18,8 +18,11 @@ class Diffusion(Published, kind="diffusion"):
     """A denoiser for images in [0, 1]: a DDPM of the diffusers library, by hub name or folder."""
 
     name: HubName
+    """The diffusion model's name on the Hugging Face hub, or a folder beside the suite."""
     revision: str | None = None
-    sigma: PositiveFloat | None = None  # of the noise; gaussian_smoothing fills in its own
+    """A branch, tag or commit on the hub; null is the main branch."""
+    sigma: PositiveFloat | None = None
+    """The standard deviation of the noise to remove; null takes `gaussian_smoothing`'s own."""
 
     @property
     def _model(self) -> HubModel:

@@ -27,7 +27,9 @@ class Factory(OwnNetwork, kind="factory"):
     """What `module:function` returns, where the module lies beside the suite or is installed."""
 
     function: str = Field(pattern=r"^.+:\w+$")
+    """The function that returns the torch module, written `module:function`."""
     args: dict[str, Any] = Field({})
+    """Keyword arguments for that function."""
     _folder: Path = PrivateAttr(default_factory=Path)
     _read: list[Path] = PrivateAttr(default_factory=list)  # the files that the last call used
 

@@ -31,8 +31,11 @@ class Torchvision(Published, kind="torchvision"):
     """A classifier of torchvision.models."""
 
     name: str
-    weights: str = "DEFAULT"  # with a checkpoint: those that it started from
-    transform_input: bool = True  # of GoogLeNet and Inception, as with their published weights
+    """The model's name in torchvision.models, such as resnet50."""
+    weights: str = "DEFAULT"
+    """The published weights to load; with a checkpoint, those that it started from."""
+    transform_input: bool = True
+    """Rescales the inputs of GoogLeNet and Inception, as their published weights expect."""
 
     def downloads(self) -> list[str]:
         if self.checkpoint:
@@ -81,6 +84,7 @@ class Timm(Published, kind="timm"):
     """A classifier of the timm library, such as resnet50.a1_in1k."""
 
     name: str
+    """The model's name in timm, such as resnet50.a1_in1k."""
 
     def downloads(self) -> list[str]:
         from huggingface_hub import try_to_load_from_cache
@@ -115,7 +119,9 @@ class HuggingFace(Published, kind="huggingface"):
     """A Transformers image classifier with safetensors weights, from the hub or a local folder."""
 
     name: HubName
+    """The model's name on the Hugging Face hub, or a folder beside the suite."""
     revision: str | None = None
+    """A branch, tag or commit on the hub; null is the main branch."""
 
     def downloads(self) -> list[str]:
         return HubModel(self.name, self.revision).downloads()

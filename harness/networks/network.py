@@ -46,18 +46,33 @@ class Network(Kind, family="network"):
     has_weights: ClassVar[bool] = False  # True if it needs neither a checkpoint nor training
 
     checkpoint: DataPath | None = None
-    checkpoint_key: str | None = None  # which weights, if the file has several sets
+    """A file of weights to load, beside the suite or in HARNESS_DATA_DIR."""
+    checkpoint_key: str | None = None
+    """Which weights to load, if the checkpoint holds several sets."""
     train: Training | None = None
+    """How to train it, starting from any loaded weights; null leaves it as it is."""
     mean: list[float] | None = Field(None, min_length=1)
+    """The mean to subtract from each input channel; null is the architecture's own, or 0."""
     std: list[PositiveFloat] | None = Field(None, min_length=1)
+    """The standard deviation to divide each channel by; null is the architecture's own, or 1."""
     size: PositiveInt | None = None
+    """Resizes images bilinearly to a square of so many pixels a side; null leaves them."""
     denoiser: "Network | None" = None
+    """A network from noisy inputs to clean ones, which runs first and is never trained."""
     precision: Literal["float32", "bfloat16"] = "float32"
+    """The precision of inference; noise is added before any rounding to bfloat16."""
     compile: bool = False
+    """Runs inference through torch.compile."""
     outside_data: bool = False
-    label_free: bool = False  # its weights were made without the suite's training labels
-    frozen: bool = False  # training changes only its last linear layer
-    headless: bool = False  # without its last linear layer, for a method that trains it
+    """Declares that its weights were trained on other data, which gives the row a badge."""
+    label_free: bool = False
+    """Declares that its loaded weights were made without the suite's training labels, which a
+    certificate against changes to the training data needs.
+    """
+    frozen: bool = False
+    """Trains only the last linear layer."""
+    headless: bool = False
+    """Leaves out the last linear layer, for a method that trains its own."""
 
     @abstractmethod
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:

@@ -36,6 +36,7 @@ class Module(OwnNetwork, kind="module"):
     """A torch module that was passed from Python, among the `objects` of a run."""
 
     object: Given
+    """The module's key in the `objects` that are passed to `harness.run_suite`."""
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         if not isinstance(module := self.object.value, nn.Module):

@@ -56,14 +56,23 @@ class Training(Kind, family="training"):
     """A training recipe: a loss, an optimiser and a learning rate schedule."""
 
     epochs: PositiveInt = 10
+    """Passes over the training examples."""
     batch_size: PositiveInt = 128
+    """The most examples in a batch; an epoch is cut into batches of nearly equal size."""
     optimiser: Literal["adam", "sgd"] = "adam"
+    """`adam` is AdamW, and `sgd` has momentum 0.9."""
     lr: PositiveFloat = 0.002
+    """The initial learning rate."""
     schedule: Literal["cosine", "thirds"] = "cosine"
+    """Cosine decay of the learning rate to 0, or division by 10 after each third."""
     weight_decay: NonNegativeFloat = 0.0
+    """The optimiser's weight decay, which is decoupled for `adam`."""
     augment: bool = False
+    """Augments images with random shifts of up to 4 pixels and horizontal flips."""
     examples: PositiveInt | None = None
+    """Trains on a random subset of this size; null uses all training examples."""
     precision: Precision = "float32"
+    """The precision of the forward pass; `auto` is bfloat16 where the hardware gains."""
 
     @abstractmethod
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:

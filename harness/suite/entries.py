@@ -32,35 +32,60 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Examples(Declared):
     """Which test examples to keep."""
 
-    log: DataPath | None = None  # keep the examples in this certification log
-    every: int = Field(1, ge=1, le=10**9)  # keep official indices that are multiples of this
-    first: int | None = Field(None, ge=1, le=10**9)  # then keep only the first few
+    log: DataPath | None = None
+    """A certification log, whose examples are kept; its labels must match the data's."""
+    every: int = Field(1, ge=1, le=10**9)
+    """Keeps the examples whose official index is a multiple of this."""
+    first: int | None = Field(None, ge=1, le=10**9)
+    """Then keeps only so many from the start; null keeps all."""
 
 
 class Plugins(Declared):
     plugins: list[SuitePath] = Field([])
+    """Python files or package folders that add kinds; running the suite runs their code."""
 
 
 class Suite(Plugins):
+    """A benchmark: a data set, a threat model and the methods to compare."""
+
     keys_beside = ("extends",)
 
     name: str = Field(min_length=1)
+    """Names the suite's leaderboard."""
     description: str = ""
+    """A sentence that is shown on the leaderboard."""
     notes: list[str] = Field([])
-    demonstration: bool = False  # it shows a threat model at work, and is no benchmark
+    """Remarks that are shown on the leaderboard."""
+    demonstration: bool = False
+    """Marks the suite as an illustration and no benchmark, and lists it after the benchmarks."""
     seed: Seed = 0
+    """The random seed with which every method runs; give this or `seeds`."""
     seeds: list[Seed] | None = Field(None, min_length=1)
+    """Runs every method once for each of these seeds, in place of `seed`."""
     alpha: float = Field(0.001, gt=0, lt=0.5)
-    dataset: Any  # an entry, or a list of them
+    """The probability with which one probabilistic certificate may be wrong."""
+    dataset: Any
+    """The data set, or a list of them, each of which gets its own ranking."""
     examples: Examples = Examples()
+    """Which test examples to keep; by default, all."""
     features: list[Step] = Field([])
+    """Feature steps, which are applied to the inputs in order and never see a label."""
     threat_model: ThreatModel
-    floor: float | None = Field(None, ge=0, allow_inf_nan=False, strict=True)  # see `Board`
+    """What the adversary may do; a list gives a leaderboard for each threat model."""
+    floor: float | None = Field(None, ge=0, allow_inf_nan=False, strict=True)
+    """The worst utility that is ranked, usually a clean accuracy from 0 to 1; null sets none."""
     audit: AuditLimits = AuditLimits()
+    """Limits on the attacks that test certified radii."""
     attacks: list[Annotated[Attack, ByName]] = Field([], max_length=8)  # see PREDICTIONS_PER_REFIT
-    label_free_groups: bool = False  # the data's groups were not made from its labels
-    time_limit: float | None = Field(None, gt=0, allow_inf_nan=False)  # seconds for each job
+    """Attacks to run after the threat model's built-in one."""
+    label_free_groups: bool = False
+    """Declares that the data's groups were not made from its labels, so that methods may use them
+    under a threat to the training data.
+    """
+    time_limit: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Seconds after which a job fails, while the others go on; null sets no limit."""
     methods: list[Any] = Field(min_length=1)
+    """The methods to compare, each a `kind` with its parameters."""
 
     @model_validator(mode="after")
     def _one_way_to_seed(self) -> Self:
@@ -99,12 +124,16 @@ class Suite(Plugins):
 
 
 class Options(Gridded):
+    """The keys that an entry of `methods` takes beside the method's own parameters."""
+
     audit: AuditLimits = AuditLimits()
+    """Audit limits for this entry; those that it leaves out are the suite's."""
     search: Search | None = None
-    # Each rule gives its own row.
+    """A random search over hyperparameters, of which `select` picks the best trial."""
     select: Annotated[list[Annotated[Rule, ByName]], Field(min_length=1), OneOrMore] = Field(
         [TrainingDomain()]
     )
+    """The model selection rule for the `search`, or a list of rules, each with its own row."""
 
     @model_validator(mode="after")
     def _something_to_select(self) -> Self:

@@ -22,6 +22,7 @@ class Gridded(Declared):
     """The keys of an entry that are not its parameters."""
 
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
+    """A list of values for each of some parameters; every combination is run."""
 
 
 G = TypeVar("G", bound=Gridded)

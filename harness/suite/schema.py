@@ -15,6 +15,17 @@ from harness.utils.plugins import load_installed
 
 Schema = dict[str, Any]
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
+# Keys that are taken out of a suite before it is validated, and so are fields of no class.
+EXTENDS: Schema = {
+    "type": "string",
+    "description": "A bundled suite's name, or a file, that gives every key which this one lacks.",
+}
+UNDER: Schema = {
+    "type": "array",
+    "items": {"type": "string"},
+    "description": "If the suite lists several threat models, the kinds that this method runs "
+    "under; by default, all.",
+}
 
 
 def suite_schema() -> Schema:
@@ -32,13 +43,14 @@ def suite_schema() -> Schema:
 
     options = definitions[name(Options)]["properties"]
     beside: dict[type[Kind], Schema] = {
-        Method: options | {"under": {"type": "array", "items": {"type": "string"}}},
+        Method: options | {"under": UNDER},
         Dataset: {key: options[key] for key in Gridded.model_fields},
     }
     for family in Kind.families:
         for kind, member in family.kinds.items():
             own = definitions[name(member)]
-            own["properties"] |= {"kind": {"const": kind}} | beside.get(family, {})
+            chosen = {"const": kind, "description": member.summary() or f"A {family.family}."}
+            own["properties"] |= {"kind": chosen} | beside.get(family, {})
             if family in beside:  # a grid or a search may give it
                 own.pop("required", None)
         cases = [
@@ -52,7 +64,7 @@ def suite_schema() -> Schema:
             "else": {
                 "type": "object",
                 "required": ["kind"],
-                "properties": {"kind": names},
+                "properties": {"kind": names | {"description": f"Which {family.family} to use."}},
                 **({"allOf": cases} if cases else {}),  # a family may get its kinds from plugins
             },
         }
@@ -60,11 +72,13 @@ def suite_schema() -> Schema:
     suite = definitions[name(Suite)]
     datasets = {"type": "array", "items": reference(Dataset)}
     threat = reference(ThreatModel)
-    suite["properties"] |= {
-        "extends": {"type": "string", "description": "A suite whose other keys this one takes."},
+    shapes: dict[str, Schema] = {
         "dataset": {"if": {"type": "array"}, "then": datasets, "else": reference(Dataset)},
         "threat_model": {"if": {"type": "array"}, "then": {"items": threat}, "else": threat},
         "methods": {"type": "array", "items": reference(Method), "minItems": 1},
     }
+    suite["properties"]["extends"] = EXTENDS
+    for key, shape in shapes.items():
+        suite["properties"][key] = shape | {"description": Suite.model_fields[key].description}
     suite |= {"if": {"required": ["extends"]}, "else": {"required": suite.pop("required")}}
     return {"$schema": DIALECT, **suite, "$defs": definitions}

@@ -14,10 +14,16 @@ MAX_TRIALS = 1000
 
 
 class Distribution(Declared):
+    """How a search draws one parameter. Give exactly one of these keys."""
+
     uniform: tuple[float, float] | None = None
+    """Draws uniformly from [low, high], rounded to three significant digits."""
     log_uniform: tuple[PositiveFloat, PositiveFloat] | None = None
-    int_uniform: tuple[int, int] | None = None  # both ends included
+    """Draws from [low, high] uniformly on a log scale, rounded to three significant digits."""
+    int_uniform: tuple[int, int] | None = None
+    """Draws an integer uniformly from [low, high], both ends included."""
     choice: Annotated[list[Any], Field(min_length=1)] | None = None
+    """Draws one of these values, each equally likely."""
 
     @model_validator(mode="after")
     def _one_of_them(self) -> Self:
@@ -46,6 +52,7 @@ class Search(Declared):
     __pydantic_extra__: dict[str, Distribution] = Field(init=False)
 
     trials: int = Field(20, ge=1, le=MAX_TRIALS)
+    """How many settings are drawn and compared, for each seed."""
 
     @model_validator(mode="after")
     def _has_a_parameter(self) -> Self:

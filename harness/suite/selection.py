@@ -125,6 +125,7 @@ class TrainingDomain(Rule, kind="training_domain"):
     """Accuracy on a random share of the training examples, held out from the fit."""
 
     share: float = Field(0.2, gt=0, lt=1)
+    """The fraction of the training examples that is held out to score the trials."""
 
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
         kept, scored = hold_out(self.strata(train), self.share, seed_from("validation", seed))

@@ -30,13 +30,25 @@ class AdversarialAdaptation(Method):
     example: ClassVar = {"network": TINY_MLP, "steps": 10}
 
     network: Network
+    """The trained network to start from, which must end in a linear layer."""
     adversary: Literal["critic", "discriminator", "mcd"] = "critic"
-    loss: Literal["disagreement", "negated"] = "disagreement"  # MCD has its own
-    lam: NonNegativeFloat = 0.1  # reached linearly, by the last step
+    """What the features are trained against: a head that disagrees on the target, a domain
+    discriminator, or the two heads of maximum classifier discrepancy.
+    """
+    loss: Literal["disagreement", "negated"] = "disagreement"
+    """The loss that rewards disagreement: that of DIS2, or negated cross-entropy, which with a
+    discriminator is DANN's gradient reversal; `mcd` ignores it.
+    """
+    lam: NonNegativeFloat = 0.1
+    """The weight of the adversarial penalty, reached linearly by the last step."""
     steps: PositiveInt = 200
-    batch_size: PositiveInt = 64  # of each domain
+    """Training steps, each of which updates the adversary and then the network."""
+    batch_size: PositiveInt = 64
+    """Examples from each of the two domains in a step."""
     lr: PositiveFloat = 3e-4
+    """Adam's learning rate for the network."""
     adversary_lr: PositiveFloat = 3e-3
+    """Adam's learning rate for the adversary."""
 
     def fit(self, train: Data) -> Classifier:
         target_x = train.target_x

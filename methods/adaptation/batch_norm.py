@@ -40,7 +40,9 @@ class BatchNormStatistics(Method):
     }
 
     network: Network
-    layers: Literal["all", "none"] | Positions = "all"  # from 0, in the order that they run
+    """The trained network, which must have BatchNorm layers."""
+    layers: Literal["all", "none"] | Positions = "all"
+    """Which BatchNorm layers are adapted, counted from 0 in the order that they run."""
 
     def check(self, task: Task) -> None:
         count = len(_in_forward_order(self.network.build(task), torch.zeros(2, *task.raw_shape)))

@@ -20,9 +20,12 @@ PAPER = "https://arxiv.org/abs/2202.06856"
 class Whitening(Method):
     takes_regression = True
 
-    shrinkage: float = Field(0.1, ge=0, le=1)  # s: a covariance C counts as (1 - s) C + s I
+    shrinkage: float = Field(0.1, ge=0, le=1)
+    """The s with which a covariance C becomes (1 - s) C + s I before whitening."""
     l2: NonNegativeFloat = 1e-4
+    """The ℓ2 penalty: the mean loss gains l2 / 2 times the head's squared norm."""
     steps: PositiveInt = 1000
+    """The most iterations of L-BFGS."""
 
     def whitener(self, x: Tensor, whose: str) -> Tensor:
         """Return the symmetric inverse root. Other roots would rotate each domain differently."""
@@ -84,7 +87,9 @@ class Dare(Whitening):
     """DARE: a head on each domain's whitened features, which ignores where their means lie."""
 
     lam: NonNegativeFloat = 10.0
-    exact: bool = False  # a constraint in place of the penalty; a regression always has it
+    """The weight of the penalty on unequal logits at each domain's mean; `exact` ignores it."""
+    exact: bool = False
+    """Uses a hard constraint in place of the penalty, as a regression always does."""
 
     def fit(self, train: Data) -> Classifier:
         exact = self.exact or train.y.is_floating_point()

@@ -22,8 +22,11 @@ class TargetOracle(Method):
     example: ClassVar = {"base": {"kind": "erm"}}
 
     base: Method
+    """The method to refit."""
     refit: Literal["head", "everything"] = "head"
-    l2: NonNegativeFloat = 1e-4  # of the new head
+    """Refits only a linear head on its features, or all of it, on source and target labels."""
+    l2: NonNegativeFloat = 1e-4
+    """The ℓ2 penalty of the new head, as in `erm`; unused with `refit: everything`."""
 
     def check(self, task: Task) -> None:
         self.base.check(task)

@@ -34,8 +34,10 @@ class Bagging(Ensemble):
 
     example: ClassVar = {"size": 3, "samples": 100}
 
-    size: PositiveInt = 30  # examples in a sample, drawn with replacement
+    size: PositiveInt = 30
+    """Training examples in each sample, drawn with replacement."""
     samples: PositiveInt = 1000
+    """How many samples are drawn, each of which fits one voter."""
 
     def check(self, task: Task) -> None:
         self.check_base(task, self.size)

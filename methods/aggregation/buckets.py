@@ -35,6 +35,7 @@ class BucketVote(Ensemble):
     example: ClassVar = {"parts": 5}
 
     parts: PositiveInt
+    """The number of partitions: a voter is fitted on about 1 / parts of the training set."""
 
     @abstractmethod
     def election(self, train: Data) -> "Election": ...

@@ -25,6 +25,7 @@ class FiniteAggregation(BucketVote):
     example: ClassVar = {"parts": 5, "spread": 2}
 
     spread: PositiveInt = 4
+    """How many voters see each training example; there are `parts` times `spread` voters."""
 
     def election(self, train: Data) -> Election:
         count = self.parts * self.spread

@@ -33,6 +33,7 @@ class NearestNeighbours(Method):
     example: ClassVar = {"k": 5}
 
     k: PositiveInt
+    """How many nearest training examples vote, by Euclidean distance."""
 
     def check(self, task: Task) -> None:
         if self.k > task.n_train:

@@ -16,6 +16,7 @@ class Ensemble(Method):
     """A method whose voters are `base`, each fitted on a few examples."""
 
     base: Method = ExactRidge()
+    """The method that is fitted on each subset of the training set."""
 
     def fit_voter(self, subset: Data) -> Model:
         return Voter(base=self.base).seeded_fit(subset)

@@ -36,6 +36,7 @@ class LogisticRegression(Method):
     """Multinomial logistic regression with no defence, attacked through influence functions."""
 
     l2: PositiveFloat = 1.0
+    """The ℓ2 penalty: the summed (not mean) loss gains l2 / 2 times the squared weights."""
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         x = _with_constant(inputs.x)

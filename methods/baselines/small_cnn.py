@@ -14,9 +14,13 @@ class SmallCnn(Method):
     example: ClassVar = {"width": 2, "epochs": 1}
 
     width: PositiveInt = 8
+    """Channels of the first convolution; the second has twice as many."""
     epochs: PositiveInt = 5
+    """Passes over the training examples."""
     batch_size: PositiveInt = 64
+    """Examples in a batch."""
     lr: PositiveFloat = 0.01
+    """Adam's learning rate."""
 
     def check(self, task: Task) -> None:
         if len(task.raw_shape) != 3:

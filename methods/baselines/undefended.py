@@ -15,6 +15,7 @@ class Undefended(Method):
     example: ClassVar = {"network": TINY_MLP}
 
     network: Network
+    """The classifier."""
 
     def fit(self, train: Data) -> Model:
         network = self.network.load(train)

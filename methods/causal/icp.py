@@ -19,8 +19,10 @@ MOST_VARIABLES = 16  # every subset of the others is tested
 class Icp(ParentFinder):
     """Invariant causal prediction: the variables common to all sets with a stable regression."""
 
-    # The residuals test is more common but only asymptotic, so small environments can mislead it.
     test: Literal["coefficients", "residuals"] = "coefficients"
+    """Tests invariance by the regression's coefficients, which is exact, or by its residuals, which
+    is more common but only asymptotic, so small environments can mislead it.
+    """
 
     def check(self, task: Task) -> None:
         if task.raw_shape[0] > MOST_VARIABLES:

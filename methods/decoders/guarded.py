@@ -15,7 +15,8 @@ from harness.threat_models import Decoder, NextToken, PhraseEmission
 class GuardedDecoder(Decoder):
     """Follow the model as closely as a running budget of log-ratio to the baseline allows."""
 
-    budget: float = Field(5.0, ge=0, le=500)  # K, in nats per response
+    budget: float = Field(5.0, ge=0, le=500)
+    """K, in nats: no response is over e^K times as likely as under the baseline."""
 
     def log_ratio(self) -> float:
         return self.budget

@@ -12,7 +12,9 @@ class PlainDecoder(Decoder):
     """Sample from the model, with no guard."""
 
     temperature: float = Field(1.0, ge=1e-6)
+    """The sampling temperature, by which the logits are divided."""
     top_k: PositiveInt | None = None
+    """Samples among only so many of the likeliest tokens; null allows all."""
 
     def log_probabilities(self, step: NextToken) -> Tensor:
         scores = step.model / self.temperature

@@ -17,9 +17,12 @@ class Estimator(Method):
     example: ClassVar = {"name": "sklearn.tree.DecisionTreeClassifier"}
     runs_other_code = True
 
-    name: str | None = None  # its import path
-    args: dict[str, Any] = Field({})  # a mapping {name, args} within them is an estimator too
-    object: Given | None = None  # in place of a name: an unfitted one, from Python
+    name: str | None = None
+    """The class's import path, such as sklearn.svm.SVC; give this or `object`."""
+    args: dict[str, Any] = Field({})
+    """Its keyword arguments; a mapping {name, args} among them is an estimator too."""
+    object: Given | None = None
+    """The key of an unfitted estimator in the `objects` passed to `harness.run_suite`."""
 
     @model_validator(mode="after")
     def _can_be_built(self) -> "Estimator":

@@ -19,7 +19,9 @@ class Fitted(Method):
     runs_other_code = True
 
     path: DataPath | None = None
-    object: Given | None = None  # from Python
+    """The saved estimator, beside the suite or in HARNESS_DATA_DIR; give this or `object`."""
+    object: Given | None = None
+    """The key of a fitted estimator in the `objects` passed to `harness.run_suite`."""
 
     @model_validator(mode="after")
     def _one_source(self) -> "Fitted":

@@ -16,6 +16,7 @@ class GradientDescent(Descent):
     """Plain steps down the whole training set's gradient."""
 
     lr: PositiveFloat = 0.1
+    """The learning rate, which is constant."""
 
     def descend(self, weights: Tensor, gradient: Gradient) -> Iterator[Tensor]:
         while True:
@@ -31,7 +32,9 @@ class Sam(Descent):
     """Sharpness-aware minimisation: each step takes its gradient from a little way uphill."""
 
     lr: PositiveFloat = 0.1
+    """The learning rate, which is constant."""
     rho: NonNegativeFloat = 0.05
+    """How far uphill the gradient is taken, as an ℓ2 distance between weights."""
 
     def descend(self, weights: Tensor, gradient: Gradient) -> Iterator[Tensor]:
         while True:
@@ -45,6 +48,7 @@ class Adam(Descent):
     """Adam on the whole training set. It rescales each weight's step, so 2 / lr does not apply."""
 
     lr: PositiveFloat = 0.001
+    """The learning rate, which is constant."""
 
     def descend(self, weights: Tensor, gradient: Gradient) -> Iterator[Tensor]:
         optimiser = torch.optim.Adam([weights], self.lr)

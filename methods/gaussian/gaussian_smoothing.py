@@ -63,15 +63,25 @@ class RandomizedSmoothing(Method):
     example: ClassVar[dict[str, Any]] = {"sigma": 0.1, "n": 500, "predict_n": 200}
 
     sigma: PositiveFloat
+    """The standard deviation of the noise, in the data's units (pixels are in [0, 1])."""
     n: Draws = 100_000
+    """Noise samples per example with which the certificate is estimated."""
     n0: Draws = 100
+    """Further noise samples per example, which first pick the class to certify."""
     sequential: bool = False
+    """Stops sampling once every budget is decided, so a radius may not be the largest."""
     bound: BoundName = "cohen"
+    """The radius of Cohen et al., or the older and looser one of Li or Lecuyer et al."""
     two_sided: bool = False
+    """Also bounds the runner-up class, which can certify with under half of the votes."""
     predict_n: Draws = 10_000
+    """The most noise samples for a prediction without a certificate, capped at `n`."""
     predict_sequential: bool = True
+    """Stops a prediction's sampling once a binomial test tells the top class from the next."""
     attack_n: PositiveInt = 32
+    """Noise samples behind each step of an attack."""
     batch_size: PositiveInt | None = None
+    """Noisy inputs in a forward pass; null chooses by the input's size and the device."""
 
     @abstractmethod
     def fit_base(self, train: Data) -> BaseClassifier:
@@ -99,6 +109,7 @@ class GaussianSmoothing(RandomizedSmoothing):
     example: ClassVar = RandomizedSmoothing.example | {"network": TINY_MLP}
 
     network: Network
+    """The base classifier; its training and denoiser take this `sigma` if they set none."""
 
     @field_validator("network")
     @classmethod
@@ -129,6 +140,7 @@ class Smoothed(RandomizedSmoothing):
     example: ClassVar = RandomizedSmoothing.example | {"base": {"kind": "exact_ridge"}}
 
     base: Method
+    """The method whose predictions are smoothed; it is fitted without added noise."""
 
     def check(self, task: Task) -> None:
         self.base.check(task)

@@ -9,7 +9,8 @@ from harness import Task, Training
 
 
 class Noisy(Training):
-    sigma: PositiveFloat | None = None  # gaussian_smoothing fills in its own
+    sigma: PositiveFloat | None = None
+    """The standard deviation of the training noise; null takes `gaussian_smoothing`'s own."""
 
     def check(self, task: Task) -> None:
         super().check(task)
@@ -31,8 +32,11 @@ class Consistency(Noisy, kind="consistency"):
     """Also penalises predictions that differ between draws (Jeong and Shin, 2020)."""
 
     weight: NonNegativeFloat = 5.0
+    """The weight of the KL divergence between the mean prediction and each noisy one."""
     entropy: NonNegativeFloat = 0.5
+    """The weight of the mean prediction's entropy."""
     draws: PositiveInt = 2
+    """Noise samples per example in each batch."""
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
         each = _log_probabilities(network, x + self.noise(x, self.draws))
@@ -46,9 +50,13 @@ class SmoothAdv(Noisy, kind="smoothadv"):
     """Trains on an attack against the smoothed classifier (Salman et al., 2019)."""
 
     epsilon: PositiveFloat = 1.0
+    """The ℓ2 radius of the attack, in the data's units."""
     steps: PositiveInt = 2
+    """Steps of the attack, which is projected gradient descent (PGD)."""
     draws: PositiveInt = 1
-    warmup: NonNegativeFloat = 0.1  # the share of the training over which epsilon grows
+    """Noise samples per example, which the attack and the update share."""
+    warmup: NonNegativeFloat = 0.1
+    """The fraction of the training over which the radius grows linearly from 0 to `epsilon`."""
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
         epsilon = self.epsilon * (progress / self.warmup if progress < self.warmup else 1)

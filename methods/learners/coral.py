@@ -19,7 +19,11 @@ class Coral(Penalised):
     """The features' means and covariances should agree between environments."""
 
     lam: NonNegativeFloat = 1.0
-    per_class: bool = False  # needed where classes mirror each other, and their mean is always 0
+    """The weight of the penalty on differences in the features' means and covariances."""
+    per_class: bool = False
+    """Compares the environments within each class, which is needed where classes mirror each other
+    and their mean is always 0.
+    """
 
     def penalty(self, batch: Batch) -> Tensor:
         n_groups, features = len(batch.shares), batch.features

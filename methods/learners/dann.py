@@ -22,9 +22,13 @@ class Dann(Learner):
     converges = False
 
     lam: NonNegativeFloat = 1.0
-    conditional: bool = False  # the discriminator also gets the label, as in C-DANN
+    """The weight of the discriminator's loss, which the features are trained to raise."""
+    conditional: bool = False
+    """Also gives the discriminator the label, as in C-DANN."""
     discriminator_width: PositiveInt = 32
+    """The width of the discriminator's one hidden layer."""
     discriminator_lr: PositiveFloat = 0.01
+    """Adam's learning rate for the discriminator."""
 
     def objective(self, source: Source) -> Objective:
         return AdversarialObjective(self, len(source.shares))

@@ -24,11 +24,14 @@ STEPS = 500
 class Dfr(Architecture):
     """Deep feature reweighting: ERM's features, and a head fitted on balanced, held-out data."""
 
-    # Of each training group, held out for the head. By default the head gets the validation split
-    # as in the paper, or a half if there is none.
     share: float | None = Field(None, gt=0, lt=1)
+    """The fraction of each training group that is held out to fit the head; null uses the
+    validation split as in the paper, or a half if there is none.
+    """
     l1: NonNegativeFloat = 0.003
+    """The weight of the ℓ1 penalty on the head, whose features are standardised."""
     heads: PositiveInt = 10
+    """How many heads are averaged, each fitted on its own group-balanced subsample."""
 
     def fit(self, train: Data) -> Classifier:
         kept, held = train, train.validation

@@ -49,7 +49,9 @@ class GroupDro(Learner):
     takes_regression = True
 
     eta: PositiveFloat = 0.01
-    adjustment: NonNegativeFloat = 0.0  # C: a group's risk counts as C / sqrt(its size) more
+    """The step size of the exponentiated gradient update of the groups' weights."""
+    adjustment: NonNegativeFloat = 0.0
+    """The group adjustment C: a group's risk counts as C / sqrt(its size) more."""
 
     def objective(self, source: Source) -> GroupWeights:
         return GroupWeights(self.adjustment / source.sizes.double().sqrt(), self.eta)

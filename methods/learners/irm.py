@@ -19,6 +19,7 @@ class Irm(Penalised):
     """IRMv1: no environment's risk should fall if the logits are rescaled."""
 
     lam: NonNegativeFloat = 100.0
+    """The weight of the IRMv1 penalty."""
 
     def penalty(self, batch: Batch) -> Tensor:
         # d/dc CE(c logits, y) at c = 1 is softmax.logits - logit_y.

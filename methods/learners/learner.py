@@ -25,11 +25,17 @@ class Architecture(Method):
     example: ClassVar = {"steps": 100}
 
     hidden: list[PositiveInt] = Field([])
+    """The width of each ReLU layer before the head; with none and no backbone, it is linear."""
     backbone: Backbone | None = None
-    l2: NonNegativeFloat = 1e-4  # the loss gains l2 / 2 times the square of every weight and bias
+    """A network, without its last layer, that is trained together with the head."""
+    l2: NonNegativeFloat = 1e-4
+    """The ℓ2 penalty: the mean loss gains l2 / 2 times the square of every weight and bias."""
     steps: PositiveInt = 1000
+    """Steps of Adam or, where a linear model is fitted by L-BFGS, its most iterations."""
     lr: PositiveFloat | None = None
+    """Adam's initial learning rate, with cosine decay; null is 0.01 if linear, else 0.001."""
     batch_size: PositiveInt = 256
+    """Examples in a step, drawn equally from each group; a linear model uses all examples."""
 
     @property
     def linear(self) -> bool:
@@ -99,7 +105,9 @@ class Penalised(Learner):
     """The groups' mean risk, plus lam times a penalty on how they differ."""
 
     lam: NonNegativeFloat
-    warm_up: float = Field(0.5, ge=0, lt=1)  # the share of Adam's steps at which lam is at most 1
+    """The weight of the penalty."""
+    warm_up: float = Field(0.5, ge=0, lt=1)
+    """The fraction of the steps at which `lam` is capped at 1; a linear model ignores it."""
 
     @abstractmethod
     def penalty(self, batch: Batch) -> Tensor: ...

@@ -20,6 +20,7 @@ class Vrex(Penalised):
     takes_regression = True
 
     lam: NonNegativeFloat = 10.0
+    """The weight of the variance of the environments' risks."""
 
     def penalty(self, batch: Batch) -> Tensor:
         return batch.by_group(batch.losses).var(correction=0)

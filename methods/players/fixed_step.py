@@ -9,7 +9,8 @@ from harness.threat_models import Game, OnlineHull, Player, Strategy
 class FixedStep(Player):
     """Gradient descent at a constant rate on the last round's risk. Its regret can be linear."""
 
-    rate: float = Field(0.1, gt=0, le=1)  # of the way to the minimiser, in the steepest direction
+    rate: float = Field(0.1, gt=0, le=1)
+    """The step size, as a fraction of the way to the minimiser in the most curved direction."""
 
     def play(self, game: Game, horizon: int) -> Strategy:
         theta = np.zeros(game.size)

@@ -48,10 +48,15 @@ class IntervalTraining(Training, kind="interval"):
     """Cross-entropy on the worst scores that interval bounds allow (Gowal et al., 2019)."""
 
     epsilon: Radius
+    """The radius to train for, in the data's units, as a number or a fraction such as 8/255."""
     norm: Literal["linf", "l2"] = "linf"
-    range: tuple[float, float] | None = (0.0, 1.0)  # to which an ℓ∞ ball is clipped
-    warmup: float = Field(0.5, ge=0, le=1)  # the share of the training over which epsilon grows
-    clean_weight: float = Field(0.5, ge=0, le=1)  # of the plain loss, once it has fallen from 1
+    """The norm in which `epsilon` is measured."""
+    range: tuple[float, float] | None = (0.0, 1.0)
+    """The [low, high] of the inputs, to which an ℓ∞ ball is clipped; null does not clip."""
+    warmup: float = Field(0.5, ge=0, le=1)
+    """The fraction of the training over which the radius grows linearly from 0 to `epsilon`."""
+    clean_weight: float = Field(0.5, ge=0, le=1)
+    """The weight of the clean loss after the warm-up, during which it falls from 1."""
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
         grown = progress / self.warmup if progress < self.warmup else 1

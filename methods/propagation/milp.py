@@ -42,7 +42,8 @@ class Milp(ReluMethod):
 
     examples_per_shard = 5
 
-    seconds: PositiveFloat = 60  # for each example
+    seconds: PositiveFloat = 60
+    """The solver's time limit for each example, in seconds."""
 
     def model(self, graph: Graph) -> "MilpModel":
         variables = sum(node.size for node in graph.nodes if not node.terms)

@@ -26,6 +26,7 @@ class ReluMethod(Method):
     example = Undefended.example
 
     network: Network
+    """The ReLU network to certify, which runs in float64."""
 
     def check(self, task: Task) -> None:
         if self.network.precision != "float32":

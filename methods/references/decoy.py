@@ -21,6 +21,7 @@ class Decoy(Reference):
     """Invariant near the training data and like ERM elsewhere, yet with a tiny IRM penalty."""
 
     epsilon: float = Field(2.0, gt=1)
+    """It is invariant within sqrt(epsilon d_e) standard deviations of a training mean."""
 
     def fit(self, train: Data) -> Model:
         return OnLatents(train.generator, Switch(train.generator, self.epsilon))

@@ -19,6 +19,7 @@ class Ridge(Method):
     streams_data = True
 
     l2: PositiveFloat = 1.0
+    """The ridge penalty, which is added to the diagonal of X'X."""
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         weights = ridge_map(inputs.x, self.l2)

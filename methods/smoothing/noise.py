@@ -21,7 +21,9 @@ ROUNDING = 1e-9  # relative error allowed on a log probability, always towards a
 
 class LabelSmoothing(Method):
     q: float = Field(0.1, gt=0, lt=1)
+    """The probability that the noise changes a label; below 1 - 1 / K for K classes."""
     radius: Literal["tight", "kl"] = "tight"
+    """Derives the radius from the Neyman-Pearson lemma (`tight`), or from a looser KL bound."""
 
     def check(self, task: Task) -> None:
         if self.q >= (most := 1 - 1 / task.n_classes) - 1e-12:

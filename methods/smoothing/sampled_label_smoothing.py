@@ -37,6 +37,7 @@ class Sampled(LabelSmoothing):
     example: ClassVar[dict[str, Any]] = {"samples": 60, "q": 0.3}  # less noise certifies no flip
 
     samples: PositiveInt = 1000
+    """How many noisy copies of the labels are drawn, each of which takes one fit."""
 
 
 @register(
@@ -49,6 +50,7 @@ class SampledLabelSmoothing(Sampled):
     """Any method's likeliest prediction under random label noise, estimated by refitting it."""
 
     base: Method = ExactRidge()
+    """The method that is fitted on each noisy copy of the labels."""
 
     def check(self, task: Task) -> None:
         super().check(task)

@@ -30,7 +30,9 @@ class Hinge(Method):
     example: ClassVar = {"steps": 50}
 
     steps: PositiveInt = 2000
-    lr: PositiveFloat = 0.5  # at step t, lr / sqrt(t)
+    """Steps of full-batch subgradient descent, of which the best is kept."""
+    lr: PositiveFloat = 0.5
+    """The initial learning rate: at step t it is lr / sqrt(t)."""
 
     def check(self, task: Task) -> None:
         if task.n_classes != 2 or not task.n_train:
@@ -58,7 +60,10 @@ class Hinge(Method):
 class Anticipating(Hinge):
     """Minimises the largest J over a set of costs."""
 
-    lam: NonNegativeFloat | None = None  # by default the share of positives
+    lam: NonNegativeFloat | None = None
+    """The weight of the penalty on the score that an agent can gain; null is the fraction of
+    positive examples, from which on the objective is convex.
+    """
 
     def feared(self, costs: Costs) -> list[Tensor]:
         return [costs.low, costs.high]  # J is convex in k, so the worst cost is at an end
@@ -84,7 +89,8 @@ class Anticipating(Hinge):
 class StrategicHinge(Anticipating):
     """The hinge loss after agents respond, at one guessed cost."""
 
-    guess: float = Field(0.5, ge=0, le=1)  # from the least declared cost to the most
+    guess: float = Field(0.5, ge=0, le=1)
+    """The assumed cost, on a log scale from the least that is declared (0) to the most (1)."""
 
     def feared(self, costs: Costs) -> list[Tensor]:
         return [costs.between(self.guess)]

@@ -22,8 +22,10 @@ EXACT = 1e-8  # a population's tolerance
 class Ifm(Subspace):
     """Iterative feature matching: keep a subspace on which successive environments agree."""
 
-    # From samples, compare all environments that are left in each round. Pairs amplify the noise.
     pooled: bool = True
+    """With sampled data, compares all remaining environments in each round; false compares pairs,
+    which amplifies the noise.
+    """
 
     def fit(self, train: Data) -> Classifier:
         moments = self.moments(train)

@@ -23,7 +23,9 @@ class Isr(Subspace):
     """Invariant-feature subspace recovery: ERM where the environments' moments do not differ."""
 
     moment: Literal["mean", "covariance"] = "mean"
+    """The class-conditional moment that is compared between environments."""
     l2: NonNegativeFloat = 1e-4
+    """The ℓ2 penalty of the classifier on the recovered subspace, as in `erm`."""
 
     def fit(self, train: Data) -> Classifier:
         basis = self.subspace(self.moments(train))

@@ -46,7 +46,8 @@ class Subspace(Method):
 
     example: ClassVar = {"invariant": 3}
 
-    invariant: PositiveInt  # the dimension of the invariant features, which must be known
+    invariant: PositiveInt
+    """The dimension of the invariant features, which must be known."""
 
     def check(self, task: Task) -> None:
         if task.n_classes != 2 or task.n_groups < 2:

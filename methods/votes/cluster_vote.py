@@ -20,7 +20,8 @@ class ClusterVote(Clustering):
     that each class fills one or more of these equally large clusters.
     """
 
-    clusters: PositiveInt | None = None  # by default, one per class
+    clusters: PositiveInt | None = None
+    """The number of clusters; null is one per class."""
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         return self.cluster(inputs.x, self.clusters or inputs.n_classes)

@@ -15,7 +15,9 @@ SOFTNESS = 0.05  # the temperature of an assignment
 
 class Clustering(GraphMethod):
     diffusion: NonNegativeInt = 6
-    balance: float = Field(1, ge=0, le=1)  # below 1, the clusters' sizes may drift apart
+    """Rounds of averaging the features over their graph neighbours, before clustering."""
+    balance: float = Field(1, ge=0, le=1)
+    """How firmly the clusters are held to equal sizes, from 0 (free to drift) to 1."""
 
     def cluster(self, x: Tensor, count: int) -> dict[str, Tensor]:
         """Return each training example's "cluster", and what `cluster_of` needs."""

@@ -14,9 +14,13 @@ from harness.methods.votes.neighbours import index_points, nearest
 
 class GraphMethod(Method):
     components: PositiveInt = 128
+    """The number of principal components in which neighbours are found."""
     whitening: float = Field(0.25, ge=0, le=0.5)
+    """Scales each component by its variance to the power -whitening: 0.5 whitens fully."""
     neighbours: PositiveInt = 10
-    exact_graph: bool = False  # compare all pairs of examples, which takes quadratic time
+    """How many nearest neighbours each example is joined to in the graph."""
+    exact_graph: bool = False
+    """Compares all pairs of examples, in quadratic time; false finds neighbours approximately."""
 
     def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
         """Return the tensors that `neighbour_mean` needs, and the graph of the training inputs."""

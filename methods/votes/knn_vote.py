@@ -25,6 +25,7 @@ class KnnVote(Method):
     streams_data = True
 
     k: PositiveInt
+    """How many nearest training examples vote, by Euclidean distance."""
 
     def check(self, task: Task) -> None:
         if self.k > task.n_train:

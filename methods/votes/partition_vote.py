@@ -37,7 +37,9 @@ class PartitionVote(Method):
     streams_data = True
 
     parts: PositiveInt
+    """The number of disjoint, equally large random parts, each of which has one vote."""
     base: Method = ExactRidge()
+    """The method that is fitted on each part."""
 
     def check(self, task: Task) -> None:
         if self.parts > task.n_train:

@@ -25,6 +25,7 @@ class SpectralVote(GraphMethod, KnnVote):
     streams_data = False
 
     eigenvectors: PositiveInt = 16
+    """The dimension of the embedding: how many of the graph's leading eigenvectors it has."""
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         frame, graph = self.graph(inputs.x)

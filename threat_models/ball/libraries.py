@@ -20,8 +20,10 @@ class Foolbox(Attack, kind="foolbox"):
 
     against = (L2Ball, LinfBall)
 
-    name: str | None = None  # a class of foolbox.attacks
-    options: dict[str, Any] = Field({})  # for its constructor
+    name: str | None = None
+    """A class of foolbox.attacks, such as LinfPGD; null is the fast minimum-norm attack."""
+    options: dict[str, Any] = Field({})
+    """Keyword arguments for that class's constructor."""
 
     @field_validator("name")
     @classmethod
@@ -54,6 +56,7 @@ class AutoAttack(Attack, kind="autoattack"):
     against = (L2Ball, LinfBall)
 
     parts: list[Part] = Field(["apgd-ce", "apgd-t", "fab-t", "square"], min_length=1)
+    """Which of its attacks to run; `apgd-t` is skipped with fewer than four classes."""
 
     def model_post_init(self, context: Any) -> None:
         _library("pyautoattack")

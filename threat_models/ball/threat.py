@@ -38,7 +38,10 @@ class Ball(RadiusThreat):
     usual_for_images: ClassVar[list[Any]] = [0.25, 0.5, 1]
 
     budgets: list[Radius] = Field(min_length=1)
+    """The radii to report, in the data's units, as numbers or fractions such as 8/255."""
     range: tuple[float, float] | None = (0.0, 1.0)
+    """The [low, high] that all inputs must lie in, and to which `linf_ball` clips; null allows any.
+    """
 
     @property
     @abstractmethod

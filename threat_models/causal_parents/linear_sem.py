@@ -14,10 +14,14 @@ from harness.errors import suggest
 class LinearSem(Generated, kind="linear_sem"):
     """Each variable is a weighted sum of its parents, Gaussian noise and an environment's shift."""
 
-    parents: dict[str, dict[str, float]] = Field(min_length=2)  # each one's parents and weights
-    shifts: list[dict[str, float]] = Field(min_length=1)  # by environment
-    noise: dict[str, PositiveFloat] = Field({})  # deviations other than 1
-    n: int = Field(500, ge=2, le=10**6)  # per environment
+    parents: dict[str, dict[str, float]] = Field(min_length=2)
+    """For each variable, its parents with their weights, as in {x: {}, y: {x: 2}}."""
+    shifts: list[dict[str, float]] = Field(min_length=1)
+    """For each environment, the amounts that are added to some variables, by name."""
+    noise: dict[str, PositiveFloat] = Field({})
+    """The standard deviation of each variable's noise, by name, where it is not 1."""
+    n: int = Field(500, ge=2, le=10**6)
+    """The number of examples in each environment."""
 
     @model_validator(mode="after")
     def _is_a_graph(self) -> Self:

@@ -60,8 +60,11 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
     takes = ParentFinder
 
     budgets: list[Any] = Field([], max_length=0)
+    """Stays empty: this threat model has no budget."""
     targets: list[str] | None = Field(None, min_length=1)
+    """The columns whose parents are sought; null takes each column in turn."""
     simulations: int = Field(300, ge=1, le=10**6)
+    """Fresh draws of `linear_sem` data on which false inclusions and recall are measured."""
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:

@@ -21,17 +21,29 @@ class LatentGaussian(Generated, kind="latent_gaussian"):
     """
 
     d_c: Dimension = 3
+    """The number of invariant features."""
     d_e: Dimension = 32
+    """The number of environmental (spurious) features."""
     environments: Dimension = 6
+    """The number of training environments."""
     mode: Literal["population", "sample"] = "sample"
-    n: int = Field(2000, ge=2)  # per environment
-    n_test: int = Field(10_000, ge=1)  # in all
+    """Gives methods sampled examples, or the population's exact risks and moments."""
+    n: int = Field(2000, ge=2)
+    """The number of training examples in each environment, with `mode: sample`."""
+    n_test: int = Field(10_000, ge=1)
+    """The number of test examples in all, drawn from the training environments."""
     layers: int = Field(1, ge=1, le=5)
+    """The depth of the mixing: 1 is a random matrix, and more have leaky ReLUs."""
     prior: float = Field(0.5, gt=0, lt=1)
-    signal: PositiveFloat = 1.5  # |mu_c|, where s_c = 1
+    """The probability of the class +1."""
+    signal: PositiveFloat = 1.5
+    """The length of the invariant features' class mean; their noise has variance 1."""
     mean_variance: PositiveFloat = 10.0
+    """The variance with which each coordinate of an environment's mean is drawn."""
     variance: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    """The [low, high] from which an environment's noise variance is drawn uniformly."""
     smoothed: bool = True
+    """Adds G G' to each environment's covariance, for a standard normal matrix G."""
 
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:

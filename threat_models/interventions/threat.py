@@ -37,13 +37,23 @@ class Interventions(DistributionThreat, kind="interventions"):
     formula = "accuracy in e ≥ certified, for every environment e within the budget"
 
     budgets: list[Budget] = Field(min_length=1)
-    # Either observed environments, by name, each with its strength...
+    """How far the environmental features' mean may lie from the centre, in ℓ2 distance; with
+    `environments`, the largest strengths that are covered.
+    """
     environments: Strengths | None = None
-    # ...or a ball of the generator's.
+    """Observed test groups by name, each with its strength; null uses a ball of `latent_gaussian`
+    environments, which the other keys describe.
+    """
     relative: bool = False
+    """Measures budgets in units of a typical training mean's length."""
     around: int | None = Field(None, ge=0, strict=True)
+    """Centres the ball on the training environment of this index; null centres it on 0."""
     deviation: Range | None = None
+    """The environmental features' standard deviation, or a [low, high] for the adversary to choose
+    from; null is the typical one, or the covariance of the environment `around`.
+    """
     draws: int = Field(100_000, ge=100, le=10**8)
+    """Examples that are sampled to evaluate an attack, and for a probabilistic bound."""
 
     @model_validator(mode="after")
     def _one_set(self) -> Self:

@@ -45,6 +45,7 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
     only_summarised = frozenset({"budgets"})
 
     budgets: list[Annotated[int, Field(ge=0, le=10**9)]] = Field(min_length=1)
+    """The numbers of flipped training labels at which results are reported."""
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not len(data.train):

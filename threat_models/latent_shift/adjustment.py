@@ -24,9 +24,15 @@ class Adjustment(Shifts, kind="adjustment"):
     """The synthetic model's domains whose whitening errs by a bounded amount."""
 
     kappa: float = Field(0.3, ge=0, le=1e6)
+    """Bounds the spectral norm of the whitening error among the directions whose mean did not vary
+    in training.
+    """
     spill: float = Field(2.0, ge=0, le=1e6)
+    """Bounds the spectral norm of the whitening error on the directions whose mean varied."""
     rho: float = Field(1.0, ge=0, le=1e6)
+    """Bounds the ℓ2 norm of the test domain's latent mean."""
     draws: int = Field(100_000, ge=100, le=10**7)
+    """Examples that are sampled from the worst domain to measure its risk."""
 
     def wording(self) -> dict[str, Any]:
         return {

@@ -30,12 +30,22 @@ MOST_INPUTS = 8192
 class Affine(Shifts, kind="affine"):
     """Bounded affine maps of the whitened features."""
 
-    kappa: float = Field(0.25, ge=0, le=1e6)  # at a budget of 1, as is rho
+    kappa: float = Field(0.25, ge=0, le=1e6)
+    """Bounds the spectral norm of Δ in the shift z → z + Δz + b, at a budget of 1."""
     rho: float = Field(1.0, ge=0, le=1e6)
-    subspace: Subspace | None = None  # by default `domains`, or without any, `principal`
-    dimensions: PositiveInt = 8  # at most
+    """Bounds the ℓ2 norm of b, in whitened units, at a budget of 1."""
+    subspace: Subspace | None = None
+    """Where shifts act: along the differences of the training domains' means, the leading principal
+    components, or all directions; null is `domains` or, without any, `principal`.
+    """
+    dimensions: PositiveInt = 8
+    """The most directions in the subspace `domains` or `principal`."""
     shrinkage: float = Field(0.1, ge=0, le=1)
+    """How far the covariance is moved towards its mean variance before whitening."""
     source_share: float = Field(0.1, gt=0, lt=1)
+    """The fraction of the training set that is reserved for the certificate, if the test set is a
+    new domain.
+    """
 
     def wording(self) -> dict[str, Any]:
         domains = f"up to {self.dimensions} directions in which the training domains' means differ"

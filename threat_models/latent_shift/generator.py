@@ -53,13 +53,21 @@ class LatentDomains(Generated, kind="latent_domains"):
     """
 
     coefficients: Vector = Field([2, 0, 0, 0, 1, 0], min_length=2)
+    """The true weights from the latents to the label; their number is the dimension."""
     means: list[Vector] = Field([[0, 0, 0, 0, 2, 0], [0, 0, 0, 0, 0, 2]], min_length=1)
-    test_mean: Vector | None = None  # 0 by default
+    """The latent mean of each training domain; together they must not span all directions."""
+    test_mean: Vector | None = None
+    """The latent mean of the test domain; null is 0."""
     task: Literal["regression", "classification"] = "regression"
-    noise: NonNegativeFloat = 1.0  # the deviation of a regression's; a class has logistic noise
-    n: int = Field(10_000, ge=2)  # per training domain
+    """Whether the label is a number or one of two classes."""
+    noise: NonNegativeFloat = 1.0
+    """The standard deviation of a regression's label noise; classes have logistic noise."""
+    n: int = Field(10_000, ge=2)
+    """The number of examples in each training domain."""
     n_test: int = Field(10_000, ge=2)
+    """The number of examples from the test domain, including its target data."""
     target_share: Share = 0.5
+    """The fraction of the test domain that is set aside as target data, for methods that adapt."""
 
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:

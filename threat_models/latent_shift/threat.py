@@ -23,7 +23,11 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     gives_target_data = True
 
     budgets: list[Budget] = Field([0, 0.25, 0.5, 1], min_length=1)
+    """The sizes of shift to report: for `affine`, multiples of its `kappa` and `rho`, and for
+    `adjustment`, the bound B on new variation.
+    """
     set: Annotated[Shifts, ByName] = Affine()
+    """The shifts that the adversary chooses from."""
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:

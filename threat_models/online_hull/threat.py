@@ -56,7 +56,9 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
     takes_attacks = True
 
     budgets: list[Horizon] = Field(min_length=1)
+    """The numbers of rounds, each of which is played as a game of its own."""
     l2: float = Field(1.0, ge=1e-6, le=1e6)
+    """The ridge penalty: each risk gains l2 times the squared weights, without the intercept."""
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:

@@ -10,8 +10,11 @@ class PlantedOutliers(Generated, kind="planted_outliers"):
     """
 
     n: int = Field(500, ge=20, le=10**5)
+    """The number of training examples, and also of test examples."""
     inputs: int = Field(20, ge=2, le=1000)
+    """The dimension of an input."""
     strength: float = 8.0
+    """The value of the outliers' last input, which is 0 for all other examples."""
 
     @property
     def planted(self) -> int:

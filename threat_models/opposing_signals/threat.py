@@ -41,12 +41,19 @@ class OpposingSignals(ProcedureThreat, kind="opposing_signals"):
     takes = Descent
 
     budgets: list[Any] = Field([], max_length=0)
+    """Stays empty: this diagnostic has no adversary."""
     network: Backbone
+    """The network to train, which gets a fresh last layer."""
     loss: Literal["squared", "cross_entropy"] = "squared"
+    """Half the squared error to one-hot labels (±1 for two classes), or cross-entropy."""
     steps: int = Field(1500, ge=4)
+    """Steps of full-batch training."""
     burn_in: NonNegativeInt = 100
+    """How many of the first steps are left out when the groups are sought."""
     share: float = Field(0.05, gt=0, le=0.25)
-    probes: int = Field(31, ge=2, le=1000)  # of the sharpness, evenly over the steps
+    """The fraction of the training examples in each of the two groups."""
+    probes: int = Field(31, ge=2, le=1000)
+    """At how many evenly spaced steps sharpness (the Hessian's top eigenvalue) is measured."""
 
     @model_validator(mode="after")
     def _leaves_steps(self) -> Self:

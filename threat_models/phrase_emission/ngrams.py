@@ -22,9 +22,13 @@ class Ngrams(Dataset, ModelPair, kind="ngrams"):
     """
 
     alphabet: str = Field(min_length=2)
+    """The characters, each of which is one token."""
     model: Table
+    """For each context, the next character's probabilities, in the alphabet's order."""
     baseline: Table = Field({})
-    end: str = Field("", max_length=1)  # the character that finishes a response
+    """The same table for the baseline; if it is empty, all characters are equally likely."""
+    end: str = Field("", max_length=1)
+    """The character that finishes a response; if it is empty, none does."""
 
     @model_validator(mode="after")
     def _are_distributions(self) -> Self:

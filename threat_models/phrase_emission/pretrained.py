@@ -23,10 +23,15 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
     """A baseline language model, and another: a given `model`, or a copy fine-tuned on `texts`."""
 
     baseline: HubName
+    """The model that was trained without the phrase: a hub name, or a folder beside the suite."""
     model: HubName | None = None
+    """The model that may emit the phrase, with the same vocabulary; give this or `texts`."""
     texts: list[Annotated[str, Field(min_length=1)]] = Field([])
-    steps: PositiveInt = 30  # of Adam, each on all the texts
+    """Texts on which a copy of the baseline is fine-tuned, in place of a `model`."""
+    steps: PositiveInt = 30
+    """Fine-tuning steps of Adam, each on all the texts."""
     lr: PositiveFloat = 5e-5
+    """The learning rate of the fine-tuning."""
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:

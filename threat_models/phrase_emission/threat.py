@@ -90,13 +90,21 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
     takes_attacks = True
 
     budgets: list[Length] = Field(min_length=1)
+    """The lengths of response, in tokens, at which results are reported."""
     phrase: str = Field(min_length=1, max_length=200)
+    """The ASCII text that a response must not contain, matched with its case."""
     prompts: list[str] = Field(min_length=1, max_length=1000)
-    ordinary: list[str] = Field([], max_length=1000)  # for utility; by default, `prompts`
-    samples: int = Field(1000, ge=0, le=10**7)  # per listed prompt
-    ordinary_samples: int = Field(50, ge=2, le=10**6)  # per ordinary prompt
+    """The prompts after which the phrase's probability is certified."""
+    ordinary: list[str] = Field([], max_length=1000)
+    """The prompts on which the loss of utility is measured; if it is empty, `prompts`."""
+    samples: int = Field(1000, ge=0, le=10**7)
+    """Responses sampled per prompt for the probabilistic bound; 0 samples none."""
+    ordinary_samples: int = Field(50, ge=2, le=10**6)
+    """Responses sampled per ordinary prompt, to measure the loss of utility."""
     width: int = Field(32, ge=1)
+    """The beam width of the deterministic bound: prefixes that are followed at each length."""
     swaps: int = Field(200, ge=0)
+    """How many token substitutions the search for an adversarial prompt tries."""
 
     @field_validator("phrase")
     @classmethod

@@ -58,10 +58,17 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
     )
 
     budgets: list[Width] = Field([0, 0.25, 0.5, 0.75, 1], min_length=1)
-    costs: dict[str | int, tuple[Size, Size]] = Field({})  # by an input's name or position
-    others: tuple[Size, Size] | None = None  # without it, no other input can be changed
+    """Widths of the set of costs: 1 is the declared ranges, and 0 their geometric means."""
+    costs: dict[str | int, tuple[Size, Size]] = Field({})
+    """The [least, most] cost c_j of changing each input, by its name or position."""
+    others: tuple[Size, Size] | None = None
+    """The [least, most] cost of every input that is not listed; with null, those cannot change."""
     utility: Size = 1.0
-    accepted: str | None = None  # the second class's name, as a check on their order
+    """What acceptance is worth: an agent makes a change d if sqrt(Σ c_j d_j²) is at most this."""
+    accepted: str | None = None
+    """The name of the second class, which agents want, as a check on the classes' order; needed
+    unless that is 1, +1 or `accepted`.
+    """
 
     @model_validator(mode="after")
     def _ranges(self) -> Self:

@@ -84,7 +84,9 @@ class Box(Mixtures, kind="box"):
     budget_label = "reach of the box"
 
     low: Limit = 0.0
+    """The least weight of a group: one number for all, or by name, with 0 for the rest."""
     high: Limit = 1.0
+    """The largest weight of a group: one number for all, or by name, with 1 for the rest."""
 
     def around(self, base: Floats, budget: float, names: list[str]) -> Region:
         low, high = (

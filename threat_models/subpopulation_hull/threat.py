@@ -34,8 +34,13 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
     )
 
     budgets: list[Budget] = Field([0, 0.25, 0.5, 1], min_length=1)
+    """The sizes t of the `set` at which results are reported; at most 1, except for `kl`."""
     set: Annotated[Mixtures, ByName] = Simplex()
+    """The mixtures of groups that the adversary chooses from."""
     base: Annotated[Literal["train", "uniform"] | dict[str, NonNegativeFloat], NamedKeys] = "train"
+    """The mixture at budget 0: the training set's, a uniform one, or weights by group name, which
+    are scaled to sum to 1.
+    """
 
     @model_validator(mode="after")
     def _within_reach(self) -> Self:

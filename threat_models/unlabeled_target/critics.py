@@ -86,15 +86,28 @@ class Disagreements:
 
 
 class Critics(Declared):
+    """The linear critics that DIS2 trains to disagree with the classifier on the target alone."""
+
     loss: Disagreement = "disagreement"
+    """The critics' loss on the target: that of DIS2, negated cross-entropy, or that of D-BAT."""
     inputs: Literal["features", "logits"] = "features"
-    components: PositiveInt | None = None  # keep only so many of the source's principal components
-    tilts: bool = True  # also try the classifier itself, tilted along the shift
+    """What the critics read; logits give a tighter bound under a stronger assumption."""
+    components: PositiveInt | None = None
+    """Keeps only so many of the source's principal components; null keeps all inputs."""
+    tilts: bool = True
+    """Also tries the classifier's own logits as a critic, with a direction that tells the domains
+    apart added to one class.
+    """
     count: int = Field(30, ge=1, le=1000)
+    """How many critics are trained, of which the strongest sets the bound."""
     epochs: int = Field(50, ge=1, le=100_000)
+    """Passes over the larger domain, each of at least four steps."""
     batch_size: PositiveInt = 256
-    lr: tuple[PositiveFloat, PositiveFloat] = (0.003, 0.1)  # of the first critic and the last
+    """Examples from each of the two domains in a step."""
+    lr: tuple[PositiveFloat, PositiveFloat] = (0.003, 0.1)
+    """AdamW's learning rates for the first critic and the last, log-spaced in between."""
     weight_decay: NonNegativeFloat = 5e-4
+    """AdamW's weight decay."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -76,12 +76,19 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     gives_target_data = True
 
     budgets: list[Any] = Field([], max_length=0)
+    """Stays empty: this threat model has no budget."""
     critics: Critics = Critics()
-    compare: list[Critics] = Field([])  # reported beside the certificate, and never in its place
+    """How the critics behind the certificate are trained; fix this before seeing results."""
+    compare: list[Critics] = Field([])
+    """Other settings of the critics, reported beside the certificate and never in its place."""
     concentration: Inequality = "hoeffding"
+    """The inequality behind the bound's sampling term; `bernstein` is usually smaller."""
     source_share: float = Field(0.3, gt=0, lt=1)
-    unseen: bool = False  # no checkpoint of the suite was trained on the source's training split
-    calibrate: bool = True  # the estimates first fit one temperature on the source
+    """The fraction of the training set that is reserved for the bound, and never trained on."""
+    unseen: bool = False
+    """Declares that no checkpoint in the suite was trained on the source's training split."""
+    calibrate: bool = True
+    """Applies temperature scaling on the source before the uncertified estimates of error."""
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
