@@ -1,6 +1,11 @@
 """The public names. `__init__.py` reads this file, and imports each on first use."""
 
-from .api import load_results as load_results, report as report, run_suite as run_suite
+from .api import (
+    compare as compare,
+    load_results as load_results,
+    report as report,
+    run_suite as run_suite,
+)
 from .audit.assessment import Assessment as Assessment, Bound as Bound
 from .audit.attack_plugins import (
     BudgetTarget as BudgetTarget,

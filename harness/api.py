@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from harness.contracts.given import giving
+from harness.leaderboard.comparison import comparison_table
 from harness.leaderboard.export import budget_table, example_table
 from harness.leaderboard.site import update_site
 from harness.reporting.report import make_report
@@ -68,3 +69,15 @@ def load_results(folder: str | Path = "results", *, examples: bool = False) -> p
     """Loads every suite in a folder like `harness results`: by budget, or by test example."""
     suites = open_results(Path(folder).expanduser())
     return pd.DataFrame(example_table(suites) if examples else budget_table(suites, nested=True))
+
+
+def compare(
+    first: str, second: str, folder: str | Path = "results", *, examples: bool = False
+) -> pd.DataFrame:
+    """Tests two rows against each other, like `harness results --compare`.
+
+    Name a row by its rank, or by its method and enough of its settings, as in "knn_vote k=15".
+    With `examples`, it lists the test examples on which the two differ.
+    """
+    suites = open_results(Path(folder).expanduser())
+    return pd.DataFrame(comparison_table(suites, [str(first), str(second)], examples))

@@ -74,6 +74,8 @@ def report_cells(report: Report) -> tuple[list[str], list[list[str]]]:
     def show(value: str | float | None, unit: str | None) -> str:
         if isinstance(value, str):
             return value
+        if unit is None and isinstance(value, float) and value.is_integer() and abs(value) < 1e9:
+            value = int(value)
         # A share of exactly 0 or 1 may be stored as an int, and is still no count.
         is_count = isinstance(value, int) and unit in (None, "number")
         return f"{value:,}" if is_count else str(Cell(value, unit or "number"))

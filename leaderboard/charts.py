@@ -1,11 +1,13 @@
 """Chart layout. Templates draw it as inline SVG, which needs no script and is styled by CSS."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from harness.leaderboard.cells import Bracket
+from harness.leaderboard.palette import COLOURS
 from harness.results.records import Chart, Threat
 
 
@@ -50,6 +52,29 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Key:
+    """An entry of a chart's legend."""
+
+    colour: str
+    text: str
+    style: str = ""  # the class of its line; "absent" if none is drawn
+    row: str = ""  # the id of its row
+
+    def lines(self, width: int) -> list[str]:
+        return wrapped(self.text, width - 80)
+
+
+def by_position(chart: Chart) -> list[Key]:
+    names = (line.name for line in chart.series if not line.guide)
+    return [Key(f"c{place % len(COLOURS)}", name) for place, name in enumerate(names)]
+
+
+def wrapped(text: str, width: float) -> list[str]:
+    """Breaks a text into lines that fit a width in pixels, as SVG does not."""
+    return textwrap.wrap(text, int(width / 6.6), break_on_hyphens=False) or [""]
+
+
+@dataclass(frozen=True)
 class Frame:
     width: int
     height: int
@@ -57,7 +82,7 @@ class Frame:
     up: Axis
     left: int = 44
     right: int = 18
-    top: int = 10
+    top: int = 30
     bottom: int = 42
 
     @classmethod
@@ -78,11 +103,11 @@ class Frame:
     def of_chart(cls, width: int, height: int, chart: Chart) -> Self:
         if chart.scatter:
             shares = Axis(0, 1.0, percent=True)
-            return cls(width, height, shares, shares, top=30)
+            return cls(width, height, shares, shares)
         xs = [x for line in chart.series for x in line.x] or [0]
         across = Axis.spanning(xs, True) if chart.logarithmic else Axis(min(xs), max(xs))
         up = Axis.spanning((y for line in chart.series for y in line.y), chart.logarithmic)
-        return cls(width, height, across, up.padded(), top=30)
+        return cls(width, height, across, up.padded())
 
     @property
     def floor(self) -> int:

@@ -1,9 +1,6 @@
-"""Results as flat tables, in formats where a user's text stays text."""
+"""Results as flat tables and as certification logs."""
 
-import csv
-import io
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +9,10 @@ from tabulate import SEPARATING_LINE, tabulate
 
 from harness.errors import InputError
 from harness.leaderboard.cells import report_cells
-from harness.leaderboard.standings import Row, figure_names, standings
+from harness.leaderboard.downloads import ranking_download, report_download
+from harness.leaderboard.escaping import csv_line, latex_text, markdown_text, printable
+from harness.leaderboard.overall import overall, overall_report
+from harness.leaderboard.standings import Row, standings
 from harness.results.logs import log_text
 from harness.results.records import Point, Record, Report, settings
 from harness.results.store import Results
@@ -25,22 +25,6 @@ EXAMPLE_COLUMNS = [
     *("probed", "searched", "attack"),
 ]
 NESTED = ("witness", "diagnostics", "uses", "reports")
-CONTROL = re.compile("[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f\\x7f\\ud800-\\udfff\\ufffe\\uffff]")
-LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-    | {"±": r"$\pm$", "→": r"$\to$", "–": "--", "−": "$-$"}
-)
-
-
-def printable(value: Any) -> Any:
-    """Replaces the control characters in a text, which XML and LaTeX do not allow."""
-    return (
-        type(value)(CONTROL.sub("\ufffd", value))
-        if isinstance(value, str) and CONTROL.search(value)
-        else value
-    )
 
 
 def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
@@ -66,6 +50,7 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
                     | {"chosen": record.selection and record.selection.chosen}
                     | {"diagnostics": summary.diagnostics, "uses": record.uses}
                     | {"rank": rows[record.key].rank, "unranked": _reason(rows[record.key])}
+                    | {"tied_with": rows[record.key].tied_with}
                     | {"detectable": record.verdict.detectable}
                 )
                 if not threat.budgets:
@@ -89,41 +74,42 @@ def example_table(suites: Sequence[Results]) -> Table:
     return table
 
 
-def ranking_table(rows: Sequence[Row]) -> Table:
-    """Builds the ranking as the board shows it."""
-    names, table = figure_names(rows), []
-    for row in rows:
-        certified = {point.budget: point.certified for point in row.points}
-        cells = {name: row.figures.get(name) for name in names}
-        cells |= {f"Certified at {b:g}": certified.get(b) for b in row.board.threat.budgets}
-        table.append(
-            {"rank": row.rank, "method": row.first.method, "settings": row.settings}
-            | {name: cell and cell.with_spread for name, cell in cells.items()}
-            | {"status": row.status, "badges": ", ".join(row.badges)}
-            | {"audited": row.n_audited, "detectable": row.detectable, "unranked": _reason(row)}
-        )
-    return table
+def ranking_text(suites: Sequence[Results], form: str) -> str:
+    """Formats each data set's ranking, as its board's downloads do."""
+    if form not in ("csv", "latex"):
+        raise InputError("--ranking needs --format csv or --format latex.")
+    sections = (section for suite in suites for section in suite.by_dataset())
+    rows = [(s.board, {row.first.key: row for row in standings(s)}) for s in sections]
+    tables = (ranking_download(*each) for each in rows)
+    return "\n".join(table.as_csv() if form == "csv" else table.as_latex() for table in tables)
 
 
-def report_table(report: Report) -> Table:
-    """Builds a report's table as the board shows it."""
-    header, rows = report_cells(report)
-    return [dict(zip(header, row, strict=True)) for row in rows]
+def board_reports(results: Results) -> list[Report]:
+    """The tables over a board's data sets."""
+    sections = results.by_dataset()
+    lines = overall(list(map(standings, sections))) if sections[1:] else []
+    ranking = overall_report(lines, [section.board.dataset for section in sections])
+    return [*results.board.reports, *filter(None, [ranking])]
 
 
 def reports_text(suites: Sequence[Results], form: str) -> str:
     """Formats every board's reports, each under its title."""
-    titled = [(f"{s.board.name}: {r.title}", r) for s in suites for r in s.board.reports]
+    titled = [(f"{s.board.name}: {r.title}", r) for s in suites for r in board_reports(s)]
     if not titled:
         raise InputError("these results have no reports. Those come from several data sets.")
     if form == "json":
         return as_json([report.model_dump() | {"title": title} for title, report in titled])
-    heading: Callable[[str], str] = {
-        "latex": lambda title: f"% {_readable(title)}\n",
-        "markdown": lambda title: _escape_markdown(_readable(title)) + "\n\n",
-        "csv": lambda title: as_csv([{title: ""}]).splitlines()[0] + "\n",
-    }[form]
-    return "\n".join(heading(title) + FORMATS[form](report_table(r)) for title, r in titled)
+
+    def text(title: str, report: Report) -> str:
+        if form == "latex":
+            return f"% {_readable(title)}\n{report_download(report).as_latex()}"
+        if form == "csv":
+            return f"{csv_line([title])}\n{report_download(report).as_csv()}"
+        header, rows = report_cells(report)
+        table = as_markdown([dict(zip(header, row, strict=True)) for row in rows])
+        return f"{markdown_text(_readable(title))}\n\n{table}"
+
+    return "\n".join(text(*each) for each in titled)
 
 
 def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
@@ -174,28 +160,15 @@ def as_json(table: Table) -> str:
 
 
 def as_csv(table: Table) -> str:
-    def cell(value: object) -> object:
-        if isinstance(value, dict | tuple):
-            return json.dumps(value)
-        # A spreadsheet would run text that starts like a formula.
-        risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        return f"'{value}" if risky else value
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([cell(v) for v in row] for row in _grid(table))
-    return text.getvalue()
+    return "".join(csv_line(row) + "\n" for row in _grid(table))
 
 
 def as_markdown(table: Table) -> str:
-    return _tabulated(table, "github", _escape_markdown)
+    return _tabulated(table, "github", markdown_text)
 
 
 def as_latex(table: Table) -> str:
-    return _tabulated(table, "latex_raw", lambda text: text.translate(LATEX))
-
-
-def _escape_markdown(text: str) -> str:  # an underscore inside a word needs no escape
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return _tabulated(table, "latex_raw", latex_text)
 
 
 def _tabulated(table: Table, style: str, escape: Callable[[str], str]) -> str:

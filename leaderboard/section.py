@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from harness.leaderboard.charts import Axis, Frame
+from harness.leaderboard.charts import Axis, Frame, Key
+from harness.leaderboard.columns import Column, budget_columns, figure_columns
+from harness.leaderboard.comparison import comparable
+from harness.leaderboard.downloads import Download, ranking_download
 from harness.leaderboard.palette import GREY, Palette
-from harness.leaderboard.standings import Row, figure_names
+from harness.leaderboard.standings import Row
 from harness.results.records import Board
 from harness.utils.files import slug
 
@@ -58,13 +61,38 @@ class Section:
         return f"{slug(row.first.method)}-{hashlib.sha256(unique.encode()).hexdigest()[:10]}"
 
     @cached_property
-    def figures(self) -> list[str]:
-        """Lists the figures' names, the ranking figure first so that a phone shows it."""
-        return sorted(figure_names(self.rows), key=lambda name: name != self.board.threat.ranked_by)
+    def figures(self) -> list[Column]:
+        return figure_columns(self.rows, self.board.threat)
 
     @cached_property
-    def badges(self) -> list[str]:
-        return sorted({badge for row in self.rows for badge in row.badges})
+    def budgets(self) -> list[Column]:
+        return budget_columns(self.board.threat)
+
+    @cached_property
+    def comparable(self) -> dict[str, Row]:
+        return {self.name(row): row for row in comparable(self.rows)}
+
+    @property
+    def download(self) -> Download:
+        return ranking_download(self.board, {self.name(row): row for row in self.rows})
+
+    def legend(self, drawn: Sequence[Row], attacks: bool = False) -> list[Key]:
+        """Names the rows of a chart, and those left out for having no valid result.
+
+        With `attacks`, a row without a certificate is drawn under attack.
+        """
+        keys, known = [], set(drawn)
+        for row in self.rows:
+            shown, dashed = row in known, attacks and not row.certified
+            if (shown and self.colour(row) != GREY) or not row.stands:
+                notes = [row.caveat, "under attack" if shown and dashed else ""]
+                said = ", ".join(filter(None, notes if shown else [row.caveat, "not drawn"]))
+                style = "absent" if not shown else "attacked" if dashed else ""
+                text = f"{row.label} ({said})" if said else row.label
+                keys.append(Key(self.colour(row), text, style, self.name(row)))
+        if more := sum(self.colour(row) == GREY and row.stands for row in drawn):
+            keys.append(Key(GREY, f"{more} more"))
+        return keys
 
     @cached_property
     def drawn(self) -> list[Row]:
@@ -85,7 +113,7 @@ class Section:
         if not (values := [value for _, own in pairs for pair in own for value in pair]):
             return None
         axis, unit = Axis.spanning(values, False).padded(), self.board.threat.budget_label
-        frame = Frame(460, 360, axis, axis, top=30)
+        frame = Frame(460, 360, axis, axis)
         shown = [(row, own) for row, own in pairs if own]
         return Scatter(frame, f"cheapest attack ({unit})", f"certified ({unit})", list(shown), True)
 
@@ -115,9 +143,9 @@ class Section:
             limit = 3 * max((y for _, y in ranked), default=0) or max(heights)
             up = Axis.spanning([min(y, limit) for y in heights], False).padded()
         return Scatter(
-            Frame(460, 360, across, up, top=30),
+            Frame(460, 360, across, up),
             utility.label,
-            key.lower(),
+            self.figures[0].heading.lower(),
             [(row, [(x, min(y, up.high))]) for row, (x, y) in places],
             frontier=pareto_frontier(ranked, utility.sign, 1 if threat.higher_is_better else -1),
             floor=floor,

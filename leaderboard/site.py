@@ -2,22 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
 from harness.errors import InputError, WriteError, first_line
-from harness.leaderboard import export
 from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
-from harness.leaderboard.charts import Frame
-from harness.leaderboard.palette import COLOURS, Palette
-from harness.leaderboard.section import Section
-from harness.leaderboard.standings import MOST_OPEN, floor_text, quoted, side_by_side, standings
-from harness.results.records import Board, Role, settings
+from harness.leaderboard.charts import Frame, Key, by_position, wrapped
+from harness.leaderboard.comparison import page_data
+from harness.leaderboard.downloads import report_download
+from harness.leaderboard.escaping import printable
+from harness.leaderboard.links import host, source_file
+from harness.leaderboard.page import Page
+from harness.leaderboard.palette import COLOURS
+from harness.leaderboard.standings import floor_text, quoted, side_by_side
+from harness.leaderboard.terms import BADGES
+from harness.leaderboard.witnesses import witness_file, witness_list
+from harness.results.records import Role, settings
 from harness.results.store import Results, open_results
-from harness.utils.files import locked, slug, write_text
+from harness.utils.files import locked, write_text
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -25,56 +29,20 @@ templates = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-    finalize=export.printable,
+    finalize=printable,
 )
 templates.filters["number"] = lambda value: f"{value:,}".removesuffix(".0")
-templates.filters["duration"] = duration
+templates.filters |= {"duration": duration, "zip": zip}
+templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+templates.globals |= {"BADGES": BADGES, "chart_frame": Frame.of_chart, "colours": COLOURS}
 templates.globals |= {
-    "chart_frame": Frame.of_chart,
-    "colours": COLOURS,
-    "export": export,
-    "floor_text": floor_text,
-    "quoted": quoted,
-    "report_cells": report_cells,
-    "settings": settings,
-    "side_by_side": side_by_side,
-    "witness_table": witness_table,
-    "worded_columns": worded_columns,
+    function.__name__: function
+    for function in (
+        *(Key, floor_text, host, page_data, quoted, report_cells, report_download, settings),
+        *(side_by_side, source_file, witness_file, witness_list, witness_table, worded_columns),
+        *(by_position, wrapped),
+    )
 }
-
-
-@dataclass
-class Page:
-    """A board's page, and the folder beside it with its rows' pages and its downloads."""
-
-    board: Board
-    sections: list[Section]
-    unfinished: int
-    files: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, results: Results) -> "Page":
-        palette = Palette()
-        sections = [Section(part.board, standings(part), palette) for part in results.by_dataset()]
-        done = {record.key for record in results.records}
-        return cls(results.board, sections, len(set(results.board.jobs) - done))
-
-    @property
-    def name(self) -> str:
-        return slug(self.board.name)
-
-    @property
-    def sweep(self) -> bool:
-        return len(self.sections) > MOST_OPEN
-
-    @property
-    def certifying(self) -> int:
-        return sum(row.first.role == "certifies" for row in self.sections[0].rows)
-
-    def offer(self, name: str, content: str) -> str:
-        """Adds a file to the folder, and gives its address from the board's page."""
-        self.files[name] = content
-        return f"{self.name}/{name}"
 
 
 def update_site(out: Path) -> Path:
@@ -103,14 +71,16 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
         if file.with_suffix("").is_dir() and file.stem not in {page.name for page in pages}:
             _remove_stale(file.with_suffix(""), set())
             file.unlink(missing_ok=True)
-    for name in ("style.css", "site.js"):
+    for name in ("style.css", "site.js", "downloads.js", "compare.js", "submit.html"):
         write_text(folder / name, _render(name))
-    by_threat: dict[str, list[Page]] = defaultdict(list)
-    # Benchmarks first, led by those on which most methods bring a certificate of their own.
-    for page in sorted(pages, key=lambda page: (page.board.demonstration, -page.certifying)):
-        by_threat[page.board.threat.title].append(page)
+    for module in {row.first.source for page in pages for row in page.rows}:
+        if path := source_file(module):
+            text = _render("source.html", module=module, code=path.read_text(encoding="utf-8"))
+            write_text(folder / "source" / f"{module}.html", text)
+    # Led by the boards on which most methods bring a certificate of their own.
+    pages.sort(key=lambda page: (page.board.demonstration, -page.certifying, page.name))
     index = folder / "index.html"
-    write_text(index, _render("index.html", threats=by_threat, matrix=_matrix(pages)))
+    write_text(index, _render("index.html", pages=pages, matrix=_matrix(pages)))
     return index
 
 
@@ -125,9 +95,12 @@ def write_summary(
 
 
 def _write_board(page: Page, folder: Path) -> None:
-    for section in page.sections:
+    for number, section in enumerate(page.sections, start=1):
+        if section.comparable:
+            text = _render("compare.html", page=page, section=section)
+            page.offer(f"compare-{number}.html", text)
         for row in section.rows:
-            text = _render("row.html", page=page, section=section, row=row)
+            text = _render("row.html", page=page, section=section, row=row, number=number)
             page.offer(f"{section.name(row)}.html", text)
     text = _render("board.html", page=page)
     for name, content in page.files.items():
@@ -139,7 +112,7 @@ def _write_board(page: Page, folder: Path) -> None:
 def _remove_stale(folder: Path, kept: set[str]) -> None:
     """Removes the pages and downloads of rows that have left a board."""
     for file in folder.glob("*.*"):
-        if file.name not in kept and file.suffix in (".html", ".svg", ".csv", ".tex"):
+        if file.name not in kept and file.suffix in (".html", ".svg", ".csv", ".tex", ".json"):
             file.unlink(missing_ok=True)
 
 
@@ -152,7 +125,7 @@ def _matrix(pages: Sequence[Page]) -> dict[str, dict[str, Role]]:
     titles = {page.board.threat.config.get("kind", ""): page.board.threat.title for page in pages}
     matrix: dict[str, dict[str, Role]] = defaultdict(dict)
     for page in pages:
-        for record in (row.first for section in page.sections for row in section.rows):
+        for record in (row.first for row in page.rows):
             roles = {page.board.threat.config.get("kind", ""): record.role} | record.claims
             matrix[record.method] |= {titles[k]: role for k, role in roles.items() if k in titles}
     return dict(sorted(matrix.items()))

@@ -2,7 +2,6 @@
 
 import json
 import math
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,12 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
+
 from harness.leaderboard.cells import Bracket, Cell
+from harness.leaderboard.terms import GRID, MEAN_CERTIFIED, MEDIAN
+from harness.leaderboard.ties import first_ties
+from harness.results import paired
 from harness.results.ranking import (
     WORST_FIRST,
     Group,
@@ -36,18 +40,40 @@ from harness.results.store import Origin, Results
 
 MOST_OPEN = 6  # with more data sets, a suite shows its reports first and folds its rows
 MAX_SETTINGS_LENGTH = 40  # characters
-GRID_BADGE = "grid scored on the test set"
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
-    board: Board
+    results: Results  # on its data set
     records: list[Record]
     origin: Origin | None = None  # if it came from another folder than its board
     grid: bool = False  # it is one of several settings of its method in a submission
     rank: int | None = None
-    tied_with: int | None = None  # the best rank whose interval overlaps its own
+    tied_with: int | None = None  # the best rank that it cannot be told apart from
     own_settings: str = ""  # in place of the short ones, if another row has those too
+
+    @property
+    def board(self) -> Board:
+        return self.results.board
+
+    @property
+    def details(self) -> str:
+        """Its settings, and whose row it is."""
+        origin = f"from {self.origin.name}" if self.origin else ""
+        return " · ".join(filter(None, [self.settings, origin]))
+
+    @property
+    def label(self) -> str:
+        return f"{self.first.method} {self.details}".strip()
+
+    @property
+    def caveat(self) -> str:
+        """What must be said of it wherever its numbers are shown without the board."""
+        if self.status != "ok":
+            return self.status.replace("_", " ")
+        if self.rank or not self.board.threat.ranked_by:
+            return ""
+        return "not ranked" if self.certified else "no certificate"
 
     @property
     def first(self) -> Record:
@@ -134,13 +160,18 @@ class Row:
             role = "no certificate"
         basis = self.first.verdict.basis
         unaudited = "unaudited" if self.group == Group.UNAUDITED else None
-        grid = GRID_BADGE if self.grid else None
+        grid = GRID if self.grid else None
         early = "stopped early" if self.first.summary.stopped_early else None
         # Where there are no features, every method has the raw inputs.
         unshown = set() if self.board.features else {"raw_inputs"}
         uses = [USES[use] for use in sorted((self.uses - unshown) & USES.keys())]
         check = self.origin.check if self.origin else None
         return list(filter(None, [basis, unaudited, early, role, *uses, grid, check]))
+
+    @property
+    def marks(self) -> list[str]:
+        """Its status, unless that is ok, and its badges."""
+        return [*([] if self.status == "ok" else [self.status.replace("_", " ")]), *self.badges]
 
     @property
     def seconds(self) -> float:
@@ -154,16 +185,66 @@ class Row:
         return json.dumps([self.first.method, self.first.params, origin], sort_keys=True)
 
     @property
+    def ranking_figure(self) -> Cell | None:
+        return self.figures.get(self.board.threat.ranked_by)
+
+    @cached_property
+    def outcomes(self) -> list[pd.DataFrame | None]:
+        return list(map(self.results.outcomes, self.records))
+
+    @cached_property
+    def answers(self) -> paired.Answers | None:
+        return paired.Answers.of(self.outcomes)
+
+    @property
+    def has_radii(self) -> bool:
+        """Tells whether it is certified example by example, and those results are at hand."""
+        return bool(self.answers and (self.answers.radius >= 0).any())
+
+    @property
+    def has_witnesses_by_example(self) -> bool:
+        return any(t is not None and t["attacked_radius"].notna().any() for t in self.outcomes)
+
+    def ranking_difference(self, other: "Row") -> paired.Difference | None:
+        """Compares the two rows' ranking figures, if those are summaries of their radii."""
+        threat = self.board.threat
+        if threat.ranked_by not in (MEDIAN, MEAN_CERTIFIED):
+            return None
+        one, two = self.answers, other.answers
+        if not (one and two and self.has_radii and other.has_radii and one.pairs_with(two)):
+            return None
+        if threat.ranked_by == MEDIAN:
+            return paired.of_medians(one, two)
+        return paired.of_means(one.certified(*threat.budgets), two.certified(*threat.budgets))
+
+    @property
+    def crossing(self) -> str:
+        """Says why it is not refuted, if its attack seems to beat its certificate."""
+        threat = self.board.threat
+        for point in reversed(self.points) if self.status == "ok" else ():
+            certified, attacked = point.certified_audited, point.attacked
+            if certified.value is None or attacked.value is None or f"{certified}" == f"{attacked}":
+                continue
+            if (certified.value > attacked.value) == threat.higher_is_better:
+                where = f"At {point.budget:g}, the" if threat.budgets else "The"
+                return (
+                    f"{where} attack's {attacked} is past the certificate's {certified}. That is "
+                    "no refutation: the two are measured on samples, and chance explains a gap "
+                    "of this size."
+                )
+        return ""
+
+    @property
     def interval(self) -> Interval:
         """Returns an interval for the ranking figure, over test examples and seeds."""
-        cell = self.figures[self.board.threat.ranked_by]
+        cell = self.ranking_figure or Cell(None)
         value = cell.value or 0
         low, high = cell.interval or (value, value)
         sampled = self.points[-1].attacked
         if not cell.interval and self.first.verdict.basis != "deterministic" and sampled.interval:
             # A sampled bound has no interval of its own, and moves with the count behind it.
             low, high = (value + end - (sampled.value or 0) for end in sampled.interval)
-        seeds = 2 * (cell.spread or 0) / math.sqrt(len(self.records))
+        seeds = paired.seed_factor(len(self.records)) * (cell.spread or 0)
         return value - math.hypot(value - low, seeds), value + math.hypot(high - value, seeds)
 
     @property
@@ -171,13 +252,17 @@ class Row:
         return min(record.summary.n_audited for record in self.records)
 
     @property
-    def detectable(self) -> str:
-        """Words the smallest overclaim that the audit of some seed would have refuted."""
+    def detectable_share(self) -> float | None:
+        """The smallest overclaim that the audit of some seed would have refuted."""
         shares = [r.verdict.detectable for r in self.records if r.verdict.detectable is not None]
-        if not (shares and self.stands):
+        return min(shares) if shares and self.stands else None
+
+    @property
+    def detectable(self) -> str:
+        if self.detectable_share is None:
             return ""
         # Rounded up, so that the audit is never said to be stronger than it was.
-        percent = math.ceil(round(1000 * min(shares), 6)) / 10
+        percent = math.ceil(round(1000 * self.detectable_share, 6)) / 10
         return f"{percent:g}%" if percent < 100 else f"{math.ceil(percent):,}%"
 
     @property
@@ -224,7 +309,7 @@ def standings(results: Results) -> list[Row]:
     groups: dict[tuple[str, str | None], Row] = {}
     for record in results.records:
         alone = record.key if record.tested else None  # an imported log is a row by itself
-        row = Row(results.board, [record], results.origins.get(record.key))
+        row = Row(results, [record], results.origins.get(record.key))
         row.grid = record.key in results.grids
         if (group := groups.setdefault((row.identity, alone), row)) is not row:
             group.records.append(record)
@@ -234,7 +319,7 @@ def standings(results: Results) -> list[Row]:
     for row, rank in zip(rows, ranks(scores), strict=True):
         row.rank = rank
     rows.sort(key=_position)
-    _mark_ties([row for row in rows if row.rank])
+    _mark_ties([row for row in rows if row.rank], results.board.threat.higher_is_better)
     return rows
 
 
@@ -257,15 +342,14 @@ def _position(row: Row) -> tuple[int, int, Score]:
     return [None, *Group].index(row.group), -WORST_FIRST.index(row.status), score
 
 
-def _mark_ties(ranked: list[Row]) -> None:
-    """Marks each row whose interval overlaps that of a better row."""
-    worst: list[float] = []  # of the rows so far; more is worse, so this never falls
-    for row in ranked:
-        sign = -1 if row.board.threat.higher_is_better else 1
-        best, own_worst = sorted(sign * end for end in row.interval)
-        if (place := bisect_left(worst, best)) < len(worst):
-            row.tied_with = ranked[place].rank
-        worst.append(max([own_worst, *worst[-1:]]))
+def _mark_ties(ranked: list[Row], higher_is_better: bool) -> None:
+    def differ(one: int, other: int) -> bool:
+        difference = ranked[one].ranking_difference(ranked[other])
+        return difference is not None and difference.significant
+
+    places = first_ties([row.interval for row in ranked], higher_is_better, differ)
+    for row, place in zip(ranked, places, strict=True):
+        row.tied_with = None if place is None else ranked[place].rank
 
 
 def quoted(board: Board) -> list[tuple[Reference, list[str]]]:
@@ -306,6 +390,6 @@ def side_by_side(rows: Sequence[Row]) -> Report | None:
     return Report(
         title="Side by side",
         caption=f"Means over {seeds} seeds, ± their standard deviation." if seeds > 1 else "",
-        columns=["", *(f"{row.first.method} {row.settings}".strip() for row in rows)],
+        columns=["", *(row.label for row in rows)],
         rows=[[n, *(row.figures.get(n, Cell(None)).with_spread for row in rows)] for n in names],
     )

@@ -24,12 +24,16 @@ threat_model:
   kind: unlabeled_target
   source_share: 0.5
   concentration: bernstein
-  critics: {inputs: logits, tilts: false}
+  critics: {inputs: logits}
   compare:
-    - {inputs: logits}
+    - {inputs: logits, tilts: false}
 notes:
   - Of the 30 shifts, 21 are between real domains and 9 are corruptions of CIFAR-10. PACS is downscaled to 96 pixels.
-  - The critics are those of the paper's main results, which read the logits. The board error-bounds-features assumes less.
+  - The critics read the logits, as in the paper's main results. The board error-bounds-features assumes less.
+  - >-
+    Our critics also try tilts: the classifier's own logits, plus a direction that tells the domains
+    apart. The paper's critics, without them, are shown for comparison. Their bound is tighter, and
+    fails on some shifts.
 methods:
   - {kind: erm, l2: 0.01}
   - {kind: reweighting, l2: 0.01}

@@ -1,4 +1,5 @@
 name: sachs-icp
+demonstration: true
 description: Invariant causal prediction on real protein data, beside a simulation that meets its assumptions.
 alpha: 0.05
 dataset:

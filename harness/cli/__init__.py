@@ -72,14 +72,27 @@ def results(
     reports: Annotated[
         bool, typer.Option("--reports", help="The tables over data sets, such as DomainBed's.")
     ] = False,
+    ranking: Annotated[
+        bool, typer.Option("--ranking", help="The board's own table, as CSV or LaTeX.")
+    ] = False,
+    compare: Annotated[
+        tuple[str, str] | None,
+        typer.Option(help="Test two rows against each other. Name each by method or by rank."),
+    ] = None,
 ) -> None:
     """Print stored results: the ranked tables, or a row per method, seed and budget."""
     from harness.cli.tables import print_board
     from harness.leaderboard import export
+    from harness.leaderboard.comparison import comparison_table
     from harness.results.store import open_results
 
     suites = open_results(folder.expanduser())
-    if reports:
+    if compare:
+        table = comparison_table(suites, compare, examples)
+        sys.stdout.write(export.FORMATS.get(form, export.as_markdown)(table))
+    elif ranking:
+        sys.stdout.write(export.ranking_text(suites, form))
+    elif reports:
         sys.stdout.write(export.reports_text(suites, "markdown" if form == Format.table else form))
     elif form == Format.table and not examples:
         for suite in suites:

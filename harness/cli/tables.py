@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from harness.leaderboard.cells import Cell, report_cells
+from harness.leaderboard.export import board_reports
 from harness.leaderboard.standings import (
     MOST_OPEN,
     Row,
@@ -49,7 +50,7 @@ def print_board(results: Results) -> None:
             lines = _messages(rows)
         for line in lines:
             console.print(line, soft_wrap=True)
-    for report in results.board.reports:
+    for report in board_reports(results):
         _print_report(report, console)
     if len(sections) > MOST_OPEN:
         console.print(f"\nThe tables of the {len(sections)} data sets are on the board's page.")
@@ -85,7 +86,8 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
             for table in (figures, budgets):
                 table.add_section()
                 table.add_row("", f"{group}:", style="bold")
-        rank, style = str(row.rank or "–"), None if row.stands else "red"
+        rank = f"{row.rank} ≈{row.tied_with}" if row.tied_with else str(row.rank or "–")
+        style = None if row.stands else "red"
         method = Text.assemble(row.first.method, (f" {row.settings}", "dim"))
         cells = (str(row.figures.get(name, Cell(None))) for name in names)
         audited = f"{row.n_audited:,}" + (f" (>{row.detectable})" if row.detectable else "")
@@ -108,6 +110,8 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     console.print(f"\n{threat.reading}")
     if any(row.detectable for row in rows):
         console.print("In brackets: the overclaims that a row's audit would have refuted.")
+    if any(row.tied_with for row in rows):
+        console.print("≈ names the best rank that a row cannot be told apart from.")
     if floor := floor_text(board, rows):
         console.print(floor)
     if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
@@ -127,6 +131,7 @@ def _messages(rows: list[Row]) -> Iterator[str]:
         twins = sum(other.first.method == row.first.method for other in rows) > 1
         name = f"{row.first.method} {row.settings}" if twins else row.first.method
         yield from (f"{name} ({row.status}): {m}" for m in row.messages if m not in shared)
+        yield from [f"{name}: {row.crossing}"] if row.crossing else ()
         yield from (f"{row.first.method} {remark}" for remark in row.remarks)
 
 

@@ -1,4 +1,4 @@
-// Sorts, searches and filters the rankings. The pages are whole without it.
+// Sorts, searches and filters a board's rankings. The address holds the view. The pages are whole without it.
 "use strict";
 
 function valueOf(cell) {
@@ -7,87 +7,129 @@ function valueOf(cell) {
   return parseFloat(text.replaceAll(",", ""));
 }
 
-function enliven(section) {
-  const table = section.querySelector("table.ranking");
-  const form = section.querySelector("form.controls");
-  if (!table || !form) return;
-  const rows = [...table.querySelectorAll("tbody[data-row]")];
-  const groups = Map.groupBy(rows, (row) => row.dataset.group);
-  const headings = new Map([...table.querySelectorAll(".heading")].map((each) => [each.dataset.group, each]));
-  const headers = [...table.querySelector(".columns").cells];
-  const marks = Map.groupBy(section.querySelectorAll("[data-row]"), (mark) => mark.dataset.row);
+const headersOf = (table) => [...table.querySelector(".columns").cells];
+const rowsOf = (table) => [...table.querySelectorAll("tbody[data-row]")];
 
-  function sort(header, order) {
-    const sign = order === "ascending" ? 1 : -1;
-    const values = new Map(rows.map((row) => [row, valueOf(row.rows[0].cells[header.cellIndex])]));
-    const compare = (one, other) => {
-      const [a, b] = [values.get(one), values.get(other)];
-      if (typeof a === "string") return sign * a.localeCompare(b);
-      // A row without a value never comes first.
-      return Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) || 0;
-    };
-    // Each group is sorted by itself, so that an unranked row never rises among the ranked.
-    const sorted = [...groups].flatMap(([name, own]) => [headings.get(name) ?? [], own.toSorted(compare)].flat());
-    table.tHead.after(...sorted);
-    for (const each of headers) each.ariaSort = each === header ? order : null;
+function sort(table, view) {
+  const headers = headersOf(table);
+  const header =
+    headers.find((each) => each.dataset.column === view.get("sort")) ??
+    headers.find((each) => each.dataset.budget === view.get("budget")) ??
+    headers[0];
+  const order = ["ascending", "descending"].find((each) => each === view.get("order")) ?? header.dataset.first;
+  const sign = order === "ascending" ? 1 : -1;
+  const values = new Map(rowsOf(table).map((row) => [row, valueOf(row.rows[0].cells[header.cellIndex])]));
+  const compare = (one, other) => {
+    const [a, b] = [values.get(one), values.get(other)];
+    // A row without a value never comes first.
+    const first = typeof a === "string" ? sign * a.localeCompare(b) : Number.isNaN(a) - Number.isNaN(b) || sign * (a - b);
+    return first || one.dataset.place - other.dataset.place;
+  };
+  // Each group is sorted by itself, so that an unranked row never rises among the ranked.
+  const groups = Map.groupBy(table.tBodies, (body) => body.dataset.group).values();
+  const sorted = [...groups].flatMap((own) => [...own.filter((each) => !values.has(each)), ...own.filter((each) => values.has(each)).sort(compare)]);
+  table.tHead.after(...sorted);
+  for (const each of headers) each.ariaSort = each === header ? order : null;
+}
+
+function matches(row, view) {
+  const name = row.querySelector("th");
+  const badges = [...name.querySelectorAll(".badge")].map((badge) => badge.textContent);
+  return (
+    (view.get("search") ?? "").toLowerCase().split(/\s+/).every((word) => name.textContent.toLowerCase().includes(word)) &&
+    view.getAll("with").every((badge) => badges.includes(badge)) &&
+    !view.getAll("without").some((badge) => badges.includes(badge))
+  );
+}
+
+function chooseColumns(table, view) {
+  const headers = headersOf(table);
+  const chosen = headers.find((header) => header.dataset.budget === view.get("budget"));
+  const hidden = (header) => (chosen && "budget" in header.dataset ? header !== chosen : view.getAll("hide").includes(header.dataset.column));
+  for (const line of table.querySelectorAll("tr:not(.groups, .message)")) {
+    for (const header of headers) line.cells[header.cellIndex].hidden = hidden(header);
   }
-
-  function firstOrder(header) {
-    const lower = "metric" in header.dataset && table.dataset.better === "lower";
-    return header.dataset.first ?? (lower ? "ascending" : "descending");
+  for (const cell of table.querySelectorAll(".groups > *")) {
+    const count = headers.filter((header) => header.dataset.part === cell.dataset.part && !header.hidden).length;
+    Object.assign(cell, { hidden: !count, colSpan: count });
   }
+  const settings = view.getAll("hide").includes("settings");
+  table.classList.toggle("one-budget", Boolean(chosen));
+  table.classList.toggle("no-settings", settings);
+  table.dataset.hidden = JSON.stringify([...headers.filter(hidden).map((header) => header.dataset.column), ...(settings ? ["settings"] : [])]);
+}
 
-  function filter() {
-    const words = form.elements.search.value.toLowerCase().split(/\s+/);
-    const off = new Set([...form.querySelectorAll("[name=badge]:not(:checked)")].map((box) => box.value));
-    let shown = 0;
+function controlBoard(form) {
+  const tables = [...document.querySelectorAll("table.ranking")];
+  const rows = tables.flatMap(rowsOf);
+  const folds = [...document.querySelectorAll("details[data-fold]")];
+  const marks = Map.groupBy(document.querySelectorAll("[data-row]"), (mark) => mark.dataset.row);
+  const current = () => new URLSearchParams(location.search);
+
+  function show() {
+    const view = current();
+    for (const field of form.querySelectorAll("[name]")) {
+      if (field.type === "checkbox") field.checked = view.getAll(field.name).includes(field.value);
+      else if (field.value !== (view.get(field.name) ?? "")) field.value = view.get(field.name) ?? "";
+    }
     for (const row of rows) {
-      const name = row.querySelector("th");
-      const hidden =
-        !words.every((word) => name.textContent.toLowerCase().includes(word)) ||
-        [...name.querySelectorAll(".badge")].some((badge) => off.has(badge.textContent));
-      for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("off", hidden);
-      shown += !hidden;
+      const off = !matches(row, view);
+      for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("off", off);
     }
-    for (const [name, heading] of headings) heading.hidden = groups.get(name).every((row) => row.matches(".off"));
-    form.querySelector("output").value = shown < rows.length ? `${shown} of ${rows.length} rows` : "";
-  }
-
-  function chooseBudget(chosen) {
-    const budgets = headers.filter((header) => "budget" in header.dataset);
-    for (const line of table.querySelectorAll("tr:not(.groups, .message)")) {
-      for (const header of budgets) {
-        line.cells[header.cellIndex].hidden = chosen !== "" && header.dataset.budget !== chosen;
+    for (const table of tables) {
+      for (const heading of table.querySelectorAll(".heading")) {
+        heading.hidden = rowsOf(table).every((row) => row.dataset.group !== heading.dataset.group || row.matches(".off"));
       }
+      chooseColumns(table, view);
+      sort(table, view);
     }
-    table.querySelector(".group").colSpan = chosen === "" ? budgets.length : 1;
-    table.classList.toggle("one-budget", chosen !== "");
-    const header = chosen === "" ? headers[0] : budgets[chosen];
-    sort(header, firstOrder(header));
+    for (const fold of folds) fold.open = view.getAll("open").includes(fold.dataset.fold);
+    const shown = rows.filter((row) => !row.matches(".off")).length;
+    form.querySelector("output").value = shown < rows.length ? `${shown} of ${rows.length} rows` : "";
+    form.querySelector(".reset").hidden = !location.search;
+    form.querySelector("details").open ||= ["with", "without", "hide"].some((name) => view.has(name));
   }
 
-  for (const header of headers) {
+  // Typing and unfolding change the entry in the history, so that Back is not one letter at a time.
+  function change(name, values, step = "pushState", view = current()) {
+    view.delete(name);
+    for (const value of values.filter(Boolean)) view.append(name, value);
+    history[step](null, "", `${location.pathname}${view.size ? "?" : ""}${view}`);
+    show();
+  }
+
+  for (const header of tables.flatMap(headersOf)) {
     const button = document.createElement("button");
     button.append(...header.childNodes);
     header.append(button);
     button.onclick = () => {
+      const view = current();
+      view.set("sort", header.dataset.column);
       const reversed = header.ariaSort === "ascending" ? "descending" : "ascending";
-      sort(header, header.ariaSort ? reversed : firstOrder(header));
+      change("order", [header.ariaSort ? reversed : header.dataset.first], "pushState", view);
     };
   }
-  headers[0].ariaSort = "ascending";
   for (const row of rows) {
     const light = (on) => () => {
-      section.classList.toggle("lighting", on);
+      row.closest(".section").classList.toggle("lighting", on);
       for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("lit", on);
     };
     for (const event of ["pointerenter", "focusin"]) row.addEventListener(event, light(true));
     for (const event of ["pointerleave", "focusout"]) row.addEventListener(event, light(false));
   }
+  for (const fold of folds) {
+    fold.ontoggle = () => change("open", folds.filter((each) => each.open).map((each) => each.dataset.fold), "replaceState");
+  }
   form.onsubmit = (event) => event.preventDefault();
-  form.oninput = ({ target }) => (target.name === "budget" ? chooseBudget(target.value) : filter());
-  form.autocomplete = "off"; // or going back would restore the controls, and not the table
+  form.oninput = ({ target: { name } }) => {
+    const view = current();
+    if (name === "budget") for (const key of ["sort", "order"]) view.delete(key); // it sorts by itself
+    change(name, new FormData(form).getAll(name), name === "search" && view.has(name) ? "replaceState" : "pushState", view);
+  };
+  form.querySelector(".reset").onclick = () => change("", [], "pushState", new URLSearchParams());
   form.hidden = false;
+  addEventListener("popstate", show);
+  show();
 }
 
-document.querySelectorAll(".section").forEach(enliven);
+document.querySelectorAll("form.board").forEach(controlBoard);

@@ -1,18 +1,23 @@
 """The site in headless Chromium, served on loopback under a sub-path."""
 
+import csv
+import io
+import re
 import shutil
+import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urldefrag
 from xml.etree import ElementTree
 
 import pytest
+from entrant import Entrant
 from playwright.sync_api import sync_playwright
 
+from harness import compare
 from harness.leaderboard.standings import standings
 from harness.results.store import open_store, store_for
-from support import ROOT, harness
+from support import ROOT, blobs, harness
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -51,7 +56,7 @@ def browser():
 def page(browser, site):
     """It fails the test on any console error, failed request or request outside the site."""
     page, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
-    inside = (site[1], site[0].as_uri(), "data:")
+    inside = (site[1], "file:", "data:", "blob:")
 
     def route(request):
         if request.request.url.startswith(inside):
@@ -93,9 +98,20 @@ def test_sorting(page, site):
     page.keyboard.press("Enter")  # the button has the focus
     assert methods(page)[-2] == by_accuracy[0].first.method
     assert page.locator("table.ranking tbody").nth(-2).text_content().strip() == "Not ranked"
-    assert page.locator("th[aria-sort=ascending]").inner_text().startswith("Clean")
+    assert page.locator("th[aria-sort=ascending]").get_attribute("data-column") == "Clean accuracy"
     page.get_by_role("button", name="Median radius").dblclick()
     assert methods(page)[-1] == "logistic_regression", "a row without a value stays last"
+
+
+def check(page, group, label):
+    page.evaluate("document.querySelector('form details').open = true")
+    page.get_by_role("group", name=group).get_by_label(label, exact=True).check()
+
+
+def downloaded(page, link):
+    with page.expect_download() as download:
+        link.click()
+    return download.value.path().read_text(encoding="utf-8")
 
 
 def test_search_and_filters(page, site):
@@ -103,7 +119,7 @@ def test_search_and_filters(page, site):
     page.get_by_label("Search").fill("VOTE k=100")
     assert methods(page) == ["knn_vote"] and page.locator(".heading:visible").count() == 0
     page.get_by_label("Search").fill("")
-    page.get_by_label("deterministic").uncheck()
+    check(page, "Hide rows with any of", "deterministic")
     left = [row.first.method for row in rows() if "deterministic" not in row.badges]
     assert (
         methods(page) == left
@@ -115,7 +131,11 @@ def test_search_and_filters(page, site):
 def test_choosing_a_budget(page, site):
     page.goto(site[1] + "boards/quickstart.html")
     page.get_by_label("Budget").select_option(label="5")
-    assert page.locator("th[data-budget]:visible").all_inner_texts() == ["5"]
+    assert page.locator("th[data-budget]:visible").get_attribute("data-budget") == "5"
+    box = page.locator("th[data-budget]:visible").bounding_box()
+    assert box["x"] + box["width"] <= 375, "a phone shows it without scrolling"
+    box = page.locator(".message p").bounding_box()
+    assert 0 <= box["x"] < box["x"] + box["width"] <= 375
     best = max(rows(), key=lambda row: row.points[1].certified.value or 0)
     cell = page.locator("table.ranking tbody").first.locator("td:visible:has(i)").inner_text()
     assert cell.startswith(str(best.points[1].certified)) and cell.endswith(
@@ -143,10 +163,13 @@ def test_every_link_leads_somewhere_and_no_page_scrolls_sideways(page, site):
             page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
             assert page.evaluate("document.documentElement.scrollWidth") <= 375, address
             queue += [
-                urldefrag(link).url
-                for link in page.evaluate("[...document.links].map(a => a.href)")
+                re.split("[?#]", link)[0]
+                for link in page.evaluate(
+                    "[...document.links].filter(a => !a.rel).map(a => a.href)"
+                )
             ]
-    assert len([a for a in seen if a.endswith(".html")]) == len(list(site[0].rglob("*.html")))
+    reached = [a for a in seen if a.endswith(".html") and "/boards/" in a]
+    assert len(reached) == len(list(site[0].glob("boards/**/*.html")))
 
 
 def test_a_board_reads_without_scripts(browser, site):
@@ -154,3 +177,131 @@ def test_a_board_reads_without_scripts(browser, site):
     page.goto(site[1] + "boards/quickstart.html")
     assert methods(page) == [row.first.method for row in rows()]
     assert page.locator("form:visible").count() == 0 and page.locator("svg:visible").count() > 3
+
+
+def test_badges_combine_as_their_labels_say(page, site):
+    page.goto(site[1] + "boards/quickstart.html")
+    check(page, "Only rows with all of", "deterministic")
+    assert methods(page) == [row.first.method for row in rows() if "deterministic" in row.badges]
+    check(page, "Only rows with all of", "undefended")
+    assert methods(page) == []
+    page.get_by_role("button", name="Show everything").click()
+    for badge in ("deterministic", "undefended"):
+        check(page, "Hide rows with any of", badge)
+    assert methods(page) == ["sampled_label_smoothing"]
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_a_link_opens_the_same_view_and_back_keeps_it(page, site, width):
+    def view():
+        headers = page.locator("tr.columns th:visible").all_inner_texts()
+        return methods(page), headers, page.get_by_label("Search").input_value()
+
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto((site[0] / "boards/quickstart.html").as_uri())
+    first = view()
+    page.get_by_label("Search").press_sequentially("ridge")
+    page.get_by_label("Budget").select_option(label="20")
+    check(page, "Hide columns", "Tightness")
+    before = view()
+    page.get_by_role("button", name="Method").click()
+    page.get_by_role("button", name="Method").click()
+    chosen, link = view(), page.url
+    assert first != before != chosen
+    page.locator("table.ranking a.method:visible").first.click()
+    page.go_back()
+    assert view() == chosen
+    page.go_back(), page.go_back()
+    assert view() == before
+    page.goto("about:blank"), page.goto(link)
+    assert view() == chosen
+
+
+def test_downloads_follow_the_view_from_disk(page, site):
+    page.goto((site[0] / "boards/quickstart.html").as_uri())
+    for form, suffix in (("CSV", "csv"), ("LaTeX", "tex")):
+        whole = (site[0] / f"boards/quickstart/ranking-1.{suffix}").read_text(encoding="utf-8")
+        assert downloaded(page, page.get_by_role("link", name=form)) == whole
+    page.get_by_label("Search").fill("ridge(l2")
+    page.get_by_label("Budget").select_option(label="10")
+    check(page, "Hide columns", "Tightness")
+    page.get_by_role("button", name="Method").click()
+    text = downloaded(page, page.get_by_role("link", name="CSV"))
+    table = list(csv.DictReader(io.StringIO(text)))
+    assert [row["method"] for row in table] == methods(page) and len(table) == 2
+    assert "at 10 (%): low" in text and "at 5" not in text and "Tightness" not in text
+    latex = downloaded(page, page.get_by_role("link", name="LaTeX"))
+    assert "knn" not in latex and "Tightness" not in latex and r"partition\_vote" in latex
+    chart = ElementTree.fromstring(downloaded(page, page.get_by_role("link", name="SVG").first))
+    words = " ".join(chart.itertext())
+    assert "partition_vote" in words and "knn_vote" not in words
+    assert all(label in words for label in ("on Digits", "certified accuracy", "flipped labels"))
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext on PATH")
+def test_a_chart_is_saved_as_one_page_of_pdf(page, site, tmp_path):
+    page.goto(site[1] + "boards/quickstart.html")
+    page.evaluate("window.print = () => {}")  # in place of its dialogue
+    page.get_by_role("button", name="PDF").first.click()
+    page.pdf(path=tmp_path / "chart.pdf", prefer_css_page_size=True)
+    text = subprocess.check_output(["pdftotext", tmp_path / "chart.pdf", "-"], text=True)
+    assert text.count("\f") == 1 and "no certificate, under attack" in text
+    assert "Label flips on Digits" in text and "Ranking" not in text
+
+
+@pytest.mark.parametrize(
+    ("threat", "methods"),
+    [
+        (
+            "{kind: label_flips, budgets: [0, 2, 5]}",
+            "{kind: partition_vote, grid: {parts: [5, 11]}}",
+        ),
+        (
+            "{kind: l2_ball, budgets: [0.5, 1]}",
+            "{kind: lipschitz_margin, grid: {network: [{kind: mlp, train: {kind: standard, "
+            "epochs: 20}}, {kind: mlp, train: {kind: standard, epochs: 60}}]}}",
+        ),
+    ],
+)
+def test_the_page_compares_two_rows_as_python_does(page, project, threat, methods):
+    x, y = blobs(200, seed=2)
+    project.save(x_test=x.numpy(), y_test=y.numpy())
+    project.run(methods, threat_model=threat, seeds=[0, 1, 2], audit="{examples: 2, queries: 0}")
+    page.goto((project.out / "site/boards/demo.html").as_uri())
+    page.get_by_role("link", name="Compare two rows").click()
+    page.locator(".differences td").first.wait_for()
+    expected = compare("1", "2", project.out)
+    lines = page.locator(".differences tbody tr").all()
+    for line, row in zip(lines, expected.itertuples(), strict=True):
+        cells = line.locator("td").all_inner_texts()
+        scale = 1 if row.measure == "median radius" else 100
+        shown = [float(number) for number in re.findall(r"-?[\d.]+", cells[1])]
+        wanted = [scale * value for value in (row.difference, row.low, row.high)]
+        assert shown == pytest.approx(wanted, abs=0.006)
+        assert ("better" in cells[2]) == row.significant
+        if row.p_value > 0.001:
+            assert float(cells[5]) == pytest.approx(row.p_value, abs=0.001)
+    differing = compare("1", "2", project.out, examples=True).query("measure == 'accuracy'")
+    listed = " ".join(page.locator(".indices").all_inner_texts()).replace("None.", "")
+    assert sorted(map(int, listed.split())) == differing["index"].tolist() != []
+
+
+def test_an_outside_plugin_goes_from_submit_to_the_site(page, project, monkeypatch):
+    def shown():
+        assert harness("site", project.out, entrant.folder).exit_code == 0
+        page.goto((project.folder / "site/boards/demo.html").as_uri())
+        row = page.locator("tbody[data-row]", has_text="mine")
+        assert row.locator(".rank b").inner_text().isdigit()
+        return row.locator(".badge:visible").all_inner_texts()[-1]
+
+    monkeypatch.chdir(project.folder)
+    entrant = Entrant(project).submit()
+    project.rerun()
+    assert shown() == "self-reported"
+    assert entrant.verify().exit_code == 0 and shown() == "verified"
+    assert entrant.recompute().exit_code == 0 and shown() == "recomputed"
+    page.get_by_text("What the columns and badges mean").click()
+    assert page.get_by_text("run and attacked again").is_visible()
+    page.get_by_role("link", name="Compare two rows").click()
+    page.locator(".differences td").first.wait_for()
+    assert "from entry" in page.locator("select[name=a]").inner_text()

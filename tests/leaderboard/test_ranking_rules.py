@@ -12,7 +12,8 @@ from harness.leaderboard.cells import report_cells
 from harness.leaderboard.merge import merged
 from harness.leaderboard.palette import Palette
 from harness.leaderboard.section import Section, pareto_frontier
-from harness.leaderboard.standings import GRID_BADGE, standings
+from harness.leaderboard.standings import standings
+from harness.leaderboard.terms import GRID
 from harness.results import utility
 from harness.results.ranking import why_unranked
 from harness.results.records import Report, Verdict
@@ -199,7 +200,7 @@ def test_a_submitted_grid_is_badged_and_unranked(project):
     project.run("{kind: knn_vote, grid: {k: [3, 5]}}")  # so only one of its settings is new
     [joined] = merged([project.out, sent], {})
     assert {
-        (row.first.method, bool(row.origin), bool(row.rank), GRID_BADGE in row.badges)
+        (row.first.method, bool(row.origin), bool(row.rank), GRID in row.badges)
         for row in standings(joined)
     } == {
         ("knn_vote", False, True, False),

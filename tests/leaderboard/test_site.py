@@ -14,10 +14,13 @@ import pytest
 
 from harness.leaderboard.charts import Axis, Frame
 from harness.leaderboard.merge import merged
+from harness.leaderboard.site import build_site
 from harness.leaderboard.standings import standings
+from harness.leaderboard.terms import BADGES, FIGURES
+from harness.results.records import USES
 from harness.results.store import open_results
 from harness.utils.files import slug
-from support import harness
+from support import ROOT, harness
 
 PLUGINS = """
 class Boastful(Model):
@@ -94,11 +97,12 @@ def test_the_site_is_whole_offline_and_draws_the_records(project):
     project.run()
     project.run("{kind: smoothed_ridge}")
     pages = list((project.out / "site").rglob("*.html"))
-    assert len(pages) == 5, "the page of a row that left is gone"
+    assert len(list(project.out.glob("site/boards/*/*.html"))) == 2, "a row that left has no page"
     for path in pages:
         for _, attributes in Page(path).tags:
             link = attributes.get("href") or attributes.get("src") or "#"
-            assert link.startswith(("data:", "#")) or (path.parent / link).is_file()
+            outside = link.startswith("https://") and "nofollow" in attributes["rel"]
+            assert outside or link.startswith(("data:", "#")) or (path.parent / link).is_file()
     assert not re.search(r"url\(|@import", (project.out / "site" / "style.css").read_text())
 
     tags = Page(project.out / "site" / "boards" / "demo.html").tags
@@ -128,10 +132,11 @@ def test_names_stay_text(project, name, latex, markdown):
     files = [path for path in (project.out / "site").rglob("*") if path.is_file()]
     assert all(re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", path.name) for path in files)
     pages = [path for path in files if path.suffix == ".html"]
-    assert len(pages) == 3
-    for page in map(Page, pages):
+    assert len(pages) == 4
+    for page in (Page(path) for path in pages if path.name != "submit.html"):
         assert name in page.text
-        assert [a["src"].lstrip("./") for tag, a in page.tags if tag == "script"] == ["site.js"]
+        run = [a for tag, a in page.tags if tag == "script" and a != {"type": "application/json"}]
+        assert [a["src"].lstrip("./") for a in run] == ["site.js", "downloads.js"]
     [folder] = (project.out / "site" / "boards").glob("*/")
     chart = ElementTree.parse(folder / "certified-1.svg").getroot()
     assert name in "".join(chart.itertext()) and chart.find(".//{*}script") is None
@@ -235,7 +240,7 @@ def test_a_long_board_keeps_to_twelve_colours_and_a_small_page(project):
         :40
     ]
     assert len(set(swatches)) == 13 and swatches[12:] == ["grey"] * 28
-    assert sum(tag == "figure" for tag, _ in tags) == 14
+    assert sum(tag == "figure" for tag, _ in tags) == 15
 
 
 def test_serve(project):
@@ -265,6 +270,73 @@ def test_demonstrations_are_marked_and_come_after_benchmarks(project):
     project.run("{kind: exact_ridge}", "{kind: knn_vote, k: 3}", name="a-toy", demonstration="true")
     project.run(name="real")
     front = (project.out / "site" / "index.html").read_text(encoding="utf-8")
-    assert front.index(">real<") < front.index(">a-toy<") < front.index("Demonstration ·")
+    assert front.index(">real<") < front.index(">Demonstrations<") < front.index(">a-toy<")
     assert "only a demonstration" in project.page("a-toy")
     assert "only a demonstration" not in project.page("real")
+
+
+def test_the_front_page_ranks_a_board_over_all_its_data_sets(project):
+    stream, y = np.random.default_rng(0), project.arrays["y_train"]
+    noisy = np.where(stream.random(len(y)) < 0.2, (y + 1) % 3, y)
+    np.savez(project.folder / "noisy.npz", **project.arrays | {"y_train": noisy})
+    data = "[{kind: arrays, path: data.npz}, {kind: arrays, path: noisy.npz}]"
+    project.run("{kind: knn_vote, grid: {k: [3, 21]}}", "{kind: logistic_regression}", dataset=data)
+    medians = [
+        {row.settings: row.ranking_figure.value for row in standings(section)}
+        for section in project.results().by_dataset()
+    ]
+    means = {k: (medians[0][k] + medians[1][k]) / 2 for k in ("k=21", "k=3")}
+    assert medians[0]["k=21"] != means["k=21"] > means["k=3"]
+    with (project.out / "site/boards/demo/report-1.csv").open(encoding="utf-8") as file:
+        first, second, last = csv.DictReader(file)
+    assert [(row["#"], float(row["mean"])) for row in (first, second)] == [
+        ("1", means["k=21"]),
+        ("2", means["k=3"]),
+    ]
+    assert last["#"] == "" and "no certificate" in last["tie, or why it has no rank"]
+    front = Page(project.out / "site" / "index.html").text
+    assert re.search(rf"{means['k=21']:g}0*median radius, as a mean over 2 data sets", front)
+    assert "Overall ranking" in harness("results", project.out).stdout
+
+
+def test_every_published_figure_and_badge_is_explained():
+    for results in open_results(ROOT / "published"):
+        if results.board.threat.ranked_by:
+            names = {figure.name for record in results.records for figure in record.summary.figures}
+            assert names <= FIGURES.keys()
+    assert set(USES.values()) <= BADGES.keys()
+
+
+def test_ends_that_cross_by_chance_are_explained(grouped):
+    grouped.run("{kind: erm}")
+    [row] = standings(results := grouped.results())
+    assert not row.crossing
+    last = results.records[0].summary.points[-1]
+    last.attacked = last.certified - 0.01
+    build_site([results], grouped.folder / "site")
+    assert "That is no refutation" in Page(grouped.folder / "site/boards/demo.html").text
+
+
+def test_every_witness_can_be_reached(project):
+    project.run(audit="{examples: 12}")
+    results = project.results()
+    table = results.store.examples(results.records[0].key).dropna(subset="witness")
+    [file] = project.out.glob("site/boards/demo/*-witnesses.json")
+    offered = {each["index"]: each["witness"] for each in json.loads(file.read_text())}
+    assert offered == dict(zip(table["index"], map(json.loads, table["witness"]), strict=True))
+    assert len(offered) > 10 and f"All {len(offered)} witnesses" in project.row_pages()
+
+
+def test_a_row_links_to_its_paper_and_source_and_to_nothing_else(project):
+    links = 'paper="https://example.org/a", source="https://example.org/b"'
+    listed = project.plugin(f"@register('mine', {links})\nclass M(ExactRidge): ...")
+    project.run("{kind: mine}", "{kind: knn_vote, k: 3}", plugins=listed)
+    for link in ("https://example.org/a", "https://example.org/b", "https://arxiv.org/abs/2012"):
+        assert f'href="{link}' in project.row_pages()
+    [source] = project.out.glob("site/source/*.html")
+    assert "class KnnVote" in Page(source).text and source.name in project.row_pages()
+    results = project.results()
+    results.records[0].paper = "javascript:alert(1)"
+    results.records[0].source = "harness.methods.../../pyproject"
+    build_site([results], project.out / "site")
+    assert "javascript:" not in project.row_pages() and "pyproject" not in project.row_pages()

@@ -1,0 +1,90 @@
+"""One ranking over all the data sets of a board."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from harness.leaderboard.cells import Cell
+from harness.leaderboard.standings import MOST_OPEN, Row
+from harness.leaderboard.ties import first_ties
+from harness.results.ranking import ranks
+from harness.results.records import Entry, Report
+
+
+@dataclass
+class Overall:
+    """A method with its settings, on every data set that has a row for it."""
+
+    rows: dict[int, Row]  # by the data set's place
+    mean: Cell
+    unranked: str
+    rank: int | None = None
+    tied_with: int | None = None
+
+    @property
+    def row(self) -> Row:
+        return next(iter(self.rows.values()))
+
+
+def overall(sections: Sequence[Sequence[Row]]) -> list[Overall]:
+    """Ranks by the mean of the ranking figure, if several data sets share its unit."""
+    cells = [cell for rows in sections for row in rows if (cell := row.ranking_figure)]
+    if len(sections) < 2 or len({cell.unit for cell in cells}) != 1:
+        return []
+    by_identity: dict[str, dict[int, Row]] = {}
+    for place, rows in enumerate(sections):
+        for row in rows:
+            by_identity.setdefault(row.identity, {})[place] = row
+    lines = [_line(rows, len(sections), cells[0].unit) for rows in by_identity.values()]
+    higher = lines[0].row.board.threat.higher_is_better
+    sign = -1 if higher else 1
+    scores = [None if line.unranked else (sign * (line.mean.value or 0),) for line in lines]
+    for line, rank in zip(lines, ranks(scores), strict=True):
+        line.rank = rank
+    lines.sort(key=lambda line: line.rank or math.inf)
+    ties = first_ties([line.mean.interval for line in lines if line.mean.interval], higher)
+    for line, place in zip(lines, ties, strict=False):
+        line.tied_with = None if place is None else lines[place].rank
+    return lines
+
+
+def _line(rows: dict[int, Row], count: int, unit: str) -> Overall:
+    if len(rows) < count:
+        return Overall(rows, Cell(None), f"It ran on {len(rows)} of the {count} data sets.")
+    if unranked := [row for row in rows.values() if row.unranked]:
+        why = unranked[0].unranked.reason if unranked[0].unranked else ""
+        where = "" if len(unranked) == count else f"On {unranked[0].board.dataset}. "
+        return Overall(rows, Cell(None), where + why)
+    # Data sets may share their examples, so the intervals are averaged, and do not narrow.
+    low, high = (fmean(row.interval[end] for row in rows.values()) for end in (0, 1))
+    mean = fmean((row.ranking_figure or Cell(0)).value or 0 for row in rows.values())
+    return Overall(rows, Cell(mean, unit, (low, high)), "")
+
+
+def overall_report(lines: Sequence[Overall], datasets: Sequence[str]) -> Report | None:
+    if not any(line.rank for line in lines):
+        return None
+    threat, best = lines[0].row.board.threat, lines[0]
+    shown = dict(enumerate(datasets)) if len(datasets) <= MOST_OPEN else {}
+
+    def entries(line: Overall) -> list[Entry]:
+        rows = (line.rows.get(place) for place in shown)
+        cells = [row.ranking_figure if row and row.stands else None for row in rows]
+        return [
+            *(line.rank, line.row.label, line.mean.value, *(line.mean.interval or (None, None))),
+            *(cell and cell.value for cell in cells),
+            f"≈ {line.tied_with}" if line.tied_with else line.unranked,
+        ]
+
+    numbers = ["mean", "low", "high", *shown.values()]
+    return Report(
+        title="Overall ranking",
+        caption=f"{threat.ranked_by} ({threat.metric}), as a mean over {len(datasets)} data sets; "
+        f"{'higher' if threat.higher_is_better else 'lower'} is better. A row must be ranked on "
+        "every one of them. Low and high are the means of the ends of its 95% intervals. ≈ names "
+        "the best rank whose interval overlaps the row's.",
+        columns=["#", "method", *numbers, "tie, or why it has no rank"],
+        units=dict.fromkeys(numbers, best.mean.unit),
+        rows=list(map(entries, lines)),
+    )

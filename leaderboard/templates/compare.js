@@ -1,0 +1,94 @@
+// The paired tests of harness/results/paired.py, for the two rows that the address names.
+"use strict";
+
+const data = JSON.parse(document.getElementById("answers").textContent);
+const fields = Object.fromEntries([...document.querySelectorAll("select")].map((each) => [each.name, each]));
+
+const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+const squares = (values, centre = mean(values)) => values.reduce((sum, value) => sum + (value - centre) ** 2, 0);
+const byExample = (seeds) => seeds[0].map((_, place) => mean(seeds.map((seed) => seed[place])));
+const seedMargin = (values) => (values.length > 1 ? data.seedFactor * Math.sqrt(squares(values) / (values.length - 1)) : 0);
+
+// A row with one seed pairs with each seed of the other.
+function minus(a, b) {
+  return (a.length > b.length ? a : b).map((_, seed) => (a[seed] ?? a[0]) - (b[seed] ?? b[0]));
+}
+
+// P(|Z| > z), by Abramowitz and Stegun's 26.2.17.
+function twoSided(z) {
+  const t = 1 / (1 + 0.2316419 * z);
+  const series = [1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.31938153].reduce((sum, c) => (sum + c) * t, 0);
+  return (2 * series * Math.exp((-z * z) / 2)) / Math.sqrt(2 * Math.PI);
+}
+
+// `score` maps an example's level to a share. Level 0 is wrong, and 1 + k is certified at k budgets.
+function ofMeans(name, rows, score, counted = true) {
+  const [a, b] = rows.map((row) => row.levels.map((text) => Array.from(text, (c) => score(c.charCodeAt(0) - 48))));
+  const gains = minus(byExample(a), byExample(b));
+  const padded = [...gains, 1, -1];
+  const centre = mean(padded);
+  const margin = Math.hypot((data.z * Math.sqrt(squares(padded))) / padded.length, seedMargin(minus(a.map(mean), b.map(mean))));
+  return {
+    name,
+    show: (value) => (100 * value).toFixed(2),
+    values: [a, b].map((seeds) => mean(seeds.map(mean))),
+    interval: [centre - margin, centre + margin],
+    p: twoSided((data.z * Math.abs(centre)) / margin),
+    only: counted ? [1, -1].map((sign) => data.index.filter((_, place) => sign * gains[place] > 0)) : null,
+  };
+}
+
+function ofMedians([a, b]) {
+  const bySeed = minus(a.medians, b.medians);
+  const [value, seeds] = [mean(bySeed), seedMargin(bySeed)];
+  const sorted = minus(a.resampled, b.resampled).sort((x, y) => x - y);
+  const [below, above] = [value - sorted[data.outside - 1], sorted.at(-data.outside) - value];
+  return {
+    name: `Median radius (${data.budgetLabel})`,
+    show: (number) => number.toLocaleString("en", { maximumSignificantDigits: 5 }),
+    values: [mean(a.medians), mean(b.medians)],
+    interval: [value - Math.hypot(Math.max(below, 0), seeds), value + Math.hypot(Math.max(above, 0), seeds)],
+  };
+}
+
+function measures(rows) {
+  const lines = [ofMeans("Accuracy (%)", rows, (level) => +(level > 0))];
+  if (!rows.every((row) => row.radii)) return lines;
+  const { budgets } = data;
+  lines.push(...budgets.map((budget, k) => ofMeans(`Certified at ${budget} (%)`, rows, (level) => +(level > k + 1))));
+  if (rows[0].medians) lines.unshift(ofMedians(rows));
+  if (data.meanCertified) lines.unshift(ofMeans("Mean certified (%)", rows, (level) => Math.max(level - 1, 0) / budgets.length, false));
+  return lines;
+}
+
+function draw() {
+  const address = new URLSearchParams(location.search);
+  const ids = Object.keys(data.rows);
+  fields.a.value = ids.includes(address.get("a")) ? address.get("a") : ids[0];
+  fields.b.value = ids.includes(address.get("b")) ? address.get("b") : ids.find((id) => id !== fields.a.value);
+  const lines = measures([fields.a, fields.b].map((field) => data.rows[field.value]));
+  const body = document.querySelector(".differences tbody");
+  body.replaceChildren();
+  for (const { name, show, values, interval, p, only } of lines) {
+    const result = interval[0] > 0 ? "A is better" : interval[1] < 0 ? "B is better" : "cannot be told apart";
+    const chance = p === undefined ? "–" : p < 0.001 ? "< 0.001" : p.toFixed(3);
+    const counts = only?.map((list) => list.length.toLocaleString("en")) ?? ["–", "–"];
+    const line = body.insertRow();
+    for (const text of [name, show(values[0] - values[1]), result, ...values.map(show), chance, ...counts]) {
+      line.insertCell().textContent = text;
+    }
+    line.cells[0].className = line.cells[2].className = "words";
+    line.cells[1].append(Object.assign(document.createElement("small"), { textContent: interval.map(show).join(" to ") }));
+  }
+  const listed = lines.filter((line) => line.only);
+  const chosen = listed.find((line) => line.name === address.get("in")) ?? listed[0];
+  fields.in.replaceChildren(...listed.map((line) => new Option(line.name.replace(" (%)", ""), line.name, false, line === chosen)));
+  ["a", "b"].forEach((side, k) => (document.getElementById(`only-${side}`).textContent = chosen.only[k].join(" ") || "None."));
+}
+
+document.onchange = () => {
+  history.pushState(null, "", `?${new URLSearchParams(Object.values(fields).map((field) => [field.name, field.value]))}`);
+  draw();
+};
+addEventListener("popstate", draw);
+addEventListener("pageshow", draw);

@@ -1,0 +1,49 @@
+"""All the witnesses of a row, as a table and as a file."""
+
+import json
+from contextlib import suppress
+
+from harness.errors import InputError
+from harness.leaderboard.standings import Row
+from harness.results.records import Entry, Report
+
+LARGEST_FILE = 20_000_000  # characters; the Parquet files of the records have any size
+
+
+def witness_list(row: Row) -> Report | None:
+    """Lists every example for which a witness was found, the cheapest first."""
+    lines: list[list[Entry]] = []
+    for record, table in zip(row.records, row.outcomes, strict=True):
+        if table is not None:
+            found = table.dropna(subset="attacked_radius").sort_values(["attacked_radius", "index"])
+            lines += [
+                [str(index), record.seed, "right" if right else "wrong", radius, cost, attack]
+                for index, right, radius, cost, attack in found.astype(object)
+                .where(found.notna(), None)
+                .itertuples(index=False)
+            ]
+    label = row.board.threat.budget_label
+    columns = ["test example", "seed", "answer", f"certified ({label})", f"witness ({label})"]
+    title = f"All {len(lines):,} witnesses"
+    return Report(title=title, columns=[*columns, "attack"], rows=lines) if lines else None
+
+
+def witness_file(row: Row) -> str:
+    """Every witness in full, as JSON. It is empty if the folder has none of them."""
+    found = [
+        json.dumps({"seed": record.seed, "budget": point.budget, "witness": point.witness})
+        for record in row.records
+        for point in record.summary.points
+        if point.witness
+    ]
+    for record in row.records if row.has_witnesses_by_example else ():
+        store, key = row.results.place(record)
+        with suppress(InputError, KeyError, ValueError):  # packed records keep none
+            table = store.examples(key).dropna(subset="witness")
+            if table["witness"].str.len().sum() * len(row.records) > LARGEST_FILE:
+                return ""
+            found += [
+                json.dumps({"seed": record.seed, "index": index, "witness": json.loads(witness)})
+                for index, witness in zip(table["index"].tolist(), table["witness"], strict=True)
+            ]
+    return "[\n" + ",\n".join(found) + "\n]\n" if found else ""
