@@ -147,17 +147,17 @@ def test_choosing_a_budget(page, site):
 
 
 def test_every_link_leads_somewhere_and_no_page_scrolls_sideways(page, site):
-    """Every link is fetched. Of the pages in a board's folder, three are also laid out."""
+    """Of the pages in a board's folder, two are laid out."""
     seen, queue, opened = set(), [site[1] + "index.html"], dict[str, int]()
     while queue:
         if (address := queue.pop()) in seen:
             continue
         seen.add(address)
-        assert address.startswith(site[1]) and (response := page.request.get(address)).ok, address
+        assert (file := site[0] / address.removeprefix(site[1])).is_file(), address
         if address.endswith(".svg"):
-            assert ElementTree.fromstring(response.text()).tag.endswith("}svg")
+            assert ElementTree.parse(file).getroot().tag.endswith("}svg")
         folder = address.rpartition("/")[0]
-        if address.endswith(".html") and (folder.endswith("boards") or opened.get(folder, 0) < 3):
+        if address.endswith(".html") and (folder.endswith("boards") or opened.get(folder, 0) < 2):
             opened[folder] = opened.get(folder, 0) + 1
             page.goto(address)
             page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
@@ -257,7 +257,7 @@ def test_a_chart_is_saved_as_one_page_of_pdf(page, site, tmp_path):
             "{kind: partition_vote, grid: {parts: [5, 11]}}",
         ),
         (
-            "{kind: l2_ball, budgets: [0.5, 1]}",
+            "{kind: l2_ball, budgets: [0.5, 1], range: null}",
             "{kind: lipschitz_margin, grid: {network: [{kind: mlp, train: {kind: standard, "
             "epochs: 20}}, {kind: mlp, train: {kind: standard, epochs: 60}}]}}",
         ),

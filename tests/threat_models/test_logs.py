@@ -191,6 +191,17 @@ def test_rows_on_other_terms_are_not_ranked_until_the_suite_takes_the_logs_examp
     assert result.exit_code == 2 and "gives idx 0 the label" in result.stderr
 
 
+def test_a_log_can_be_cut_down_to_the_board_s_examples(halfspace):
+    halfspace.run(examples="{every: 3}")
+    _, [log] = export(halfspace)
+    halfspace.run(examples="{every: 6}")
+    assert import_beside(halfspace, log, "--subset").exit_code == 0
+    assert on_other_terms(halfspace) == [False]
+    assert halfspace.column("index", status="imported").tolist() == [0, 6]
+    halfspace.run(examples="{first: 4}")
+    assert "lacks the board's test example 1" in import_beside(halfspace, log, "--subset").stderr
+
+
 def test_a_log_cannot_join_a_board_about_something_else(project):
     project.run()
     flags = ("--dataset", "imagenet", "--sigma", 0.5, "--board", "demo")
