@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from harness.leaderboard.cells import Cell
+from harness.leaderboard.columns import figure_columns
 from harness.leaderboard.standings import MOST_OPEN, Row
 from harness.leaderboard.ties import first_ties
 from harness.results.ranking import ranks
@@ -66,6 +67,7 @@ def overall_report(lines: Sequence[Overall], datasets: Sequence[str]) -> Report 
     if not any(line.rank for line in lines):
         return None
     threat, best = lines[0].row.board.threat, lines[0]
+    column = figure_columns([best.row], threat)[0]
     shown = dict(enumerate(datasets)) if len(datasets) <= MOST_OPEN else {}
 
     def entries(line: Overall) -> list[Entry]:
@@ -80,7 +82,7 @@ def overall_report(lines: Sequence[Overall], datasets: Sequence[str]) -> Report 
     numbers = ["mean", "low", "high", *shown.values()]
     return Report(
         title="Overall ranking",
-        caption=f"{threat.ranked_by} ({threat.metric}), as a mean over {len(datasets)} data sets; "
+        caption=f"{column.heading}, as a mean over {len(datasets)} data sets; "
         f"{'higher' if threat.higher_is_better else 'lower'} is better. A row must be ranked on "
         "every one of them. Low and high are the means of the ends of its 95% intervals. ≈ names "
         "the best rank whose interval overlaps the row's.",
