@@ -44,8 +44,7 @@ def _named(rows: Sequence[Row], name: str) -> Row | None:
     found = [row for row in rows if name in (str(row.rank), row.label)] or [
         row
         for row in rows
-        if row.first.method in words(name)
-        and words(name) <= words(f"{row.label} {row.all_settings}")
+        if words(row.first.method) <= words(name) <= words(f"{row.label} {row.all_settings}")
     ]
     if len(found) > 1:
         listed = "; ".join(row.label for row in found[:10])

@@ -6,7 +6,7 @@ notes:
   - The imported rows are their authors' logs on these same images, with 100,000 draws each.
   - >-
     With 55 draws the denoised row can certify no radius above 0.59, and it needs 54 of them to agree
-    at 0.5. That limit, and not the method, holds it back. Its denoiser saw CIFAR-10's training
+    at 0.5. So it does not show what the method can do. Its denoiser saw CIFAR-10's training
     images, and its backbone saw outside images.
 dataset: {kind: cifar10}
 examples: {every: 20, first: 200}
