@@ -45,8 +45,8 @@ def overall(sections: Sequence[Sequence[Row]]) -> list[Overall]:
         line.rank = rank
     lines.sort(key=lambda line: line.rank or math.inf)
     ties = first_ties([line.mean.interval for line in lines if line.mean.interval], higher)
-    for line, place in zip(lines, ties, strict=False):
-        line.tied_with = None if place is None else lines[place].rank
+    for line, tie in zip(lines, ties, strict=False):
+        line.tied_with = None if tie is None else lines[tie].rank
     return lines
 
 
@@ -75,7 +75,7 @@ def overall_report(lines: Sequence[Overall], datasets: Sequence[str]) -> Report 
         cells = [row.ranking_figure if row and row.stands else None for row in rows]
         return [
             *(line.rank, line.row.label, line.mean.value, *(line.mean.interval or (None, None))),
-            *(cell and cell.value for cell in cells),
+            *(cell.value if cell else None for cell in cells),
             f"≈ {line.tied_with}" if line.tied_with else line.unranked,
         ]
 

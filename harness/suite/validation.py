@@ -74,7 +74,7 @@ def _check_text(suite: Suite, data: Splits) -> None:
 def _same_examples(train: Split, test: Split) -> bool:
     """Whether both are one set of examples, even if some rows were left out of either."""
     common, *rows = np.intersect1d(train.index, test.index, return_indices=True)
-    if not len(common) or 2 * len(common) < min(len(train), len(test)):
+    if not len(common) or 2 * len(common) < len(test):
         return train.x.shape == test.x.shape and train.x.equal(test.x)
     first, second = (torch.from_numpy(each[:COMPARED]) for each in rows)
     return train.x[first].equal(test.x[second])

@@ -59,7 +59,7 @@ class Voter(Method):
             # `seeded_fit` has seeded the generators, and made this a copy of the base.
             inputs = Inputs(x=train.x.clone(), n_classes=train.n_classes, seed=train.seed)
             return self.base.fit(replace(train, prepared=self.base.prepare(inputs)))
-        except (ArithmeticError, ValueError, torch._C._LinAlgError) as error:
+        except (ArithmeticError, ValueError, torch._C._LinAlgError) as error:  # type: ignore[attr-defined]
             return Abstainer(str(error))
 
 

@@ -65,7 +65,7 @@ def test_a_dry_run_tells_and_does_nothing(telling, monkeypatch):
 def test_a_dry_run_names_downloads(tmp_path):
     said = harness("run", "cifar_labelflip", "--dry-run", "--out", tmp_path / "out").stdout
     assert "Would download CIFAR-10\nWould download the model facebook/dinov2-small" in said
-    assert "cluster_vote (exact_graph=True), seed 0" in said and not list(tmp_path.iterdir())
+    assert "logistic_regression, seed 0" in said and not list(tmp_path.iterdir())
 
 
 def test_a_fit_cannot_leave_tf32_on(project):

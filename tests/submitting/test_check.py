@@ -45,8 +45,8 @@ def test_a_new_method_conforms_and_runs(threat, project):
             "votes(x).argmax(1, True)",
             "shapes: predictions must",
         ),
-        ("l2_ball", ".amin(1))", ".amin(1) * 1.002)", "soundness: test example"),
-        ("l2_ball", ".amin(1))", ".amin(1).amin().expand(len(x)))", "batching: certify()"),
+        ("l2_ball", "stack(radii))", "stack(radii) * 1.002)", "soundness: test example"),
+        ("l2_ball", "stack(radii))", "stack(radii).amin().expand(len(x)))", "batching: certify()"),
         (
             "l2_ball",
             "totals /",

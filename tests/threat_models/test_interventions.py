@@ -54,7 +54,7 @@ def test_references_are_flagged_and_never_ranked(latent):
     latent.run("{kind: optimal_invariant}", "{kind: feasible_irm}", "{kind: erm}")
     ranks = {row.first.method: row.rank for row in standings(latent.results())}
     assert ranks == {"erm": 1, "optimal_invariant": None, "feasible_irm": None}
-    assert latent.page().count('"badge">reference: knows the generator') == 2
+    assert latent.page().count('never ranked.">reference: knows the generator') == 2
 
 
 def test_learners_get_neither_the_generator_nor_examples_of_a_population(latent):

@@ -190,7 +190,7 @@ def test_domainbeds_table(shifted):
 
     by_seed = accuracies(lambda r: r.selection and "test_labels" not in r.uses)
     cells = [f"{a.mean():.1f} ± {a.std(ddof=1) / 3**0.5:.1f}" for a in (*by_seed, by_seed.mean(0))]
-    assert validated.rows == [[1, "erm", *cells, ""]]
+    assert validated.rows == [[1, "erm", *cells, "", ""]]
     assert [row[0] for row in oracle.rows + fixed.rows] == ["–", 1, "–", "–"]
     gain = accuracies(lambda r: r.params.get("refit") == "head") - accuracies(
         lambda r: r.params.get("hidden")
