@@ -155,7 +155,8 @@ def test_the_commands_exist(page):
 def test_the_commands_on_the_site_exist():
     page = (ROOT / "leaderboard/templates/submit.html").read_text(encoding="utf-8")
     scripts = re.findall(r"<pre><code>(.*?)</code>", page, re.DOTALL)
-    assert (found := list(commands("\n".join(scripts))))
+    found = list(commands("\n".join(scripts)))
+    assert found
     for words in found:
         check_command(words, complete=True)
 
