@@ -11,7 +11,7 @@ notes:
     Levine and Feizi, 2021). Those encoders were far larger than this one, and trained on GPUs.
 dataset: {kind: cifar10, validation: 1000}
 features:
-  - {kind: simclr, width: 16, blocks: 1, epochs: 8, batch_size: 256, lr: 0.004, temperature: 0.3, precision: auto}
+  - {kind: simclr, width: 16, blocks: 1, epochs: 24, batch_size: 256, lr: 0.004, temperature: 0.3, precision: auto}
   - {kind: normalize}
 threat_model: {kind: label_flips, budgets: [0, 25, 50, 100, 175, 300, 1000]}
 audit: {examples: 50}
