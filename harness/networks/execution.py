@@ -47,5 +47,14 @@ def _fold_batch_norm(network: nn.Module) -> nn.Module:
 
 
 def channels_last(network: nn.Module) -> nn.Module:
+    """The network in the layout whose convolutions are faster, where that is safe."""
+    # In this layout, torch 2.14 on some CPUs corrupts memory in the backward pass of a strided
+    # 1 x 1 convolution with few input channels. It was seen with 2 and 4; 16 leaves a margin.
+    if any(
+        layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 16
+        for layer in network.modules()
+        if isinstance(layer, nn.Conv2d)
+    ):
+        return network
     reordered: nn.Module = network.to(memory_format=torch.channels_last)
     return reordered
