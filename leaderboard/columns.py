@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.leaderboard.cells import Cell
-from harness.leaderboard.standings import Row, figure_names
+from harness.leaderboard.row import Row
+from harness.leaderboard.standings import figure_names
 from harness.leaderboard.terms import FIGURES, Meaning
 from harness.results.records import Threat
 

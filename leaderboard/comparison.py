@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from harness.errors import InputError, suggest
-from harness.leaderboard.standings import Row, standings
+from harness.leaderboard.row import Row
+from harness.leaderboard.standings import standings
 from harness.leaderboard.terms import MEAN_CERTIFIED, MEDIAN
 from harness.results import paired
 from harness.results.paired import Answers, Difference

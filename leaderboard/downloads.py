@@ -8,7 +8,7 @@ from typing import Any
 from harness.leaderboard.cells import Cell, report_cells, worded_columns
 from harness.leaderboard.columns import Column, budget_columns, figure_columns
 from harness.leaderboard.escaping import csv_line, latex_text
-from harness.leaderboard.standings import Row
+from harness.leaderboard.row import Row
 from harness.results.records import Board, Entry, Report
 
 HEADER = ""  # in place of a row's id

@@ -12,7 +12,8 @@ from harness.leaderboard.cells import report_cells
 from harness.leaderboard.downloads import ranking_download, report_download
 from harness.leaderboard.escaping import csv_line, latex_text, markdown_text, printable
 from harness.leaderboard.overall import overall, overall_report
-from harness.leaderboard.standings import Row, standings
+from harness.leaderboard.row import Row
+from harness.leaderboard.standings import standings
 from harness.results.logs import log_text
 from harness.results.records import Point, Record, Report, settings
 from harness.results.store import Results

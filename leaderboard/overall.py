@@ -7,7 +7,8 @@ from statistics import fmean
 
 from harness.leaderboard.cells import Cell
 from harness.leaderboard.columns import figure_columns
-from harness.leaderboard.standings import MOST_OPEN, Row
+from harness.leaderboard.row import Row
+from harness.leaderboard.standings import MOST_OPEN
 from harness.leaderboard.ties import first_ties
 from harness.results.ranking import ranks
 from harness.results.records import Entry, Report

@@ -8,8 +8,9 @@ from harness.leaderboard.charts import Key, by_position
 from harness.leaderboard.escaping import latex_text
 from harness.leaderboard.overall import Overall, overall, overall_report
 from harness.leaderboard.palette import GREY, Palette
+from harness.leaderboard.row import Row
 from harness.leaderboard.section import Section
-from harness.leaderboard.standings import MOST_OPEN, Row, standings
+from harness.leaderboard.standings import MOST_OPEN, standings
 from harness.results.records import Board, Chart, Report, settings
 from harness.results.store import Results
 from harness.utils.files import slug

@@ -10,7 +10,7 @@ from harness.leaderboard.columns import Column, budget_columns, figure_columns
 from harness.leaderboard.comparison import comparable
 from harness.leaderboard.downloads import Download, ranking_download
 from harness.leaderboard.palette import GREY, Palette
-from harness.leaderboard.standings import Row
+from harness.leaderboard.row import Row
 from harness.results.records import Board
 from harness.utils.files import slug
 

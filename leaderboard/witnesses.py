@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 from harness.errors import InputError
-from harness.leaderboard.standings import Row
+from harness.leaderboard.row import Row
 from harness.results.records import Entry, Report
 
 LARGEST_FILE = 20_000_000  # characters; the Parquet files of the records have any size

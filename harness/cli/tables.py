@@ -10,9 +10,9 @@ from rich.text import Text
 
 from harness.leaderboard.cells import Cell, report_cells
 from harness.leaderboard.export import board_reports
+from harness.leaderboard.row import Row
 from harness.leaderboard.standings import (
     MOST_OPEN,
-    Row,
     figure_names,
     floor_text,
     quoted,

@@ -15,8 +15,9 @@ from harness.contracts.threat import AuditLimits
 from harness.data import Splits
 from harness.errors import InputError, first_line, suggest
 from harness.leaderboard.merge import MANIFEST
+from harness.leaderboard.row import Row
 from harness.leaderboard.site import build_site
-from harness.leaderboard.standings import Row, standings
+from harness.leaderboard.standings import standings
 from harness.leaderboard.verified import UNREAD
 from harness.results.records import USES, Board, Record
 from harness.results.store import Results, open_results

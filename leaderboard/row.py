@@ -1,0 +1,298 @@
+"""A row of a board: a method with its parameters, averaged over its seeds."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from harness.leaderboard.cells import Bracket, Cell
+from harness.leaderboard.terms import GRID, MEAN_CERTIFIED, MEDIAN
+from harness.results import paired
+from harness.results.ranking import (
+    Group,
+    Score,
+    Unranked,
+    eligible,
+    mean_utility,
+    status_of,
+    why_unranked,
+)
+from harness.results.records import (
+    USES,
+    Board,
+    Interval,
+    Record,
+    Report,
+    Utility,
+    settings,
+)
+from harness.results.store import Origin, Results
+
+MAX_SETTINGS_LENGTH = 40  # characters
+
+
+@dataclass(eq=False)
+class Row:
+    results: Results  # on its data set
+    records: list[Record]
+    origin: Origin | None = None  # if it came from another folder than its board
+    grid: bool = False  # it is one of several settings of its method in a submission
+    rank: int | None = None
+    tied_with: int | None = None  # the best rank that it cannot be told apart from
+    own_settings: str = ""  # in place of the short ones, if another row has those too
+
+    @property
+    def board(self) -> Board:
+        return self.results.board
+
+    @property
+    def details(self) -> str:
+        """Its settings, and whose row it is."""
+        origin = f"from {self.origin.name}" if self.origin else ""
+        return " · ".join(filter(None, [self.settings, origin]))
+
+    @property
+    def label(self) -> str:
+        return f"{self.first.method} {self.details}".strip()
+
+    @property
+    def caveat(self) -> str:
+        """What must be said of it wherever its numbers are shown without the board."""
+        if self.status != "ok":
+            return self.status.replace("_", " ")
+        if self.rank or not self.board.threat.ranked_by:
+            return ""
+        return "not ranked" if self.certified else "no certificate"
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def settings(self) -> str:
+        """Lists all parameters if they are few, and otherwise those that the suite set."""
+        if self.own_settings:
+            return self.own_settings
+        short = len(self.all_settings) <= MAX_SETTINGS_LENGTH or self.first.tested  # or imported
+        written = self.first.written
+        if search := written.get("search"):
+            written = written | {"search": f"{search['trials']} trials"}
+        return self.all_settings if short else settings(written)
+
+    @property
+    def all_settings(self) -> str:
+        return settings(self.first.params)
+
+    @property
+    def stands(self) -> bool:
+        return self.status in ("ok", "imported")
+
+    @cached_property
+    def unranked(self) -> Unranked | None:
+        return why_unranked(self.records, self.board, grid=self.grid)
+
+    @property
+    def group(self) -> Group | None:
+        return self.unranked.group if self.unranked else None
+
+    @cached_property
+    def utility(self) -> Utility | None:
+        return mean_utility(self.records)
+
+    @property
+    def uses(self) -> set[str]:
+        return {use for record in self.records for use in record.uses}
+
+    @property
+    def competes(self) -> bool:
+        """Tells whether the board ranks rows and this one is no reference or oracle."""
+        return bool(self.board.threat.ranked_by) and eligible(self.records)
+
+    @property
+    def certified(self) -> bool:
+        """Tells whether the method or the threat model gave any certificate."""
+        return any(point.certified.value is not None for point in self.points)
+
+    @property
+    def reports(self) -> list[Report]:
+        """Returns the first seed's reports."""
+        searched = [self.first.selection.trials] if self.first.selection else []
+        return [*self.first.summary.reports, *searched]
+
+    @property
+    def remarks(self) -> list[str]:
+        """Describes what the search chose, and the method's own diagnostics."""
+        chosen = dict.fromkeys(settings(r.selection.chosen) for r in self.records if r.selection)
+        said = [record.summary.diagnostics for record in self.records]
+        cells = {k: Cell.over([(seed.get(k), None) for seed in said], "number") for k in said[0]}
+        own = ", ".join(f"{name} {cell}" for name, cell in cells.items())
+        parts = {"chose": "; ".join(chosen), "reports": own}
+        return [f"{verb} {text}" for verb, text in parts.items() if text]
+
+    @property
+    def status(self) -> str:
+        return status_of(self.records, self.board)
+
+    @property
+    def messages(self) -> list[str]:
+        """Lists the audit's messages, after the reason for having no rank unless they give it."""
+        messages = [record.verdict.message for record in self.records]
+        if self.unranked and self.stands and self.board.threat.ranked_by:
+            given = any(self.unranked.reason in message for message in messages)
+            messages.insert(0, "" if given else self.unranked.reason)
+        return list(dict.fromkeys(filter(None, messages)))
+
+    @property
+    def badges(self) -> list[str]:
+        role = "undefended" if self.first.role == "baseline" and self.competes else None
+        if self.first.role != "baseline" and self.points and not self.certified:
+            role = "no certificate"
+        basis = self.first.verdict.basis
+        unaudited = "unaudited" if self.group == Group.UNAUDITED else None
+        grid = GRID if self.grid else None
+        early = "stopped early" if self.first.summary.stopped_early else None
+        # Where there are no features, every method has the raw inputs.
+        unshown = set() if self.board.features else {"raw_inputs"}
+        uses = [USES[use] for use in sorted((self.uses - unshown) & USES.keys())]
+        check = self.origin.check if self.origin else None
+        return list(filter(None, [basis, unaudited, early, role, *uses, grid, check]))
+
+    @property
+    def marks(self) -> list[str]:
+        """Its status, unless that is ok, and its badges."""
+        return [*([] if self.status == "ok" else [self.status.replace("_", " ")]), *self.badges]
+
+    @property
+    def seconds(self) -> float:
+        """Returns the mean running time per seed."""
+        return fmean(record.seconds for record in self.records)
+
+    @property
+    def identity(self) -> str:
+        """Identifies the row among those on the same data."""
+        origin = self.origin and self.origin.name
+        return json.dumps([self.first.method, self.first.params, origin], sort_keys=True)
+
+    @property
+    def ranking_figure(self) -> Cell | None:
+        return self.figures.get(self.board.threat.ranked_by)
+
+    @cached_property
+    def outcomes(self) -> list[pd.DataFrame | None]:
+        return list(map(self.results.outcomes, self.records))
+
+    @cached_property
+    def answers(self) -> paired.Answers | None:
+        return paired.Answers.of(self.outcomes)
+
+    @property
+    def has_radii(self) -> bool:
+        """Tells whether it is certified example by example, and those results are at hand."""
+        return bool(self.answers and (self.answers.radius >= 0).any())
+
+    @property
+    def has_witnesses_by_example(self) -> bool:
+        return any(t is not None and t["attacked_radius"].notna().any() for t in self.outcomes)
+
+    def ranking_difference(self, other: "Row") -> paired.Difference | None:
+        """Compares the two rows' ranking figures, if those are summaries of their radii."""
+        threat = self.board.threat
+        if threat.ranked_by not in (MEDIAN, MEAN_CERTIFIED):
+            return None
+        one, two = self.answers, other.answers
+        if not (one and two and self.has_radii and other.has_radii and one.pairs_with(two)):
+            return None
+        if threat.ranked_by == MEDIAN:
+            return paired.of_medians(one, two)
+        return paired.of_means(one.certified(*threat.budgets), two.certified(*threat.budgets))
+
+    @property
+    def crossing(self) -> str:
+        """Says why it is not refuted, if its attack seems to beat its certificate."""
+        threat = self.board.threat
+        for point in reversed(self.points) if self.status == "ok" else ():
+            certified, attacked = point.certified_audited, point.attacked
+            if certified.value is None or attacked.value is None or f"{certified}" == f"{attacked}":
+                continue
+            if (certified.value > attacked.value) == threat.higher_is_better:
+                where = f"At {point.budget:g}, the" if threat.budgets else "The"
+                return (
+                    f"{where} attack's {attacked} is past the certificate's {certified}. That is "
+                    "no refutation: the two are measured on samples, and chance explains a gap "
+                    "of this size."
+                )
+        return ""
+
+    @property
+    def interval(self) -> Interval:
+        """Returns an interval for the ranking figure, over test examples and seeds."""
+        cell = self.ranking_figure or Cell(None)
+        value = cell.value or 0
+        low, high = cell.interval or (value, value)
+        sampled = self.points[-1].attacked
+        if not cell.interval and self.first.verdict.basis != "deterministic" and sampled.interval:
+            # A sampled bound has no interval of its own, and moves with the count behind it.
+            low, high = (value + end - (sampled.value or 0) for end in sampled.interval)
+        seeds = paired.seed_factor(len(self.records)) * (cell.spread or 0)
+        return value - math.hypot(value - low, seeds), value + math.hypot(high - value, seeds)
+
+    @property
+    def n_audited(self) -> int:
+        return min(record.summary.n_audited for record in self.records)
+
+    @property
+    def detectable_share(self) -> float | None:
+        """The smallest overclaim that the audit of some seed would have refuted."""
+        shares = [r.verdict.detectable for r in self.records if r.verdict.detectable is not None]
+        return min(shares) if shares and self.stands else None
+
+    @property
+    def detectable(self) -> str:
+        if self.detectable_share is None:
+            return ""
+        # Rounded up, so that the audit is never said to be stronger than it was.
+        percent = math.ceil(round(1000 * self.detectable_share, 6)) / 10
+        return f"{percent:g}%" if percent < 100 else f"{math.ceil(percent):,}%"
+
+    @property
+    def attacks(self) -> list[tuple[str, int]]:
+        """Counts the best witnesses of all seeds, by the attack that found them."""
+        return sum((Counter(r.summary.attacks) for r in self.records), Counter[str]()).most_common()
+
+    @cached_property
+    def figures(self) -> dict[str, Cell]:
+        return {
+            seeds[0].name: Cell.over(
+                [(figure.value, figure.interval) for figure in seeds],
+                seeds[0].unit,
+                "; ".join(dict.fromkeys(figure.note for figure in seeds)),
+            )
+            for seeds in [*self._by_seed("figures"), *self._by_seed("official")]
+        }
+
+    @cached_property
+    def points(self) -> list[Bracket]:
+        return [Bracket.over(seeds, self.board.threat.unit) for seeds in self._by_seed("points")]
+
+    @cached_property
+    def curve(self) -> list[Bracket]:
+        return [Bracket.over(seeds, self.board.threat.unit) for seeds in self._by_seed("curve")]
+
+    @property
+    def score(self) -> Score | None:
+        """Returns the sort key, lowest first: the ranking figure, then the mean certified value."""
+        bounds = [p.certified.value for p in self.points if p.certified.value is not None]
+        if not (self.stands and self.board.threat.ranked_by and bounds):
+            return None
+        sign = -1 if self.board.threat.higher_is_better else 1
+        figure = self.figures[self.board.threat.ranked_by].value
+        return math.inf if figure is None else sign * figure, sign * fmean(bounds)
+
+    def _by_seed(self, field: str) -> list[tuple[Any, ...]]:
+        # A failed seed has nothing to zip, so that the others are never shown as the whole row.
+        return list(zip(*(getattr(r.summary, field) for r in self.records), strict=False))
