@@ -20,9 +20,9 @@ from harness.features import Step, extract
 from harness.methods.gaussian.gaussian_smoothing import GaussianSmoothing
 from harness.threat_models import L2Ball
 from harness.utils.environment import environment
-from harness.utils.hardware import bfloat16_is_faster, full_precision
+from harness.utils.hardware import full_precision, in_bfloat16
 
-SIZE = 140  # as in the CIFAR-10 suite
+SIZE = 140  # pixels
 SECONDS = 1  # for each batch size
 
 
@@ -46,7 +46,7 @@ def bare(
 ) -> tuple[float, str]:
     """The best inputs a second, and the precision that gives them."""
     rates = {}
-    for precision in ["float32", "bfloat16"][: 1 + bfloat16_is_faster()]:
+    for precision in ["float32", "bfloat16"][: 1 + in_bfloat16("auto", device)]:
         network.to(device, dtype := getattr(torch, precision))
         for size in sizes:
             x = torch.rand(size, *shape, device=device, dtype=dtype)
@@ -70,7 +70,7 @@ def features(device: torch.device) -> None:
         declared = {"model": f"{name}/net", "size": SIZE, "precision": precision}
         step = Step.model_validate({"kind": "pretrained", **declared})
         images = torch.randint(256, (round(30 * SECONDS * best), 3, 32, 32), dtype=torch.uint8)
-        seconds, _ = timed(extract, [(step, step.identity())], images[1:], images[:1], device)
+        seconds, _ = timed(extract, [(step, step.identity())], images[1:], images[:1], [device])
     report("features", len(images) / seconds, best, precision)
 
 

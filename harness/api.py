@@ -14,7 +14,7 @@ from harness.reporting.report import make_report
 from harness.results.store import open_results
 from harness.running.request import Request
 from harness.running.run import run
-from harness.utils.progress import bars
+from harness.utils.progress import showing_progress
 
 
 def run_suite(
@@ -39,7 +39,7 @@ def run_suite(
     request = Request(
         str(suite), folder, limit, changes, device, workers, ray=ray, time_limit=time_limit
     )
-    with bars, giving(objects or {}):
+    with showing_progress(), giving(objects or {}):
         boards, _ = run(request)
     update_site(folder)
     return pd.DataFrame(budget_table(boards, nested=True))
@@ -59,7 +59,7 @@ def report(
     `model` may also be an estimator, fitted or not, or a torch module. `options` are keys of the
     data set, such as `label` and `group`.
     """
-    with bars:
+    with showing_progress():
         return make_report(
             Path(data), model, {}, options, Path(out).expanduser(), limit, device
         ).page

@@ -7,7 +7,15 @@ from typing import Any
 
 from harness.leaderboard.verified import Verified, seal
 from harness.results.records import Record, Summary
-from harness.results.store import MANIFEST as MANIFEST, Origin, Results, open_results
+from harness.results.store import (
+    MANIFEST as MANIFEST,
+    Origin,
+    Results,
+    open_results,
+    open_store,
+    store_for,
+)
+from harness.utils.files import published_folder
 
 
 def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
@@ -31,6 +39,24 @@ def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
                 results = replace(results, origins={r.key: own for r in results.records})
             _add(boards, results, own.name if own else folder.name)
     return boards
+
+
+def among_published(own: Results) -> Results:
+    """Adds the rows of the project's board of this name, if it has the same terms and data.
+
+    A row that was run here takes the place of the published one.
+    """
+    store = store_for(published_folder(), own.board.name)
+    if store.board() is None:
+        return own
+    published = open_store(store)
+    if own.board.terms() != published.board.terms() or not _same_data(published, own):
+        return own
+    rerun = [(record.method, record.params) for record in own.records]
+    records = [r for r in published.records if (r.method, r.params) not in rerun]
+    origins = dict.fromkeys((record.key for record in records), Origin("published", "published"))
+    guest = replace(published, records=records, origins=origins)
+    return _joined(own, guest, len(own.records))
 
 
 def _add(boards: list[Results], results: Results, origin: str) -> None:

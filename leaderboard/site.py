@@ -14,6 +14,7 @@ from harness.leaderboard.comparison import page_data
 from harness.leaderboard.downloads import report_download
 from harness.leaderboard.escaping import printable
 from harness.leaderboard.links import host, source_file
+from harness.leaderboard.merge import among_published
 from harness.leaderboard.page import Page
 from harness.leaderboard.palette import COLOURS
 from harness.leaderboard.standings import floor_text, quoted, side_by_side
@@ -48,7 +49,7 @@ templates.globals |= {
 def update_site(out: Path) -> Path:
     """Rebuilds a results folder's site, under a lock because several runs may share it."""
     with locked(out / ".lock"):
-        return build_site(open_results(out), out / "site")
+        return build_site(list(map(among_published, open_results(out))), out / "site")
 
 
 def build_site(suites: Sequence[Results], folder: Path) -> Path:

@@ -98,6 +98,16 @@ def floor_text(board: Board, rows: Sequence[Row]) -> str:
     )
 
 
+def trusted_text(board: Board) -> str:
+    """States the baseline of a board that grants trusted labels."""
+    if board.trusted_accuracy is None:
+        return ""
+    return (
+        f"Baseline: ridge regression on the trusted labels alone scores "
+        f"{board.trusted_accuracy:.1%}, and no change to the training labels can lower that."
+    )
+
+
 def figure_names(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.figures))
 

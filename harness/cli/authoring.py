@@ -16,12 +16,17 @@ commands = typer.Typer()
 @commands.command()
 def new_method(
     name: Annotated[str, typer.Argument(help="The name of the method, its module and folder.")],
-    threat_model: Annotated[str, typer.Option(help="A kind, as `harness list` shows them.")],
+    extends: Annotated[
+        str | None, typer.Option(help="The board to join, or its suite, by name or file.")
+    ] = None,
+    threat_model: Annotated[
+        str | None, typer.Option(help="Or a kind, as `harness list` shows them, on small data.")
+    ] = None,
 ) -> None:
     """Write a small working plugin, with its test and suite."""
     from harness.submitting.scaffold import new_method
 
-    folder = new_method(name, threat_model, Path())
+    folder = new_method(name, threat_model, Path(), extends)
     typer.echo(
         f"Wrote {folder}/. The method is {folder / name}.py. Next:\n"
         f"  harness check {folder}\n  harness run {folder / 'suite.yaml'}"
@@ -100,6 +105,7 @@ def verify(
     from harness.submitting.verification import Submission, stored_faults
     from harness.utils.files import check_writable
     from harness.utils.hardware import choose_devices
+    from harness.utils.progress import showing_progress
 
     if seed is not None and not recompute:
         raise InputError("--seed picks the examples of --recompute. Give both, or neither.")
@@ -110,7 +116,8 @@ def verify(
         seed = secrets.randbits(63) if seed is None else seed
         typer.echo(f"Recomputing with --seed {seed}")
         again = Recomputation(submission, seed, sample, report=typer.echo)
-        found = again.faults(weights, choose_devices(device)[0])
+        with showing_progress():
+            found = again.faults(weights, choose_devices(device)[0])
     passed: Check = "recomputed" if recompute else "verified"
     enter(verified_list, sealed, None if found else passed)
     for fault in found:

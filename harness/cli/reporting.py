@@ -40,7 +40,7 @@ def report(
     from harness.cli.tables import print_board
     from harness.reporting.report import make_report
     from harness.suite.overrides import read_value
-    from harness.utils.progress import bars
+    from harness.utils.progress import showing_progress
 
     def pairs(texts: list[str] | None) -> dict[str, Any]:
         if odd := [text for text in texts or () if "=" not in text]:
@@ -51,7 +51,7 @@ def report(
 
     options = {key: value for key, value in (("label", label), ("group", group)) if value}
     given = read_value(model) if model and model.startswith("{") else model
-    with bars:
+    with showing_progress():
         written = make_report(
             data, given, pairs(args), options | pairs(keys), out.expanduser(), limit, device
         )

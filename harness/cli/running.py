@@ -1,4 +1,4 @@
-"""`harness run`."""
+"""`harness run` and `harness features`."""
 
 import atexit
 import gc
@@ -11,10 +11,11 @@ from typer import Option
 from harness.cli.common import Device, Out
 
 INTERRUPTED = 130  # as shells report Ctrl-C
+SUITE = "A YAML file, or the name of a bundled suite or of its board."
 
 
 def run(
-    suite: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled suite.")],
+    suite: Annotated[str, typer.Argument(help=SUITE)],
     out: Out = Path("results"),
     limit: Annotated[int | None, Option(help="Keep this many test examples.")] = None,
     overrides: Annotated[
@@ -32,6 +33,9 @@ def run(
     dry_run: Annotated[
         bool,
         Option("--dry-run", help="List the jobs, what is cached and what would be downloaded."),
+    ] = False,
+    download_only: Annotated[
+        bool, Option("--download-only", help="Fetch its data and models, and compute nothing.")
     ] = False,
     device: Device = "auto",
     workers: Annotated[
@@ -63,16 +67,17 @@ def run(
 
     Exit status: 0 all well, 1 a job failed or was refuted, 2 bad input or a full disk.
     """
-    if workers and workers > 1 and not (ray or dry_run):
+    if workers and workers > 1 and not (ray or dry_run or download_only):
         from harness.running.processes import shared_imports
 
         shared_imports()
     from harness.cli.tables import print_board
+    from harness.leaderboard.merge import among_published
     from harness.leaderboard.site import update_site
-    from harness.running.preview import preview
+    from harness.running.preview import download, preview
     from harness.running.request import Request
     from harness.running.run import run
-    from harness.utils.progress import bars
+    from harness.utils.progress import showing_progress
 
     atexit.register(gc.freeze)  # collecting torch's modules at exit takes up to a second
     try:
@@ -85,10 +90,13 @@ def run(
         if dry_run:
             typer.echo("\n".join(preview(request)))
             return
-        with bars:
+        with showing_progress():
+            if download_only:
+                typer.echo(download(request))
+                return
             boards, _ = run(request)
         for results in boards:
-            print_board(results)
+            print_board(among_published(results))
         index = update_site(request.out)
     except KeyboardInterrupt:
         typer.echo("Stopped. What has finished is kept: run again to carry on.", err=True)
@@ -96,3 +104,26 @@ def run(
     typer.echo(f"Leaderboard: {index}")
     if not all(results.stand for results in boards):
         raise typer.Exit(1)
+
+
+def features(
+    suite: Annotated[str, typer.Argument(help=SUITE)],
+    out: Annotated[Path | None, Option(help="A new .safetensors file to store them in.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, help="Compare only so many examples of each split.")
+    ] = None,
+    credit: Annotated[str, Option(help="Whose data and model they are. Boards show it.")] = "",
+    device: Device = "auto",
+) -> None:
+    """Store the output of a suite's first feature step, or make stored features again.
+
+    It says how far they are from the stored ones. If it is stopped, run it again to carry on.
+    """
+    from harness.running.storing import make_features
+    from harness.suite.file import SuiteFile, find_suite
+    from harness.utils.progress import showing_progress
+
+    file = SuiteFile.read(find_suite(suite))
+    with showing_progress():
+        lines = list(make_features(file, out and out.expanduser(), limit, credit, device))
+    typer.echo("\n".join(lines))

@@ -18,6 +18,7 @@ from harness.leaderboard.standings import (
     quoted,
     side_by_side,
     standings,
+    trusted_text,
 )
 from harness.results.records import Board, Report
 from harness.results.store import Results
@@ -79,7 +80,7 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     threat, names = board.threat, figure_names(rows)
     figures = _table([name.replace(" ", "\n") for name in names] + ["Audited\n(refutes)"])
     budgets = _table(["", *(f"{budget:,}" for budget in threat.budgets)])
-    group = None
+    group, beside_published = None, any(row.origin for row in rows)
     for row in rows:
         if row.group != group:
             group = row.group
@@ -87,8 +88,10 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
                 table.add_section()
                 table.add_row("", f"{group}:", style="bold")
         rank = f"{row.rank} ≈{row.tied_with}" if row.tied_with else str(row.rank or "–")
-        style = None if row.stands else "red"
-        method = Text.assemble(row.first.method, (f" {row.settings}", "dim"))
+        new = beside_published and not row.origin
+        style = "red" if not row.stands else "bold" if new else None
+        name = f"{row.first.method} *" if new else row.first.method
+        method = Text.assemble(name, (f" {row.settings}", "dim"))
         cells = (str(row.figures.get(name, Cell(None))) for name in names)
         audited = f"{row.n_audited:,}" + (f" (>{row.detectable})" if row.detectable else "")
         figures.add_row(rank, method, *cells, audited, style=style)
@@ -97,7 +100,10 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
         cells = (str(getattr(point, end)) for point in row.points)
         kind = end if row.status == "ok" else row.status
         if threat.budgets:
-            budgets.add_row(rank, row.first.method, kind, *cells, style=style)
+            budgets.add_row(rank, name, kind, *cells, style=style)
+    if board.trusted_accuracy is not None:
+        values = [f"{100 * board.trusted_accuracy:.1f}"] * len(threat.budgets)
+        budgets.add_row("", "trusted labels alone", "baseline", *values, style="dim")
     for reference, values in quoted(board):
         budgets.add_row("", reference.name, "published", *values, style="dim")
 
@@ -108,12 +114,14 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     elif len(rows) == 1:
         _print_reports(board, rows, console)
     console.print(f"\n{threat.reading}")
+    if beside_published:
+        console.print("* marks the rows that were run here. The others are the published board's.")
     if any(row.detectable for row in rows):
         console.print("In brackets: the overclaims that a row's audit would have refuted.")
     if any(row.tied_with for row in rows):
         console.print("≈ names the best rank that a row cannot be told apart from.")
-    if floor := floor_text(board, rows):
-        console.print(floor)
+    for text in filter(None, [floor_text(board, rows), trusted_text(board)]):
+        console.print(text)
     if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
         console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)
 

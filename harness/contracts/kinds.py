@@ -1,5 +1,7 @@
 """Objects that a suite declares: frozen, typed, and strict about their keys."""
 
+import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from types import NoneType, UnionType
@@ -175,6 +177,12 @@ def is_built_in(value: object) -> bool:
         type(part).__module__.startswith("harness.") and not (part.runs_other_code or part.files())
         for part in nested(Kind, value)
     )
+
+
+def without_hashes(params: dict[str, Any]) -> dict[str, Any]:
+    """Reduces each path among the parameters, which is written as name@hash, to its name."""
+    plain: dict[str, Any] = json.loads(re.sub(r'@[0-9a-f]{12}"', '"', json.dumps(params)))
+    return plain
 
 
 def _files(path: Path) -> list[Path]:

@@ -18,6 +18,7 @@ from harness.contracts.splits import hold_out
 from harness.errors import InputError, suggest
 from harness.results.records import USES, Role
 from harness.utils.cache import Checkpoint, digest, seed_from
+from harness.utils.row_hashes import hash_rows, stored_hashes, with_hashes
 
 ABSTAIN = -1
 RESERVED = frozenset({"kind", "grid", "audit", "search", "select"})  # a suite's own keys
@@ -72,7 +73,16 @@ class Data(Inputs):
     def subset(self, rows: Tensor) -> Data:
         """Selects some examples, and drops `prepared`, which was computed from all of them."""
         group = None if self.group is None else self.group[rows]
-        return replace(self, x=self.x[rows], y=self.y[rows], group=group, prepared={})
+        hashes = stored_hashes(self.x)
+        x = with_hashes(self.x[rows], None if hashes is None else hashes[rows])
+        return replace(self, x=x, y=self.y[rows], group=group, prepared={})
+
+    def extended(self, x: Tensor, y: Tensor, group: Tensor | None = None) -> Data:
+        """Appends examples, and drops `prepared`. They need a group if the others have one."""
+        joined, hashes = torch.cat([self.x, x]), stored_hashes(self.x)
+        with_hashes(joined, None if hashes is None else torch.cat([hashes, hash_rows(x)]))
+        group = None if self.group is None or group is None else torch.cat([self.group, group])
+        return replace(self, x=joined, y=torch.cat([self.y, y]), group=group, prepared={})
 
     def split(self, share: float) -> tuple[Data, Data]:
         """Splits into examples to fit on, and a seeded share of each group to hold out."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from textwrap import shorten
 from typing import Any, Self
 
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from harness.contracts.population import Population
 from harness.errors import InputError
-from harness.utils.cache import seed_from
+from harness.utils.cache import digest, seed_from
 from harness.utils.mapped import map_rows, take_rows
+from harness.utils.row_hashes import hash_rows
 
 UNKNOWN = -2  # the label of a test example that has none; no prediction equals it
 NEEDS_GROUPS = (
@@ -31,11 +33,15 @@ class Split:
     y: Tensor  # classes; or floats, for regression
     index: Tensor  # each example's position in the official split
     group: Tensor | None = None
+    # If x was computed, and so may differ between machines: a hash of each example as stored.
+    hashes: Tensor | None = None
 
     @classmethod
-    def of(cls, x: Tensor, y: Tensor, group: Tensor | None = None) -> Self:
+    def of(
+        cls, x: Tensor, y: Tensor, group: Tensor | None = None, hashes: Tensor | None = None
+    ) -> Self:
         x = x if x.is_contiguous() else map_rows(Tensor.contiguous, x)
-        return cls(x, y.long(), torch.arange(len(y)), group)
+        return cls(x, y.long(), torch.arange(len(y)), group, hashes)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -45,9 +51,18 @@ class Split:
         return dict(zip(self.index.tolist(), self.y.tolist(), strict=True))
 
     def __getitem__(self, rows: Tensor | slice) -> "Split":
-        group = None if self.group is None else self.group[rows]
+        group, hashes = (None if each is None else each[rows] for each in (self.group, self.hashes))
         x = take_rows(self.x, rows) if isinstance(rows, Tensor) else self.x[rows]
-        return Split(x, self.y[rows], self.index[rows], group)
+        return Split(x, self.y[rows], self.index[rows], group, hashes)
+
+    @cached_property
+    def stored(self) -> Tensor:
+        """A hash of each example as it is stored."""
+        return hash_rows(self.x) if self.hashes is None else self.hashes
+
+    def computed(self, x: Tensor) -> "Split":
+        """The same examples, with inputs that were computed from these."""
+        return replace(self, x=x, hashes=self.stored)
 
     def divided(self, count: int, purpose: str) -> tuple["Split", "Split"]:
         """Splits into `count` shuffled examples and the rest, alike for every method and seed."""
@@ -67,7 +82,7 @@ class Splits:
     input_names: list[str] = field(default_factory=list)  # of a table's columns
     population: Population | None = None  # what learners get in place of training examples
     generator: Any = None  # of synthetic data: for threat models and reference rows
-    identity: tuple[Any, ...] = ()  # what it holds beside examples: JSON values, and files
+    identity: tuple[Any, ...] = ()  # beside examples: the settings of computed inputs, and files
 
     validation: Split | None = None  # the official one, for model selection
     target: Split | None = None  # more of the test distribution, for the methods that declare it
@@ -117,6 +132,16 @@ class Splits:
             )
             if lone
         ]
+
+    def digest(self) -> str:
+        """A hash of the source data and the settings, which is the same on every machine."""
+        columns = [
+            column
+            for s in self.splits.values()
+            for column in (s.x if s.hashes is None else s.hashes, s.y, s.index, s.group)
+        ]
+        names = self.group_names, self.input_names, list(self.splits)
+        return digest(len(self.class_names), self.shifted, *names, *columns, *self.identity)
 
     def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
         changes: dict[str, Any] = dict(splits)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, get_args
 
@@ -24,8 +25,10 @@ from harness.contracts.method import (
     seed_globals,
 )
 from harness.contracts.splits import as_float
-from harness.utils.hardware import fitting
+from harness.utils.cache import hash_from_host
+from harness.utils.hardware import fitting, in_batches
 from harness.utils.mapped import map_rows
+from harness.utils.row_hashes import match_hashes, stored_hashes, with_hashes
 
 MOST_CANDIDATES = 1000  # of one attack on one example: a generator may have no end
 FLOAT32_ROUNDING = 2e-5  # of a long sum, relative to its terms
@@ -75,10 +78,11 @@ class Trial:
         If `x` is changed, so is what the method prepared from it.
         """
         train = replace(self.train, **changes)
-        if train.x is not self.train.x and "prepared" not in changes:
-            train = replace(
-                train, prepared=prepare(self.method, train.x, train.n_classes, train.seed)
-            )
+        if train.x is not self.train.x:
+            match_hashes(train.x, self.train.x)
+            if "prepared" not in changes:
+                prepared = prepare(self.method, train.x, train.n_classes, train.seed)
+                train = replace(train, prepared=prepared)
         if any(
             len(column) != len(train.x) for column in (train.y, train.group) if column is not None
         ):
@@ -87,24 +91,26 @@ class Trial:
             train = replace(train, target_x=train.target_x.clone())
         shared = [train.x, *train.prepared.values()]
         versions = [tensor._version for tensor in shared]
-        sample = train.x[:8].clone()  # NumPy's writes leave the version as it was
+        sample = train.x[:8].clone()  # on the CPU, NumPy's writes leave the version as it was
         with fitting():
             model = self.method.seeded_fit(replace(train, y=train.y.clone()))
-        same = sample.allclose(train.x[:8], 0, 0, equal_nan=True)
+        same = not sample.is_cpu or sample.allclose(train.x[:8], 0, 0, equal_nan=True)
         if versions != [tensor._version for tensor in shared] or not same:
             raise ContractError("fit() changed train.x or train.prepared in place: use a copy")
         seed_globals(train.noise_seed, train.x)  # for a model that just calls torch.randn
         return model
 
     def given(self, x: Tensor) -> Tensor:
-        """Converts a data set's inputs to floats on the method's device."""
-        return as_float(x.to(self.test.device))
+        """Moves a tensor to the method's device. A data set's images become floats."""
+        if (given := as_float(x.to(self.test.device))).device != x.device:
+            hash_from_host(given, x, as_float)
+        return given
 
     def predict(self, model: Model, x: Tensor) -> Tensor:
-        parts = [
-            _per_example(model.predict(part.clone()), len(part), "predictions")
-            for part in x.split(model.examples_per_call)
-        ]
+        def checked(part: Tensor) -> Tensor:
+            return _per_example(model.predict(part.clone()), len(part), "predictions")
+
+        parts = in_batches(checked, x, model.examples_per_call)
         return self._classes(torch.cat(parts))  # one transfer from the device, at the end
 
     def scores(self, model: Model, x: Tensor) -> Tensor | None:
@@ -117,14 +123,13 @@ class Trial:
     @torch.no_grad()
     def all_scores(self, model: Model, x: Tensor) -> Tensor | None:
         """The scores of many examples, in float64 and without gradients."""
-        return _joined([self.scores(model, part) for part in x.split(model.examples_per_call)], x)
+        return _joined(in_batches(partial(self.scores, model), x, model.examples_per_call), x)
 
     @torch.no_grad()
     def features(self, model: Model, x: Tensor) -> Tensor:
         """The model's features, or its flattened inputs if it has none."""
-        own = _joined(
-            [model.features(part.clone()) for part in x.split(model.examples_per_call)], x
-        )
+        parts = in_batches(lambda part: model.features(part.clone()), x, model.examples_per_call)
+        own = _joined(parts, x)
         return x.flatten(1).double() if own is None else own
 
     def affine(self, model: Model) -> tuple[Tensor, Tensor] | None:
@@ -161,10 +166,10 @@ class Trial:
         return {name: value for name, value in numbers.items() if math.isfinite(value)}
 
     def certify(self, model: Model, x: Tensor, threat: Threat) -> Certificate:
-        parts = [
-            self._checked(model.certify(part.clone(), threat), len(part))
-            for part in x.split(model.examples_per_call)
-        ]
+        def checked(part: Tensor) -> Certificate:
+            return self._checked(model.certify(part.clone(), threat), len(part))
+
+        parts = in_batches(checked, x, model.examples_per_call)
         if len({part.basis for part in parts}) > 1:
             raise ContractError("certify() gave different bases for different examples")
         return Certificate(
@@ -211,8 +216,8 @@ class Trial:
 def prepare(method: Method, x: Tensor, n_classes: int, seed: int) -> dict[str, Tensor]:
     """Runs the method's label-free step, on a copy of the inputs."""
     with fitting():
-        inputs = Inputs(x=map_rows(torch.clone, x), n_classes=n_classes, seed=seed)
-        prepared = dict(method.seeded_prepare(inputs))
+        own = with_hashes(map_rows(torch.clone, x), stored_hashes(x))
+        prepared = dict(method.seeded_prepare(Inputs(x=own, n_classes=n_classes, seed=seed)))
     if not all(isinstance(value, Tensor) for value in prepared.values()):
         raise ContractError("prepare() must return a dict of tensors")
     return {name: tensor.to(x.device) for name, tensor in prepared.items()}

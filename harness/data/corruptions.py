@@ -1,7 +1,6 @@
 """Graded corruptions of test images, similar to CIFAR-10-C's but not identical."""
 
 import io
-from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -26,7 +25,7 @@ def corrupted(test: Split, corruption: Corruption, severity: int) -> Split:
     if x.ndim != 4 or x.shape[1] not in (1, 3) or not 0 <= x.min() <= x.max() <= 1:
         raise InputError(f"{corruption} is for images, as bytes or in [0, 1], not these inputs.")
     x = _changed(x, corruption, severity, generator).clamp(0, 1)
-    return replace(test, x=(255 * x).round().byte() if test.x.dtype == torch.uint8 else x)
+    return test.computed((255 * x).round().byte() if test.x.dtype == torch.uint8 else x)
 
 
 def _changed(x: Tensor, corruption: Corruption, severity: int, noise: torch.Generator) -> Tensor:

@@ -80,8 +80,9 @@ class Dataset(Kind, family="data set"):
         """Load the inputs of the chosen test examples, if `read` left them out."""
         return test
 
-    def load(self) -> Splits:
-        data = self.read()
+    def load(self, whole: Splits | None = None) -> Splits:
+        """Applies the options to what `read` gives, or else to the `whole` data, decoded."""
+        data = whole or self.read()
         data = replace(data, shifted=data.shifted or self.shifted)
         if not data.class_names:
             for key in ("classes", "holdout", "validation", "imbalance"):
@@ -101,7 +102,7 @@ class Dataset(Kind, family="data set"):
         data = data.with_splits({name: self.sampled(split) for name, split in data.splits.items()})
         if count := round(self.target_share * len(data.test)):
             target, test = data.test.divided(count, "target")
-            data = replace(data, target=self.decoded(target), test=test)
+            data = replace(data, target=target if whole else self.decoded(target), test=test)
         if data.train.group is not None and data.test.group is not None and len(data.train):
             new = not torch.isin(data.test.group, data.train.group).any()
             data = replace(data, shifted=data.shifted or new)

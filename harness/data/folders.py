@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from typing import Annotated, Self
@@ -55,8 +56,7 @@ class Images(Dataset, kind="images"):
         }
         names = _class_names(found.values())
         parts = [_read(classes, names, self.size) for classes in found.values()]
-        x = match_channels([part.x for part in parts])
-        splits = dict(zip(found, map(Split.of, x, (part.y for part in parts)), strict=True))
+        splits = dict(zip(found, match_channels(parts), strict=True))
         origins = {
             split: [
                 file.relative_to(self.path).as_posix() for own in classes.values() for file in own
@@ -121,13 +121,17 @@ class Domains(Dataset, kind="domains"):
         found = {name: _classes(self.path / name, "DOMAIN/CLASS/IMAGE") for name in names}
         # Classes are numbered over all domains, so a domain that lacks one keeps the same labels.
         classes, used = _class_names(found.values()), [*sources, self.test]
-        parts = [_read(found[name], classes, self.size) for name in used]
-        x, sizes = match_channels([part.x for part in parts]), torch.tensor(list(map(len, parts)))
-        *groups, last = torch.repeat_interleave(sizes).split(sizes.tolist())
-        train = Split.of(join_rows(x[:-1]), torch.cat([p.y for p in parts[:-1]]), torch.cat(groups))
+        *parts, test = match_channels([_read(found[name], classes, self.size) for name in used])
+        train = Split.of(
+            join_rows([part.x for part in parts]),
+            torch.cat([part.y for part in parts]),
+            torch.repeat_interleave(torch.tensor(list(map(len, parts)))),
+            torch.cat([part.stored for part in parts]) if self.size else None,
+        )
+        test = replace(test, group=torch.full_like(test.y, len(parts)))
         origin = ", ".join(sources) if self.train else "the rest"
         title = f"{self.path.resolve().name}: {origin} → {self.test}"
-        return Splits(title, classes, train, Split.of(x[-1], parts[-1].y, last), used, shifted=True)
+        return Splits(title, classes, train, test, used, shifted=True)
 
     def _names(self) -> list[str]:
         names = [folder.name for folder in _folders(self.path, "DOMAIN/CLASS/IMAGE")]
@@ -183,4 +187,4 @@ def _class_names(domains: Iterable[Classes]) -> list[str]:
 def _read(classes: Classes, names: list[str], size: int | None) -> Split:
     files = [file for members in classes.values() for file in members]
     labels = [names.index(name) for name, members in classes.items() for _ in members]
-    return Split.of(read_files(files, size), torch.tensor(labels))
+    return Split.of(y=torch.tensor(labels), **read_files(files, size))

@@ -87,14 +87,16 @@ class HuggingFace(Dataset, kind="huggingface"):
             if not texts:
                 raise InputError(f"no column of {', '.join(columns)} holds text.", "text_column")
             text = self._column("text_column", texts, datasets.Value)
-            inputs = encode_texts([train[text], test[text]], self.max_bytes)
+            first, second = map(
+                Split.of, encode_texts([train[text], test[text]], self.max_bytes), labels
+            )
         else:
             image = self._column("image_column", columns, datasets.Image)
             cast = [rows.cast_column(image, datasets.Image(decode=False)) for rows in (train, test)]
-            inputs = match_channels(
-                [decode((row[image] for row in rows), len(rows), self.size) for rows in cast]
+            pixels = (decode((row[image] for row in rows), len(rows), self.size) for rows in cast)
+            first, second = match_channels(
+                [Split.of(y=y, **own) for y, own in zip(labels, pixels, strict=True)]
             )
-        first, second = map(Split.of, inputs, labels)
         return Splits(hub_title(self.name), columns[label].names, first, second)
 
     def _labels(self, rows: Any, column: str, key: str) -> torch.Tensor:

@@ -13,6 +13,7 @@ from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
 from harness.errors import InputError, first_line
 from harness.utils.progress import track
+from harness.utils.row_hashes import hash_bytes
 
 CLASSES, PER_CLASS = 1000, 50
 RESIZED, CROPPED = 256, 224
@@ -48,14 +49,15 @@ class ImageNet(Dataset, kind="imagenet"):
                 "Choose some, as in examples: {every: 100}."
             )
         pixels = torch.empty(len(test), 3, CROPPED, CROPPED, dtype=torch.uint8)
-        for row, file in enumerate(track(self._files(self._places[test.index].tolist()), "images")):
+        files = self._files(self._places[test.index].tolist())
+        for row, file in enumerate(track(files, "images")):
             try:
                 with Image.open(file) as image:
                     rgb = image.convert("RGB")
             except OSError as error:
                 raise InputError(f"{file} cannot be read ({first_line(error)}).") from error
             pixels[row] = pil_to_tensor(center_crop(resize(rgb, RESIZED), CROPPED))
-        return replace(test, x=pixels)
+        return replace(test, x=pixels, hashes=hash_bytes(map(Path.read_bytes, files)))
 
     @cached_property
     def _places(self) -> Tensor:

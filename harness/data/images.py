@@ -14,27 +14,31 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from harness.contracts.splits import Split
 from harness.errors import InputError, first_line
 from harness.utils.cache import cached, digest
 from harness.utils.mapped import allocate
 from harness.utils.progress import track
+from harness.utils.row_hashes import hash_bytes
 
 Named = tuple[str, Callable[[], Image.Image]]  # an image's name, and a function that opens it
-Decoded = tuple[str, NDArray[np.uint8], bool]  # its name, its RGB pixels, and whether it has colour
+# Its name, its RGB pixels, whether it has colour, and its hash before any resizing.
+Decoded = tuple[str, NDArray[np.uint8], bool, list[int]]
+Pixels = dict[str, Tensor]  # the `x` of a Split, and its `hashes` if the images were resized
 
 BATCH = 128  # images that a thread decodes at a time
 
 
-def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None) -> Tensor:
+def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None) -> Pixels:
     """Decode cells of {bytes, path}, the form in which the Hugging Face hub stores images."""
     sources = (io.BytesIO(cell["bytes"]) if cell["bytes"] else cell["path"] for cell in cells)
     named = ((f"image {row}", partial(Image.open, source)) for row, source in enumerate(sources))
     return stack(named, count, size)
 
 
-def read_files(files: Sequence[Path], size: int | None) -> Tensor:
+def read_files(files: Sequence[Path], size: int | None) -> Pixels:
     named = [(str(file), partial(Image.open, file)) for file in files]
-    return cached_images(lambda: {"x": stack(named, len(files), size)}, size, *files)["x"]
+    return cached_images(lambda: stack(named, len(files), size), size, *files)
 
 
 def cached_images(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dict[str, Tensor]:
@@ -42,10 +46,10 @@ def cached_images(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dic
     return cached("decoded", digest(Path(__file__), *key), decoded)
 
 
-def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
+def stack(images: Iterable[Named], count: int, size: int | None) -> Pixels:
     """Stack images as uint8 (n, channels, height, width): grey if all are grey, else RGB."""
-    pixels, colour = torch.empty(0, 1, 1, 1, dtype=torch.uint8), False
-    for row, (name, rgb, coloured) in enumerate(_decode_all(iter(images), count, size)):
+    pixels, colour, hashes = torch.empty(0, 1, 1, 1, dtype=torch.uint8), False, []
+    for row, (name, rgb, coloured, own) in enumerate(_decode_all(iter(images), count, size)):
         if row == 0:
             pixels = allocate((count, *rgb.shape), torch.uint8)
         if rgb.shape != pixels.shape[1:]:
@@ -54,7 +58,9 @@ def stack(images: Iterable[Named], count: int, size: int | None) -> Tensor:
                 "Set 'size' to resize them all."
             )
         pixels.numpy()[row], colour = rgb, colour or coloured
-    return pixels if colour else pixels[:, :1]
+        hashes += own
+    resized = {"hashes": torch.tensor(hashes, dtype=torch.long)} if size else {}
+    return {"x": pixels if colour else pixels[:, :1], **resized}
 
 
 def _decode_all(images: Iterator[Named], count: int, size: int | None) -> Iterator[Decoded]:
@@ -77,9 +83,11 @@ def _decode(named: Named, size: int | None) -> Decoded:
         raise InputError(
             f"{name} cannot be read ({first_line(error)}). Replace or remove it."
         ) from error
+    hashes = []
     if size is not None:
+        hashes = hash_bytes([f"{rgb.size} to {size}".encode() + rgb.tobytes()]).tolist()
         rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
-    return name, np.asarray(rgb).transpose(2, 0, 1), colour
+    return name, np.asarray(rgb).transpose(2, 0, 1), colour, hashes
 
 
 def _as_shown(image: Image.Image) -> tuple[Image.Image, bool]:
@@ -98,9 +106,9 @@ def _as_shown(image: Image.Image) -> tuple[Image.Image, bool]:
     return rgb, bool(np.ptp(np.asarray(rgb), axis=2).any()) if palette else colour
 
 
-def match_channels(parts: Sequence[Tensor]) -> list[Tensor]:
+def match_channels(parts: Sequence[Split]) -> list[Split]:
     """Give all parts the same channels, converting grey to colour if any part is in colour."""
-    if len({part.shape[2:] for part in parts}) > 1:
+    if len({part.x.shape[2:] for part in parts}) > 1:
         raise InputError("the images differ in size. Set 'size' to resize them all.")
-    channels = max(part.shape[1] for part in parts)
-    return [part.expand(-1, channels, -1, -1) for part in parts]
+    channels = max(part.x.shape[1] for part in parts)
+    return [Split.of(p.x.expand(-1, channels, -1, -1), p.y, hashes=p.hashes) for p in parts]

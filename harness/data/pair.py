@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from harness.contracts.kinds import ByName
-from harness.contracts.splits import Split, Splits, as_float
+from harness.contracts.splits import Splits, as_float
 from harness.data.corruptions import Corruption, corrupted
 from harness.data.dataset import Dataset, Share
 from harness.errors import InputError, located
@@ -55,7 +55,9 @@ class Pair(Dataset, kind="pair"):
             labels = _renumbered(target.class_names, source.class_names)[test.y]
             train_x, test_x = _matched(source.train.x, test.x)
             _check_apart(train_x, test_x)
-        test, name = Split(test_x, labels, test.index), target.title if self.target else ""
+        matched = test_x.shape != test.x.shape or test_x.dtype != test.x.dtype
+        test = replace(test.computed(test_x) if matched else test, y=labels)
+        name = target.title if self.target else ""
         if self.corruption:
             with located("corruption"):
                 test = corrupted(test, self.corruption, self.severity)
@@ -65,6 +67,7 @@ class Pair(Dataset, kind="pair"):
         train = replace(source.train, x=train_x, group=group)
         test = replace(test, group=torch.full_like(test.y, len(names)))
         title = f"{source.title} → {name}"
+        settings = () if test.hashes is None else (self.corruption, self.severity)
         return Splits(
             title,
             source.class_names,
@@ -73,6 +76,7 @@ class Pair(Dataset, kind="pair"):
             [*names, "target"],
             shifted=True,
             scaling=source.scaling,
+            identity=(*source.identity, *target.identity, *settings),
         )
 
 

@@ -92,7 +92,7 @@ class Downloadable(Dataset):
     def _read_shards(self, shards: list[Path]) -> dict[str, Tensor]:
         table = parquet.read_table(shards)
         pixels = decode(table[self.image_column].to_pylist(), len(table))
-        return {"x": pixels, "y": torch.tensor(table["label"].to_pylist())}
+        return {**pixels, "y": torch.tensor(table["label"].to_pylist())}
 
 
 class Cifar10(Downloadable, kind="cifar10"):

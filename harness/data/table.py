@@ -268,7 +268,8 @@ class Table(Dataset, kind="table"):
         for place in numeric:
             known = (column := inputs[0][:, place])[~column.isnan()]
             known = known if len(known) else column.new_zeros(1)
-            mean, deviation = float(known.mean()), float(known.std(correction=0))
+            # NumPy adds in one order on any processor, so the data's digest is the same on all.
+            mean, deviation = float(known.numpy().mean()), float(known.numpy().std())
             # A column that is constant but for rounding would blow any other value up.
             scaling[0, place], scaling[1, place] = (
                 mean,

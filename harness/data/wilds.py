@@ -62,7 +62,7 @@ class Wilds(Dataset, kind="wilds"):
                 for row in chosen.x.tolist()
             ]
             pixels = stack(track(images, "images"), len(images), size)
-            return Split(pixels, chosen.y, chosen.index, chosen.group)
+            return Split(y=chosen.y, index=chosen.index, group=chosen.group, **pixels)
 
         train, validation, test = map(split, SPLITS)
         classes = [_value(data, "y", number) for number in range(data.n_classes)]

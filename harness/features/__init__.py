@@ -1,6 +1,7 @@
 """Label-free feature steps. Importing this package registers their kinds."""
 
-from harness.features import hog, impute, linear, pretrained, simclr, text
-from harness.features.step import Step, extract
+# ruff: noqa: F401
+from harness.features import hog, impute, linear, pretrained, simclr, stored, text
+from harness.features.step import Step, extract, with_features
 
-__all__ = ["Step", "extract", "hog", "impute", "linear", "pretrained", "simclr", "text"]
+__all__ = ["Step", "extract", "with_features"]

@@ -1,6 +1,6 @@
 """Features cached per example, so that a run resumes and data sets that overlap share them."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -19,20 +19,21 @@ from harness.utils.progress import track
 
 CHUNK = 500  # examples in a file: the most that a killed run loses
 
+Embed = Callable[[Tensor], Tensor]
+Models = Callable[[], Sequence[Embed]]  # loads one on each device
+
 
 def features_by_example(
-    train: Tensor, test: Tensor, embed: Callable[[Tensor], Tensor], identity: str, pinned: bool
+    train: Tensor, test: Tensor, models: Models, identity: str, pinned: bool
 ) -> tuple[Tensor, Tensor]:
     """Return both splits' features, embedding only the examples that are new to this step."""
     folder = cache_dir() / "embedded" / identity
     with locked(folder.with_suffix(".lock")):
-        features = _features([train, test], embed, folder, pinned)
+        features = _features([train, test], models, folder, pinned)
     return features[: len(train)], features[len(train) :]
 
 
-def _features(
-    splits: Sequence[Tensor], embed: Callable[[Tensor], Tensor], folder: Path, pinned: bool
-) -> Tensor:
+def _features(splits: Sequence[Tensor], models: Models, folder: Path, pinned: bool) -> Tensor:
     examples = [example for x in splits for example in x.numpy()]
     features: Tensor | None = None
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # hashing releases the GIL
@@ -54,20 +55,21 @@ def _features(
             if stored := Checkpoint(path).load():
                 take(stored)
 
-        rest = list(missing)
+        def embedded(embed: Embed, keys: list[bytes]) -> dict[str, Tensor]:
+            block = torch.from_numpy(np.stack([examples[missing[key][0]] for key in keys]))
+            names = torch.tensor(list(map(list, keys)), dtype=torch.uint8)
+            chunk = {"keys": names, "features": embed(block.pin_memory() if pinned else block)}
+            return Checkpoint(folder / f"{digest(names)}.safetensors").save(chunk)
+
+        rest, embeds = list(missing), models() if missing else [torch.clone]
         batches = [rest[start : start + CHUNK] for start in range(0, len(rest), CHUNK)]
-
-        def read(batch: list[bytes]) -> Tensor:
-            block = torch.from_numpy(np.stack([examples[missing[key][0]] for key in batch]))
-            return block.pin_memory() if pinned else block
-
-        # The next chunk is read from disk while the network works on this one.
-        coming = deque(pool.submit(read, batch) for batch in batches[:1])
-        for number, batch in enumerate(track(batches, "features"), start=1):
-            coming.extend(pool.submit(read, later) for later in batches[number : number + 1])
-            names = torch.tensor(list(map(list, batch)), dtype=torch.uint8)
-            chunk = {"keys": names, "features": embed(coming.popleft().result())}
-            take(Checkpoint(folder / f"{digest(names)}.safetensors").save(chunk))
+        with ThreadPoolExecutor(len(embeds)) as others:
+            for start in track(range(0, len(batches), len(embeds)), "features"):
+                first, *more = zip(embeds, batches[start:], strict=False)
+                running = [others.submit(embedded, *each) for each in more]
+                take(embedded(*first))  # in this thread, which Ctrl-C can stop
+                for future in running:
+                    take(future.result())
     assert features is not None
     return features
 

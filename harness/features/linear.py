@@ -3,21 +3,16 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from harness.data import as_float
 from harness.errors import InputError
 from harness.features.step import Step
 from harness.utils.mapped import map_rows, row_blocks
-
-
-def _centring(train: Tensor, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """Return a function that moves a block of rows to the device and subtracts the mean."""
-    mean = as_float(train).flatten(1).mean(0).to(device)
-    return lambda rows: as_float(rows.to(device)).flatten(1) - mean
 
 
 def _both(
@@ -30,6 +25,8 @@ def _both(
 class Normalize(Step, kind="normalize"):
     """Subtract the training mean, and scale each row to unit length."""
 
+    exact = True  # NumPy adds in one order on any processor, and torch does not
+
     centre: bool = True
     """Subtracts the training mean before scaling."""
 
@@ -41,13 +38,19 @@ class Normalize(Step, kind="normalize"):
         return self.kind if self.centre else f"{self.kind} without centring"
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        centred = _centring(train if self.centre else torch.zeros_like(train[:1]), device)
-        return _both(lambda rows: _unit_rows(centred(rows)), train, test)
+        def flat(rows: Tensor) -> NDArray[np.float64]:
+            return as_float(rows).flatten(1).double().contiguous().numpy()
 
+        mean = sum(flat(rows).sum(0) for rows in row_blocks(train) if self.centre) / len(train)
 
-def _unit_rows(x: Tensor) -> Tensor:
-    # By the largest entry first, so that the squares neither overflow nor vanish.
-    return normalize(normalize(x, math.inf, eps=torch.finfo(x.dtype).tiny))
+        def unit(rows: Tensor) -> Tensor:
+            x = flat(rows) - mean
+            # By the largest entry first, so that the squares neither overflow nor vanish.
+            x /= np.abs(x).max(1, keepdims=True).clip(np.finfo(x.dtype).tiny)
+            x /= np.sqrt(np.square(x).sum(1, keepdims=True)).clip(1e-12)
+            return torch.from_numpy(x).to(as_float(rows[:0]).dtype)
+
+        return _both(unit, train, test)
 
 
 class Pca(Step, kind="pca"):
@@ -61,8 +64,12 @@ class Pca(Step, kind="pca"):
             raise InputError(
                 f"these inputs have {most} components at most. Ask for no more.", "components"
             )
+        mean = as_float(train).flatten(1).mean(0).to(device)
+
+        def centred(rows: Tensor) -> Tensor:
+            return as_float(rows.to(device)).flatten(1) - mean
+
         # The R of a QR has the same right singular vectors, and no row per example.
-        centred = _centring(train, device)
         triangle = centred(train[:0]).double()
         for rows in train.split(max(8 * triangle.shape[1], len(row_blocks(train)[0]))):
             triangle = torch.linalg.qr(torch.cat([triangle, centred(rows)]), mode="r").R

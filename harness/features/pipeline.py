@@ -24,7 +24,7 @@ class Pipeline(Method):
     def transformed(self, train: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
         device, train, test = train.device, train.cpu(), test.detach().cpu()
         for step in self.steps:
-            train, test = applied(step, train, test, device).values()
+            train, test = applied(step, train, test, [device]).values()
         return train.to(device), test.to(device)
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:

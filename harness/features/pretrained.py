@@ -1,6 +1,9 @@
 """Features from a pretrained network."""
 
 import inspect
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -12,7 +15,7 @@ from harness.data.hub_files import HubModel, HubName, hub_title
 from harness.data.preprocessing import Preprocessing
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
-from harness.features.example_cache import features_by_example
+from harness.features.example_cache import Embed, features_by_example
 from harness.features.step import Step
 from harness.utils.cache import digest, digest_files
 from harness.utils.hardware import Precision, in_bfloat16
@@ -39,10 +42,6 @@ class FromHub(Step):
     def source(self) -> HubModel:
         return HubModel(self.model, self.revision)
 
-    @property
-    def dtype(self) -> torch.dtype:
-        return torch.bfloat16 if in_bfloat16(self.precision) else torch.float32
-
     @cached_property
     def folder(self) -> Path:
         with located("model"):
@@ -51,8 +50,38 @@ class FromHub(Step):
     def downloads(self) -> list[str]:
         return self.source.downloads()
 
-    def _unusual_precision(self) -> list[str]:
-        return ["bfloat16"] if self.dtype == torch.bfloat16 else []
+    @abstractmethod
+    def load(self, device: torch.device, dtype: torch.dtype) -> Embed:
+        """The model on a device, as a function from examples to features on the host."""
+
+    def check(self, x: Tensor) -> None:
+        """Raises InputError if the model cannot take these inputs."""
+
+    def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        return self.apply_on(train, test, [device])
+
+    def apply_on(
+        self, train: Tensor, test: Tensor, devices: Sequence[torch.device]
+    ) -> tuple[Tensor, Tensor]:
+        for x in filter(len, (train, test)):
+            self.check(x)
+        halved = all(in_bfloat16(self.precision, device) for device in devices)
+        resolved = self.model_copy(update={"precision": "bfloat16" if halved else "float32"})
+
+        @cache
+        def models() -> list[Embed]:  # loaded only if some example is not cached
+            console.print(f"Extracting features with {resolved.describe()}; this can be resumed")
+            return [self.load(d, torch.bfloat16 if halved else torch.float32) for d in devices]
+
+        pinned = devices[0].type == "cuda"
+        return features_by_example(train, test, models, resolved.identity(), pinned)
+
+    def _described(self, model: str) -> str:
+        """It is one of a board's terms, so it does not say what `auto` means on this machine."""
+        return f"{model} in bfloat16" if self.precision == "bfloat16" else model
+
+    def _hashed(self, *model: object) -> str:
+        return digest(*model, *{self.precision} - {"float32"})
 
 
 class Pretrained(FromHub, kind="pretrained"):
@@ -62,42 +91,36 @@ class Pretrained(FromHub, kind="pretrained"):
     """Images are resized bicubically to a square of so many pixels a side."""
 
     def identity(self) -> str:
-        files = HubModel(self.folder).files()
-        code = digest_files(
-            [*files, *(Path(inspect.getfile(c)) for c in (Backbone, Preprocessing))]
-        )
-        return digest(self.size, code, *self._unusual_precision())
+        code = (Path(inspect.getfile(each)) for each in (Backbone, Preprocessing))
+        return self._hashed(self.size, digest_files([*HubModel(self.folder).files(), *code]))
 
     def describe(self) -> str:
-        said = f"{hub_title(self.model)} at {self.size} px"
-        return " in ".join([said, *self._unusual_precision()])
+        return self._described(f"{hub_title(self.model)} at {self.size} px")
 
-    def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        for x in (train, test):
-            in_range = x.dtype == torch.uint8 or 0 <= x.min() <= x.max() <= 1
-            if x.ndim != 4 or x.shape[1] not in (1, 3) or not in_range:
-                raise InputError(
-                    "pretrained needs images, as uint8 or as (n, channels, height, width) in "
-                    f"[0, 1], but its input has shape {tuple(x.shape)} and values from "
-                    f"{x.min():g} to {x.max():g}. Make it the first step, on an image set."
-                )
+    def check(self, x: Tensor) -> None:
+        in_range = x.dtype == torch.uint8 or 0 <= x.min() <= x.max() <= 1
+        if x.ndim != 4 or x.shape[1] not in (1, 3) or not in_range:
+            raise InputError(
+                "pretrained needs images, as uint8 or as (n, channels, height, width) in "
+                f"[0, 1], but its input has shape {tuple(x.shape)} and values from "
+                f"{x.min():g} to {x.max():g}. Make it the first step, on an image set."
+            )
 
-        @cache
-        def backbone() -> Backbone:  # loaded only if some chunk is not cached
-            from transformers.utils import logging
+    def load(self, device: torch.device, dtype: torch.dtype) -> Embed:
+        from transformers.utils import logging
 
-            logging.set_verbosity_error()  # it would report a classifier's unused head
-            console.print(f"Extracting features with {self.describe()}; this can be resumed")
-            return Backbone(self.folder, self.size, device, self.dtype)
+        logging.set_verbosity_error()  # it would report a classifier's unused head
+        with self._explained():
+            backbone = Backbone(self.folder, self.size, device, dtype)
+        return self._explained()(lambda images: backbone(images))
 
-        def embed(images: Tensor) -> Tensor:
-            try:
-                return backbone()(images)
-            except Exception as error:  # each architecture raises its own type
-                raise InputError(
-                    f"{self.describe()} could not be run ({first_line(error)}). It must be a "
-                    "Transformers vision model with safetensors weights that takes this size.",
-                    "model",
-                ) from error
-
-        return features_by_example(train, test, embed, self.identity(), device.type == "cuda")
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each architecture raises its own type
+            raise InputError(
+                f"{self.describe()} could not be run ({first_line(error)}). It must be a "
+                "Transformers vision model with safetensors weights that takes this size.",
+                "model",
+            ) from error

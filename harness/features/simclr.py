@@ -17,7 +17,7 @@ from harness.features.step import Step
 from harness.networks import Training, architectures, training
 from harness.networks.execution import channels_last
 from harness.utils.cache import digest
-from harness.utils.hardware import Precision
+from harness.utils.hardware import Precision, in_batches
 from harness.utils.mapped import map_rows
 
 PROJECTED = 128  # dimensions in which views are compared
@@ -82,12 +82,11 @@ class Simclr(Step, kind="simclr"):
             Contrastive(**shared, weight_decay=WEIGHT_DECAY).run(network, data, self.identity())
         except ValueError as error:
             raise InputError(f"simclr could not be trained: {error}") from error
-        encoder.eval()
+        encoder, size = encoder.eval(), self.batch_size
 
         @torch.no_grad()
         def embed(block: Tensor) -> Tensor:
-            parts = block.to(device).split(self.batch_size)
-            return torch.cat([encoder(as_float(part).float()) for part in parts]).cpu()
+            return torch.cat(in_batches(encoder, as_float(block.to(device)).float(), size)).cpu()
 
         return map_rows(embed, train), map_rows(embed, test)
 

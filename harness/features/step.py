@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from harness.contracts.kinds import Kind, is_built_in
+from harness.contracts.splits import Splits
 from harness.errors import InputError, located
 from harness.utils.cache import cached, digest, digest_files
-from harness.utils.mapped import map_rows, row_blocks
+from harness.utils.hardware import use
+from harness.utils.mapped import join_rows, map_rows, row_blocks
 
 
 class Step(Kind, family="feature step"):
@@ -21,6 +23,7 @@ class Step(Kind, family="feature step"):
     reads_text: ClassVar[bool] = False
     fills_gaps: ClassVar[bool] = False  # it takes NaN
     keeps_inputs: ClassVar[bool] = False  # each stays in its place, in its own units
+    exact: ClassVar[bool] = False  # it gives the same bits on every machine
 
     @property
     def learns(self) -> bool:
@@ -31,6 +34,12 @@ class Step(Kind, family="feature step"):
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         """Fit the step on `train` alone, and transform both splits."""
 
+    def apply_on(
+        self, train: Tensor, test: Tensor, devices: Sequence[torch.device]
+    ) -> tuple[Tensor, Tensor]:
+        """The same, for a step that can share its work among several devices."""
+        return self.apply(train, test, devices[0])
+
     def identity(self) -> str:
         """Hash everything that determines the output, except the input."""
         return digest(self.config(), digest_files([Path(inspect.getfile(type(self)))]))
@@ -39,22 +48,36 @@ class Step(Kind, family="feature step"):
         return " ".join([self.kind, *map(str, self.params().values())])
 
 
+def with_features(
+    data: Splits, steps: Sequence[tuple[Step, str]], devices: Sequence[torch.device]
+) -> Splits:
+    """The data with the output of these steps in place of its inputs."""
+    train, *others = (split.x for split in data.splits.values())
+    train, rest = extract(steps, train, join_rows(others), devices)
+    inputs = zip(data.splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
+    return data.with_splits({name: split.computed(x) for (name, split), x in inputs})
+
+
 def extract(
-    steps: Sequence[tuple[Step, str]], train: Tensor, test: Tensor, device: torch.device
+    steps: Sequence[tuple[Step, str]], train: Tensor, test: Tensor, devices: Sequence[torch.device]
 ) -> tuple[Tensor, Tensor]:
     """Apply each (step, identity) in turn, or take its output from the cache."""
+    use(devices[0])
     for position, (step, identity) in enumerate(steps):
         with located("features", position):
-            compute = partial(applied, step, train, test, device)
+            compute = partial(applied, step, train, test, devices)
             output = cached("features", digest(identity, train, test), compute)
         train, test = output["train"], output["test"]
+    torch.cuda.empty_cache()  # workers are about to need that memory
     return train, test
 
 
-def applied(step: Step, train: Tensor, test: Tensor, device: torch.device) -> dict[str, Tensor]:
+def applied(
+    step: Step, train: Tensor, test: Tensor, devices: Sequence[torch.device]
+) -> dict[str, Tensor]:
     if not is_built_in(step):  # it might change its inputs in place, and mapped ones are read-only
         train, test = map_rows(torch.clone, train), map_rows(torch.clone, test)
-    train, test = step.apply(train, test, device)
+    train, test = step.apply_on(train, test, devices)
     if not all(rows.isfinite().all() for x in (train, test) for rows in row_blocks(x)):
         raise InputError(f"{step.kind} gave NaN or infinite features. Check its input's scale.")
     return {"train": train, "test": test}

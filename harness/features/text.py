@@ -1,8 +1,6 @@
 """Features of texts: weighted counts of words, or a pretrained model's sentence embeddings."""
 
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +10,14 @@ from torch import Tensor
 from harness.data.hub_files import HubModel, HubName, hub_title
 from harness.data.texts import decode_texts
 from harness.errors import InputError, first_line
-from harness.features.example_cache import features_by_example
+from harness.features.example_cache import Embed
 from harness.features.pretrained import FromHub
 from harness.features.step import Step
-from harness.utils.cache import digest, digest_files
+from harness.utils.cache import digest_files
+from harness.utils.hardware import in_batches
 from harness.utils.memory import require_memory
-from harness.utils.progress import console
 
+BATCH = 32  # texts
 # Its pooling, any dense layers after that, and how many tokens it reads.
 SENTENCE_FILES = (
     "modules.json",
@@ -75,34 +74,25 @@ class SentenceEmbedding(FromHub, kind="sentence_embedding"):
 
     def identity(self) -> str:
         files = HubModel(self.folder, None, SENTENCE_FILES).files()
-        return digest(digest_files([*files, Path(__file__)]), *self._unusual_precision())
+        return self._hashed(digest_files([*files, Path(__file__)]))
 
     def describe(self) -> str:
-        return " in ".join([hub_title(self.model), *self._unusual_precision()])
+        return self._described(hub_title(self.model))
 
-    def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        @cache
-        def encoder() -> Any:  # loaded only if some text is not cached
-            try:
-                from sentence_transformers import SentenceTransformer
-            except ImportError as error:
-                raise InputError(
-                    "it needs a library: pip install 'threat-harness[text]'."
-                ) from error
-            console.print(f"Extracting features with {self.describe()}; this can be resumed")
-            try:
-                network = SentenceTransformer(str(self.folder), device=str(device))
-            except Exception as error:  # each architecture raises its own type
-                cause = (
-                    f"{self.describe()} is no Sentence Transformers model ({first_line(error)})."
-                )
-                raise InputError(cause, "model") from error
-            return network.to(self.dtype)
+    def load(self, device: torch.device, dtype: torch.dtype) -> Embed:
+        try:
+            from sentence_transformers import SentenceTransformer
+        except ImportError as error:
+            raise InputError("it needs a library: pip install 'threat-harness[text]'.") from error
+        try:
+            network = SentenceTransformer(str(self.folder), device=str(device)).to(dtype)
+        except Exception as error:  # each architecture raises its own type
+            cause = f"{self.describe()} is no Sentence Transformers model ({first_line(error)})."
+            raise InputError(cause, "model") from error
 
         def embed(texts: Tensor) -> Tensor:
-            features = encoder().encode(
-                decode_texts(texts), convert_to_tensor=True, show_progress_bar=False
-            )
-            return torch.as_tensor(features).float().cpu()
+            size = min(len(texts), BATCH)
+            options = {"batch_size": size, "convert_to_tensor": True, "show_progress_bar": False}
+            return torch.as_tensor(network.encode(decode_texts(texts), **options)).float().cpu()
 
-        return features_by_example(train, test, embed, self.identity(), pinned=False)
+        return lambda texts: torch.cat(in_batches(embed, texts, len(texts)))

@@ -97,7 +97,7 @@ class Training(Kind, family="training"):
             if done == self.epochs:  # torch takes seconds to make its first optimiser
                 return
             running: nn.Module = network
-            if in_bfloat16(self.precision):  # whose convolutions are fast only in this layout
+            if in_bfloat16(self.precision, rows.device):  # it is fast only with channels last
                 running = Autocast(channels_last(network), bfloat16=True)
             optimiser = self._optimiser(body)
             optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})

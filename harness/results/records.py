@@ -259,6 +259,7 @@ class Variant(BaseModel):
     n: int
     n_available: int
     jobs: list[Key]
+    trusted_accuracy: float | None = None  # as in Board
 
     @property
     def label(self) -> str:
@@ -291,6 +292,8 @@ class Board(BaseModel):
     jobs: list[Key]  # keys of records, in the suite's order
     imported: list[Key] = []  # keys of records that were not computed here
     references: list[Reference] = []
+    # If a row has trusted labels: the test accuracy of ridge regression on those labels alone.
+    trusted_accuracy: float | None = None
     variants: list[Variant] = []
     reports: list[Report] = []  # drawn from all of its records
 

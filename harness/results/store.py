@@ -130,7 +130,7 @@ class Origin:
     """Who submitted a record, and how far it was checked."""
 
     name: str
-    check: Check
+    check: Check | Literal["published"]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from harness.suite.plan import Plan
 from harness.utils.cache import cache_dir, digest
 from harness.utils.files import replacing
 from harness.utils.hardware import Threads
-from harness.utils.progress import console
+from harness.utils.progress import console, showing_progress
 
 Files = dict[str, bytes]  # by path
 
@@ -36,7 +36,7 @@ def cluster_workers(
     joined = ray.is_initialized()  # leave a notebook's own connection open
     try:
         if not joined:
-            ray.init(address, logging_level="error", log_to_driver=False)
+            ray.init(address, logging_level="error")
     except (ConnectionError, ImportError, RuntimeError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address} ({first_line(error)}).") from error
     try:
@@ -46,7 +46,7 @@ def cluster_workers(
         if not (room := sum(workers_on(node, needs) for node in nodes)):
             has = {name: max(node.get(name, 0) for node in nodes) for name in needs}
             raise InputError(f"a task needs {needs} on one node. None at {address} has over {has}.")
-        setup = WorkerSetup.of(plan, Threads(threads or torch.get_num_threads(), threads or 1))
+        setup = WorkerSetup.of(plan, Threads(threads or 1, threads or 1))
         shared = SharedFiles.of(plan, setup)
         console.print(f"Ray: up to {count or room} workers, each with {needs}")
         yield [ClusterWorker(setup, shared, needs) for _ in range(count or room)]
@@ -93,7 +93,8 @@ class Node:
     def perform(self, payload: bytes, stored: Files, send_back: bool) -> tuple[Outcome, Files]:
         """Runs a task. Checkpoints from a fit are sent back, to be passed to the other nodes."""
         _write_cached(stored)
-        outcome = self.runner.perform_pickled(payload)
+        with showing_progress():  # Ray passes its lines on
+            outcome = self.runner.perform_pickled(payload)
         return outcome, _read_cached(list(outcome.stored) if send_back else [])
 
 

@@ -11,9 +11,12 @@ from harness.contracts.method import Method
 from harness.running.shards import ShardStore, covered, from_same_fit, joined
 from harness.running.tasks import Finish, Fit, Outcome, RunShard, RunWhole, Task
 from harness.suite.plan import Job, Plan
-from harness.utils.cache import Stored
 
 MAX_CRASHES = 3  # worker crashes on one task, before the job is marked as failed
+OTHER_MODEL = (
+    "Its workers did not fit the same model. Run it again, with one worker if its fit depends on "
+    "the hardware, or let it save its weights with train.checkpoint."
+)
 
 
 @dataclass(eq=False)
@@ -26,7 +29,7 @@ class JobState:
     running: int = 0
     seconds: float = 0  # of workers' time, in this run
     shards: list[Outcome] = field(default_factory=list)
-    stored: Stored = field(default_factory=dict)
+    fit: Outcome = field(default_factory=Outcome)  # whose model all shards must have
     crashes: Counter[Task] = field(default_factory=Counter)
     ended: bool = False  # it has a record, or other runs will finish it
 
@@ -35,7 +38,7 @@ class JobState:
             self.ready.extend(RunWhole() for _ in self.own)
         else:
             self.shards = self.shard_store.load(self.job.key)
-            self.stored = self.shards[0].stored if self.shards else {}
+            self.fit = self.shards[0] if self.shards else self.fit
             if self._missing(self.own) or not self._missing(self.pieces):
                 self.ready.append(Fit())
         self.ended = not self.ready
@@ -60,15 +63,14 @@ class JobState:
         """Records a finished task. Returns the job's outcome if this task ends the job."""
         self.running -= 1
         finished_shard = isinstance(task, RunShard) and not outcome.failure
-        if finished_shard and outcome.stored != self.stored:
-            outcome = Outcome("Its workers did not get the same stored fit. Run it again.")
+        if finished_shard and not from_same_fit([outcome], self.fit):
+            outcome = Outcome(OTHER_MODEL)
         if outcome.failure or outcome.measurement:
             whole = self._with_totals(outcome)
             self._end()
             return whole
         if isinstance(task, Fit):
-            self.stored = outcome.stored
-            self.shards = from_same_fit(self.shards, outcome.stored)
+            self.fit, self.shards = outcome, from_same_fit(self.shards, outcome)
             self.ready.extend(map(RunShard, self._missing(self.own)))
         else:
             self.shard_store.save(self.job.key, outcome)
@@ -79,7 +81,7 @@ class JobState:
 
     def _gather(self) -> None:
         if self._missing(self.pieces):  # other runs may have stored them meanwhile
-            self.shards = from_same_fit(self.shard_store.load(self.job.key), self.stored)
+            self.shards = from_same_fit(self.shard_store.load(self.job.key), self.fit)
         if self._missing(self.pieces):
             self._end()
         else:

@@ -16,6 +16,9 @@ from harness.running.processes import SHARING_CORES, SPAWN, shared_imports
 from harness.running.remote import RemoteTaskRunner, WorkerSetup, pickled
 from harness.running.worker import Message, Worker, WorkerLostError
 from harness.utils.environment import environment
+from harness.utils.progress import counts, every, mirroring
+
+PROGRESS_SECONDS = 1.0
 
 
 class LocalWorker(Worker):
@@ -53,7 +56,10 @@ class LocalWorker(Worker):
             try:
                 if payload:
                     pipe.send_bytes(payload)
-                future.set_result(pipe.recv())
+                with mirroring() as show:
+                    while isinstance(reply := pipe.recv(), dict):
+                        show(reply)
+                future.set_result(reply)
             except (EOFError, OSError):
                 future.set_result(WorkerLostError("its process ended"))
             except Exception as error:  # unpickling failed: report it, or the run would hang
@@ -76,7 +82,10 @@ def _serve(
             runner = RemoteTaskRunner(setup, device, None)
             pipe.send(None)
             while True:
-                pipe.send(runner.perform_pickled(pipe.recv_bytes()))
+                payload = pipe.recv_bytes()
+                with every(PROGRESS_SECONDS, lambda: pipe.send(counts())):
+                    outcome = runner.perform_pickled(payload)
+                pipe.send(outcome)
         except InputError as error:
             pipe.send(error)
 

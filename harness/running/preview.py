@@ -1,7 +1,8 @@
-"""`--dry-run`: what a run would do. It downloads nothing, fits nothing and writes no result."""
+"""`--dry-run` and `--download-only`. Neither fits anything, or writes a result."""
 
 from collections.abc import Iterator
 
+from harness.audit.uses import uses_of
 from harness.contracts.kinds import Kind, nested
 from harness.errors import InputError, NotApplicableError
 from harness.results.records import settings
@@ -9,9 +10,9 @@ from harness.results.store import RecordStore, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.request import Request
 from harness.running.shards import ShardStore, covered
-from harness.suite.entries import Entry, read_suite
+from harness.suite.entries import Entry, Suite, read_suite
 from harness.suite.file import SuiteFile
-from harness.suite.plan import make_plan
+from harness.suite.plan import make_plan, make_plans
 
 
 def preview(request: Request) -> Iterator[str]:
@@ -24,13 +25,27 @@ def preview(request: Request) -> Iterator[str]:
             yield f"Left out {file.content['threat_model']['kind']}: {error.__cause__}"
 
 
-def _preview(request: Request, file: SuiteFile) -> Iterator[str]:
-    part = request.part
+def download(request: Request) -> str:
+    """A plan hashes all that its jobs read, so making one fetches it."""
+    wanted = [name for file in request.file().by_threat() for name in _missing(file)[2]]
+    make_plans(request.file(), request.limit)
+    return f"Downloaded {', '.join(dict.fromkeys(wanted))}." if wanted else "Nothing to download."
+
+
+def _missing(file: SuiteFile) -> tuple[Suite, list[Entry], list[str]]:
     with file.blamed():
         suite, datasets, entries = read_suite(file)
         methods = [c.method for entry in entries for c in entry.candidates[suite.all_seeds[0]]]
-        named = [[each.dataset for each in datasets], suite.features, suite.threat_model, methods]
+        named: list[object] = [suite.features, suite.threat_model, methods]
+        if not suite.stored or any("raw_inputs" in uses_of(method) for method in methods):
+            named.insert(0, [each.dataset for each in datasets])
         missing = dict.fromkeys(name for kind in nested(Kind, named) for name in kind.downloads())
+    return suite, entries, list(missing)
+
+
+def _preview(request: Request, file: SuiteFile) -> Iterator[str]:
+    part = request.part
+    suite, entries, missing = _missing(file)
     if missing:  # a job's key is a hash of their content
         yield from (f"{_row(e, seed)}: not known yet" for seed in suite.all_seeds for e in entries)
         yield f"{suite.name}: what is cached can be told only after these downloads."

@@ -20,7 +20,7 @@ from harness.running.worker import TaskRunner
 from harness.suite.plan import RUNS_EVERY_JOB, Plan
 from harness.utils import plugins
 from harness.utils.code_hash import code_used, modules_of, sources
-from harness.utils.hardware import Threads, full_precision
+from harness.utils.hardware import Threads, use
 from harness.utils.mapped import descriptor_of, map_file
 
 
@@ -61,9 +61,7 @@ class RemoteTaskRunner(TaskRunner):
         super().__init__(device)
         self.mirror = mirror
         setup.threads.adopt()
-        full_precision()
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
+        use(device)
         plugins.load_installed()
         for name, path in setup.plugins.items():
             plugins.load_file(mirrored(path, mirror), name)

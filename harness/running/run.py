@@ -10,7 +10,7 @@ import torch
 from harness.contracts.kinds import is_built_in
 from harness.contracts.trial import sharing_fits
 from harness.errors import InputError
-from harness.results.records import Record
+from harness.results.records import Board, Record
 from harness.results.store import RecordStore, Results, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.local import LocalWorker
@@ -50,7 +50,7 @@ def run(request: Request) -> tuple[list[Results], dict[str, str]]:
 def _run(request: Request, plan: Plan, devices: list[torch.device]) -> Results:
     request = replace(request, time_limit=request.time_limit or plan.suite.time_limit)
     store = store_for(request.out, plan.suite.name)
-    runner = PlanRunner(plan, devices[0], store)
+    runner = PlanRunner(plan, devices, store)
     shards, board = ShardStore(store.folder / "shards"), plan.board
     states = list(job_states(plan, shards, request.shard_size, request.part))
     states = [each for each in states if request.only in (None, each.job.row)]
@@ -66,7 +66,7 @@ def _run(request: Request, plan: Plan, devices: list[torch.device]) -> Results:
                 runner.check_memory(state.job)
         with _workers(request, plan, devices, new) as workers:
             imported = [key for key in _imported(plan, store) if store.reusable(key)]
-            board = board.model_copy(update={"imported": imported})
+            board = with_baselines(board, runner).model_copy(update={"imported": imported})
             about = {job.key: job.entry.method.summary() for job in plan.jobs}
             for key in {*board.jobs, *imported} - {each.job.key for each in new}:
                 _refresh(plan, store, key, about.get(key))
@@ -89,6 +89,16 @@ def _run(request: Request, plan: Plan, devices: list[torch.device]) -> Results:
         board = board.model_copy(update={"reports": plan.suite.threat_model.reports(results)})
         store.save_board(board)
     return replace(results, board=board)
+
+
+def with_baselines(board: Board, runner: PlanRunner) -> Board:
+    accuracies = [
+        {"trusted_accuracy": runner.trusted_accuracy(keys)} for keys in board.jobs_by_data
+    ]
+    variants = [
+        v.model_copy(update=own) for v, own in zip(board.variants, accuracies, strict=False)
+    ]
+    return board.model_copy(update={"variants": variants, **accuracies[0]})
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Loads the data for each job of a plan, and builds its record from its outcome."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -9,28 +10,30 @@ import torch
 from harness.audit.per_example.auditor import stored_rows
 from harness.audit.per_example.examples import notable_examples
 from harness.audit.per_example.threat import RadiusThreat
-from harness.contracts.kinds import nested
-from harness.contracts.method import Method
 from harness.data import Splits
 from harness.data.texts import SHOWN, decode_texts, is_text
-from harness.features import extract
+from harness.features import with_features
 from harness.features.pipeline import Pipeline
 from harness.results.records import Record, Summary, Verdict
 from harness.results.store import RecordStore
 from harness.running.device import DeviceData
 from harness.running.provenance import provenance
-from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole
+from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole, check_memory
 from harness.suite.plan import Job, Plan
+from harness.suite.selection import ridge_answers
 from harness.suite.source import Loaded
-from harness.utils.hardware import full_precision
-from harness.utils.mapped import join_rows
-from harness.utils.memory import PEAK, require_memory
+from harness.utils.cache import digest
 
 
 class PlanRunner:
-    def __init__(self, plan: Plan, device: torch.device, store: RecordStore | None = None) -> None:
-        self.plan, self.device, self.store = plan, device, store
+    """Features are extracted on all `devices`. Jobs that run here take the first."""
+
+    def __init__(
+        self, plan: Plan, devices: Sequence[torch.device], store: RecordStore | None = None
+    ) -> None:
+        self.plan, self.devices, self.store = plan, devices, store
         self._with_features = lru_cache(maxsize=1)(self._extract)
+        self._digest = DeviceData(devices[0]).digest
 
     def data(self, job: Job) -> Splits:
         """The data that the job's method gets: raw inputs, or the suite's features."""
@@ -41,25 +44,22 @@ class PlanRunner:
     def _extract(self, loaded: Loaded) -> Splits:
         if not self.plan.steps:
             return loaded.data
-        full_precision()
-        splits = loaded.data.splits
-        train, *others = (split.x for split in splits.values())
-        train, rest = extract(self.plan.steps, train, join_rows(others), self.device)
-        inputs = zip(splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
-        data = loaded.data.with_splits({name: replace(split, x=x) for (name, split), x in inputs})
+        data = with_features(loaded.data, self.plan.steps, self.devices)
         raw = loaded.data.train.x
         return replace(data, train_texts=decode_texts(raw[:, :SHOWN])) if is_text(raw) else data
 
+    def trusted_accuracy(self, keys: Sequence[str]) -> float | None:
+        """What the trusted labels achieve alone, if one of these jobs is granted them."""
+        granted = [j for j in self.plan.jobs if "trusted_labels" in j.uses and j.key in keys]
+        if not (granted and self.plan.suite.threat_model.changes_training_data):
+            return None
+        data = self.data(granted[0])
+        assert data.validation
+        return float((ridge_answers(data.validation, data.test.x) == data.test.y).double().mean())
+
     def check_memory(self, job: Job) -> None:
-        """Raises if the job's method would run out of memory on its training inputs."""
-        method = job.entry.method
         size = self.data(job).train.x.nbytes if self.plan.steps else job.train_bytes
-        if not all(part.streams_data for part in nested(Method, method)):
-            able = ", ".join(kind for kind, other in Method.kinds.items() if other.streams_data)
-            advice = f"Set the data set's 'subsample', or choose a method that streams: {able}."
-            require_memory(
-                PEAK * size, f"{method.kind} on {size / 2**30:.1f} GiB of inputs", advice
-            )
+        check_memory(job.entry.method, size)
 
     def spec(self, job: Job) -> JobSpec:
         suite, entry = self.plan.suite, job.entry
@@ -77,6 +77,7 @@ class PlanRunner:
             audit=entry.audit,
             seed=job.seed,
             code=job.code,
+            features=digest(*(self._digest(split.x) for split in self.data(job).splits.values())),
             certifies=job.role == "certifies",
             skips_features=bool(suite.features) and "raw_inputs" in job.uses,
             chooses_on_test="test_labels" in job.uses,
@@ -94,7 +95,7 @@ class PlanRunner:
 
     def job_runner(self, job: Job, data: Splits | None = None) -> JobRunner:
         """A runner for this job, on `data` if that is given."""
-        return JobRunner(self.spec(job), data or self.data(job), DeviceData(self.device))
+        return JobRunner(self.spec(job), data or self.data(job), DeviceData(self.devices[0]))
 
     def execute(self, job: Job, data: Splits | None = None) -> tuple[Record, pd.DataFrame | None]:
         """Runs a whole job in this process, without storing its record."""

@@ -101,7 +101,7 @@ class Schedule:
             spec, own = self.runner.spec(state.job), self.runner.data(state.job)
             data, slot.data = None if own is slot.data else own, own
         slot.state, slot.task, slot.since = state, state.take(), time.monotonic()
-        slot.future = slot.worker.submit(Message(slot.task, spec, data, state.stored))
+        slot.future = slot.worker.submit(Message(slot.task, spec, data, state.fit.stored))
 
     def _collect(self, slot: WorkerSlot) -> Outcome | None:
         future, task, state = slot.future, slot.task, slot.state

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from harness.contracts.method import ABSTAIN
 from harness.running.tasks import Outcome
-from harness.utils.cache import Stored
 from harness.utils.files import replacing
 
 
@@ -19,7 +19,7 @@ class ShardStore:
     def save(self, key: str, shard: Outcome) -> None:
         assert shard.rows is not None
         table = shard.rows.copy(deep=False)
-        table.attrs = {"stored": shard.stored, "seconds": shard.seconds, "machine": shard.machine}
+        table.attrs = {key: vars(shard)[key] for key in ("stored", "answers", "seconds", "machine")}
         name = f"{key}.{table.index[0]}-{table.index[-1] + 1}.parquet"
         with replacing(self.folder / name) as draft:
             table.to_parquet(draft)
@@ -42,9 +42,14 @@ class ShardStore:
         return sorted(self.folder.glob(f"{key}.*.parquet"))
 
 
-def from_same_fit(shards: Iterable[Outcome], stored: Stored) -> list[Outcome]:
-    """The shards made with these checkpoints. A retrained network may have other weights."""
-    return [shard for shard in shards if shard.stored == stored]
+def from_same_fit(shards: Iterable[Outcome], fit: Outcome) -> list[Outcome]:
+    """The shards that had this fit's model. A retrained one may have other weights."""
+
+    def agrees(shard: Outcome) -> bool:
+        pairs = zip(shard.answers, fit.answers, strict=False)
+        return all(one == other or ABSTAIN in (one, other) for one, other in pairs)
+
+    return [shard for shard in shards if shard.stored == fit.stored and agrees(shard)]
 
 
 def covered(shards: Iterable[Outcome]) -> set[int]:

@@ -16,7 +16,8 @@ from harness.audit.per_example.auditor import Auditor
 from harness.audit.per_example.threat import RadiusThreat
 from harness.audit.uses import uses_of
 from harness.contracts.attack import Attack
-from harness.contracts.method import Data, Method
+from harness.contracts.kinds import nested
+from harness.contracts.method import Data, Method, seed_globals
 from harness.contracts.threat import AuditLimits, Measurement, ThreatModel
 from harness.contracts.trial import ContractError, Trial, prepare
 from harness.data import Split, Splits
@@ -27,6 +28,8 @@ from harness.suite.search_in_fit import ChosenModel, SearchInFit
 from harness.suite.selection import Candidate, Rule, is_part_of_fit
 from harness.utils import hardware
 from harness.utils.cache import Stored, cached, digest, recording, seed_from
+from harness.utils.memory import PEAK, require_memory
+from harness.utils.row_hashes import with_hashes
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class JobSpec:
     audit: AuditLimits
     seed: int
     code: str
+    features: str  # a hash of the inputs as the method gets them, to the last bit
     certifies: bool
     chooses_on_test: bool
     attacks: tuple[Attack, ...]
@@ -82,6 +86,7 @@ class Outcome:
     selection: Selection | None = None
     rows: pd.DataFrame | None = None
     stored: Stored = field(default_factory=dict)  # the checkpoints that the fit read or wrote
+    answers: list[int] = field(default_factory=list)  # of its model, on the first test examples
     seconds: float = 0
     machine: dict[str, str] = field(default_factory=dict)
 
@@ -95,16 +100,15 @@ class JobRunner:
 
     def perform(self, task: Task) -> Outcome:
         started = time.perf_counter()
-        hardware.full_precision()
+        hardware.use(self.device)
         try:
             outcome = self._perform(task)
         except WriteError:  # a full disk is not the job's fault, and would stop the next too
             raise
         except (Exception, SystemExit) as error:
             outcome = Outcome(explain(error))
-        return replace(
-            outcome, seconds=time.perf_counter() - started, machine=hardware.machine(self.device)
-        )
+        machine = hardware.machine(self.device) | {"features": self.spec.features}
+        return replace(outcome, seconds=time.perf_counter() - started, machine=machine)
 
     def _perform(self, task: Task) -> Outcome:
         spec = self.spec
@@ -116,8 +120,17 @@ class JobRunner:
             task = Finish(auditor.run(range(len(self.data.test)), spec.earlier))
         if isinstance(task, Finish):
             return self._finished(spec.threat.concluded(auditor, task.rows))
+        answers = self._answers
         rows = auditor.run(task.positions, spec.earlier) if isinstance(task, RunShard) else None
-        return Outcome(rows=rows, stored=stored)
+        return Outcome(rows=rows, stored=stored, answers=answers)
+
+    @cached_property
+    def _answers(self) -> list[int]:
+        """They tell two models apart, even where a fit stores nothing."""
+        trial, model = self.chosen[0], self._fitted[0].adversary.model
+        count = min(part.examples_per_shard for part in nested(Method, trial.method)) // 2
+        seed_globals(trial.train.noise_seed, trial.test)
+        return trial.predict(model, trial.test[: max(count, 1)]).tolist()
 
     def _finished(self, measurement: Measurement) -> Outcome:
         trial, selection = self.chosen
@@ -177,10 +190,10 @@ class JobRunner:
         data, seed, copied = self.data, self.spec.seed, self.on_device.copy
         n_classes, uses = len(data.class_names), uses_of(method)
 
-        x, prepared = copied(split.x), {}
+        x, prepared = with_hashes(copied(split.x), split.stored), {}
         if type(method).prepare is not Method.prepare:
-            inputs = self.on_device.digest(split.x)
-            key = digest(inputs, n_classes, method.config(), self.spec.code, seed)
+            inputs = self.on_device.digest(split.x), split.stored
+            key = digest(*inputs, n_classes, method.config(), self.spec.code, seed)
             prepared = cached("prepared", key, lambda: prepare(method, x, n_classes, seed))
         groups = split.group if "group_labels" in uses else None
         target = data.target if uses & TARGET_USES else None
@@ -224,6 +237,14 @@ class JobRunner:
             return trial
         tensors = train.x, train.y, train.group, train.target_x, train.target_y
         return replace(trial, fit_key=lambda: digest(method.config(), seed, alpha, *tensors))
+
+
+def check_memory(method: Method, size: int) -> None:
+    """Raises if the method would run out of memory on training inputs of so many bytes."""
+    if not all(part.streams_data for part in nested(Method, method)):
+        able = ", ".join(kind for kind, other in Method.kinds.items() if other.streams_data)
+        advice = f"Set the data set's 'subsample', or choose a method that streams: {able}."
+        require_memory(PEAK * size, f"{method.kind} on {size / 2**30:.1f} GiB of inputs", advice)
 
 
 def explain(error: BaseException) -> str:

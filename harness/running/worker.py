@@ -9,7 +9,7 @@ import torch
 
 from harness.data import Splits
 from harness.running.device import DeviceData
-from harness.running.tasks import JobRunner, JobSpec, Outcome, Task
+from harness.running.tasks import JobRunner, JobSpec, Outcome, Task, check_memory
 from harness.utils.cache import Stored
 
 
@@ -36,6 +36,8 @@ class TaskRunner:
     def perform(self, message: Message) -> Outcome:
         if message.spec:
             self.job = JobRunner(message.spec, message.data or self.job.data, self.on_device)
+            # A cluster's node may have less memory than the machine that planned the run.
+            check_memory(message.spec.candidates[0].method, self.job.data.train.x.nbytes)
         return self.job.perform(message.task)
 
 

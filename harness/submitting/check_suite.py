@@ -64,7 +64,7 @@ class CheckSuite:
                 except InputError as error:
                     causes.append(str(error).removeprefix(f"{path}:1: "))
                     continue
-            runner = PlanRunner(plan, torch.device(device))
+            runner = PlanRunner(plan, [torch.device(device)])
             return cls(runner, plan.jobs[0], runner.data(plan.jobs[0]))
         raise InputError(causes[0] if causes else "the threat model has no check_suites().")
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
 import torch
 
 from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
+from harness.data import Generated
 from harness.leaderboard.standings import standings
 from harness.results.records import Record
 from harness.running.runner import PlanRunner
-from harness.submitting.agreement import beaten_radii, differences, overclaim
+from harness.submitting.agreement import Likeness, beaten_radii, differences, overclaim
 from harness.submitting.method_checks import check_faults
 from harness.submitting.replanning import plan_again
 from harness.submitting.stored_audit import no_audit_is_possible
@@ -66,7 +66,7 @@ class Recomputation:
             plan = plan_again(self.submission, weights, Path(scratch))
             if plan.board.terms() != self.submission.official.board.terms():
                 return [f"{RECOMPUTATION}: its code changes the board's terms."]
-            chosen, runner = self._chosen(plan), PlanRunner(plan, device)
+            chosen, runner = self._chosen(plan), PlanRunner(plan, [device])
             if unplanned := {each.name for each in chosen if each.job is None}:
                 cause = "its parameters or weights are not those of its manifest"
                 return [f"{RECOMPUTATION}: {name}: {cause}." for name in sorted(unplanned)]
@@ -123,10 +123,11 @@ class Recomputation:
                 replace(job, entry=replace(job.entry, audit=limits)), data
             )
 
+        like = _likeness(runner.plan, job, record, again)
         stated, winners = (submitted.methods(each, suite.threat_model) for each in (record, again))
         if again.selection and winners != stated:
             # Other hardware, or an oracle's other examples, may honestly change the choice.
-            if _same_hardware(record, again) and "test_labels" not in job.uses:
+            if like.identical and "test_labels" not in job.uses:
                 yield RECOMPUTATION, "its search chooses other settings than its record states"
             for fault in check_faults(winners[0], suite.threat_model, self.report):
                 yield CHECK, fault
@@ -140,23 +141,15 @@ class Recomputation:
         elif verdict.basis != record.verdict.basis:
             yield RECOMPUTATION, f"its certificate is {verdict.basis}, not {record.verdict.basis}"
         elif rows is None:
-            yield from _summary_faults(record, again)
+            yield from _summary_faults(record, again, like.identical)
         else:
-            yield from self._radius_faults(record, again, rows, table)
-
-    def _radius_faults(
-        self, record: Record, again: Record, rows: list[int], table: pd.DataFrame
-    ) -> Iterator[tuple[str, str]]:
-        claimed = self.submission.results.store.examples(record.key).iloc[rows]
-        same, sampled = _same_hardware(record, again), record.verdict.basis == "probabilistic"
-        alpha = self.submission.official.suite.alpha if sampled else 0
-        yield AUDIT, beaten_radii(claimed, table, same, alpha)
-        yield RECOMPUTATION, overclaim(claimed, table, same, sampled)
+            claimed = self.submission.results.store.examples(record.key).iloc[rows]
+            sampled = verdict.basis == "probabilistic"
+            yield AUDIT, beaten_radii(claimed, table, like, suite.alpha if sampled else 0)
+            yield RECOMPUTATION, overclaim(claimed, table, like, sampled)
 
 
-def _summary_faults(record: Record, again: Record) -> Iterator[tuple[str, str]]:
-    same = _same_hardware(record, again)
-
+def _summary_faults(record: Record, again: Record, same: bool) -> Iterator[tuple[str, str]]:
     def tolerance(value: float) -> float:
         if same:
             return SAME_HARDWARE * max(abs(value), 1)
@@ -167,8 +160,17 @@ def _summary_faults(record: Record, again: Record) -> Iterator[tuple[str, str]]:
         yield RECOMPUTATION, f"{difference} when run again"
 
 
-def _same_hardware(record: Record, again: Record) -> bool:
-    return all(again.provenance[key] == record.provenance.get(key) for key in ("hardware", "torch"))
+def _likeness(plan: Plan, job: Job, record: Record, again: Record) -> Likeness:
+    def same(*keys: str) -> bool:
+        return all(again.provenance[key] == record.provenance.get(key) for key in keys)
+
+    # Where no machine can get other features, a record gains nothing by saying that it did.
+    splits = job.source.load(job.seed).data.splits.values()
+    exact = not isinstance(job.source.entry.dataset, Generated)
+    exact &= all(split.hashes is None for split in splits)
+    exact &= "raw_inputs" in job.uses or all(step.exact for step in plan.suite.features)
+    whole = getattr(plan.suite.threat_model, "whole_budgets", False)
+    return Likeness(exact or same("features"), same("hardware", "rounding", "torch"), whole)
 
 
 def _job_id(*parts: object) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import keyword
+import os
 import re
 import sys
 from importlib.metadata import packages_distributions
@@ -12,6 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
 from harness.errors import InputError, suggest
+from harness.suite.entries import read_suite
+from harness.suite.file import SuiteFile, bundled_suites, find_suite
 from harness.utils.files import check_writable, write_text
 from harness.utils.plugins import load_installed
 
@@ -25,13 +28,19 @@ starters.filters["yaml"] = lambda value: re.sub(r'"([A-Za-z_][\w.]*)"', r"\1", j
 TAKEN = {"harness", "test", "tests", "true", "false", "null"}
 
 
-def new_method(name: str, threat_kind: str, parent: Path) -> Path:
+def new_method(
+    name: str, threat_kind: str | None, parent: Path, extends: str | None = None
+) -> Path:
     """Writes a new method's plugin, test and suite. Returns their folder."""
     load_installed()
     if not re.fullmatch(r"[a-z][a-z0-9_]*[a-z0-9]", name) or keyword.iskeyword(name):
         raise InputError(f"'{name}' must be a Python module's name, such as my_method.")
     if name in {*Method.kinds, *sys.stdlib_module_names, *packages_distributions(), *TAKEN}:
         raise InputError(f"'{name}' is the name of a method or a module already. Choose another.")
+    if extends:
+        threat_kind = _threat_of(extends, threat_kind)
+    if threat_kind is None:
+        raise InputError("name a board to join with --extends, or else a --threat-model.")
     if threat_kind not in ThreatModel.kinds:
         hint = suggest(threat_kind, ThreatModel.kinds)
         raise InputError(f"unknown threat model '{threat_kind}'. {hint}")
@@ -43,7 +52,11 @@ def new_method(name: str, threat_kind: str, parent: Path) -> Path:
     own = threat.starter()
     method = starters.from_string(own) if own else starters.get_template("classifier.py.jinja")
     exported = vars(sys.modules["harness.threat_models"]).get(threat.__name__) is threat
-    terms = {"extends": threat.first_suite} if threat.first_suite else threat.check_suites()[0]
+    if extends and (file := Path(extends).expanduser()).is_file():
+        bundled = file.resolve() in map(Path.resolve, bundled_suites().values())
+        extends = file.stem if bundled else Path(os.path.relpath(file, folder)).as_posix()
+    extends = extends or threat.first_suite
+    terms = {"extends": extends} if extends else threat.check_suites()[0]
     values = {
         "name": name,
         "class_name": name.title().replace("_", "") + "Method",
@@ -60,3 +73,14 @@ def new_method(name: str, threat_kind: str, parent: Path) -> Path:
     for file, template in files.items():
         write_text(folder / file, template.render(values))
     return folder
+
+
+def _threat_of(suite: str, wanted: str | None) -> str:
+    """The kind of a suite's threat model. Of several, it is the one that is wanted."""
+    kinds = []
+    for file in SuiteFile.read(find_suite(suite)).by_threat():
+        with file.blamed():
+            kinds.append(read_suite(file)[0].threat_model.kind)
+    if wanted not in (None, *kinds):
+        raise InputError(f"{suite} is under {', '.join(kinds)}. Leave out --threat-model {wanted}.")
+    return wanted or kinds[0]

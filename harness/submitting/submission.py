@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import shutil
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, nested, without_hashes
 from harness.errors import InputError, first_line
 from harness.leaderboard.merge import MANIFEST
 from harness.networks.factory import Factory
@@ -103,12 +102,6 @@ def suite_entry(kind: str, written: dict[str, Any], audit: dict[str, int]) -> di
 
 def attack_entries(plan: Plan) -> list[dict[str, Any]]:
     return [without_hashes(attack.config()) for attack in plan.suite.attacks]
-
-
-def without_hashes(params: dict[str, Any]) -> dict[str, Any]:
-    """Reduces each path among the parameters, which is written as name@hash, to its name."""
-    plain: dict[str, Any] = json.loads(re.sub(r'@[0-9a-f]{12}"', '"', json.dumps(params)))
-    return plain
 
 
 def _parts(plan: Plan) -> list[Kind]:

@@ -24,7 +24,7 @@ from harness.results.store import Results, open_results
 from harness.submitting.agreement import differences
 from harness.submitting.stored_audit import audit_faults, from_first_release
 from harness.submitting.submission import CODE, Manifest, as_submitted, attack_entries, suite_entry
-from harness.suite.file import SuiteFile, bundled_suites, find_suite
+from harness.suite.file import SuiteFile, bundled_boards, find_suite
 from harness.suite.plan import Job, Plan, make_plan
 
 MAX_BYTES = 50 * 2**20  # bytes in a submission
@@ -201,9 +201,7 @@ def _check_files(folder: Path) -> None:
 
 
 def _bundled(name: str) -> SuiteFile:
-    files = {file.content["name"]: file for file in map(SuiteFile.read, bundled_suites().values())}
-    if name not in files:
-        raise InputError(
-            f"no bundled suite is named '{name}'. Give --suite. {suggest(name, files)}"
-        )
-    return files[name]
+    if name not in (boards := bundled_boards()):
+        hint = suggest(name, boards)
+        raise InputError(f"no bundled suite is named '{name}'. Give --suite. {hint}")
+    return SuiteFile.read(boards[name])

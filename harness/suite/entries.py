@@ -14,6 +14,7 @@ from harness.data import Dataset
 from harness.data.dataset import DataPath
 from harness.errors import InputError, located
 from harness.features.step import Step, count_fixed
+from harness.features.stored import Stored
 from harness.suite.file import SuiteFile
 from harness.suite.grids import Grid, Gridded, GridPoint, expand
 from harness.suite.search import Search, with_draw
@@ -111,6 +112,18 @@ class Suite(Plugins):
         if self.floor and self.floor > 1 and not self.threat_model.takes:
             raise InputError("the floor is an accuracy from 0 to 1. Write 0.8 for 80%.", "floor")
         return self
+
+    @model_validator(mode="after")
+    def _stored_comes_first(self) -> Self:
+        for position, step in enumerate(self.features):
+            with located("features", position):
+                if isinstance(step, Stored) and step.header and position:
+                    raise InputError("stored features must be the first step.")
+        return self
+
+    @property
+    def stored(self) -> Stored | None:
+        return next((step for step in self.features if isinstance(step, Stored)), None)
 
     @property
     def n_extracted(self) -> int:

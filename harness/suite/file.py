@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -21,14 +22,23 @@ def bundled_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths) if path.suffix == ".yaml"}
 
 
+@cache
+def bundled_boards() -> dict[str, Path]:
+    """The bundled suites, by the name of the board that each gives."""
+    return {parse(path.read_bytes())[0]["name"]: path for path in bundled_suites().values()}
+
+
 def find_suite(name: str) -> Path:
+    """A file, or else a bundled suite by its own name or by its board's."""
     path = Path(name).expanduser()
     bundled = bundled_suites()
     if path.is_file():
         return path
     if name.removesuffix(".yaml") in bundled:
         return bundled[name.removesuffix(".yaml")]
-    choices = [*bundled, *(str(file) for file in path.parent.glob("*.y*ml"))]
+    if name in (boards := bundled_boards()):
+        return boards[name]
+    choices = [*bundled, *boards, *(str(file) for file in path.parent.glob("*.y*ml"))]
     raise InputError(f"{name}: no such file or bundled suite. {suggest(name, choices)}")
 
 

@@ -72,17 +72,18 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         check_size(len(datasets) * len(entries) * len(suite.all_seeds))
         planner = Planner(suite, entries)
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
-            planner.add(Source(entry, suite.examples, limit, suite.threat_model))
+            planner.add(Source(entry, suite.examples, limit, suite.threat_model, suite.stored))
         left_out = planner.left_out(file.one_of_several)
 
     variants, threat = planner.variants, suite.threat_model
     rules = [entry.select for entry in entries if entry.select and threat.changes_training_data]
     searches = dict.fromkeys(rule.under_attack(threat) for rule in rules)
+    credit = suite.stored.header.credit if suite.stored else ""
     board = Board(
         name=suite.name,
         description=suite.description,
         demonstration=suite.demonstration,
-        notes=[*suite.notes, *searches, *left_out, *file.changes()],
+        notes=[*suite.notes, *filter(None, [credit]), *searches, *left_out, *file.changes()],
         features=[step.describe() for step in suite.features],
         threat=threat.describe(),
         floor=suite.floor,
@@ -131,17 +132,19 @@ class Planner:
             check_data(suite, data)
         accepted = []
         for entry, code, errors in zip(self.entries, self.codes, self.errors, strict=True):
+            takes_raw = any("raw_inputs" in method_uses(entry, seed) for seed in suite.all_seeds)
+            given = source.raw.load(suite.all_seeds[0]).data if takes_raw else data
             try:
                 with located("methods", entry.position):
-                    accepted.append((entry, code, check_method(entry, suite, data)))
+                    accepted.append((entry, code, given, check_method(entry, suite, given)))
             except InputError as error:
                 errors.append(error)
 
         jobs: dict[str, Job] = {}  # by row and seed, so that a row listed twice runs once
         for seed in suite.all_seeds:
-            for entry, code, weights in accepted:
+            for entry, code, given, weights in accepted:
                 row = digest(entry.method.kind, entry.params(), seed)
-                job = self._job(row, entry, source, data, code, weights[seed], seed)
+                job = self._job(row, entry, source, given, code, weights[seed], seed)
                 if jobs.setdefault(row, job).key != job.key:
                     message = "this row is listed twice, with different audits. Keep one."
                     raise InputError(message, "methods", entry.position)
@@ -214,7 +217,7 @@ class Planner:
             keys.pop(),
             entry,
             self.rows[id(entry)],
-            source,
+            source.raw if "raw_inputs" in uses else source,
             data,
             *sizes,
             code,

@@ -18,7 +18,7 @@ DIALECT = "https://json-schema.org/draft/2020-12/schema"
 # Keys that are taken out of a suite before it is validated, and so are fields of no class.
 EXTENDS: Schema = {
     "type": "string",
-    "description": "A bundled suite's name, or a file, that gives every key which this one lacks.",
+    "description": "A file, a bundled suite or its board, which gives every key that this lacks.",
 }
 UNDER: Schema = {
     "type": "array",

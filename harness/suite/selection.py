@@ -215,19 +215,11 @@ class TrustedLabels(Official, kind="trusted_labels"):
             raise ValueError("it needs validation data. Set the data set's 'validation: 1000'.")
 
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
-        from sklearn.linear_model import RidgeClassifierCV
-
-        def flat(x: Tensor) -> NDArray[np.float64]:
-            return as_float(x).flatten(1).double().numpy()
-
         assert held is not None
         taught, scored = held.divided(min(len(held) // 2, MOST_TAUGHT), "trusted labels")
         if len(taught.y.unique()) < 2:
             raise ValueError("the validation split has too few examples: raise 'validation'")
-        penalties = (flat(taught.x).var(0).sum() or 1) * np.logspace(-3, 2, 11)
-        teacher = RidgeClassifierCV(penalties).fit(flat(taught.x), taught.y.numpy())
-        y = np.concatenate([teacher.predict(flat(rows)) for rows in row_blocks(train.x)])
-        return [(replace(train, y=torch.from_numpy(y)), scored)]
+        return [(replace(train, y=ridge_answers(taught, train.x)), scored)]
 
     def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> float:
         # These labels must not reach the final model, through a checkpoint or a first fit's cache.
@@ -265,6 +257,18 @@ class Oracle(Rule, kind="oracle"):
 
     def score(self, correct: Tensor, group: Tensor | None) -> float:
         return min(_by_group(correct, group))
+
+
+def ridge_answers(taught: Split, x: Tensor) -> Tensor:
+    """The classes of x by ridge regression, with its penalty chosen by leaving one out."""
+    from sklearn.linear_model import RidgeClassifierCV
+
+    def flat(rows: Tensor) -> NDArray[np.float64]:
+        return as_float(rows).flatten(1).double().numpy()
+
+    penalties = (flat(taught.x).var(0).sum() or 1) * np.logspace(-3, 2, 11)
+    teacher = RidgeClassifierCV(penalties).fit(flat(taught.x), taught.y.numpy())
+    return torch.from_numpy(np.concatenate([teacher.predict(flat(rows)) for rows in row_blocks(x)]))
 
 
 def is_part_of_fit(rule: Rule | None, threat: ThreatModel) -> TypeGuard[TrainingDomain]:

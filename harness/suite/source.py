@@ -9,6 +9,7 @@ import torch
 from harness.contracts.threat import ThreatModel
 from harness.data import Generated, Split, Splits
 from harness.errors import InputError, located, not_applicable
+from harness.features.stored import Stored
 from harness.results.logs import check_labels, labels_of, read_log
 from harness.suite.entries import DataEntry, Examples
 from harness.utils.cache import digest
@@ -24,10 +25,7 @@ class Loaded:
 
     @cached_property
     def digest(self) -> str:
-        data = self.data
-        columns = [column for split in data.splits.values() for column in vars(split).values()]
-        names = data.group_names, data.input_names, list(data.splits)
-        return digest(len(data.class_names), data.shifted, *names, *columns, *data.identity)
+        return self.data.digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +34,13 @@ class Source:
     examples: Examples
     limit: int | None
     threat: ThreatModel
+    stored: Stored | None = None  # features that take the place of its inputs
+    wants_raw: bool = False
+
+    @cached_property
+    def raw(self) -> "Source":
+        """The same examples, with their inputs as they are before any feature step."""
+        return replace(self, wants_raw=True) if self.stored else self
 
     def load(self, seed: int) -> Loaded:
         return _load(self, seed if isinstance(self.entry.dataset, Generated) else None)
@@ -56,12 +61,13 @@ def _load(source: Source, seed: int | None) -> Loaded:
     dataset = entry.dataset
     if isinstance(dataset, Generated) and seed is not None:
         dataset = dataset.for_seed(seed)
+    stored = source.stored
     with located(*entry.at):
-        whole = dataset.load()
+        whole = dataset.load(stored.read(dataset, source.wants_raw)) if stored else dataset.load()
     with located("examples"):
         test = _choose(whole, source.examples, source.limit) if len(whole.test) else whole.test
     with located(*entry.at):
-        data = replace(whole, test=dataset.decoded(test))
+        data = replace(whole, test=test if stored else dataset.decoded(test))
         with not_applicable():
             data = source.threat.arranged(data)
     return Loaded(data, len(whole.test), whole.lone_classes())

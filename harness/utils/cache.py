@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -19,6 +19,7 @@ from harness.utils.files import cache_dir as cache_dir, locked, replacing
 from harness.utils.mapped import is_large, load_mapped, row_blocks, save_streaming
 
 Stored = dict[str, str]  # files in the cache, with a hash of each
+T = TypeVar("T")
 
 _recordings: list[set[str]] = []
 _originals = WeakIdKeyDictionary()  # see `hash_from_host`
@@ -123,6 +124,19 @@ def cached(folder: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> d
         with replacing(path) as draft, draft.open("wb") as file:
             save_streaming(tensors, file)
         return load_mapped(path)
+
+
+class Latest(Generic[T]):
+    """Keeps one result in memory, for the jobs that follow each other on the same data."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, T] = {}
+
+    def get(self, compute: Callable[[], T], x: Tensor, *settings: object) -> T:
+        if (key := digest(x, str(x.device), *settings)) not in self._kept:
+            self._kept.clear()  # first, as two results may not fit in memory
+            self._kept[key] = compute()
+        return self._kept[key]
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,6 +20,11 @@ from harness.errors import InputError, WriteError, first_line
 def cache_dir() -> Path:
     chosen = os.environ.get("HARNESS_CACHE_DIR")
     return Path(chosen).expanduser() if chosen else user_cache_path("threat-harness")
+
+
+def published_folder() -> Path:
+    """The project's own records and stored features, which are installed with it."""
+    return Path(str(files("harness.published")))
 
 
 @contextmanager

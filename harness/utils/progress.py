@@ -1,17 +1,28 @@
-"""Progress bars with time left, and one-line messages, on standard error."""
+"""Progress with time left, and one-line messages, on standard error."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 T = TypeVar("T")
+Counts = dict[TaskID, tuple[str, float, float | None]]  # of each bar: its name, done and total
+
+LINE_SECONDS = 20.0  # between lines, where no bar can be drawn
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-# Bars show only inside `with bars:`, which the command line enters.
 bars = Progress(
     TextColumn("{task.description}", markup=False),
     BarColumn(),
@@ -23,6 +34,61 @@ bars = Progress(
     speed_estimate_period=3600,  # one step can take minutes
     disable=not console.is_terminal,
 )
+
+
+def showing_progress() -> AbstractContextManager[Any]:
+    """Draws bars on a terminal. A log file gets a line now and then."""
+    return bars if console.is_terminal else every(LINE_SECONDS, _print_line)
+
+
+def _print_line() -> None:
+    said = []
+    for task in bars.tasks:
+        left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+        said.append(f"{task.description} {task.completed:,.0f}/{task.total or 0:,.0f}{left}")
+    if said:
+        console.print(" | ".join(said))
+
+
+@contextmanager
+def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Repeats an action in the background."""
+    stopped = threading.Event()
+
+    def repeat() -> None:
+        while not stopped.wait(seconds):
+            action()
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+def counts() -> Counts:
+    return {task.id: (task.description, task.completed, task.total) for task in bars.tasks}
+
+
+@contextmanager
+def mirroring() -> Iterator[Callable[[Counts], None]]:
+    """Yields a function that shows another process's `counts()` among the bars of this one."""
+    shown: dict[TaskID, TaskID] = {}
+
+    def show(theirs: Counts) -> None:
+        for ended in shown.keys() - theirs.keys():
+            bars.remove_task(shown.pop(ended))
+        for key, (description, done, total) in theirs.items():
+            if key not in shown:
+                shown[key] = bars.add_task(description, total=total, completed=int(done))
+                bars.advance(shown[key], 0)
+            bars.update(shown[key], completed=done)
+
+    try:
+        yield show
+    finally:
+        show({})
 
 
 @contextmanager

@@ -1,22 +1,23 @@
 """Names for examples that depend on their own content, and not on the rest of the data set."""
 
-import hashlib
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from harness import row_blocks
+from harness import seed_from
+from harness.utils.row_hashes import row_hashes
+
+MIXERS = 0x3F58476D1CE4E5B9, 0x14D049BB133111EB  # odd, so that no bit is lost
 
 
 def content_hashes(x: Tensor, seed: int) -> Tensor:
-    """A whole number from 0 to 2^63 for each row of x, which is the same on any device."""
-    salt = str(seed).encode()
-    rows = (
-        row for block in row_blocks(x) for row in block.flatten(1).contiguous().numpy(force=True)
-    )
-    digests = b"".join(hashlib.sha256(salt + row.tobytes()).digest()[:8] for row in rows)
-    return torch.from_numpy((np.frombuffer(digests, "<u8") >> 1).astype(np.int64)).to(x.device)
+    """A whole number from 0 to 2^63 for each row of x.
+
+    Of `train.x` it hashes each example as it is stored, which is the same on every machine.
+    """
+    hashes = row_hashes(x) ^ seed_from("hashes", seed)
+    for mixer in MIXERS:
+        hashes = (hashes ^ (hashes >> 31)) * mixer
+    return (hashes ^ (hashes >> 31)) & (2**63 - 1)
 
 
 def content_order(hashes: Tensor, *columns: Tensor | None) -> Tensor:

@@ -7,7 +7,6 @@ from sklearn.decomposition import PCA
 from harness.errors import InputError
 from harness.features import Step, example_cache, extract
 from harness.features.backbone import Backbone
-from harness.utils.hardware import bfloat16_is_faster
 from support import blobs
 
 CPU = torch.device("cpu")
@@ -22,7 +21,7 @@ SMALL = {
 
 def apply(train, test, **declared):
     step = Step.model_validate(declared)
-    return extract([(step, step.identity())], train, test, CPU)
+    return extract([(step, step.identity())], train, test, [CPU])
 
 
 def save_network(folder, network):
@@ -107,8 +106,26 @@ def test_bfloat16_is_near_float32_and_cached_apart(tmp_path, images):
     declared = save_network(tmp_path / "net", dino(0))
     exact, halved = (apply(*images, **declared, precision=p)[0] for p in ("float32", "bfloat16"))
     assert halved.dtype == torch.float32 and 0 < (exact - halved).abs().max() < 0.1
-    auto = Step.model_validate(declared | {"precision": "auto"})
-    assert ("in bfloat16" in auto.describe()) == bfloat16_is_faster()
+
+
+@pytest.mark.parametrize("fast_cpu", [False, True])
+def test_auto_follows_the_device_and_is_no_term(tmp_path, images, monkeypatch, fast_cpu):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: fast_cpu)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)  # and yet the CPU is asked for
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda **_: not fast_cpu)
+    declared = save_network(tmp_path / "net", dino(0))
+    expected = apply(*images, **declared, precision="bfloat16" if fast_cpu else "float32")[0]
+    assert apply(*images, **declared, precision="auto")[0].equal(expected)
+    assert Step.model_validate(declared | {"precision": "auto"}).describe() == "net at 8 px"
+
+
+def test_every_device_takes_its_share_of_the_features(images, monkeypatch):
+    monkeypatch.setattr(example_cache, "CHUNK", 2)
+    sizes = [[], [], []]
+    models = [lambda x, own=own: own.append(len(x)) or x.flatten(1).float() for own in sizes]
+    train, test = example_cache.features_by_example(*images, lambda: models, "key", pinned=False)
+    assert sizes == [[2, 2, 2], [2, 2], [2, 2]]
+    assert torch.cat([train, test]).equal(torch.cat(images).flatten(1).float())
 
 
 def test_a_batch_that_does_not_fit_is_halved(tmp_path, images):

@@ -41,7 +41,7 @@ class Traffic(TorchFunctionMode):
 def test_a_worker_uploads_its_data_once_for_all_jobs(project):
     project.write("{kind: exact_ridge, grid: {l2: [1, 2]}}", "{kind: knn_vote, k: 3}")
     plan = make_plan(SuiteFile.read(project.suite))
-    runner, worker = PlanRunner(plan, DEVICE), TaskRunner(DEVICE)
+    runner, worker = PlanRunner(plan, [DEVICE]), TaskRunner(DEVICE)
     data = runner.data(plan.jobs[0])
     with Traffic() as traffic:
         for job in plan.jobs:

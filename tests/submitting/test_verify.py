@@ -13,7 +13,7 @@ from harness.leaderboard.standings import standings
 from harness.leaderboard.verified import read_verified
 from harness.results.records import Reference
 from harness.results.store import open_results
-from harness.submitting.agreement import overclaim
+from harness.submitting.agreement import Likeness, overclaim
 from harness.threat_models import LabelFlips
 from support import harness
 
@@ -205,6 +205,9 @@ def test_weights_are_pinned_and_pixels_stay_behind(halfspace):
     assert "SHA-256 differs" in entrant.recompute("--weights", ".").stderr
 
 
+ELSEWHERE = Likeness(features=True, hardware=False)
+
+
 def test_another_device_s_draws_are_allowed_for():
     stream = np.random.default_rng(0)
 
@@ -215,14 +218,14 @@ def test_another_device_s_draws_are_allowed_for():
         )
 
     truth = stream.uniform(0.1, 1, 100)
-    assert not any(overclaim(run(), run(), same_hardware=False, sampled=True) for _ in range(200))
-    assert all(overclaim(run(1.1), run(), same_hardware=False, sampled=True) for _ in range(20))
-    assert overclaim(run(), run(), same_hardware=True, sampled=True)
+    assert not any(overclaim(run(), run(), like=ELSEWHERE, sampled=True) for _ in range(200))
+    assert all(overclaim(run(1.1), run(), like=ELSEWHERE, sampled=True) for _ in range(20))
+    assert overclaim(run(), run(), like=Likeness(True, True), sampled=True)
     balanced = run(np.where(np.arange(100) % 2, 2, 0.9))
-    assert overclaim(balanced, run(), same_hardware=False, sampled=True)
+    assert overclaim(balanced, run(), like=ELSEWHERE, sampled=True)
     exact = run()
     raised = exact.assign(certified_radius=1.001 * exact["certified_radius"])
-    assert overclaim(raised, exact, same_hardware=False, sampled=False)
+    assert overclaim(raised, exact, like=ELSEWHERE, sampled=False)
 
 
 def test_bad_folders(project):

@@ -9,7 +9,7 @@ import pytest
 from entrant import Entrant
 
 from harness.results.store import open_results
-from harness.submitting.agreement import beaten_radii
+from harness.submitting.agreement import Likeness, beaten_radii
 from harness.threat_models import L2Ball
 from support import bumps, harness
 
@@ -184,7 +184,7 @@ def test_chance_and_other_hardware_are_allowed_for_in_submitted_radii():
 
     def beaten(count, radius, same, alpha):
         claimed = found.assign(certified_radius=[radius] * count + [10.0] * (100 - count))
-        return bool(beaten_radii(claimed, found, same, alpha))
+        return bool(beaten_radii(claimed, found, Likeness(True, same), alpha))
 
     assert beaten(1, 11, True, 0) and not beaten(1, 11, False, 0) and beaten(1, 12, False, 0)
     assert not beaten(2, 20, False, 0.001) and beaten(6, 20, False, 0.001)

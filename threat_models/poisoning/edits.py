@@ -1,6 +1,6 @@
 """The witness: training examples to delete, and others to insert."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -39,12 +39,8 @@ class Edits:
         kept = train.subset(
             torch.ones_like(train.y, dtype=torch.bool).index_fill(0, self.deleted, False)
         )
-        group = kept.group
-        if group is not None and train.group is not None:
-            group = torch.cat([group, train.group.min().expand(len(self.y))])
-        return replace(
-            kept, x=torch.cat([kept.x, self.x]), y=torch.cat([kept.y, self.y]), group=group
-        )
+        group = None if train.group is None else train.group.min().expand(len(self.y))
+        return kept.extended(self.x, self.y, group)
 
 
 def near_copies(x: Tensor, count: int) -> Tensor:

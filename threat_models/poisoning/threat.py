@@ -32,8 +32,6 @@ class Poisoning(RadiusThreat, kind="poisoning"):
     assumptions = (
         "The edits are made to the training set as the method gets it: after any split, with fixed "
         "columns and classes, and after steps that learn nothing, such as a frozen backbone.",
-        "The other examples keep their stored features to the last bit. Extracting them again in "
-        "other batches can change those bits, and so the buckets of a hashed vote.",
         "Settings written in the suite count as constants. If they were tuned on these training "
         "examples, the certificate does not cover an attack on that tuning.",
     )

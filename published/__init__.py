@@ -1,0 +1,1 @@
+"""The published boards' records, and the stored features that some of them read."""
