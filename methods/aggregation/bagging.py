@@ -16,8 +16,9 @@ from harness import (
     register,
     upper_bound,
 )
-from harness.methods.aggregation.voters import Ensemble, subset
-from harness.methods.votes.counting import collect_votes, count_votes
+from harness.methods.aggregation.voters import Ensemble
+from harness.methods.votes.counting import count_votes
+from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import LabelFlips, Poisoning
 
 
@@ -47,14 +48,15 @@ class Bagging(Ensemble):
         rows = torch.randint(
             len(train.y), (self.samples, self.size), generator=generator, device="cpu"
         )
+        members, sizes = rows.flatten().to(train.y), train.y.new_full((self.samples,), self.size)
         # One seed for all, so that the base is one fixed function of its sample.
-        models = self.fit_voters(subset(train, own, train.seed) for own in rows.to(train.y.device))
-        return BaggingModel(models, self.size, train)
+        return BaggingModel(self, self.fit_voters(train, members, sizes, lambda _: train.seed))
 
 
 class BaggingModel(Model):
-    def __init__(self, models: list[Model], size: int, train: Data) -> None:
-        self.models, self.size, self.train = models, size, train
+    def __init__(self, method: Bagging, voters: FittedParts | RidgeParts) -> None:
+        self.voters, self.train = voters, voters.train
+        self.size, self.samples = method.size, method.samples
 
     def predict(self, x: Tensor) -> Tensor:
         return self._lead(x)[0]
@@ -73,10 +75,10 @@ class BaggingModel(Model):
 
     def _lead(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The winner, and a lower bound on how much likelier it is than any other class."""
-        counts = count_votes(collect_votes(self.models, x), self.train.n_classes)
+        counts = count_votes(self.voters.votes(x), self.train.n_classes)
         first, second = counts.topk(2).values.T.numpy(force=True)
         # The same draws chose the winner, so both bounds of every class must hold.
-        draws, level = len(self.models), self.train.alpha / (2 * self.train.n_classes)
+        draws, level = self.samples, self.train.alpha / (2 * self.train.n_classes)
         gap = np.maximum(lower_bound(first, draws, level) - upper_bound(second, draws, level), 0)
         lead = torch.from_numpy(gap).to(x.device)
         return counts.argmax(1).where(lead > 0, ABSTAIN), lead

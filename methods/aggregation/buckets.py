@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import torch
@@ -16,12 +16,11 @@ from harness.methods.aggregation.voters import Ensemble, subset
 from harness.methods.votes.counting import (
     certify_vote,
     check_repeatable,
-    collect_votes,
     count_votes,
     vote_margin,
 )
 from harness.methods.votes.partition_vote import PartitionModel
-from harness.methods.votes.parts import FittedParts
+from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import Edits, Flips, Poisoning, near_copies
 
 # What is inserted to turn a bucket, the mildest first: the test input times so much, so often.
@@ -65,9 +64,9 @@ class Election:
     n_voters: int
     shifts: Sequence[int] = (0,)
 
-    def ballots(self, models: Sequence[Model], x: Tensor) -> Tensor:
+    def ballots(self, voters: FittedParts | RidgeParts, x: Tensor) -> Tensor:
         """Each voter's class."""
-        return collect_votes(models, x)
+        return voters.votes(x)
 
     def votes(self, ballots: Tensor) -> Tensor:
         return ballots
@@ -97,35 +96,32 @@ class BucketModel(Model):
         fed = (
             hashes[order, None] % count + hashes.new_tensor(self.election.shifts)
         ).flatten() % count
-        rows = order[fed.argsort(stable=True) // len(self.election.shifts)]
-        self.split = [
-            (own, seed_from(train.seed, voter))
-            for voter, own in enumerate(rows.split(fed.bincount(minlength=count).tolist()))
-        ]
-        self.models = method.fit_voters(subset(train, *own) for own in self.split)
+        self.members = order[fed.argsort(stable=True) // len(self.election.shifts)]
+        self.sizes, self.seed_of = fed.bincount(minlength=count), partial(seed_from, train.seed)
+        self.voters = method.fit_voters(train, self.members, self.sizes, self.seed_of)
 
     def predict(self, x: Tensor) -> Tensor:
-        return self.election.winner(self.election.ballots(self.models, x))
+        return self.election.winner(self.election.ballots(self.voters, x))
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
-        claim = self.election.certify(self.election.ballots(self.models, x))
-        check_repeatable(lambda rows: self.election.ballots(self.models, rows), x, claim)
+        claim = self.election.certify(self.election.ballots(self.voters, x))
+        check_repeatable(lambda rows: self.election.ballots(self.voters, rows), x, claim)
         return claim
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Edits | Flips]:
         if isinstance(threat, Poisoning):
             yield from self._poison(x)
         elif len(self.election.shifts) == 1:  # the voters are disjoint
-            parts = FittedParts(self.method.base, self.train, self.split, self.models)
-            yield from PartitionModel(parts).attack(x, threat)
+            yield from PartitionModel(self.voters).attack(x, threat)
 
     def _poison(self, x: Tensor) -> Iterator[Edits]:
         """Turns one bucket after another, with inputs near x that hash to it."""
         election, count = self.election, self.election.n_voters
-        ballots = election.ballots(self.models, x[None])
+        ballots = election.ballots(self.voters, x[None])
         winner, rival = int(election.winner(ballots)), election.rival(ballots)
         poisons = [Poison(x * scale, copies, self.train.seed, count) for scale, copies in POISONS]
         data, inserted = dict[int, Data](), list[Tensor]()
+        members = self.members.split(self.sizes.tolist())
         untried = torch.ones(count, dtype=torch.bool, device=x.device)
         while (gains := election.gains(election.votes(ballots)[0], winner, rival) * untried).any():
             untried[bucket := int(gains.argmax())] = False
@@ -135,10 +131,15 @@ class BucketModel(Model):
                     break
                 edits = Edits.inserting(rows, rival)
                 changed = {
-                    v: self._with(data.get(v) or subset(self.train, *self.split[v]), edits)
+                    v: self._with(
+                        data.get(v) or subset(self.train, members[v], self.seed_of(v)), edits
+                    )
                     for v in voters
                 }
-                cast = election.ballots(list(map(self.method.fit_voter, changed.values())), x[None])
+                models = list(map(self.method.fit_voter, changed.values()))
+                cast = election.ballots(
+                    FittedParts(self.method.base, self.train, [], models), x[None]
+                )
                 if (election.votes(cast) == rival).all():
                     data, ballots[:, voters] = data | changed, cast
                     inserted.append(rows)

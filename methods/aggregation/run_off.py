@@ -1,12 +1,10 @@
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from harness import ABSTAIN, Certificate, Data, Model, register
+from harness import Certificate, Data, register
 from harness.methods.aggregation.buckets import BucketVote, Election
-from harness.methods.votes.counting import collect_votes, count_votes, leads
+from harness.methods.votes.counting import count_votes, leads
+from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import LabelFlips, Poisoning
 
 TIED = 1e-6  # of a voter's largest score: rounding must not decide what it prefers
@@ -31,15 +29,8 @@ class RunOffElection(BucketVote):
 class RunOff(Election):
     """A ballot is a voter's class, followed by its scores. One without scores ties the rest."""
 
-    @torch.no_grad()
-    def ballots(self, models: Sequence[Model], x: Tensor) -> Tensor:
-        votes = collect_votes(models, x)
-        ballots = one_hot(votes - ABSTAIN, self.n_classes + 1).double()
-        ballots[..., 0] = votes
-        for voter, model in enumerate(models):
-            if (scores := model.scores(x.clone())) is not None:
-                ballots[:, voter, 1:] = scores
-        return ballots
+    def ballots(self, voters: FittedParts | RidgeParts, x: Tensor) -> Tensor:
+        return torch.cat([voters.votes(x)[..., None], voters.scores(x)], 2)
 
     def votes(self, ballots: Tensor) -> Tensor:
         return ballots[..., 0].long()

@@ -1,6 +1,6 @@
 """A base method, fitted on many small subsets of the training set."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from harness import ABSTAIN, Data, Inputs, Method, Model, Task
-from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.methods.ridge.exact_ridge import TOO_LARGE, ExactRidge
 from harness.methods.votes.counting import fit_voters
+from harness.methods.votes.parts import FittedParts, RidgeParts
+
+NO_VOTER = "{} could be fitted on no subset: {}"
 
 
 class Ensemble(Method):
@@ -21,14 +24,21 @@ class Ensemble(Method):
     def fit_voter(self, subset: Data) -> Model:
         return Voter(base=self.base).seeded_fit(subset)
 
-    def fit_voters(self, subsets: Iterable[Data]) -> list[Model]:
-        models = fit_voters(Voter(base=self.base), subsets)
+    def fit_voters(
+        self, train: Data, members: Tensor, sizes: Tensor, seed_of: Callable[[int], int]
+    ) -> FittedParts | RidgeParts:
+        """`members` has the examples of one voter after another, and `sizes` their numbers."""
+        if type(self.base) is ExactRidge:  # a subclass may fit in another way
+            prepared = RidgeParts.prepare(train.x, members, sizes, self.base.l2)
+            if prepared["abstains"].all():
+                raise ValueError(NO_VOTER.format(self.base.kind, TOO_LARGE.format(self.base.l2)))
+            return RidgeParts(train, members, sizes, **prepared)
+        split = [(rows, seed_of(v)) for v, rows in enumerate(members.split(sizes.tolist()))]
+        models = fit_voters(Voter(base=self.base), (subset(train, *own) for own in split))
         causes = [model.cause for model in models if isinstance(model, Abstainer)]
         if len(causes) == len(models):
-            raise ValueError(
-                f"{self.base.kind} could be fitted on no subset: {max(causes, key=len)}"
-            )
-        return models
+            raise ValueError(NO_VOTER.format(self.base.kind, max(causes, key=len)))
+        return FittedParts(self.base, train, split, models)
 
     def check_base(self, task: Task, examples: int) -> None:
         self.base.check(replace(task, n_train=max(examples, 1)))
@@ -36,9 +46,8 @@ class Ensemble(Method):
 
 def subset(train: Data, rows: Tensor, seed: int) -> Data:
     """One voter's data. It holds nothing that depends on the other examples, or on alpha."""
-    group = None if train.group is None else train.group[rows]
-    x, y = train.x[rows], train.y[rows]
-    return Data(x=x, y=y, group=group, n_classes=train.n_classes, seed=seed, noise_seed=seed)
+    own, n_classes = train.subset(rows), train.n_classes
+    return Data(x=own.x, y=own.y, group=own.group, n_classes=n_classes, seed=seed, noise_seed=seed)
 
 
 class Voter(Method):

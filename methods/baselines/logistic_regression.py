@@ -1,13 +1,9 @@
-"""Minimises sum_i CE(W x_i, y_i) + l2 |W|^2 / 2, where x_i ends in a constant 1.
+"""Logistic regression, in a label-free basis W = V M' in which descent needs few steps."""
 
-It works in a label-free basis, W = V M', in which L-BFGS needs few steps. Classes are rows and
-examples are columns, which makes the thin products several times faster on a CPU.
-"""
-
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations
 
 import torch
 from pydantic import PositiveFloat
@@ -15,16 +11,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness import Data, Inputs, Method, Model, ThreatModel, register
+from harness.methods.baselines.cross_entropy import Objective, Point
 from harness.methods.learners.descent import TYPICAL_CURVATURE
 from harness.threat_models import Flips
 
-TOLERANCE = 2e-8  # the fall in loss per example at which L-BFGS stops
 RIVALS = 3  # that the attack compares: the runner-up is not always the cheapest
 REFINEMENTS = 10  # warm-started refits per attacked example, at most
-MOST_WEIGHTS, MOST_CLASSES = 5000, 100  # for which the Hessian is formed
-NEGLIGIBLE = 1e-3  # curvature that an example adds between two classes
-
-Loss = Callable[[Tensor], tuple[Tensor, Tensor]]  # from scores to its value and its gradient
+INFLUENCE_STEPS = 4  # of conjugate gradients, towards H^-1 g
+SAFETY = 4  # an answer is decided once its lead is so many times the next step's effect on it
 
 
 @register(
@@ -47,133 +41,102 @@ class LogisticRegression(Method):
         return {"basis": basis, "z": (basis.T @ x.T).float(), "penalty": penalty.float()}
 
     def fit(self, train: Data) -> "LogisticModel":
-        z = train.prepared["z"]
-        return LogisticModel(train, z.new_zeros(train.n_classes, len(z)))
+        objective = Objective(train.prepared["z"], train.prepared["penalty"], train.y)
+        start = objective.at(objective.z.new_zeros(train.n_classes, len(objective.z)))
+        return LogisticModel(train.prepared["basis"], objective, objective.descend(start))
 
 
 class LogisticModel(Model):
-    def __init__(self, train: Data, start: Tensor, whitener: Tensor | None = None) -> None:
-        self.train, self.z, self.penalty = train, train.prepared["z"], train.prepared["penalty"]
-        labels = train.y[None]
+    def __init__(self, basis: Tensor, objective: Objective, fit: Point) -> None:
+        self.basis, self.objective, self.fit = basis, objective, fit
 
-        def cross_entropy(scores: Tensor) -> tuple[Tensor, Tensor]:
-            log_p = scores.log_softmax(0)
-            loss = -log_p.gather(0, labels).double().sum()
-            return loss, log_p.exp_().scatter_add_(0, labels, -torch.ones_like(log_p[:1]))
-
-        self.v = self._minimise(cross_entropy, start, whitener)
-
-    def relabelled(self, y: Tensor) -> "LogisticModel":
-        """The fit on these labels, from this one's optimum and curvature. The optimum is unique."""
-        return LogisticModel(replace(self.train, y=y), self.v, self._whitener)
+    def relabelled(self, y: Tensor) -> "RelabelledModel":
+        return RelabelledModel(self, y)
 
     def predict(self, x: Tensor) -> Tensor:
-        return (self._embed(x) @ self.v.double().T).argmax(1)
+        return (self.embed(x) @ self.fit.v.double().T).argmax(1)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return _with_constant(x) @ self.basis
+
+    def refit(self, y: Tensor, start: Point, points: Tensor) -> Point:
+        """Descends on these labels until the classes of the embedded `points` are beyond doubt."""
+        objective = replace(self.objective, y=y, inverse=self._inverse)
+        if self._inverse is None:
+            return objective.descend(start)
+
+        def decided(v: Tensor, step: Tensor) -> Tensor:
+            scores, moves = points.float() @ v.T, points.float() @ step.T
+            first, second = scores.topk(2).values.T
+            return (first - second > SAFETY * (moves.amax(1) - moves.amin(1))).all()
+
+        return objective.descend(start, decided)
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-        point = self._embed(x[None])[0]
-        winner, *rivals = (self.v.double() @ point).argsort(descending=True, stable=True).tolist()
-        options = (self._influential(point, winner, rival) for rival in rivals[:RIVALS])
-        estimate, flips = min(options, key=lambda option: option[0])
-        yield replace(flips, enough=self._refine(flips, point, winner, estimate))
+        point = self.embed(x[None])
+        order = (point @ self.fit.v.double().T)[0].argsort(descending=True, stable=True)
+        winner, *rivals = order.tolist()
+        options = ((self._influential(self.fit, point, winner, r), r) for r in rivals[:RIVALS])
+        flips, rival = min(options, key=lambda option: option[0].enough or 0)
+        # Many flips change the curvature, and so which flips are best. They are ranked again there.
+        there = self.refit(
+            flips.first(flips.enough or 0).applied_to(self.objective.y), self.fit, point
+        )
+        flips = replace(self._influential(there, point, winner, rival), enough=flips.enough)
+        yield replace(flips, enough=self._fewest(flips, there, point, winner))
 
-    def _influential(self, point: Tensor, winner: int, rival: int) -> tuple[int, Flips]:
-        """How many flips make the rival win, to first order, and the flips by their effect."""
+    def _influential(self, at: Point, point: Tensor, winner: int, rival: int) -> Flips:
+        """The flips by their effect on the rival's lead, and how many it needs to first order."""
         # Relabelling i from y to k lowers the margin m by about e_yi - e_ki: e = (H^-1 dm/dV) Z.
-        gradient = torch.zeros_like(self.v)
-        gradient[winner], gradient[rival] = point, -point
-        effects = self._inverse_hessian_times(gradient) @ self.z
+        gradient, y = torch.zeros_like(at.v), self.objective.y
+        gradient[winner], gradient[rival] = point[0], -point[0]
+        steps = 1 if at is self.fit and self._inverse is not None else INFLUENCE_STEPS
+        effects = replace(self.objective, inverse=self._inverse).response(at, gradient, steps)
         least, labels = effects.min(0)
-        gains, order = (effects.gather(0, self.train.y[None])[0] - least).sort(descending=True)
-        order = order[gains > 0]
-        margin = (self.v[winner] - self.v[rival]).double() @ point
-        return int((gains.cumsum(0) <= margin).sum()) + 1, Flips(order, labels[order])
+        gains, order = (effects.gather(0, y[None])[0] - least).sort(descending=True, stable=True)
+        safe = gains.cumsum(0) <= (gradient * self.fit.v).sum()
+        useful, count = torch.stack([gains > 0, safe]).sum(1).tolist()
+        return Flips(order[:useful], labels[order[:useful]], count + 1)
 
-    def _refine(self, flips: Flips, point: Tensor, winner: int, count: int) -> int | None:
-        """Correct the first-order estimate by secant steps on warm-started refits."""
-        model, fails, left, works, over = self, 0, self._margin(point, winner), None, 0.0
+    def _fewest(self, flips: Flips, fit: Point, point: Tensor, winner: int) -> int | None:
+        """Corrects the first-order estimate by secant steps on warm-started refits."""
+        count, fails, works = flips.enough or 1, 0, None
+        tried = [(0, _margin(self.fit, point, winner))]
         for _ in range(REFINEMENTS):
             count = min(count, len(flips))
-            y = flips.first(count).applied_to(self.train.y)
-            model = LogisticModel(replace(self.train, y=y), model.v, self._whitener)
-            if (margin := model._margin(point, winner)) >= 0:
-                fails, left = count, margin
-            else:
-                works, over = count, margin
-            if works is None:
-                count = 2 * fails + 1
-            elif works - fails > 1:
-                count = min(fails + 1 + int((works - fails) * left / (left - over)), works - 1)
-            else:
+            fit = self.refit(flips.first(count).applied_to(self.objective.y), fit, point)
+            tried.append((count, margin := _margin(fit, point, winner)))
+            fails, works = (count, works) if margin >= 0 else (fails, count)
+            if fails == len(flips) or works == fails + 1:
                 break
+            (before, earlier), most = tried[-2], works - 1 if works else 4 * count + 1
+            slope = (earlier - margin) / (count - before)
+            count = max(
+                min(math.ceil(count + margin / slope) if slope > 0 else most, most), fails + 1
+            )
         return works
 
-    def _margin(self, point: Tensor, winner: int) -> float:
-        scores = (self.v.double() @ point).tolist()
-        return float(scores.pop(winner) - max(scores))
-
-    def _inverse_hessian_times(self, gradient: Tensor) -> Tensor:
-        p = (self.v @ self.z).softmax(0)
-        length = float(gradient.norm()) or 1.0
-
-        def quadratic(change: Tensor) -> tuple[Tensor, Tensor]:  # u'Hu / 2 - u'g is least at H^-1 g
-            slope = p * (change - (p * change).sum(0))
-            return (slope * change).double().sum() / 2, slope
-
-        zeros = torch.zeros_like(gradient)
-        return self._minimise(quadratic, zeros, self._whitener, gradient / length) * length
-
     @cached_property
-    def _whitener(self) -> Tensor | None:
-        """M with M'HM near I, for the Hessian H at the optimum. It only speeds up descent."""
-        if self.v.numel() > MOST_WEIGHTS or len(self.v) > MOST_CLASSES:
-            return None
-        p, (classes, width) = (self.v @ self.z).softmax(0), self.v.shape
-        examples = self.z.T.contiguous()
-        hessian = torch.diag(self.penalty.double().repeat(classes))
-        blocks = hessian.view(classes, width, classes, width).transpose(1, 2)
-        for a, b in combinations(range(classes), 2):  # diag(p) - pp' is a sum over pairs of classes
-            rows = ((weight := p[a] * p[b]) > NEGLIGIBLE).nonzero()[:, 0]
-            scaled = examples[rows] * weight[rows, None].sqrt()
-            blocks[[a, b], [a, b]] += (block := scaled.T @ scaled)
-            blocks[[a, b], [b, a]] -= block
-        hessian.diagonal().add_(NEGLIGIBLE)  # for what was left out, and for rounding
-        factor = torch.linalg.cholesky(hessian, upper=True).float()
-        identity = torch.eye(len(factor), device=factor.device)
-        inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=True)
-        return inverse
+    def _inverse(self) -> Tensor | None:
+        return self.objective.inverse_hessian(self.fit)
 
-    def _minimise(
-        self, loss: Loss, start: Tensor, whitener: Tensor | None, linear: Tensor | float = 0
-    ) -> Tensor:
-        """Minimise loss(V Z) - <linear, V> + the l2 penalty, over V = start + whitener @ step."""
-        step = torch.zeros_like(start).flatten().requires_grad_()
-        # L-BFGS shortens its first step unless the gradient is small. In these units it is.
-        unit = 1.0 if whitener is None else 1e3
-        optimiser = torch.optim.LBFGS(
-            [step],
-            max_iter=500,
-            tolerance_change=TOLERANCE * len(self.train.y) / unit**2,
-            history_size=20,
-            line_search_fn="strong_wolfe",
-        )
 
-        def point() -> Tensor:
-            moved = step.detach() if whitener is None else whitener @ step.detach()
-            return start + unit * moved.view_as(start)
+class RelabelledModel(Model):
+    """Answers as a fit on these labels would, whose optimum is unique. It starts from the clean
+    optimum, and goes only as far as each answer needs.
+    """
 
-        def evaluate() -> Tensor:
-            value, slope = loss((v := point()) @ self.z)
-            # In this order, the product is over twice as fast as the one that autograd makes.
-            gradient = ((self.z @ slope.T).T + self.penalty * v - linear).flatten()
-            step.grad = gradient if whitener is None else gradient @ whitener / unit
-            return (value + ((self.penalty * v / 2 - linear) * v).double().sum()) / unit**2
+    def __init__(self, clean: LogisticModel, y: Tensor) -> None:
+        self.clean, self.y = clean, y
 
-        optimiser.step(evaluate)
-        return point()
+    def predict(self, x: Tensor) -> Tensor:
+        points = self.clean.embed(x)
+        return (points @ self.clean.refit(self.y, self.clean.fit, points).v.double().T).argmax(1)
 
-    def _embed(self, x: Tensor) -> Tensor:
-        return _with_constant(x) @ self.train.prepared["basis"]
+
+def _margin(fit: Point, point: Tensor, winner: int) -> float:
+    scores = (fit.v.double() @ point[0]).tolist()
+    return float(scores.pop(winner) - max(scores))
 
 
 def _with_constant(x: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from harness.methods.ridge.selection import safe_flips
 from harness.threat_models import Flips, LabelFlips, ridge_map
 
 BUFFER = 14_000_000  # weights at least: a buffer that is reused can be large, which is faster
+TOO_LARGE = "the inputs are too large beside l2 = {:g}: normalize them, or raise l2"
 
 
 class Ridge(Method):
@@ -23,9 +24,24 @@ class Ridge(Method):
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         weights = ridge_map(inputs.x, self.l2)
-        # Rounding moves a score, or a sum of gains, by at most (n + d) eps sum_ij |P_ij x_j|.
-        relative = max(1e-10, 16 * sum(weights.shape) * torch.finfo(torch.float64).eps)
-        return {"map": weights, "tolerance": relative * torch.linalg.vector_norm(weights, 1, dim=0)}
+        return {"map": weights, "tolerance": ridge_tolerance(weights)}
+
+
+def ridge_tolerance(maps: Tensor) -> Tensor:
+    """Rounding moves a score, or a sum of gains, by at most (n + d) eps sum_ij |P_ij x_j|."""
+    relative = max(1e-10, 16 * sum(maps.shape[-2:]) * torch.finfo(torch.float64).eps)
+    sizes: Tensor = torch.linalg.vector_norm(maps, 1, dim=-2)
+    return relative * sizes
+
+
+def ridge_maps(x: Tensor, l2: float) -> tuple[Tensor, Tensor]:
+    """`ridge_map` of a batch of small training sets, and which of them have none. Theirs is 0."""
+    wide = x.shape[1] < x.shape[2]
+    gram = x @ x.mT if wide else x.mT @ x
+    gram.diagonal(dim1=1, dim2=2).add_(l2)
+    inverse, singular = torch.linalg.inv_ex(gram)
+    failed = singular.bool() | ~(gram.isfinite() & inverse.isfinite()).flatten(1).all(1)
+    return (inverse @ x if wide else x @ inverse).masked_fill_(failed[:, None, None], 0), failed
 
 
 @register(
@@ -72,7 +88,7 @@ class RidgeModel(Model):
         return x.flatten(1).double() @ self.coefficients.T
 
     def predict(self, x: Tensor) -> Tensor:
-        return _winner(*self.fitted_values(x))
+        return winner(*self.fitted_values(x))
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
         radii = [self._safe_flips(*block).amin(1) for block in self.blocks(x)]
@@ -80,48 +96,48 @@ class RidgeModel(Model):
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
         weights = self.weights(x[None])
-        safe, rival = self._safe_flips(x[None], weights)[0].min(0)
-        winner = int(self.predict(x[None]))
-        flips = Flips.ranked(weights[0], self.y, winner, int(rival))
-        yield replace(flips, enough=int(safe) + 1)
+        cheapest = self._safe_flips(x[None], weights).min(1)
+        safe, rival, own = torch.cat([*cheapest, self.predict(x[None])]).tolist()
+        yield replace(Flips.ranked(weights[0], self.y, own, rival), enough=safe + 1)
 
-    def flips_towards(self, x: Tensor, winner: int, target: int) -> Flips:
+    def flips_towards(self, x: Tensor, own: int, target: int) -> Flips:
         """Find flips that make `target` the prediction, as an attack on a vote of models needs."""
         weights, tolerance = self.weights(x[None]), self.fitted_values(x[None])[1]
-        given = weights, self.y[None], self.y.new_full((1, 1), winner), tolerance
-        return next(flips_towards(target, self.n_classes, *given))
+        given = weights, self.y[None], self.y.new_full((1, 1), own), tolerance
+        rows = torch.arange(len(self.y), device=x.device)[None]
+        return next(flips_towards(target, self.n_classes, rows, *given))
 
     def _safe_flips(self, x: Tensor, weights: Tensor) -> Tensor:
         scores, tolerance = self.fitted_values(x)
-        winner = _winner(scores, tolerance).unsqueeze(1)
+        best = winner(scores, tolerance).unsqueeze(1)
         classes = torch.arange(self.n_classes, device=x.device)
         # A lower class wins once the margin is down to the tolerance, and a higher one once it is
         # below minus that. Half a tolerance more, on the safe side, absorbs all rounding.
-        slack = torch.where(classes < winner, -1.5, 0.5) * tolerance
-        margins = (scores.gather(1, winner) - scores + slack).scatter(1, winner, torch.inf)
-        return safe_flips(weights, self.y, winner, margins)
+        slack = torch.where(classes < best, -1.5, 0.5) * tolerance
+        margins = (scores.gather(1, best) - scores + slack).scatter(1, best, torch.inf)
+        return safe_flips(weights, self.y, best, margins)
 
 
 def flips_towards(target: int, n_classes: int, *models: Tensor) -> Iterator[Flips]:
     """For each of several ridge models, flips that make `target` its prediction, or no flips.
 
-    Given are their weights at one input, their labels, their predictions and their tolerances, each
-    with a row per model. Flips are ranked as in `Flips.ranked`.
+    Given are their training examples, their weights at one input, their labels, their predictions
+    and their tolerances, each with a row per model. Flips are ranked as in `Flips.ranked`.
     """
-    rows = per_pass(models[0].shape[1] * n_classes, models[0])
-    for weights, y, winner, tolerance in zip(*(each.split(rows) for each in models), strict=True):
+    size = per_pass(models[0].shape[1] * n_classes, models[0])
+    for rows, weights, y, own, tolerance in zip(*(m.split(size) for m in models), strict=True):
         scores = weights.new_zeros(len(y), n_classes).scatter_add_(1, y, weights)
-        gains = weights.abs() + weights * (y == winner) - weights * (y == target)
+        gains = weights.abs() + weights * (y == own) - weights * (y == target)
         gains, order = gains.sort(descending=True, stable=True)
         moved = (weights.gather(1, order) * (gains > 0))[..., None]
-        labels = torch.where(moved[..., 0] > 0, target, winner)
+        labels = torch.where(moved[..., 0] > 0, target, own)
         steps = moved.new_zeros(*y.shape, n_classes).scatter_add_(2, labels[..., None], moved)
         steps.scatter_add_(2, y.gather(1, order)[..., None], -moved)
-        reached = _winner(scores[:, None] + steps.cumsum_(1), tolerance[:, None]) == target
+        reached = winner(scores[:, None] + steps.cumsum_(1), tolerance[:, None]) == target
         counts = (reached.byte().argmax(1) + 1) * reached.any(1)
-        for index, label, count in zip(order, labels, counts.tolist(), strict=True):
+        for index, label, count in zip(rows.gather(1, order), labels, counts.tolist(), strict=True):
             yield Flips(index[:count], label[:count])
 
 
-def _winner(scores: Tensor, tolerance: Tensor) -> Tensor:
+def winner(scores: Tensor, tolerance: Tensor) -> Tensor:
     return (scores >= scores.amax(-1, keepdim=True) - tolerance).byte().argmax(-1)

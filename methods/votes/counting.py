@@ -87,7 +87,7 @@ class LabelVote(Model):
 
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Any]:
         voters = self.voters(x[None])
-        winner, rival, lead = map(int, vote_margin(self._count(voters)))
+        winner, rival, lead = torch.cat(vote_margin(self._count(voters))).tolist()
         flips = Flips.ranked(voters[0].double(), self.y, winner, rival)
         yield Flips(flips.index, flips.label, enough=lead // 2 + 1)
 

@@ -1,15 +1,20 @@
-"""The label-free nearest-neighbour graph that the spectral and cluster votes share."""
+"""The label-free nearest-neighbour graph that the spectral and cluster votes share.
 
+All is in float64. In float32, another processor's rounding would choose some other neighbours, and
+move a few examples to other clusters.
+"""
+
+import warnings
 from collections.abc import Mapping
 
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from harness import Method
 from harness.methods.votes.graph_search import approximate_neighbours, exact_neighbours
-from harness.methods.votes.neighbours import index_points, nearest
+from harness.methods.votes.neighbours import index_points, marked, nearest
+from harness.utils.cache import Latest
 
 
 class GraphMethod(Method):
@@ -24,20 +29,22 @@ class GraphMethod(Method):
 
     def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
         """Return the tensors that `neighbour_mean` needs, and the graph of the training inputs."""
-        x = x.flatten(1).double()
+        settings = [getattr(self, key) for key in GraphMethod.model_fields]
+        return _graphs.get(lambda: self._graph(x.flatten(1).double()), x, settings)
+
+    def _graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
         mean = x.mean(0)
         frame = {"mean": mean, "axes": principal_axes(x - mean, self.components, self.whitening)}
         z = _project(frame, x)
         index = {f"near.{name}": tensor for name, tensor in index_points(z).items()}
         search = exact_neighbours if self.exact_graph else approximate_neighbours
-        z = z.float()
         return frame | index, Graph(z, search(z, min(self.neighbours + 1, len(z))))
 
     def neighbour_mean(self, prepared: Mapping[str, Tensor], x: Tensor, values: Tensor) -> Tensor:
         """Average the values of each new point's nearest training examples."""
         index = {name.removeprefix("near."): v for name, v in prepared.items() if "near." in name}
         count = min(self.neighbours, len(values))
-        rows = nearest(index, _project(prepared, x), count).nonzero()[:, 1].view(len(x), count)
+        rows = marked(nearest(index, _project(prepared, x), count), count)
         # Round to whole numbers, so that the sum does not depend on the order.
         return (values[rows].double() * 2**30).round().sum(1) / (2**30 * count)
 
@@ -68,13 +75,22 @@ class Graph:
         near = near[:, min(1, n - 1) :]
         own = torch.arange(n, device=z.device).repeat_interleave(near.shape[1])
         # Each edge both ways, so that one between mutual neighbours counts twice.
-        pairs = torch.cat([own * n + near.flatten(), near.flatten() * n + own]).sort().values
-        self.targets, self.degree = pairs % n, (pairs // n).bincount(minlength=n)
-        self.starts = self.degree.cumsum(0) - self.degree
+        pairs, counts = torch.cat([own * n + near.flatten(), near.flatten() * n + own]).unique(
+            return_counts=True
+        )
+        rows = pairs // n
+        self.degree = z.new_zeros(n).index_add_(0, rows, counts.to(z))
+        starts = torch.searchsorted(rows, torch.arange(n + 1, device=z.device))
+        with warnings.catch_warnings(action="ignore"):  # that torch's sparse rows are in beta
+            self.steps = torch.sparse_csr_tensor(
+                starts, pairs % n, counts / self.degree[rows], (n, n)
+            )
 
     def walk(self, values: Tensor, steps: int = 1) -> Tensor:
         """Replaces each row by the mean over its neighbours, `steps` times."""
         for _ in range(steps):
-            sums = embedding_bag(self.targets, values.contiguous(), self.starts, mode="sum")
-            values = sums.div_(self.degree[:, None])
+            values = self.steps @ values.contiguous()
         return values
+
+
+_graphs = Latest[tuple[dict[str, Tensor], Graph]]()

@@ -43,8 +43,10 @@ def approximate_neighbours(z: Tensor, count: int) -> Tensor:
             points = z[inside]
             for rows in visitors.split(per_pass(len(inside), z)):
                 similar = z.index_select(0, rows) @ points.T
-                better = (similar.amax(1) > scores[rows, -1]).nonzero()[:, 0]
-                rows, (values, index) = rows[better], similar[better].topk(min(count, len(inside)))
+                if z.is_cpu:  # a GPU ranks them all sooner than it is told which to drop
+                    better = (similar.amax(1) > scores[rows, -1]).nonzero()[:, 0]
+                    rows, similar = rows[better], similar[better]
+                values, index = similar.topk(min(count, len(inside)))
                 scores[rows], kept = torch.cat([scores[rows], values], 1).topk(count)
                 near[rows] = torch.cat([near[rows], inside[index]], 1).gather(1, kept)
     return near

@@ -46,8 +46,10 @@ class MatchedModel(Model):
         self, cluster_of: Callable[[Tensor], Tensor], cluster: Tensor, y: Tensor, n_classes: int
     ) -> None:
         self.cluster_of, self.cluster, self.y = cluster_of, cluster, y
-        pairs = cluster * n_classes + y
-        self.counts = pairs.bincount(minlength=n_classes**2).view(n_classes, n_classes).cpu()
+        counts = y.new_zeros(n_classes**2).index_add_(
+            0, cluster * n_classes + y, torch.ones_like(y)
+        )
+        self.counts = counts.view(n_classes, n_classes).cpu()
         self.totals = best_totals(self.counts).to(y.device)
 
     def predict(self, x: Tensor) -> Tensor:
@@ -59,12 +61,12 @@ class MatchedModel(Model):
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
         """Moves labels from the best matching to the best one that gives x's cluster the rival."""
         own = int(self.cluster_of(x[None]))
-        winner, rival, lead = map(int, vote_margin(self.totals[own, None]))
+        winner, rival, lead = torch.cat(vote_margin(self.totals[own, None])).tolist()
         old, new = (self._matching_with(own, c)[self.cluster] for c in (winner, rival))
         # In x's own cluster, a flip harms every matching that would keep the winner.
         inside, harmful = self.cluster == own, (self.y == old) & (old != new)
-        groups = harmful & inside, harmful & ~inside, ~harmful & (self.y != new)
-        index = torch.cat([group.nonzero()[:, 0] for group in groups])
+        groups = torch.stack([harmful & inside, harmful & ~inside, ~harmful & (self.y != new)])
+        index = groups.nonzero()[:, 1]
         yield Flips(index, new[index], enough=lead // 2 + 1)
 
     def _matching_with(self, cluster: int, label: int) -> Tensor:

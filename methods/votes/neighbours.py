@@ -54,3 +54,8 @@ def least(distances: Tensor, k: int) -> Tensor:
     edge = distances.kthvalue(k, keepdim=True).values
     inside, tied = distances < edge, distances == edge
     return inside | (tied & (tied.cumsum(1, dtype=torch.int32) <= k - inside.sum(1, keepdim=True)))
+
+
+def marked(mask: Tensor, k: int) -> Tensor:
+    """The columns of each row's k marks. On a GPU, `nonzero` would wait to learn how many."""
+    return mask.nonzero()[:, 1].view(len(mask), k) if mask.is_cpu else mask.byte().topk(k).indices

@@ -16,7 +16,7 @@ from harness import (
     ThreatModel,
     register,
 )
-from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.methods.ridge.exact_ridge import TOO_LARGE, ExactRidge
 from harness.methods.votes.counting import certify_vote, check_repeatable, count_votes, vote_margin
 from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import Flips, LabelFlips
@@ -49,26 +49,35 @@ class PartitionVote(Method):
         self.base.check(replace(task, n_train=task.n_train // self.parts))
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
-        split = self._split(inputs)
+        if type(self.base) is ExactRidge:  # a subclass may fit in another way
+            prepared = RidgeParts.prepare(inputs.x, *self._members(inputs)[:2], self.base.l2)
+            if prepared["abstains"].any():
+                raise ValueError(TOO_LARGE.format(self.base.l2))
+            return prepared
         each = (
             self.base.seeded_prepare(replace(inputs, x=inputs.x[rows], seed=seed))
-            for rows, seed in split
+            for rows, seed in self._split(inputs)
         )
-        if type(self.base) is ExactRidge:
-            return RidgeParts.prepare(inputs.x, [rows for rows, _ in split], each)
         return {f"{part}/{name}": own[name] for part, own in enumerate(each) for name in own}
 
     def fit(self, train: Data) -> "PartitionModel":
-        split = self._split(train)
-        if type(self.base) is ExactRidge:  # a subclass may fit in another way
-            return PartitionModel(RidgeParts.fit(train, [rows for rows, _ in split]))
-        return PartitionModel(FittedParts.fit(self.base, train, split))
+        if type(self.base) is ExactRidge:
+            return PartitionModel(RidgeParts(train, *self._members(train)[:2], **train.prepared))
+        return PartitionModel(FittedParts.fit(self.base, train, self._split(train)))
+
+    def _members(self, inputs: Inputs) -> tuple[Tensor, Tensor, list[int]]:
+        """The examples, part after part; each part's size; and its seed.
+
+        With one shared stream, a flip could move many votes.
+        """
+        generator, n = torch.Generator().manual_seed(inputs.seed), len(inputs.x)
+        order = torch.randperm(n, generator=generator, device="cpu").to(inputs.x.device)
+        seeds = torch.randint(2**32, (self.parts,), generator=generator, device="cpu").tolist()
+        larger = torch.arange(self.parts, device=order.device) < n % self.parts
+        return order, larger + n // self.parts, seeds
 
     def _split(self, inputs: Inputs) -> list[tuple[Tensor, int]]:
-        """Give each part its rows and a seed. With one shared stream, a flip could move many."""
-        generator = torch.Generator().manual_seed(inputs.seed)
-        order = torch.randperm(len(inputs.x), generator=generator, device="cpu").to(inputs.x.device)
-        seeds = torch.randint(2**32, (self.parts,), generator=generator, device="cpu").tolist()
+        order, _, seeds = self._members(inputs)
         return list(zip(order.tensor_split(self.parts), seeds, strict=True))
 
 
@@ -91,17 +100,17 @@ class PartitionModel(Model):
     def attack(self, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
         """Turn the cheapest parts to the nearest rival, until the lead is gone."""
         votes = self.parts.votes(x[None])
-        winner, rival, lead = map(int, vote_margin(count_votes(votes, self.n_classes)))
+        winner, rival, lead = torch.cat(vote_margin(count_votes(votes, self.n_classes))).tolist()
         turns = zip(votes[0].tolist(), self.parts.turns(x, votes[0], rival), strict=True)
         offers = [(1 + (vote == winner), flips) for vote, flips in turns if vote != rival and flips]
-        indices, labels, progress = [], [], []
+        indices, labels, progress = [], [], list[float]()
         for gain, flips in sorted(offers, key=lambda offer: len(offer[1]) / offer[0]):
             indices.append(flips.index)
             labels.append(flips.label)
-            progress.append(torch.arange(len(flips), device=x.device) / len(flips))
+            progress += (step / len(flips) for step in range(len(flips)))
             lead -= gain
             if lead < 0:
                 # In step across the parts, so that a prefix goes equally deep into each.
-                order = torch.cat(progress).argsort(stable=True)
+                order = torch.tensor(progress, device=x.device).argsort(stable=True)
                 yield Flips(torch.cat(indices)[order], torch.cat(labels)[order], len(order))
                 return

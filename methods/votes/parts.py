@@ -1,18 +1,24 @@
-"""The voters of a partition vote: one model for each disjoint part of the training set."""
+"""The voters of a vote: one model for each part of the training set."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn.functional import one_hot
 
-from harness import Data, Method, Model, map_rows
+from harness import ABSTAIN, Data, Method, Model, map_rows
 from harness.methods.blocks import per_pass, per_product
-from harness.methods.ridge.exact_ridge import RidgeModel, flips_towards
+from harness.methods.ridge.exact_ridge import (
+    RidgeModel,
+    flips_towards,
+    ridge_maps,
+    ridge_tolerance,
+    winner,
+)
 from harness.methods.votes.counting import collect_votes, fit_voters
 from harness.threat_models import Flips
 
@@ -39,6 +45,15 @@ class FittedParts:
 
     def votes(self, x: Tensor) -> Tensor:
         return collect_votes(self.models, x)
+
+    @torch.no_grad()
+    def scores(self, x: Tensor) -> Tensor:
+        """By row, part and class. A model that has none gives its own class 1, and the rest 0."""
+        scores = one_hot(self.votes(x) - ABSTAIN, self.train.n_classes + 1)[..., 1:].double()
+        for part, model in enumerate(self.models):
+            if (own := model.scores(x.clone())) is not None:
+                scores[:, part] = own
+        return scores
 
     def turns(self, x: Tensor, votes: Tensor, target: int) -> Iterator[Flips]:
         """For each part, flips that should turn its vote on x to `target`."""
@@ -79,68 +94,62 @@ class RidgeParts:
     """
 
     train: Data
-    rows: Tensor  # of each part, padded with -1
-    part: Tensor  # of each training example
+    members: Tensor  # the training examples, part after part
+    sizes: Tensor
+    maps: Tensor  # as `Ridge.prepare` gives them: a row for each member,
+    tolerance: Tensor  # and a row for each part
+    abstains: Tensor  # the parts that could not be fitted
 
     @staticmethod
-    def prepare(
-        x: Tensor, split: Sequence[Tensor], each: Iterable[Mapping[str, Tensor]]
-    ) -> dict[str, Tensor]:
-        """Join what `exact_ridge` has prepared for each part."""
-        maps, tolerances = map_rows(lambda block: block.flatten(1).double().clone(), x), []
-        for rows, prepared in zip(split, each, strict=True):
-            maps[rows] = prepared["map"]
-            tolerances.append(prepared["tolerance"])
-        return {"map": maps, "tolerance": torch.stack(tolerances)}
-
-    @classmethod
-    def fit(cls, train: Data, split: list[Tensor]) -> Self:
-        rows = pad_sequence(split, batch_first=True, padding_value=-1)
-        part = torch.empty_like(train.y).index_put_((rows[rows >= 0],), (rows >= 0).nonzero()[:, 0])
-        return cls(train, rows, part)
+    def prepare(x: Tensor, members: Tensor, sizes: Tensor, l2: float) -> dict[str, Tensor]:
+        """Solves all parts of one size together. None is padded, so none depends on another."""
+        x, starts = x.flatten(1), sizes.cumsum(0) - sizes
+        # As many rows as members, which lie in a file if they are too large for memory.
+        maps = map_rows(lambda rows: rows.double().clone(), x[:1].expand(len(members), -1))
+        tolerance, abstains = maps.new_zeros(len(sizes), x.shape[1]), sizes == 0
+        ordered, counts = sizes.argsort(stable=True), sizes.cpu().bincount().tolist()
+        for size, alike in enumerate(ordered.split(counts)):
+            for parts in alike.split(per_pass(size * x.shape[1], x)) if size and len(alike) else ():
+                places = starts[parts, None] + torch.arange(size, device=x.device)
+                own, abstains[parts] = ridge_maps(x[members[places]].double(), l2)
+                maps[places], tolerance[parts] = own, ridge_tolerance(own)
+        return {"maps": maps, "tolerance": tolerance, "abstains": abstains}
 
     def relabelled(self, y: Tensor) -> Self:
         return replace(self, train=replace(self.train, y=y))
 
     def votes(self, x: Tensor) -> Tensor:
-        n, votes = len(self.part), list[Tensor]()
-        for block in x.split(per_product(n, x)):
-            pieces = (values.split(per_pass(n, x)) for values in self._weights(block))
-            votes += map(self._winners, *pieces)
-        return torch.cat(votes)
+        votes = torch.cat([winner(*block) for block in self._scores(x)])
+        return votes.masked_fill_(self.abstains, ABSTAIN)
+
+    def scores(self, x: Tensor) -> Tensor:
+        return torch.cat([scores for scores, _ in self._scores(x)])
 
     def turns(self, x: Tensor, votes: Tensor, target: int) -> Iterator[Flips]:
         """For each part, flips that turn its vote on x to `target`."""
-        (weights, tolerance), rows = self._weights(x[None]), self.rows
-        models = weights[0, rows] * (rows >= 0), self.train.y[rows], votes[:, None], tolerance.T
-        turns = flips_towards(target, self.train.n_classes, *models)
-        for own, flips in zip(rows, turns, strict=True):
-            yield Flips(own[flips.index], flips.label)
+        weights, tolerance = self._weights(x[None])
+        steps = torch.arange(int(self.sizes.max()), device=x.device)
+        used = steps < self.sizes[:, None]
+        places = ((self.sizes.cumsum(0) - self.sizes)[:, None] + steps) * used
+        rows = self.members[places]
+        models = weights[0, places] * used, self.train.y[rows], votes[:, None], tolerance.T
+        return flips_towards(target, self.train.n_classes, rows, *models)
 
     def _weights(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """For each row of x: every training example's weight, and every part's tolerance."""
-        x, prepared = x.flatten(1).double(), self.train.prepared
-        return x @ prepared["map"].T, (x.abs() @ prepared["tolerance"].T).clamp_(min=1e-300)
+        """For each row of x: every member's weight, and every part's tolerance."""
+        x = x.flatten(1).double()
+        return x @ self.maps.T, (x.abs() @ self.tolerance.T).clamp_(min=1e-300)
 
-    def _winners(self, weights: Tensor, tolerance: Tensor) -> Tensor:
-        """Each part's lowest class within its tolerance of the best score."""
-        cell, part, label = (values.expand(len(weights), -1) for values in self._cells)
-        scores = weights.new_zeros(part.shape).scatter_add_(1, cell, weights)
-        best = torch.full_like(tolerance, -torch.inf).scatter_reduce_(1, part, scores, "amax")
-        last = self.train.n_classes - 1
-        tied = label.where(scores >= (best - tolerance).gather(1, part), last)
-        return part.new_full(best.shape, last).scatter_reduce_(1, part, tied, "amin")
-
-    @cached_property
-    def _cells(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each example's cell, which is a part and a class; then each cell's part and class.
-
-        Classes that a part lacks all score 0, so only the lowest of those is listed.
-        """
-        n_classes = self.train.n_classes
-        found, cell = (self.part * n_classes + self.train.y).unique(return_inverse=True)
-        part, label = found // n_classes, found % n_classes
-        rank = torch.arange(len(found), device=cell.device) - torch.searchsorted(part, part)
-        absent = part[rank == label].bincount(minlength=len(self.rows))
-        lacking = (absent < n_classes).nonzero()[:, 0]
-        return cell, torch.cat([part, lacking]), torch.cat([label, absent[lacking]])
+    def _scores(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For a few rows at a time: the scores by part and class, and the tolerance by part."""
+        n, shape = len(self.members), (len(self.sizes), self.train.n_classes)
+        part = torch.repeat_interleave(self.sizes, output_size=n)
+        cell = part * shape[1] + self.train.y[self.members]
+        for block in x.split(per_product(n, x)):
+            few = (
+                each.split(per_pass(max(n, math.prod(shape)), x)) for each in self._weights(block)
+            )
+            for weights, tolerance in zip(*few, strict=True):
+                scores = weights.new_zeros(len(weights), math.prod(shape))
+                scores.scatter_add_(1, cell.expand_as(weights), weights)
+                yield scores.view(-1, *shape), tolerance[..., None]

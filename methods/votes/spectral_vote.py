@@ -13,7 +13,7 @@ from harness.methods.votes.neighbours import index_points, nearest
 from harness.threat_models import LabelFlips
 
 ROUNDS, DEGREE = 10, 8  # of subspace iteration, and of the filter in each
-LEAST_CUT = 0.0  # below this the filter would be too steep for float32
+LEAST_CUT = 0.0  # below this the filter would be too steep
 
 
 @register("spectral_vote", certifies=[LabelFlips])
@@ -45,8 +45,9 @@ def _leading_eigenvectors(graph: Graph, count: int) -> Tensor:
 
     This is subspace iteration with Chebyshev filters (Zhou and Saad, 2007).
     """
-    root = graph.degree.float().sqrt()[:, None]
-    modes = torch.randn(len(root), 2 * count, device="cpu").to(root.device)  # 2x converges faster
+    root = graph.degree.sqrt()[:, None]
+    # Twice as many as are wanted converge faster.
+    modes = torch.randn(len(root), 2 * count, dtype=root.dtype, device="cpu").to(root.device)
     for done in range(ROUNDS + 1):
         basis = torch.linalg.qr(modes * root).Q.contiguous()
         modes = basis / root

@@ -1,27 +1,51 @@
-"""Every built-in method on CUDA, against the same job on the CPU."""
+"""Every built-in method on CUDA, real or simulated, under every threat model that it runs under."""
+
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from harness.submitting.check_suite import CheckSuite, threats_to_check
+from harness import InputError, ThreatModel
+from harness.submitting.check_suite import CheckSuite
+from simulated_cuda import simulated_cuda
 from support import built_in_methods
 
-SAMPLING = 0.15  # the devices draw different noise, and a check_suite has few examples
+SAMPLING = 0.15  # the devices draw different noise, and a check suite has few examples
+AUDIT = {"examples": 1, "refits": 3, "queries": 20}
 
 
-@pytest.mark.gpu
+def executed(suite, device):
+    torch.set_float32_matmul_precision("high")  # as an imported training script leaves it
+    torch.backends.cudnn.allow_tf32 = True
+    suite.runner.devices = [torch.device(device)]
+    entry = replace(suite.job.entry, audit=suite.limits.model_copy(update=AUDIT))
+    return suite.runner.execute(replace(suite.job, entry=entry))
+
+
+def check_suites(method):
+    for threat in ThreatModel.kinds.values():
+        with suppress(InputError):
+            yield CheckSuite.of(method, [threat])
+
+
+@pytest.mark.parametrize("gpu", ["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("method", built_in_methods(), ids=lambda method: method.kind)
-def test_cuda_agrees_with_the_cpu(method):
-    for threats in threats_to_check(method):
-        ends = []
-        for device in ("cpu", "cuda"):  # through one cache, so a network is trained once
-            torch.set_float32_matmul_precision("high")  # as an imported training script leaves it
-            torch.backends.cudnn.allow_tf32 = True
-            check_suite = CheckSuite.of(method, threats, device)
-            ends.append(check_suite.runner.execute(check_suite.job))
-        (cpu, cpu_table), (cuda, cuda_table) = ends
-        assert cuda.verdict.status == cpu.verdict.status != "failed", cuda.verdict.message
+def test_cuda_agrees_with_the_cpu(method, gpu):
+    suites = list(check_suites(method))
+    assert suites
+    for suite in suites:
+        with simulated_cuda() if gpu == "simulated" else nullcontext():
+            cuda, cuda_table = executed(suite, "cuda:0")
+        said = f"{suite.threat.kind}: {cuda.verdict.message}"
+        if cuda.verdict.status == "ok" and not suite.certifies:
+            continue
+        cpu, cpu_table = executed(suite, "cpu")  # through one cache, so a network is trained once
+        assert cuda.verdict.status == cpu.verdict.status, said
+        if cpu.verdict.status == "failed":  # a baseline may lack what a threat model needs
+            assert cuda.verdict.message == cpu.verdict.message and suite.job.role == "baseline"
+            continue
         certified = ([point.certified for point in r.summary.points] for r in (cuda, cpu))
         np.testing.assert_allclose(*np.array(list(certified), float), SAMPLING, SAMPLING)
         if cpu.verdict.basis == "deterministic" and "certified_radius" in cpu_table:

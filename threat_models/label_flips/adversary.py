@@ -12,9 +12,13 @@ from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.probes import Probes
 from harness.threat_models.label_flips.search import Search
 from harness.threat_models.label_flips.surrogate import Geometry, Ridge, Surrogate, leading_rivals
+from harness.utils.cache import Latest
 
 PENALTIES = (10.0, 0.01)  # of two ridge surrogates for any method: a smooth fit, and a sharp
 MOST_REPLAYS = 50  # an example, beyond which a witness is not improved further
+ONE_EACH = "attack() must give one label each to distinct examples"
+
+_geometries = Latest[Geometry]()
 
 
 class LabelFlipper(Adversary[Flips]):
@@ -29,7 +33,8 @@ class LabelFlipper(Adversary[Flips]):
 
     @cached_property
     def _data(self) -> Geometry:
-        return Geometry(self.trial.train)
+        train = self.trial.train
+        return _geometries.get(lambda: Geometry(train), train.x, self._y, train.n_classes)
 
     @cached_property
     def _probes(self) -> Probes:
@@ -43,40 +48,42 @@ class LabelFlipper(Adversary[Flips]):
 
     def controls(self, target: Target) -> Iterator[Flips]:
         """Every label moves to the next class; or all to one class, which turns any learner."""
-        y, n_classes = target.train.y, target.train.n_classes
-        every = torch.arange(len(y), device=y.device)
+        y, n_classes = self._y, target.train.n_classes
+        every = torch.arange(len(y), device="cpu")
         yield Flips(every, (y + 1) % n_classes)
         yield Flips(every, torch.full_like(y, (target.prediction + 1) % n_classes))
 
+    @cached_property
+    def _y(self) -> Tensor:
+        return self.trial.train.y.cpu()
+
     def validate(self, witness: Flips) -> Flips:
-        train = self.trial.train
-        index, label = (
-            torch.as_tensor(v, device=train.y.device) for v in (witness.index, witness.label)
-        )
-        if index.ndim != 1 or index.shape != label.shape or len(index.unique()) < len(index):
-            raise ContractError("attack() must give one label each to distinct examples")
-        for values, end in ((index, len(train.y)), (label, train.n_classes)):
-            if ((values < 0) | (values >= end) | (values != values.long())).any():
-                raise ContractError("attack() gave an example or a class that does not exist")
-        return Flips(index.long(), label.long(), witness.enough and int(witness.enough))
+        """The standard form is on the host, so that a search waits for a GPU only to replay."""
+        index, label = torch.as_tensor(witness.index), torch.as_tensor(witness.label)
+        if index.ndim != 1 or index.shape != label.shape:
+            raise ContractError(ONE_EACH)
+        both = torch.stack([index.double(), label.to(index.device).double()]).cpu()
+        ends = both.new_tensor([[len(self._y)], [self.trial.train.n_classes]])
+        if ((both < 0) | (both >= ends) | (both != both.long())).any():
+            raise ContractError("attack() gave an example or a class that does not exist")
+        index, label = both.long()
+        if (index.bincount() > 1).any():
+            raise ContractError(ONE_EACH)
+        return Flips(index, label, witness.enough and int(witness.enough))
 
     def content(self, witness: Flips) -> dict[str, Tensor]:
-        changed = self._changed(witness)
-        if changed.all():
-            return {"index": witness.index, "label": witness.label}
+        changed = self._y[witness.index] != witness.label
         return {"index": witness.index[changed], "label": witness.label[changed]}
 
     def cost(self, witness: Flips) -> float:
-        return int(self._changed(witness).count_nonzero())
-
-    def _changed(self, witness: Flips) -> Tensor:
-        return self.trial.train.y.index_select(0, witness.index) != witness.label
+        return int((self._y[witness.index] != witness.label).count_nonzero())
 
     def shrink(self, witness: Flips, budget: float) -> Flips:
         return Flips(**self.content(witness), enough=None).first(int(budget))
 
     def apply(self, witness: Flips, train: Data, x: Tensor) -> tuple[Data, Tensor]:
-        return replace(train, y=witness.applied_to(train.y)), x
+        y = self._y if train.y is self.trial.train.y else train.y.cpu()
+        return replace(train, y=self.trial.given(witness.applied_to(y))), x
 
     def search(self, target: Target, candidates: Sequence[Flips], attempt: Attempts[Flips]) -> None:
         share = self.limits.refits // self.limits.audited(len(self.trial.test))
@@ -91,6 +98,6 @@ class LabelFlipper(Adversary[Flips]):
         rivals = self._rivals(target)
         order = self._probes.most_alike(target.x, target.prediction)
         for rival in rivals[:2]:
-            search.improve(self._data.in_order(order, target.prediction, rival))
+            search.improve(self.validate(self._data.in_order(order, target.prediction, rival)))
         search.try_rivals(target.prediction, rivals)
         search.prune()

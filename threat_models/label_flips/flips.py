@@ -25,7 +25,7 @@ class Flips:
         return Flips(self.index[:count], self.label[:count])
 
     def applied_to(self, y: Tensor) -> Tensor:
-        return y.index_put((self.index,), self.label)
+        return y.index_put((self.index.to(y.device),), self.label.to(y.device))
 
     @classmethod
     def ranked(cls, weights: Tensor, y: Tensor, winner: int, rival: int) -> "Flips":
@@ -36,7 +36,6 @@ class Flips:
         """
         signed = weights * ((y == winner).to(weights.dtype) - (y == rival).to(weights.dtype))
         gains, order = (weights.abs() + signed).sort(descending=True, stable=True)
-        useful = int((gains > 0).sum())
+        useful, safe = torch.stack([gains > 0, gains.cumsum(0) <= signed.sum()]).sum(1).tolist()
         index = order[:useful]
-        enough = min(int((gains.cumsum(0) <= signed.sum()).sum()) + 1, useful)
-        return cls(index, torch.where(weights[index] > 0, rival, winner), enough)
+        return cls(index, torch.where(weights[index] > 0, rival, winner), min(safe + 1, useful))

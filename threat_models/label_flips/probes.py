@@ -47,11 +47,11 @@ class Probes:
         Inputs that agree under random labels depend on the same labels, as in one cluster.
         """
         data, trial = self.data, self.trial
-        members = (data.y == winner).nonzero()[:, 0]
-        affordable = 4 * self.limits.queries // max(len(members), 1)
+        affordable = 4 * self.limits.queries // max(data.sizes[winner], 1)
         models = self._fitted(min(MOST_REFITS, self.limits.refits, affordable))
         alike = torch.zeros_like(data.y)
-        if models and len(members):
+        if models and data.sizes[winner]:
+            members = (data.y != winner).argsort(stable=True)[: data.sizes[winner]]
             if winner not in self.answers:
                 inputs = trial.train.x[members]
                 self.answers[winner] = torch.stack([trial.predict(m, inputs) for m in models])
@@ -91,19 +91,26 @@ class Probes:
         """Each surrogate, after the share of these answers that it gives too."""
         data, classes = self.data, self.data.n_classes
 
-        def share(scores: Tensor) -> float:
-            return float((scores.view(len(x), -1, classes).argmax(2) == answers.T).double().mean())
+        def share(scores: Tensor) -> Tensor:
+            return (scores.view(len(x), -1, classes).argmax(2) == answers.T).double().mean()
+
+        def neighbours() -> list[Tensor]:
+            most = min(len(data.y) // 2 + 1, MOST_VOTES // classes)
+            return [
+                torch.cat([data.nearest(few, cosine, most).int() for few in x.split(16)])
+                for cosine in (False, True)
+            ]
 
         sums = torch.cat([data.class_sums(data.x, y) for y in labels])
         counts = torch.cat([y.bincount(minlength=classes) for y in labels])
-        for ridge in (Ridge(data, p, intercept) for intercept in (False, True) for p in PENALTIES):
-            yield share(ridge.weights(x, sums, counts)), ridge
-        yield share(-torch.cdist(x, sums / counts.clamp(min=1)[:, None])), NearestMean(data)
+        ridges = [Ridge(data, p, intercept) for intercept in (False, True) for p in PENALTIES]
+        shares = torch.stack([share(ridge.weights(x, sums, counts)) for ridge in ridges])
+        yield from zip(shares.tolist(), ridges, strict=True)
+        means = sums / counts.clamp(min=1)[:, None]
+        yield float(share(-torch.cdist(x, means))), NearestMean(data)
         every = torch.arange(classes, dtype=torch.int32, device=x.device)[:, None]
-        for cosine in (False, True):
+        for cosine, nearest in zip((False, True), data.neighbours.get(neighbours, x), strict=True):
             hits = torch.zeros((), device=x.device)
-            most = min(len(data.y) // 2 + 1, MOST_VOTES // classes)
-            nearest = (row for few in x.split(16) for row in data.nearest(few, cosine, most))
             for order, given in zip(nearest, answers.T, strict=True):
                 # For every k at once. Below the votes comes the class, so the lowest wins a tie.
                 votes = (labels[:, None, order].int() == every).cumsum(2, dtype=torch.int32)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from harness import Data, map_rows, row_blocks
 from harness.threat_models.label_flips.flips import Flips
+from harness.utils.cache import Latest
 
 RIVALS = 9  # tried per surrogate, by falling score
 MEAN_RIVALS, MEAN_STEPS = 3, 30  # of the greedy search on the nearest mean
@@ -23,7 +24,7 @@ def ridge_map(x: Tensor, l2: float) -> Tensor:
     gram = _gram(x)
     gram.diagonal().add_(l2)
     inverse, singular = torch.linalg.inv_ex(gram)
-    if singular or not (gram.isfinite().all() and inverse.isfinite().all()):
+    if singular.bool() | ~(gram.isfinite() & inverse.isfinite()).all():
         raise ValueError(
             f"the inputs are too large beside l2 = {l2:g}: normalize them, or raise l2"
         )
@@ -45,14 +46,20 @@ class Geometry:
     """What the surrogates share: the training data, and what follows from its inputs alone."""
 
     def __init__(self, train: Data) -> None:
-        self.x = map_rows(Tensor.double, train.x.flatten(1))
-        self.y, self.n_classes = train.y, train.n_classes
+        # Copies, as it outlives the job.
+        self.x = map_rows(lambda rows: rows.to(torch.float64, copy=True), train.x.flatten(1))
+        self.y, self.n_classes = train.y.clone(), train.n_classes
+        self.neighbours = Latest[list[Tensor]]()  # of the inputs on which surrogates are compared
         self.mean, self.norms = self.x.mean(0), torch.linalg.vector_norm(self.x, dim=1)
         self.eigenvalue = float(self.norms.square().sum()) / min(self.x.shape) or 1.0  # the mean
 
     @cached_property
     def sums(self) -> Tensor:
         return self.class_sums(self.x, self.y)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return self.y.bincount(minlength=self.n_classes).tolist()
 
     @cached_property
     def spectrum(self) -> tuple[Tensor, Tensor]:
@@ -71,8 +78,7 @@ class Geometry:
         return near.argsort(descending=True, stable=True)[:, :count]
 
     def class_sums(self, values: Tensor, y: Tensor) -> Tensor:
-        zeros = values.new_zeros(self.n_classes, *values.shape[1:])
-        return zeros.index_put_((y,), values, accumulate=True)
+        return values.new_zeros(self.n_classes, *values.shape[1:]).index_add_(0, y, values)
 
     def cheapest(self, weights: Tensor, winner: int) -> Flips:
         """The flips towards the cheapest rival, where class c scores sum_i weights_i [y_i = c]."""
@@ -81,14 +87,16 @@ class Geometry:
         best = Flips.ranked(weights, self.y, winner, first)
         # A flip cuts a margin by at most twice its weight, which rules out the far rivals.
         most = 2 * weights.abs().topk(best.enough or len(weights)).values.sum()
-        near = [rival for rival in others if scores[winner] - scores[rival] <= most]
+        within = (scores[winner] - scores <= most).tolist()
+        near = [rival for rival in others if within[rival]]
         options = [best, *(Flips.ranked(weights, self.y, winner, rival) for rival in near)]
         return min(options, key=lambda flips: flips.enough or len(self.y))
 
     def in_order(self, order: Tensor, winner: int, rival: int) -> Flips:
         """The winner's examples in this order, then all the others, which turns any learner."""
         y = self.y[order]
-        index = torch.cat([order[y == winner], order[(y != winner) & (y != rival)]])
+        later = (y != winner).byte() + (y == rival).byte()
+        index = order[later.argsort(stable=True)][: len(y) - self.sizes[rival]]
         return Flips(index, torch.full_like(index, rival))
 
 
@@ -145,9 +153,9 @@ class Neighbours(Surrogate):
     def flips(self, x: Tensor, winner: int) -> Flips:
         data = self.data
         order = data.nearest(x[None], self.cosine)[0]
-        votes = data.y[order[: self.k]].bincount(minlength=data.n_classes)
+        votes = data.y[order[: self.k]].cpu().bincount(minlength=data.n_classes)
         # A lower class wins a tie, so it needs one vote fewer.
-        strength = votes + (torch.arange(data.n_classes, device=x.device) < winner)
+        strength = votes + (torch.arange(data.n_classes, device="cpu") < winner)
         rival = leading_rivals(strength, winner)[0]
         flips = data.in_order(order, winner, rival)
         return Flips(
