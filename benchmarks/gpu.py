@@ -1,6 +1,6 @@
 """Every GPU test and every benchmark of the device, in one command and ten minutes at most.
 
-It needs no network and no data: inputs are synthetic, and networks have random weights. The tests
+It needs no network and no data: inputs are synthetic or stored, and weights are random. The tests
 need pytest, and the comparison with the toolbox needs the extra `benchmark`. `--device cpu` tries
 the benchmarks at a small size.
 """
@@ -17,8 +17,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from forward_speed import SIZE, save_backbone
-from ruamel.yaml import YAML
 from tabulate import tabulate
 
 HERE = Path(__file__).resolve().parent
@@ -36,25 +34,6 @@ def write_classes(path: Path, shape: tuple[int, ...], n: int, dtype: type) -> No
     np.savez(path, **arrays)
 
 
-def write_main_suite(folder: Path, shrink: int) -> Path:
-    """The CIFAR-10 suite, from pixels, with stand-ins for its images and its backbone's weights."""
-    write_classes(folder / "images.npz", (3, 32, 32), 50_000 // shrink, np.uint8)
-    save_backbone(folder / "backbone")
-    suite = YAML(typ="safe").load(HERE.parent / "suites/cifar_labelflip.yaml")
-    suite["dataset"] = {
-        "kind": "arrays",
-        "path": "images.npz",
-        "validation": max(1000 // shrink, 40),
-    }
-    suite["features"][0] |= {"model": str(folder / "backbone"), "size": SIZE}
-    for row in suite["methods"] if shrink > 1 else ():
-        for key in {"k", "parts"} & set(row.get("search", {})):
-            row["search"][key] = {"int_uniform": [3, 12]}
-        row["audit"] = {"examples": 2}
-    (path := folder / "main.yaml").write_text(json.dumps(suite))
-    return path
-
-
 def steps(folder: Path, device: str) -> dict[str, list[object]]:
     small = device == "cpu"
     write_classes(features := folder / "features.npz", (384,), 12_000 if small else 50_000, float)
@@ -67,14 +46,14 @@ def steps(folder: Path, device: str) -> dict[str, list[object]]:
         "methods": [method | {"network": network}],
     }
     (smoothing := folder / "smoothing.yaml").write_text(json.dumps(suite))
-    main = write_main_suite(folder, 250 if small else 1)
+    main = ["cifar_labelflip", *(["--limit", 100, "--set", "audit.examples=2"] if small else [])]
     found = {
         "ridge certificates": [HERE / "ridge_speed.py", features],
         "critics": [HERE / "critic_speed.py", features],
         "linear heads": [HERE / "linear_head_speed.py", features],
         "the toolbox": [HERE / "smoothing_speed.py", smoothing, "--baseline", 2],
         "bare forward loops": [HERE / "forward_speed.py"],
-        "the main suite (target: 120 s on an H100)": ["-m", "harness", "run", main],
+        "the main suite (target: 20 s on an H100)": ["-m", "harness", "run", *main],
     }
     if not find_spec("art"):
         print("The Adversarial Robustness Toolbox is not installed, so its step is left out.")

@@ -62,8 +62,9 @@ from .results.records import (
     Utility as Utility,
 )
 from .submitting.conformance import check_plugin as check_plugin
-from .utils.cache import seed_from as seed_from
+from .utils.cache import Latest as Latest, seed_from as seed_from
 from .utils.intervals import lower_bound as lower_bound, upper_bound as upper_bound
 from .utils.mapped import map_rows as map_rows, row_blocks as row_blocks
 from .utils.names import plain as plain
 from .utils.progress import track as track
+from .utils.row_hashes import row_hashes as row_hashes

@@ -52,8 +52,9 @@ def among_published(own: Results) -> Results:
     published = open_store(store)
     if own.board.terms() != published.board.terms() or not _same_data(published, own):
         return own
-    rerun = [(record.method, record.params) for record in own.records]
-    records = [r for r in published.records if (r.method, r.params) not in rerun]
+    rerun = [(r.method, settings) for r in own.records for settings in (r.params, r.written)]
+    records = [r for r in published.records if (r.method, r.written) not in rerun]
+    records = [r for r in records if (r.method, r.params) not in rerun]
     origins = dict.fromkeys((record.key for record in records), Origin("published", "published"))
     guest = replace(published, records=records, origins=origins)
     return _joined(own, guest, len(own.records))

@@ -9,7 +9,10 @@ notes:
   - >-
     Published medians are 175 flips (label smoothing; Rosenfeld et al., 2020) and over 300 (SS-DPA;
     Levine and Feizi, 2021). Those encoders were far larger than this one, and trained on GPUs.
-dataset: {kind: cifar10, validation: 1000}
+  - >-
+    No label is trusted, and the run tunes nothing. The settings are constants, which a search on
+    1,000 of CIFAR-10's training labels found beforehand. No test label had a part in that.
+dataset: {kind: cifar10}
 features:
   - {kind: simclr, width: 16, blocks: 1, epochs: 24, batch_size: 256, lr: 0.004, temperature: 0.3, precision: auto}
   - {kind: normalize}
@@ -17,6 +20,6 @@ threat_model: {kind: label_flips, budgets: [0, 25, 50, 100, 175, 300, 1000]}
 audit: {examples: 50}
 methods:
   - {kind: matched_vote}
-  - {kind: knn_vote, search: {trials: 3, k: {choice: [300, 1000, 3000]}}, select: trusted_labels}
-  - {kind: exact_ridge, search: {trials: 4, l2: {choice: [10, 100, 1000, 10000]}}, select: trusted_labels}
-  - {kind: partition_vote, search: {trials: 2, parts: {choice: [250, 1000]}}, select: trusted_labels}
+  - {kind: knn_vote, k: 3000}
+  - {kind: exact_ridge, l2: 1000}
+  - {kind: partition_vote, parts: 250}

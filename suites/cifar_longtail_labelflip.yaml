@@ -1,19 +1,21 @@
 name: cifar10-long-tail-label-flips
-description: CIFAR-10 with classes that shrink from 4,900 training images to 49, when an adversary may flip their labels.
+description: CIFAR-10 through a frozen DINOv2, with classes that shrink from 5,000 training images to 50, when an adversary may flip their labels.
 floor: 0.5
 notes:
   - The backbone, DINOv2, saw outside, unlabelled images.
   - The test set is balanced, so each class counts equally. A row's page gives its results by class.
-  - The 1,000 trusted validation labels are balanced too, and serve only to choose settings.
-dataset: {kind: cifar10, validation: 1000, imbalance: 100}
+  - >-
+    No label is trusted, and the run tunes nothing. The settings are constants, which a search on
+    1,000 of CIFAR-10's training labels found beforehand. No test label had a part in that.
+dataset: {kind: cifar10, imbalance: 100}
 features:
-  - {kind: pretrained, model: facebook/dinov2-small, size: 140, precision: auto}
+  - {kind: stored, path: cifar10_dinov2s_168.safetensors}
   - {kind: normalize}
 threat_model: {kind: label_flips, budgets: [0, 5, 10, 25, 50, 100, 250, 1000]}
-audit: {examples: 50}
+audit: {examples: 50, refits: 2500}
 methods:
-  - {kind: matched_vote, search: {trials: 2, balance: {choice: [0, 1]}}, select: trusted_labels}
-  - {kind: cluster_vote, balance: 0, search: {trials: 4, clusters: {int_uniform: [10, 100]}}, select: trusted_labels}
-  - {kind: knn_vote, search: {trials: 6, k: {choice: [10, 30, 100, 300]}}, select: trusted_labels}
-  - {kind: exact_ridge, search: {trials: 6, l2: {log_uniform: [0.1, 1000]}}, select: trusted_labels}
-  - {kind: partition_vote, search: {trials: 3, parts: {choice: [10, 30, 100]}}, select: trusted_labels}
+  - {kind: matched_vote, balance: 0}
+  - {kind: cluster_vote, balance: 0, clusters: 21}
+  - {kind: knn_vote, k: 300}
+  - {kind: exact_ridge, l2: 740}
+  - {kind: partition_vote, parts: 100}

@@ -1,12 +1,12 @@
 name: cifar10-poisoning
-description: CIFAR-10 through a frozen backbone, when an adversary may insert and delete training examples.
+description: CIFAR-10 through a frozen DINOv2, when an adversary may insert and delete training examples.
 floor: 0.8
 notes:
   - The backbone, DINOv2, saw outside, unlabelled images.
   - The published median is 9 (DPA; Levine and Feizi, 2021). It uses no outside data, so it is not like for like.
 dataset: {kind: cifar10}
 features:
-  - {kind: pretrained, model: facebook/dinov2-small, size: 140, precision: auto}
+  - {kind: stored, path: cifar10_dinov2s_168.safetensors}
   - {kind: normalize, centre: false}
 threat_model: {kind: poisoning, budgets: [0, 100, 250, 500, 750, 1000]}
 audit: {examples: 20}

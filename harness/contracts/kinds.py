@@ -1,6 +1,7 @@
 """Objects that a suite declares: frozen, typed, and strict about their keys."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,9 +24,14 @@ from harness.errors import InputError, suggest
 from harness.utils.cache import digest_files
 
 
+def suite_folders(info: ValidationInfo) -> list[Path]:
+    """The validation context: the suite's folder, then those of the suites that it extends."""
+    return info.context if isinstance(info.context, list) else [Path(info.context or "")]
+
+
 def beside_suite(path: Path, info: ValidationInfo) -> Path:
-    """Relative paths start at the suite file, whose folder is the validation context."""
-    return Path(info.context or "") / path.expanduser()
+    places = [folder / path.expanduser() for folder in suite_folders(info)]
+    return next(filter(os.path.exists, places), places[0])
 
 
 SuitePath = Annotated[Path, AfterValidator(beside_suite)]

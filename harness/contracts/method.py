@@ -6,7 +6,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, TypeVar, final
+from typing import Any, ClassVar, Literal, Self, TypeVar, final
 
 import numpy as np
 import torch
@@ -50,6 +50,11 @@ class Inputs:
     n_classes: int
     seed: int
 
+    def subset(self, rows: Tensor) -> Self:
+        """A copy of some examples, which keep their hashes."""
+        hashes = stored_hashes(self.x)
+        return replace(self, x=with_hashes(self.x[rows], None if hashes is None else hashes[rows]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Data(Inputs):
@@ -70,12 +75,10 @@ class Data(Inputs):
     class_names: Sequence[str] = ()  # as in Task, for a model that has names of its own
     input_names: Sequence[str] = ()
 
-    def subset(self, rows: Tensor) -> Data:
+    def subset(self, rows: Tensor) -> Self:
         """Selects some examples, and drops `prepared`, which was computed from all of them."""
         group = None if self.group is None else self.group[rows]
-        hashes = stored_hashes(self.x)
-        x = with_hashes(self.x[rows], None if hashes is None else hashes[rows])
-        return replace(self, x=x, y=self.y[rows], group=group, prepared={})
+        return replace(super().subset(rows), y=self.y[rows], group=group, prepared={})
 
     def extended(self, x: Tensor, y: Tensor, group: Tensor | None = None) -> Data:
         """Appends examples, and drops `prepared`. They need a group if the others have one."""

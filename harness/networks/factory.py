@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from torch import Tensor, nn
 
+from harness.contracts.kinds import suite_folders
 from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Statistics
 from harness.networks.own import OwnNetwork
@@ -35,7 +36,7 @@ class Factory(OwnNetwork, kind="factory"):
 
     @model_validator(mode="after")
     def _remember_folder(self, info: ValidationInfo) -> "Factory":
-        self._folder = Path(info.context or self._folder).resolve()
+        self._folder = (suite_folders(info)[0] if info.context else self._folder).resolve()
         return self
 
     def params(self, defaults: bool = True) -> dict[str, Any]:

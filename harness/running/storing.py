@@ -35,7 +35,7 @@ def make_features(
             raise InputError("features are stored for a suite with one data set and 'features'.")
         step, stored = suite.features[0], suite.stored
         if stored:
-            step = Step.model_validate(stored.header.step, context=file.path.parent)
+            step = Step.model_validate(stored.header.step, context=file.folders)
         elif not out:
             raise InputError("its features are not stored yet. Name a new file with --out.")
         if limit and (out or step.learns):

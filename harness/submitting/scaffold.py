@@ -37,6 +37,7 @@ def new_method(
         raise InputError(f"'{name}' must be a Python module's name, such as my_method.")
     if name in {*Method.kinds, *sys.stdlib_module_names, *packages_distributions(), *TAKEN}:
         raise InputError(f"'{name}' is the name of a method or a module already. Choose another.")
+    inherited = SuiteFile.read(find_suite(extends)).content if extends else {}
     if extends:
         threat_kind = _threat_of(extends, threat_kind)
     if threat_kind is None:
@@ -63,6 +64,7 @@ def new_method(
         "threat": threat,
         "threat_module": "harness.threat_models" if exported else threat.__module__,
         "terms": terms,
+        "plugins": [*inherited.get("plugins", []), f"{name}.py"],
     }
     files = {
         f"{name}.py": method,

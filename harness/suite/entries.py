@@ -201,24 +201,24 @@ class Entry:
 
 
 def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
-    folder = file.path.parent
+    folders = file.folders
     plugins.load_installed()
     # First, because the other keys may name kinds that the plugins define.
-    listed = Plugins.model_validate({"plugins": file.content.get("plugins", [])}, context=folder)
+    listed = Plugins.model_validate({"plugins": file.content.get("plugins", [])}, context=folders)
     for position, path in enumerate(listed.plugins):
         with located("plugins", position):
             plugins.load_file(path)
     if isinstance(file.content.get("threat_model"), list):
         raise InputError("here a suite must have one threat model, and not a list.", "threat_model")
-    suite = Suite.model_validate(file.content, context=folder)
-    data_grids, method_grids = _data_grids(suite.dataset, folder), {}
+    suite = Suite.model_validate(file.content, context=folders)
+    data_grids, method_grids = _data_grids(suite.dataset, folders), {}
     for position, written in enumerate(suite.methods):
         if file.one_of_several and isinstance(written, dict):
             written, kind = dict(written), suite.threat_model.kind
             if kind not in written.pop("under", [kind]):
                 continue
         with located("methods", position):
-            method_grids[position] = expand(written, Method, Options, folder)
+            method_grids[position] = expand(written, Method, Options, folders)
     fits = len(suite.all_seeds) * sum(
         len(grid) * len(options.select) * (options.search.trials if options.search else 1)
         for options, grid in method_grids.values()
@@ -242,14 +242,14 @@ def check_size(jobs: int) -> None:
         )
 
 
-def _data_grids(written: object, folder: Path) -> dict[tuple[str | int, ...], Grid]:
+def _data_grids(written: object, folders: list[Path]) -> dict[tuple[str | int, ...], Grid]:
     places: dict[tuple[str | int, ...], object] = {("dataset",): written}
     if isinstance(written, list) and written:
         places = {("dataset", position): entry for position, entry in enumerate(written)}
     grids = {}
     for at, entry in places.items():
         with located(*at):
-            grids[at] = expand(entry, Dataset, Gridded, folder)[1]
+            grids[at] = expand(entry, Dataset, Gridded, folders)[1]
     return grids
 
 

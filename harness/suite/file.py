@@ -106,6 +106,12 @@ class SuiteFile:
             inherited = {k: v for k, v in inherited.items() if k not in ("seed", "seeds")}
         return replace(self, content=inherited | own, base=base)
 
+    @property
+    def folders(self) -> list[Path]:
+        """Where its relative paths start: beside it, or else beside a suite that it extends."""
+        inherits = self.base and self.base.path not in bundled_suites().values()
+        return [self.path.parent, *(self.base.folders if self.base and inherits else [])]
+
     def overridden(self, texts: Sequence[str]) -> "SuiteFile":
         content, overrides = self.content, list(self.overrides)
         for text in texts:

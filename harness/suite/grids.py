@@ -32,11 +32,11 @@ G = TypeVar("G", bound=Gridded)
 class GridPoint:
     keys: dict[str, Any]  # the entry as it would be written without a grid
     chosen: dict[str, int]  # for each parameter in the grid, the position of its value
-    folder: Path
+    folders: list[Path]
 
     def build(self, family: type[K], keys: dict[str, Any] | None = None) -> K:
         try:
-            return family.model_validate(keys or self.keys, context=self.folder)
+            return family.model_validate(keys or self.keys, context=self.folders)
         except ValidationError as error:
             cause = input_error(error)
             raise InputError(str(cause), *self.where(*cause.at)) from error
@@ -54,7 +54,7 @@ class Grid:
 
     fixed: dict[str, Any]
     values: dict[str, list[Any]]
-    folder: Path
+    folders: list[Path]
 
     def __len__(self) -> int:
         return math.prod(map(len, self.values.values()))
@@ -63,10 +63,12 @@ class Grid:
         for indices in itertools.product(*(range(len(each)) for each in self.values.values())):
             chosen = dict(zip(self.values, indices, strict=True))
             values = {key: self.values[key][index] for key, index in chosen.items()}
-            yield GridPoint(self.fixed | values, chosen, self.folder)
+            yield GridPoint(self.fixed | values, chosen, self.folders)
 
 
-def expand(written: object, family: type[Kind], schema: type[G], folder: Path) -> tuple[G, Grid]:
+def expand(
+    written: object, family: type[Kind], schema: type[G], folders: list[Path]
+) -> tuple[G, Grid]:
     if not isinstance(written, dict):
         raise InputError(
             f"a {family.family} is written {{kind: {written}}}, with any parameters after it."
@@ -81,4 +83,4 @@ def expand(written: object, family: type[Kind], schema: type[G], folder: Path) -
         raise InputError(f"'{min(both)}' is both set and in the grid. Keep one.", "grid", min(both))
     if (size := math.prod(map(len, grid.values()))) > MAX_GRID_POINTS:
         raise InputError(f"this grid has {size:,} points. Keep to {MAX_GRID_POINTS:,}.", "grid")
-    return options, Grid(fixed, grid, folder)
+    return options, Grid(fixed, grid, folders)

@@ -21,12 +21,12 @@ class SearchInFit(Method):
     share: float
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
-        parts = {"kept": inputs.x[self._split(inputs)[0]], "all": inputs.x}
+        parts = {"kept": self._split(inputs)[0], "all": torch.arange(len(inputs.x), device="cpu")}
         return {
             f"{number}/{part}/{name}": tensor
             for number, method in enumerate(self.trials)
-            for part, x in parts.items()
-            for name, tensor in method.seeded_prepare(replace(inputs, x=x.clone())).items()
+            for part, rows in parts.items()
+            for name, tensor in method.seeded_prepare(inputs.subset(rows)).items()
         }
 
     def fit(self, train: Data) -> "ChosenModel":

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from harness import Certificate, Data, Inputs, Model, Task, ThreatModel, seed_from
 from harness.methods.aggregation.hashing import content_hashes, content_order
-from harness.methods.aggregation.voters import Ensemble, subset
+from harness.methods.aggregation.voters import Ensemble
 from harness.methods.votes.counting import (
     certify_vote,
     check_repeatable,
@@ -20,7 +20,7 @@ from harness.methods.votes.counting import (
     vote_margin,
 )
 from harness.methods.votes.partition_vote import PartitionModel
-from harness.methods.votes.parts import FittedParts, RidgeParts
+from harness.methods.votes.parts import FittedParts, RidgeParts, subset
 from harness.threat_models import Edits, Flips, Poisoning, near_copies
 
 # What is inserted to turn a bucket, the mildest first: the test input times so much, so often.

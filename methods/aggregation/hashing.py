@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from harness import seed_from
-from harness.utils.row_hashes import row_hashes
+from harness import row_hashes, seed_from
 
 MIXERS = 0x3F58476D1CE4E5B9, 0x14D049BB133111EB  # odd, so that no bit is lost
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from harness import ABSTAIN, Data, Inputs, Method, Model, Task
 from harness.methods.ridge.exact_ridge import TOO_LARGE, ExactRidge
 from harness.methods.votes.counting import fit_voters
-from harness.methods.votes.parts import FittedParts, RidgeParts
+from harness.methods.votes.parts import FittedParts, RidgeParts, subset
 
 NO_VOTER = "{} could be fitted on no subset: {}"
 
@@ -44,12 +44,6 @@ class Ensemble(Method):
         self.base.check(replace(task, n_train=max(examples, 1)))
 
 
-def subset(train: Data, rows: Tensor, seed: int) -> Data:
-    """One voter's data. It holds nothing that depends on the other examples, or on alpha."""
-    own, n_classes = train.subset(rows), train.n_classes
-    return Data(x=own.x, y=own.y, group=own.group, n_classes=n_classes, seed=seed, noise_seed=seed)
-
-
 class Voter(Method):
     """The base method with its `prepare`. An adversary can make it fail, so then it abstains."""
 
@@ -66,8 +60,9 @@ class Voter(Method):
                 replace(task, n_groups=0 if train.group is None else len(train.group.unique()))
             )
             # `seeded_fit` has seeded the generators, and made this a copy of the base.
-            inputs = Inputs(x=train.x.clone(), n_classes=train.n_classes, seed=train.seed)
-            return self.base.fit(replace(train, prepared=self.base.prepare(inputs)))
+            inputs = Inputs(x=train.x, n_classes=train.n_classes, seed=train.seed)
+            copy = inputs.subset(torch.arange(len(train.y), device=train.y.device))
+            return self.base.fit(replace(train, prepared=self.base.prepare(copy)))
         except (ArithmeticError, ValueError, torch._C._LinAlgError) as error:  # type: ignore[attr-defined]
             return Abstainer(str(error))
 

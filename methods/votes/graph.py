@@ -11,10 +11,9 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness import Method
+from harness import Latest, Method
 from harness.methods.votes.graph_search import approximate_neighbours, exact_neighbours
 from harness.methods.votes.neighbours import index_points, marked, nearest
-from harness.utils.cache import Latest
 
 
 class GraphMethod(Method):
@@ -83,7 +82,7 @@ class Graph:
         starts = torch.searchsorted(rows, torch.arange(n + 1, device=z.device))
         with warnings.catch_warnings(action="ignore"):  # that torch's sparse rows are in beta
             self.steps = torch.sparse_csr_tensor(
-                starts, pairs % n, counts / self.degree[rows], (n, n)
+                starts, pairs % n, counts / self.degree[rows], (n, n), device=z.device
             )
 
     def walk(self, values: Tensor, steps: int = 1) -> Tensor:

@@ -55,7 +55,7 @@ class PartitionVote(Method):
                 raise ValueError(TOO_LARGE.format(self.base.l2))
             return prepared
         each = (
-            self.base.seeded_prepare(replace(inputs, x=inputs.x[rows], seed=seed))
+            self.base.seeded_prepare(replace(inputs.subset(rows), seed=seed))
             for rows, seed in self._split(inputs)
         )
         return {f"{part}/{name}": own[name] for part, own in enumerate(each) for name in own}

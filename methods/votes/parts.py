@@ -74,16 +74,13 @@ def _datasets(
         number, _, name = key.partition("/")
         prepared[int(number)][name] = tensor
     for part in parts:
-        rows, seed = split[part]
-        yield Data(
-            x=train.x[rows],
-            y=train.y[rows],
-            group=None if train.group is None else train.group[rows],
-            prepared=prepared[part],
-            n_classes=train.n_classes,
-            seed=seed,
-            noise_seed=seed,
-        )
+        yield replace(subset(train, *split[part]), prepared=prepared[part])
+
+
+def subset(train: Data, rows: Tensor, seed: int) -> Data:
+    """One voter's data. It holds nothing that depends on the other examples, or on alpha."""
+    own, n_classes = train.subset(rows), train.n_classes
+    return Data(x=own.x, y=own.y, group=own.group, n_classes=n_classes, seed=seed, noise_seed=seed)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import RidgeClassifier
 
 from harness import Certificate
+from harness.data import Dataset
 from harness.data.arrays import Arrays
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.votes.knn_vote import KnnVote
@@ -146,3 +148,17 @@ def test_a_validation_split_does_not_hide_that_the_test_set_is_the_training_set(
     )
     result = grouped.run(dataset=VALIDATED)
     assert result.exit_code == 2 and "are the training examples" in result.stderr
+
+
+def test_a_board_that_grants_trusted_labels_shows_what_they_achieve_alone(project):
+    row = f"{{kind: knn_vote, {SEARCH}, select: trusted_labels}}"
+    dataset = "{kind: arrays, path: data.npz, validation: 20}"
+    said = project.run(row, dataset=dataset, audit="{examples: 1}").stdout
+    data = Dataset.model_validate({"kind": "arrays", "path": project.folder / "data.npz"}).load()
+    trusted, _ = data.train.divided(20, "validation")
+    expected = RidgeClassifier().fit(trusted.x, trusted.y).score(data.test.x, data.test.y)
+    accuracy = project.results().board.trusted_accuracy
+    assert accuracy == pytest.approx(expected, abs=0.1) and accuracy > 0.7
+    assert "trusted labels alone" in said and f"<td>{100 * accuracy:.1f}</td>" in project.page()
+    project.run(dataset=dataset, audit="{examples: 1}")
+    assert "Trusted labels alone" not in project.page()

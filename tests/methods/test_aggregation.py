@@ -1,16 +1,19 @@
 import itertools
 import math
 from dataclasses import replace
+from typing import ClassVar
 
 import pytest
 import torch
 
-from harness import ABSTAIN, Method, Trial
+from harness import ABSTAIN, Data, Method, Trial
 from harness.methods import content_hashes
 from harness.methods.aggregation.buckets import Election
 from harness.methods.aggregation.finite_aggregation import Overlapping
 from harness.methods.aggregation.run_off import RunOff
-from harness.threat_models import Poisoning
+from harness.methods.ridge.exact_ridge import ExactRidge
+from harness.threat_models import Edits, Poisoning
+from harness.utils.row_hashes import with_hashes
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem, training_data
 
 POISONING = Poisoning(budgets=[0])
@@ -160,3 +163,52 @@ def test_a_base_that_fits_nowhere_says_why():
     method = Method.model_validate(SMALL[1] | {"base": {"kind": "knn_vote", "k": 50}})
     with pytest.raises(ValueError, match="no subset: k = 50"):
         fitted(method, *blobs(30), 3)
+
+
+def with_stored_hashes():
+    x, y = blobs(40)
+    x[1] = x[0]  # two stored examples can have the same features
+    train = Data(x=with_hashes(x, torch.arange(40)), y=y, n_classes=3, seed=0)
+    return train, content_hashes(train.x, 0)
+
+
+def test_edits_keep_the_hashes_of_the_stored_examples():
+    train, hashes = with_stored_hashes()
+    assert (hashes != content_hashes(train.x.clone(), 0)).all()
+    edited = Edits(torch.tensor([0]), new := torch.ones(1, 5), train.y[:1]).applied_to(train)
+    assert content_hashes(edited.x, 0).equal(torch.cat([hashes[1:], content_hashes(new, 0)]))
+
+
+def test_an_edit_that_a_plugin_makes_by_hand_keeps_them_too():
+    train, hashes = with_stored_hashes()
+    method = Method.model_validate({"kind": "dpa", "parts": 5})
+    model = Trial(method, train, train.x, True).fit(x=train.x[2:] + 0, y=train.y[2:])
+    assert model.train.prepared["hashes"].equal(hashes[2:])
+
+
+class OneAtATime(ExactRidge):
+    kind: ClassVar = "one_at_a_time"
+
+
+@pytest.mark.parametrize("d", [2, 30], ids=["narrow", "wide"])
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"kind": "dpa", "parts": 40},
+        {"kind": "run_off", "parts": 40},
+        {"kind": "finite_aggregation", "parts": 20, "spread": 2},
+        {"kind": "bagging", "size": 5, "samples": 200},
+    ],
+    ids=lambda declared: declared["kind"],
+)
+def test_ridge_voters_that_are_solved_together_vote_as_they_do_alone(declared, d):
+    x, test = tiny_problem(0, 90, d)  # with ties, and some empty buckets
+    x[0], y = 1e200, torch.arange(90) % 3  # its voters cannot be fitted
+    together, alone = (
+        fitted(Method.model_validate(declared | {"base": base}), x, y, 3)
+        for base in (ExactRidge(), OneAtATime())
+    )
+    assert type(together.voters) is not type(alone.voters)
+    assert together.voters.votes(test).equal(alone.voters.votes(test))
+    assert (together.voters.votes(test) == ABSTAIN).any()
+    assert together.certify(test, POISONING).radius.equal(alone.certify(test, POISONING).radius)

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 import torch
 from sklearn.linear_model import LogisticRegression as Reference
+from torch.nn.functional import cross_entropy
 
 from harness.data import Dataset
 from harness.methods.baselines.logistic_regression import LogisticRegression
@@ -13,7 +15,7 @@ def test_logistic_regression_matches_scikit_learn():
     model = fitted(LogisticRegression(l2=4), x, y, 3)
     reference = Reference(C=1 / 4, fit_intercept=False, tol=1e-10, max_iter=1000)
     reference.fit(np.c_[x, np.ones(200)], y)
-    weights = model.v.double() @ model.train.prepared["basis"].T
+    weights = model.fit.v.double() @ model.basis.T
     assert np.allclose(weights, reference.coef_, atol=5e-3)
 
 
@@ -38,9 +40,25 @@ def test_small_cnn_learns_digits():
     assert (model.predict(data.test.x) == data.test.y).float().mean() > 0.9
 
 
-def test_relabelling_logistic_regression_reaches_the_optimum_of_a_new_fit():
+def test_relabelling_logistic_regression_answers_as_a_new_fit_does():
     x, y = blobs(300, spread=2)
     changed = torch.cat([(y[:40] + 1) % 3, y[40:]])
     clean, whole = (fitted(LogisticRegression(), x, labels, 3) for labels in (y, changed))
-    gap = (clean.relabelled(changed).v - whole.v).norm()
-    assert gap < 0.01 * (clean.v - whole.v).norm()
+    test, _ = blobs(200, spread=2, seed=1)
+    moved = test[clean.predict(test) != whole.predict(test)]
+    assert len(moved) > 3
+    for point in (*moved, *test[:20]):
+        assert clean.relabelled(changed).predict(point[None]) == whole.predict(point[None])
+
+
+@pytest.mark.parametrize(("scale", "l2"), [(1, 1e-4), (1000, 1), (1e-3, 1)])
+def test_logistic_regression_reaches_the_least_loss_however_it_is_conditioned(scale, l2):
+    x, y = blobs(200, spread=1.2)
+    z = np.c_[x * scale, np.ones(200)].astype(float)
+    model = fitted(LogisticRegression(l2=l2), x * scale, y, 3)
+    reference = Reference(C=1 / l2, fit_intercept=False, solver="newton-cg", tol=1e-9).fit(z, y)
+
+    def loss(w):
+        return cross_entropy(torch.tensor(z) @ w.T, y, reduction="sum") + l2 * w.square().sum() / 2
+
+    assert loss(model.fit.v.double() @ model.basis.T) < loss(torch.tensor(reference.coef_)) + 0.01

@@ -13,7 +13,7 @@ METHODS = [
     {"kind": "sampled_label_smoothing", "samples": 40},
     {"kind": "knn_vote", "k": 1},
     {"kind": "spectral_vote", "k": 1},
-    {"kind": "cluster_vote"},
+    {"kind": "cluster_vote", "linear": 0.75},
     {"kind": "matched_vote"},
     *({"kind": kind, "parts": 1} for kind in ("partition_vote", "dpa", "run_off")),
     {"kind": "finite_aggregation", "parts": 1, "spread": 2},

@@ -51,8 +51,9 @@ def test_radii_against_every_labelling(n_classes, sizes):
             assert attacked.predict(x[None]) != answer[x]
 
 
-def test_the_whole_method_is_never_above_enumeration():
-    every = Enumeration(MatchedVote(neighbours=2), *tiny_problem(5, 5), 3)
+@pytest.mark.parametrize("linear", [0, 0.75])
+def test_the_whole_method_is_never_above_enumeration(linear):
+    every = Enumeration(MatchedVote(neighbours=2, linear=linear), *tiny_problem(5, 5), 3)
     assert (torch.stack([claim.radius for claim in every.claims()]) <= every.true_radii()).all()
 
 
@@ -61,6 +62,12 @@ def test_well_separated_classes_reach_the_limit_of_a_whole_class():
     claim = fitted(MatchedVote(), x, y, 3).certify(test, THREAT)
     assert claim.prediction.equal(labels)
     assert claim.radius.equal(torch.where(labels == 0, 100, 99))
+
+
+def test_self_training_straightens_the_borders_of_classes_that_overlap():
+    (x, y), (test, labels) = (blobs(n, d=40, spread=1.0, seed=n) for n in (900, 3000))
+    graph, both = (fitted(MatchedVote(linear=share), x, y, 3).predict(test) for share in (0, 0.75))
+    assert (both == labels).float().mean() > (graph == labels).float().mean() + 0.01
 
 
 def test_balance_goes_from_free_sizes_to_equal_ones():

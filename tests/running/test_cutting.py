@@ -62,8 +62,10 @@ def test_a_dry_run_tells_and_does_nothing(telling, monkeypatch):
     assert telling.snapshot() == before
 
 
-def test_a_dry_run_names_downloads(tmp_path):
-    said = harness("run", "cifar_labelflip", "--dry-run", "--out", tmp_path / "out").stdout
+def test_a_dry_run_names_downloads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pixels = "features.0={kind: pretrained, model: facebook/dinov2-small}"
+    said = harness("run", "cifar_labelflip", "--dry-run", "--set", pixels).stdout
     assert "Would download CIFAR-10\nWould download the model facebook/dinov2-small" in said
     assert "logistic_regression, seed 0" in said and not list(tmp_path.iterdir())
 

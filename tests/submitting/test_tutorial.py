@@ -1,8 +1,8 @@
 """The tutorial as it is written, the Python API and the schema."""
 
 import json
+import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -11,25 +11,26 @@ import jsonschema
 import pytest
 
 from harness import load_results, run_suite
-from harness.leaderboard.merge import merged
-from harness.leaderboard.standings import standings
 from harness.suite.file import SuiteFile, bundled_suites
-from support import ROOT, blocks, harness
+from support import blocks, harness
 
 
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
+    """On a small board. `.ci/run` follows it as it is written, from a wheel."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(
-        ROOT / "published/records/quickstart", tmp_path / "published/records/quickstart"
-    )
-    (install, *first), later = (block.splitlines() for block in blocks("docs/tutorial.md", "sh"))
-    assert install.startswith("pip install") and len(first) == 3
+    scripts = (b.replace("cifar_labelflip", "quickstart") for b in blocks("docs/tutorial.md", "sh"))
+    (install, *first), later = (script.splitlines() for script in scripts)
+    assert install.startswith("pip install") and len(first) == 2
     for command in first:
-        assert harness(*shlex.split(command)[1:]).exit_code == 0
-    [board] = merged([tmp_path / "published", tmp_path / "results"], {})
-    [mine] = (row for row in standings(board) if row.first.method == "my_vote")
-    assert mine.rank and len(board.records) > 5
-    assert "my_vote" in (tmp_path / "site/boards/quickstart.html").read_text(encoding="utf-8")
+        result = harness(*shlex.split(command)[1:])
+        assert result.exit_code == 0
+    ranks = dict(re.findall(r"^(\d+).*? (\w+_\w+(?: \*)?) ", result.stdout, re.MULTILINE))
+    assert (
+        "my_vote *" in ranks.values() and "knn_vote" in result.stdout and ranks["1"] != "my_vote *"
+    )
+    page = (tmp_path / "results/site/boards/quickstart.html").read_text(encoding="utf-8")
+    assert "my_vote" in page and "smoothed_ridge" in page and "self-reported" not in page
+    assert set(load_results()["method"]) == {"my_vote"}
 
     for command in later:  # each in its own process, as the last loads another copy of the plugin
         arguments = [sys.executable, "-m", "harness", *shlex.split(command)[1:]]
@@ -98,6 +99,31 @@ def test_extends(project):
         own.write_text(f"name: x\nextends: {name}")
         with pytest.raises(ValueError, match=f"own.yaml:2: .*{message}"):
             run_suite(own, project.out)
+
+
+def test_a_new_method_extends_a_board_by_its_name_or_a_file(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    assert harness("new-method", "first", "--extends", "mnist-poisoning").exit_code == 0
+    file = SuiteFile.read(project.folder / "first/suite.yaml")
+    assert file.content["dataset"] == {"kind": "mnist"}
+    assert "certifies=[Poisoning]" in (project.folder / "first/first.py").read_text()
+    project.write()
+    assert harness("new-method", "second", "--extends", "suite.yaml").exit_code == 0
+    assert harness("run", "second/suite.yaml").exit_code == 0, "the data lies beside the board"
+    assert "--extends" in harness("new-method", "third").stderr
+    other = harness("new-method", "third", "--extends", "quickstart", "--threat-model", "l2_ball")
+    assert "quickstart is under label_flips" in other.stderr
+
+
+def test_published_rows_join_only_on_the_same_terms_and_data(project):
+    def methods(*changes):
+        flags = (f"--set={change}" for change in ("methods=[{kind: knn_vote, k: 100}]", *changes))
+        said = harness("run", "quickstart", "--out", project.out, "--set=audit.examples=1", *flags)
+        return re.findall(r"(\w+)[ *]+certified  ", said.stdout)
+
+    joined = methods()
+    assert joined.count("knn_vote") == 1 and joined.count("exact_ridge") == 2
+    assert methods("alpha=0.01") == ["knn_vote"]
 
 
 def test_the_schema():

@@ -7,12 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from harness import Adversary, Attempts, ContractError, Data, Target
+from harness import Adversary, Attempts, ContractError, Data, Latest, Target
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.probes import Probes
 from harness.threat_models.label_flips.search import Search
 from harness.threat_models.label_flips.surrogate import Geometry, Ridge, Surrogate, leading_rivals
-from harness.utils.cache import Latest
 
 PENALTIES = (10.0, 0.01)  # of two ridge surrogates for any method: a smooth fit, and a sharp
 MOST_REPLAYS = 50  # an example, beyond which a witness is not improved further

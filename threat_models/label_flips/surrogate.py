@@ -10,9 +10,8 @@ from functools import cached_property, reduce
 import torch
 from torch import Tensor
 
-from harness import Data, map_rows, row_blocks
+from harness import Data, Latest, map_rows, row_blocks
 from harness.threat_models.label_flips.flips import Flips
-from harness.utils.cache import Latest
 
 RIVALS = 9  # tried per surrogate, by falling score
 MEAN_RIVALS, MEAN_STEPS = 3, 30  # of the greedy search on the nearest mean
