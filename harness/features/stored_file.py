@@ -66,7 +66,7 @@ def restored(codes: Tensor, steps: Tensor) -> Tensor:
 
 
 def write_features(path: Path, data: Splits, header: Header) -> None:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, split in data.splits.items():
         own = dict(zip(("codes", "steps"), quantised(split.x), strict=True))
         own |= {"y": split.y, "index": split.index}

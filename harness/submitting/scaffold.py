@@ -53,9 +53,9 @@ def new_method(
     own = threat.starter()
     method = starters.from_string(own) if own else starters.get_template("classifier.py.jinja")
     exported = vars(sys.modules["harness.threat_models"]).get(threat.__name__) is threat
-    if extends and (file := Path(extends).expanduser()).is_file():
-        bundled = file.resolve() in map(Path.resolve, bundled_suites().values())
-        extends = file.stem if bundled else Path(os.path.relpath(file, folder)).as_posix()
+    if extends and (path := Path(extends).expanduser()).is_file():
+        bundled = path.resolve() in map(Path.resolve, bundled_suites().values())
+        extends = path.stem if bundled else Path(os.path.relpath(path, folder)).as_posix()
     extends = extends or threat.first_suite
     terms = {"extends": extends} if extends else threat.check_suites()[0]
     values = {

@@ -68,7 +68,7 @@ class LogisticModel(Model):
         def decided(v: Tensor, step: Tensor) -> Tensor:
             scores, moves = points.float() @ v.T, points.float() @ step.T
             first, second = scores.topk(2).values.T
-            return (first - second > SAFETY * (moves.amax(1) - moves.amin(1))).all()
+            return torch.all(first - second > SAFETY * (moves.amax(1) - moves.amin(1)))
 
         return objective.descend(start, decided)
 
