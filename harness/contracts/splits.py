@@ -141,7 +141,9 @@ class Splits:
             for column in (s.x if s.hashes is None else s.hashes, s.y, s.index, s.group)
         ]
         names = self.group_names, self.input_names, list(self.splits)
-        return digest(len(self.class_names), self.shifted, *names, *columns, *self.identity)
+        shapes = [s.x.shape for s in self.splits.values() if s.hashes is not None]
+        stated = len(self.class_names), self.shifted, *names
+        return digest(*stated, *columns, *shapes, *self.identity)
 
     def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
         changes: dict[str, Any] = dict(splits)

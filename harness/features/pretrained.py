@@ -78,6 +78,7 @@ class FromHub(Step):
 
     def _described(self, model: str) -> str:
         """It is one of a board's terms, so it does not say what `auto` means on this machine."""
+        model += f", revision {self.revision[:12]}" if self.revision else ""
         return f"{model} in bfloat16" if self.precision == "bfloat16" else model
 
     def _hashed(self, *model: object) -> str:

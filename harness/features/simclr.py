@@ -16,6 +16,7 @@ from harness.features import augmentation
 from harness.features.step import Step
 from harness.networks import Training, architectures, training
 from harness.networks.execution import channels_last
+from harness.results.records import settings
 from harness.utils.cache import digest
 from harness.utils.hardware import Precision, in_batches
 from harness.utils.mapped import map_rows
@@ -52,7 +53,9 @@ class Simclr(Step, kind="simclr"):
 
     def describe(self) -> str:
         network = f"ResNet-{8 * self.blocks + 2} of width {self.width}"
-        return f"SimCLR on the training images ({network}, {self.epochs} epochs)"
+        changed = self.model_dump(exclude={"width", "blocks", "epochs"}, exclude_defaults=True)
+        said = filter(None, [network, f"{self.epochs} epochs", settings(changed)])
+        return f"SimCLR on the training images ({', '.join(said)})"
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         x = as_float(train.to(device)).float()

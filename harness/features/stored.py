@@ -9,7 +9,7 @@ import torch
 from pydantic import AfterValidator
 from torch import Tensor
 
-from harness.contracts.kinds import nested, without_hashes
+from harness.contracts.kinds import Declared, without_hashes
 from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, Generated
 from harness.errors import InputError
@@ -17,6 +17,7 @@ from harness.features.step import Step
 from harness.features.stored_file import Header, read_features
 from harness.results.records import settings
 from harness.utils.files import published_folder
+from harness.utils.progress import console
 
 CHOOSING = "classes", "holdout", "validation", "imbalance", "subsample"  # keys of any data set
 
@@ -79,6 +80,8 @@ class Stored(Step, kind="stored"):
                 f"{name} holds features of the data set with {settings(header.dataset)}, and this "
                 f"one has {settings(asked)}. Store its own, with `harness features`."
             )
+        for path in _paths(dataset)[:1]:
+            console.print(f"There is no {path}, so the examples and labels are those in {name}")
         return read_features(self.path)
 
 
@@ -95,7 +98,10 @@ def read_whole(dataset: Dataset) -> Splits:
     return replace(data, test=dataset.decoded(data.test))
 
 
-def _paths(dataset: Dataset) -> list[Path]:
-    values = (value for part in nested(Dataset, dataset) for _, value in part)
-    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return [item for item in items if isinstance(item, Path)]
+def _paths(value: object) -> list[Path]:
+    """The files and folders that a data set's keys name, however deep."""
+    if isinstance(value, Declared | dict):
+        value = list(dict(value).values())
+    if isinstance(value, list | tuple):
+        return [path for item in value for path in _paths(item)]
+    return [value] if isinstance(value, Path) else []

@@ -65,7 +65,7 @@ def header_for(dataset: Dataset, whole: Splits, step: Step, credit: str) -> Head
         step=without_hashes(step.config()),
         description=step.describe(),
         outside_data=dataset.outside_data or "outside_data" in step.uses,
-        learns=step.learns,
+        learns=step.learns or whole.scaling is not None,  # a table is standardised by its rows
         credit=credit,
     )
 

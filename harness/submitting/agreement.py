@@ -20,6 +20,7 @@ FEW = 0.05  # the share of examples whose result may change on other hardware
 # One example that changes cluster moves the radii of all the others, in one direction. So whole
 # radii may drift by these shares: on the same features, and on features that differ.
 DRIFT, FEATURES_DRIFT = 0.001, 0.02
+LARGE_COUNT = 10  # from which one more is not much
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def overclaim(claimed: pd.DataFrame, found: pd.DataFrame, like: Likeness, sample
         wrong = bool(far or large or binom.sf(higher - 1, higher + lower, 0.5) < UNLIKELY)
         if not sampled:  # radii that are lowered where it costs nothing must not pay for others
             # At each claimed radius: how many more examples are certified than may be.
-            allowed = theirs + margin + like.whole * right[1]
+            allowed = theirs + margin + like.whole * (theirs >= LARGE_COUNT)
             gained = np.sort(allowed).searchsorted(ours) - np.sort(ours).searchsorted(ours)
             wrong |= gained.max() > max(FEW * len(ours), 1)
     return (

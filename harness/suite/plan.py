@@ -202,6 +202,7 @@ class Planner:
             sorted(uses),
             bool(self.steps),
             *(identity for _, identity in applied),
+            source.stored and source.stored.header.source,  # of its raw inputs
         ]
         threat = self.suite.threat_model
         around = nested(Kind, [threat, source.entry.dataset, [step for step, _ in applied]])

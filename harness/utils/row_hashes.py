@@ -5,6 +5,7 @@ computed inputs is given the hashes of the examples that its rows came from.
 """
 
 import hashlib
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 import numpy as np
@@ -49,6 +50,8 @@ def row_hashes(x: Tensor) -> Tensor:
 def match_hashes(edited: Tensor, clean: Tensor) -> None:
     """Gives the rows that an edit has kept their hashes again, if it has lost track of them."""
     if (hashes := stored_hashes(clean)) is not None and stored_hashes(edited) is None:
-        known = dict(zip(hash_rows(clean).tolist(), hashes.tolist(), strict=True))
-        found = [known.get(own, own) for own in hash_rows(edited).tolist()]
+        known = defaultdict[int, deque[int]](deque)  # several examples may have the same features
+        for own, stored in zip(hash_rows(clean).tolist(), hashes.tolist(), strict=True):
+            known[own].append(stored)
+        found = [known[own].popleft() if known[own] else own for own in hash_rows(edited).tolist()]
         with_hashes(edited, hashes.new_tensor(found))

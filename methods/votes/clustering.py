@@ -33,7 +33,9 @@ class Clustering(GraphMethod):
         frame, graph = self.graph(x)
         settings = [getattr(self, key) for key in Clustering.model_fields]
         compute = partial(self._cluster, x.flatten(1) - frame["mean"], graph, count)
-        return frame | _clusterings.get(compute, x, settings, count, torch.get_rng_state())
+        return frame | self._shared(
+            _clusterings, compute, x, settings, count, torch.get_rng_state()
+        )
 
     def _cluster(self, centred: Tensor, graph: Graph, count: int) -> dict[str, Tensor]:
         # Averaging over the graph washes out what varies within a class.

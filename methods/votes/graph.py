@@ -5,7 +5,8 @@ move a few examples to other clusters.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -14,6 +15,8 @@ from torch import Tensor
 from harness import Latest, Method
 from harness.methods.votes.graph_search import approximate_neighbours, exact_neighbours
 from harness.methods.votes.neighbours import index_points, marked, nearest
+
+T = TypeVar("T")
 
 
 class GraphMethod(Method):
@@ -29,7 +32,12 @@ class GraphMethod(Method):
     def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
         """Return the tensors that `neighbour_mean` needs, and the graph of the training inputs."""
         settings = [getattr(self, key) for key in GraphMethod.model_fields]
-        return _graphs.get(lambda: self._graph(x.flatten(1).double()), x, settings)
+        return self._shared(_graphs, lambda: self._graph(x.flatten(1).double()), x, settings)
+
+    def _shared(self, latest: Latest[T], compute: Callable[[], T], x: Tensor, *key: object) -> T:
+        """The built-in votes share their work. A plugin's subclass may have changed any of it."""
+        built_in = type(self).__module__.startswith("harness.")
+        return latest.get(compute, x, *key) if built_in else compute()
 
     def _graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
         mean = x.mean(0)

@@ -22,6 +22,8 @@ from harness.methods.ridge.exact_ridge import (
 from harness.methods.votes.counting import collect_votes, fit_voters
 from harness.threat_models import Flips
 
+MOST_CONDITION = 1e4  # of a part's system, bounded by its trace over l2
+
 
 @dataclass(frozen=True)
 class FittedParts:
@@ -99,17 +101,27 @@ class RidgeParts:
 
     @staticmethod
     def prepare(x: Tensor, members: Tensor, sizes: Tensor, l2: float) -> dict[str, Tensor]:
-        """Solves all parts of one size together. None is padded, so none depends on another."""
+        """Solves parts of one size together, so that none is padded.
+
+        Rounding depends on a part's place in its batch, which an edit to another part can change.
+        So a part that could amplify it past the tolerance for ties is solved alone.
+        """
         x, starts = x.flatten(1), sizes.cumsum(0) - sizes
         # As many rows as members, which lie in a file if they are too large for memory.
         maps = map_rows(lambda rows: rows.double().clone(), x[:1].expand(len(members), -1))
         tolerance, abstains = maps.new_zeros(len(sizes), x.shape[1]), sizes == 0
+
+        def solve(parts: Tensor, size: int) -> Tensor:
+            places = starts[parts, None] + torch.arange(size, device=x.device)
+            own, abstains[parts] = ridge_maps(inputs := x[members[places]].double(), l2)
+            maps[places], tolerance[parts] = own, ridge_tolerance(own)
+            return parts[inputs.square_().sum((1, 2)) > MOST_CONDITION * l2]
+
         ordered, counts = sizes.argsort(stable=True), sizes.cpu().bincount().tolist()
         for size, alike in enumerate(ordered.split(counts)):
             for parts in alike.split(per_pass(size * x.shape[1], x)) if size and len(alike) else ():
-                places = starts[parts, None] + torch.arange(size, device=x.device)
-                own, abstains[parts] = ridge_maps(x[members[places]].double(), l2)
-                maps[places], tolerance[parts] = own, ridge_tolerance(own)
+                for sensitive in solve(parts, size) if len(parts) > 1 else parts:
+                    solve(sensitive[None], size)
         return {"maps": maps, "tolerance": tolerance, "abstains": abstains}
 
     def relabelled(self, y: Tensor) -> Self:

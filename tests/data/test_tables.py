@@ -32,7 +32,9 @@ def read(tmp_path):
 
 def content(data):
     columns = [
-        column.tolist() for split in (data.train, data.test) for column in vars(split).values()
+        column.tolist()
+        for split in (data.train, data.test)
+        for column in (split.x, split.y, split.index, split.group)
     ]
     return data.class_names, data.group_names, data.input_names, columns
 

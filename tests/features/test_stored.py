@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import load_digits
@@ -122,3 +123,23 @@ def test_a_row_is_rounded_alone_and_by_half_a_step_at_most():
     rounded = restored(*quantised(x))
     assert rounded[2:].equal(restored(*quantised(x[2:])))
     assert ((rounded - x).abs() <= 1.001 * x.abs().amax(1, keepdim=True) / 254).all()
+
+
+def test_tables_are_compared_too_and_their_standardising_is_not_forgotten(project):
+    def save(name, rows):
+        pd.DataFrame(project.arrays["x_train"][rows]).assign(
+            y=project.arrays["y_train"][rows]
+        ).rename(columns="x{}".format).to_csv(project.folder / name, index=False)
+
+    save("a.csv", slice(30)), save("b.csv", slice(30, 60))
+    dataset = "{kind: table, paths: {a: a.csv, b: b.csv}, label: xy}"
+    project.write(dataset=dataset, features="[{kind: normalize, centre: false}]")
+    assert (
+        harness("features", project.suite, "--out", project.folder / "t.safetensors").exit_code == 0
+    )
+    terms = {"dataset": dataset, "features": "[{kind: stored, path: t.safetensors}]"}
+    poisoning = "{kind: poisoning, budgets: [0]}"
+    refused = project.run("{kind: dpa, parts: 5}", threat_model=poisoning, **terms)
+    assert "no certificate would hold" in refused.stderr
+    save("a.csv", slice(20))
+    assert "was not made from this data" in project.run(**terms).stderr

@@ -182,8 +182,19 @@ def test_edits_keep_the_hashes_of_the_stored_examples():
 def test_an_edit_that_a_plugin_makes_by_hand_keeps_them_too():
     train, hashes = with_stored_hashes()
     method = Method.model_validate({"kind": "dpa", "parts": 5})
-    model = Trial(method, train, train.x, True).fit(x=train.x[2:] + 0, y=train.y[2:])
-    assert model.train.prepared["hashes"].equal(hashes[2:])
+    model = Trial(method, train, train.x, True).fit(x=train.x[:-1] + 0, y=train.y[:-1])
+    assert model.train.prepared["hashes"].equal(hashes[:-1])
+
+
+def test_one_deletion_changes_one_voter_however_ill_conditioned_the_parts_are():
+    generator = torch.Generator().manual_seed(0)
+    y, x = torch.arange(550) % 2, torch.randn(850, 15, generator=generator, dtype=torch.float64)
+    x[:, 0] = 1.5e8 + 2e7 * x[:, 0]  # as a table has it, if it is not standardised
+    x, test = x.split(550)
+    method = Method.model_validate({"kind": "dpa", "parts": 50})
+    votes = fitted(method, x, y, 2).voters.votes(test)
+    for kept in ~torch.eye(15, 550, dtype=torch.bool):
+        assert (fitted(method, x[kept], y[kept], 2).voters.votes(test) != votes).any(0).sum() <= 1
 
 
 class OneAtATime(ExactRidge):

@@ -117,3 +117,9 @@ def test_resized_pixels_are_digested_by_their_source_and_settings(tmp_path, monk
     assert digest(**images, size=4) == before != digest(**images, size=5)
     save("dog", 2)
     assert digest(**images, size=4) != before
+    channels = set()
+    for mode in ("L", "RGB"):  # of the same grey pictures
+        for file in tmp_path.glob("images/*/0.png"):
+            Image.open(file).convert(mode).save(file)
+        channels.add(digest(**images, size=4))
+    assert len(channels) == 2
