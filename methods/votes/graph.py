@@ -62,8 +62,12 @@ def principal_axes(centred: Tensor, count: int, whitening: float) -> Tensor:
     _, spread, axes = torch.linalg.svd(triangle, full_matrices=False)
     # The floor keeps an axis along which nothing varies from being blown up.
     spread = (spread / (float(spread[0]) or 1)).clamp(min=1e-3)
-    scaled: Tensor = axes.T * spread ** (-2 * whitening)
-    return scaled[:, :count]
+    return with_fixed_signs((axes.T * spread ** (-2 * whitening))[:, :count])
+
+
+def with_fixed_signs(columns: Tensor) -> Tensor:
+    """Makes each column's largest entry positive. Libraries differ in the sign that they pick."""
+    return columns * columns.gather(0, columns.abs().argmax(0, keepdim=True)).sign()
 
 
 def _project(frame: Mapping[str, Tensor], x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 
 from harness import Data, Inputs, Model, register
 from harness.methods.votes.counting import LabelVote
-from harness.methods.votes.graph import Graph, GraphMethod
+from harness.methods.votes.graph import Graph, GraphMethod, with_fixed_signs
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
 from harness.threat_models import LabelFlips
@@ -62,5 +62,4 @@ def _leading_eigenvectors(graph: Graph, count: int) -> Tensor:
         for _ in range(DEGREE - 1):
             walked = graph.walk(modes).sub_(modes, alpha=middle)
             before, modes = modes, walked.mul_(2 / half).sub_(before)
-    leading: Tensor = modes @ rotation[:, -count:]
-    return leading
+    return with_fixed_signs(modes @ rotation[:, -count:])
