@@ -14,7 +14,7 @@ notes:
   - No learner that treats classes alike can certify as many flips as a class has examples, 5,000 here.
 dataset: {kind: cifar10}
 features:
-  - {kind: stored, path: cifar10_dinov2s_168.safetensors}
+  - {kind: stored, path: cifar10_dinov2s_224.safetensors}
   - {kind: normalize}
 threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 4000, 4500]}
 audit: {examples: 50, refits: 2500}

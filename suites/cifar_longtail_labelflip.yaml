@@ -9,7 +9,7 @@ notes:
     1,000 of CIFAR-10's training labels found beforehand. No test label had a part in that.
 dataset: {kind: cifar10, imbalance: 100}
 features:
-  - {kind: stored, path: cifar10_dinov2s_168.safetensors}
+  - {kind: stored, path: cifar10_dinov2s_224.safetensors}
   - {kind: normalize}
 threat_model: {kind: label_flips, budgets: [0, 5, 10, 25, 50, 100, 250, 1000]}
 audit: {examples: 50, refits: 2500}

@@ -6,7 +6,7 @@ notes:
   - The published median is 9 (DPA; Levine and Feizi, 2021). It uses no outside data, so it is not like for like.
 dataset: {kind: cifar10}
 features:
-  - {kind: stored, path: cifar10_dinov2s_168.safetensors}
+  - {kind: stored, path: cifar10_dinov2s_224.safetensors}
   - {kind: normalize, centre: false}
 threat_model: {kind: poisoning, budgets: [0, 100, 250, 500, 750, 1000]}
 audit: {examples: 20}
