@@ -43,4 +43,5 @@ class KnnVote(Method):
         return index
 
     def fit(self, train: Data) -> Model:
-        return LabelVote(lambda x: nearest(train.prepared, x, self.k), train)
+        k = min(self.k, len(train.y))  # an adversary may have deleted examples
+        return LabelVote(lambda x: nearest(train.prepared, x, k), train)

@@ -81,8 +81,16 @@ def _datasets(
 
 def subset(train: Data, rows: Tensor, seed: int) -> Data:
     """One voter's data. It holds nothing that depends on the other examples, or on alpha."""
-    own, n_classes = train.subset(rows), train.n_classes
-    return Data(x=own.x, y=own.y, group=own.group, n_classes=n_classes, seed=seed, noise_seed=seed)
+    own = train.subset(rows)
+    return Data(
+        x=own.x,
+        y=own.y,
+        group=own.group,
+        n_classes=train.n_classes,
+        class_names=train.class_names,
+        seed=seed,
+        noise_seed=seed,
+    )
 
 
 @dataclass(frozen=True)
@@ -141,7 +149,8 @@ class RidgeParts:
         used = steps < self.sizes[:, None]
         places = ((self.sizes.cumsum(0) - self.sizes)[:, None] + steps) * used
         rows = self.members[places]
-        models = weights[0, places] * used, self.train.y[rows], votes[:, None], tolerance.T
+        own = votes.clamp(min=0)[:, None]  # a part that abstains has no weights, and gets no flips
+        models = weights[0, places] * used, self.train.y[rows], own, tolerance.T
         return flips_towards(target, self.train.n_classes, rows, *models)
 
     def _weights(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ IFM, BY_MEAN, BY_COVARIANCE = (
 
 def drawn(**keys):
     data = LatentGaussian(**{"mode": "population", "n_test": 1} | keys).load()
-    x, y, _, group = vars(data.train).values()
+    x, y, group = data.train.x, data.train.y, data.train.group
     return Data(
         x=x, y=y, group=group, n_classes=2, seed=0, population=data.population
     ), data.generator
