@@ -25,6 +25,7 @@ from .audit.per_example.threat import RadiusThreat as RadiusThreat
 from .audit.per_example.training_sets import TrainingSets as TrainingSets
 from .audit.verdict import FALSE_ACCUSATION as FALSE_ACCUSATION
 from .contracts.attack import Attack as Attack
+from .contracts.cells import Cells as Cells, around as around
 from .contracts.given import Given as Given
 from .contracts.method import (
     ABSTAIN as ABSTAIN,

@@ -1,7 +1,7 @@
 """Results as flat tables and as certification logs."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from harness.leaderboard.standings import standings
 from harness.results.logs import log_text
 from harness.results.records import Point, Record, Report, settings
 from harness.results.store import Results
-from harness.utils.files import check_writable, slug, write_text
+from harness.utils.files import check_writable, slug
+from harness.utils.own_files import write_own
 
 Table = list[dict[str, Any]]
 
@@ -113,31 +114,34 @@ def reports_text(suites: Sequence[Results], form: str) -> str:
     return "\n".join(text(*each) for each in titled)
 
 
-def write_logs(suites: Sequence[Results], folder: Path) -> Iterator[str]:
-    """Writes a log for each job with valid certificates, and yields a message about each."""
+def write_logs(suites: Sequence[Results], folder: Path) -> list[str]:
+    """Writes a log for each job with valid certificates, and returns a message about each."""
     check_writable(folder, "--out")
+    logs, said = {}, []
     for results in (section for suite in suites for section in suite.by_dataset()):
         for row in standings(results):
             job = f"{row.first.method} {row.settings}"
             if row.first.role != "certifies" or not row.stands:
                 why = "no certificate" if row.stands else row.status
-                yield f"left out ({why}): {job}"
+                said.append(f"left out ({why}): {job}")
                 continue
             if "certified_radius" not in results.store.examples(row.first.key):
-                yield f"left out (no radii): {job}"
+                said.append(f"left out (no radii): {job}")
                 continue
             for record in row.records:
                 early = record.summary.stopped_early
                 suffix = "-stopped-early" if early else ""
                 name = f"{slug(record.method)}-{record.key[:8]}{suffix}.tsv"
-                path = folder / slug(results.board.name) / name
-                examples = results.store.examples(record.key)
-                write_text(path, log_text(examples, record.seconds, early))
+                name = f"{slug(results.board.name)}/{name}"
+                logs[name] = log_text(results.store.examples(record.key), record.seconds, early)
                 seed = "" if record.seed is None else f", seed {record.seed}"
                 warning = (
                     " (its radii stop at the board's: take no average of them)" if early else ""
                 )
-                yield f"{path}: {job}{seed}{warning}"
+                said.append(f"{folder / name}: {job}{seed}{warning}")
+    if logs:
+        write_own(folder, logs)
+    return said
 
 
 def _reason(row: Row) -> str | None:

@@ -1,5 +1,6 @@
 """The static site: a function of the records alone."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
-from harness.errors import InputError, WriteError, first_line
+from harness.errors import InputError, first_line
 from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
 from harness.leaderboard.charts import Frame, Key, by_position, wrapped
 from harness.leaderboard.comparison import page_data
@@ -20,9 +21,14 @@ from harness.leaderboard.palette import COLOURS
 from harness.leaderboard.standings import floor_text, quoted, side_by_side
 from harness.leaderboard.terms import BADGES
 from harness.leaderboard.witnesses import witness_file, witness_list
-from harness.results.records import Role, settings
-from harness.results.store import Results, open_results
+from harness.results.records import OUT_OF_DATE, Role, settings
+from harness.results.store import INPUTS, Results, open_results
 from harness.utils.files import locked, write_text
+from harness.utils.own_files import write_own
+
+REPORT, REPORT_SUITE = "report-page.json", "suite.yaml"
+# On every page. Sites of cc1bd13 and before have no list of their files, and are known by this.
+MASTHEAD = b'<span class="mark" aria-hidden="true">[ ]</span> harness</a>'
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -49,17 +55,18 @@ templates.globals |= {
 def update_site(out: Path) -> Path:
     """Rebuilds a results folder's site, under a lock because several runs may share it."""
     with locked(out / ".lock"):
-        return build_site(list(map(among_published, open_results(out))), out / "site")
+        suites = open_results(out)
+        return build_site(list(map(among_published, suites)), out / "site", _report(out, suites))
 
 
-def build_site(suites: Sequence[Results], folder: Path) -> Path:
-    """Writes the site, and returns the path of its front page."""
-    pages = []
+def build_site(suites: Sequence[Results], folder: Path, more: Mapping[str, str] = {}) -> Path:
+    """Writes the site with some `more` pages, and returns the path of its front page."""
+    pages, files = [], dict(more)
     for results in suites:
         try:
             pages.append(Page.of(results))
-            _write_board(pages[-1], folder / "boards")
-        except WriteError:
+            files |= _board_files(pages[-1])
+        except InputError:
             raise
         except (ArithmeticError, LookupError, TemplateError, TypeError, ValueError) as error:
             folders = {origin.name for origin in results.origins.values()}
@@ -68,34 +75,42 @@ def build_site(suites: Sequence[Results], folder: Path) -> Path:
                 f"the board '{results.board.name}' cannot be drawn ({first_line(error)}). A record "
                 f"was edited or is damaged, in one of: {', '.join(sorted(folders))}."
             ) from error
-    for file in (folder / "boards").glob("*.html"):  # of boards that have left the site
-        if file.with_suffix("").is_dir() and file.stem not in {page.name for page in pages}:
-            _remove_stale(file.with_suffix(""), set())
-            file.unlink(missing_ok=True)
     for name in ("style.css", "site.js", "downloads.js", "compare.js", "submit.html"):
-        write_text(folder / name, _render(name))
+        files[name] = _render(name)
     for module in {row.first.source for page in pages for row in page.rows}:
         if path := source_file(module):
-            text = _render("source.html", module=module, code=path.read_text(encoding="utf-8"))
-            write_text(folder / "source" / f"{module}.html", text)
+            code = path.read_text(encoding="utf-8")
+            files[f"source/{module}.html"] = _render("source.html", module=module, code=code)
     # Led by the boards on which most methods bring a certificate of their own.
     pages.sort(key=lambda page: (page.board.demonstration, -page.certifying, page.name))
+    files["index.html"] = _render("index.html", pages=pages, matrix=_matrix(pages))
     index = folder / "index.html"
-    write_text(index, _render("index.html", pages=pages, matrix=_matrix(pages)))
+    earlier = index.is_file() and MASTHEAD in index.read_bytes()
+    write_own(folder, files, only_these=True, unlisted=earlier)
     return index
 
 
-def write_summary(
-    title: str, suites: Sequence[Results], reasons: Mapping[str, str], folder: Path
-) -> Path:
-    """Adds a page to a site, on one model under several threat models, and returns its path."""
-    pages = list(map(Page.of, suites))
-    text = _render("summary.html", title=title, pages=pages, reasons=reasons)
-    write_text(path := folder / "report.html", text)
-    return path
+def ask_for_report(out: Path, title: str, reasons: Mapping[str, str]) -> None:
+    """From now on, the folder's site has a page on the boards of its REPORT_SUITE."""
+    write_text(out / "records" / REPORT, json.dumps({"title": title, "reasons": reasons}))
 
 
-def _write_board(page: Page, folder: Path) -> None:
+def _report(out: Path, suites: Sequence[Results]) -> dict[str, str]:
+    if not (path := out / "records" / REPORT).exists():
+        return {}
+    suite = str((out / REPORT_SUITE).resolve())
+    own = [results for results in suites if suite in results.store.inputs()]
+    # A board that an edited suite no longer has is left off. If all are out of date, they say so.
+    own = [r for r in own if not any(n.startswith(OUT_OF_DATE) for n in r.board.notes)] or own
+    own.sort(key=lambda results: (results.store.folder / INPUTS).stat().st_mtime_ns)
+    pages, asked = list(map(Page.of, own)), json.loads(path.read_bytes())
+    shown = {page.board.threat.title for page in pages}
+    reasons = {title: why for title, why in asked["reasons"].items() if title not in shown}
+    values = {"title": asked["title"], "pages": pages, "reasons": reasons}
+    return {"report.html": _render("summary.html", **values)} if pages else {}
+
+
+def _board_files(page: Page) -> dict[str, str]:
     for number, section in enumerate(page.sections, start=1):
         if section.comparable:
             text = _render("compare.html", page=page, section=section)
@@ -103,18 +118,8 @@ def _write_board(page: Page, folder: Path) -> None:
         for row in section.rows:
             text = _render("row.html", page=page, section=section, row=row, number=number)
             page.offer(f"{section.name(row)}.html", text)
-    text = _render("board.html", page=page)
-    for name, content in page.files.items():
-        write_text(folder / page.name / name, content)
-    write_text(folder / f"{page.name}.html", text)
-    _remove_stale(folder / page.name, set(page.files))
-
-
-def _remove_stale(folder: Path, kept: set[str]) -> None:
-    """Removes the pages and downloads of rows that have left a board."""
-    for file in folder.glob("*.*"):
-        if file.name not in kept and file.suffix in (".html", ".svg", ".csv", ".tex", ".json"):
-            file.unlink(missing_ok=True)
+    files = {f"boards/{page.name}.html": _render("board.html", page=page)}
+    return files | {f"boards/{page.name}/{name}": text for name, text in page.files.items()}
 
 
 def _render(template: str, **values: Any) -> str:

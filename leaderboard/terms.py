@@ -57,6 +57,7 @@ GRID = "grid scored on the test set"
 
 _USES = {
     "raw_inputs": "It reads the inputs themselves, and not the board's features.",
+    "test_rows": "It was fitted elsewhere, perhaps on the table that its test rows come from.",
     "group_labels": "It is told the group or domain of each training example.",
     "outside_data": "Its features or weights were learned from more than this training set.",
     "outside_weights": "It loads weights that its author says never saw the training labels.",

@@ -11,7 +11,8 @@ from support import ROOT
 
 PUBLIC = ("harness", "harness.threat_models", "harness.methods")
 OUTSIDE_THE_CORE = ("harness.methods", "harness.threat_models", "harness.leaderboard")
-RECORDS = ("harness.results", "harness.utils.files", "harness.utils.intervals", "harness.errors")
+RECORDS = ("harness.results", "harness.errors")
+RECORDS += tuple(f"harness.utils.{name}" for name in ("files", "intervals", "own_files"))
 # What people call, which puts the layers together.
 FRONT_DOORS = ("harness/cli", "harness/reporting", "harness/submitting", "harness/api.py")
 

@@ -60,8 +60,6 @@ def strongest_witness(
     target = BudgetTarget(budget, given, lambda witness: evaluate(validate(witness)))
     found = [(built_in, BUILT_IN)]
     for attack in trial.attacks:
-        found += [
-            (w, attack.kind) for w in proposals(attack, target, validate, trial.attack_errors)
-        ]
+        found += [(w, attack.kind) for w in proposals(attack, target, validate, trial.notes)]
     witness, name = (min if higher_is_better else max)(found, key=lambda pair: evaluate(pair[0]))
     return witness, {"attack": name}

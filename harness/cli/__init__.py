@@ -87,6 +87,10 @@ def results(
     from harness.leaderboard.comparison import comparison_table
     from harness.results.store import open_results
 
+    asked = {"--compare": compare, "--ranking": ranking, "--reports": reports}
+    asked["--examples"] = examples and not compare
+    if len(both := [name for name, given in asked.items() if given]) > 1:
+        raise InputError(f"{both[0]} and {both[1]} print different tables. Give one.")
     suites = open_results(folder.expanduser())
     if compare:
         table = comparison_table(suites, compare, examples)

@@ -3,6 +3,7 @@
 import json
 import secrets
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -29,7 +30,7 @@ def new_method(
     folder = new_method(name, threat_model, Path(), extends)
     typer.echo(
         f"Wrote {folder}/. The method is {folder / name}.py. Next:\n"
-        f"  harness check {folder}\n  harness run {folder / 'suite.yaml'}"
+        f"  harness check {folder}\n  harness run {quote(str(folder / 'suite.yaml'))}"
     )
 
 
@@ -70,7 +71,7 @@ def submit(
 
     manifest = submit(find_suite(suite), results.expanduser(), out.expanduser())
     warnings = submission_warnings(out.expanduser(), find_suite(suite))
-    typer.echo(f"Wrote {out}. Next: harness verify {out} --recompute")
+    typer.echo(f"Wrote {out}. Next: harness verify {quote(str(out))} --recompute")
     for name in manifest.weights:
         typer.echo(f"{name} is pinned by its hash, and not packed. Say where to get it.")
     for warning in warnings:

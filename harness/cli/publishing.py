@@ -68,10 +68,11 @@ def pack(
     out: Annotated[Path, typer.Option(help="The folder to add them to.")] = Path("published"),
     replace: Annotated[
         bool,
-        typer.Option("--replace", help="Even if a board there would lose rows or change terms."),
+        typer.Option("--replace", help="Even if a board there would be worse founded for it."),
     ] = False,
 ) -> None:
-    """Copy records in a form small enough to commit: all that the site needs, and no pixels."""
+    """Copy records in a form small enough to commit: what the site needs, and no examples."""
+    from harness.results.publishing import published_board
     from harness.results.store import open_results, open_store, store_for
     from harness.utils.files import check_writable
 
@@ -85,5 +86,5 @@ def pack(
             )
     for results, store in zip(boards, stores, strict=True):
         store.pack(results.records, {r.key: results.outcomes(r) for r in results.records})
-        store.save_board(results.board)
+        store.save_board(published_board(results.board))
         typer.echo(f"{store.folder}: {len(results.records):,} records")

@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from harness.cli.common import Device, Out
+from harness.errors import InputError
 
 INTERRUPTED = 130  # as shells report Ctrl-C
 SUITE = "A YAML file, or the name of a bundled suite or of its board."
@@ -67,6 +68,8 @@ def run(
 
     Exit status: 0 all well, 1 a job failed or was refuted, 2 bad input or a full disk.
     """
+    if dry_run and download_only:
+        raise InputError("--dry-run downloads nothing. Give it or --download-only.")
     if workers and workers > 1 and not (ray or dry_run or download_only):
         from harness.running.processes import shared_imports
 

@@ -22,6 +22,7 @@ from pydantic_core import to_jsonable_python
 from harness.contracts.given import Given
 from harness.errors import InputError, suggest
 from harness.utils.cache import digest_files
+from harness.utils.code_hash import code_hash, modules_of
 
 
 def suite_folders(info: ValidationInfo) -> list[Path]:
@@ -154,6 +155,10 @@ class Kind(Declared):
         values = (v for _, item in self for v in (item if isinstance(item, list) else [item]))
         return [file for value in values if isinstance(value, Path) for file in _files(value)]
 
+    def called_modules(self) -> frozenset[str]:
+        """The modules that it runs although its own code does not import them."""
+        return frozenset[str]().union(*(v.modules for _, v in self if isinstance(v, Given)))
+
     def downloads(self) -> list[str]:
         """The names of the files that it needs and has not downloaded yet."""
         return []
@@ -175,6 +180,31 @@ def nested(family: type[K], value: object) -> list[K]:
         parts = value.values() if isinstance(value, dict) else value
     own = [value] if isinstance(value, family) else []
     return own + [member for part in parts for member in nested(family, part)]
+
+
+def paths_in(value: object) -> list[Path]:
+    """The files and folders that a declared object's keys name, however deep."""
+    if isinstance(value, Declared | dict):
+        value = list(dict(value).values())
+    if isinstance(value, list | tuple):
+        return [path for item in value for path in paths_in(item)]
+    return [value] if isinstance(value, Path) else []
+
+
+def modules_run(value: object) -> tuple[frozenset[str], frozenset[str]]:
+    """The modules that define a declared object and its parts, and those that these call."""
+    parts = nested(Kind, value)
+    return modules_of(map(type, parts)), frozenset[str]().union(
+        *(part.called_modules() for part in parts)
+    )
+
+
+def code_of(value: object) -> str:
+    """A hash of the code that a declared object runs, and of its libraries' versions.
+
+    With its settings, this is in the key of every job, feature step, `prepare` and network.
+    """
+    return code_hash(*modules_run(value))
 
 
 def is_built_in(value: object) -> bool:
@@ -200,7 +230,7 @@ def _plain(value: object, defaults: bool) -> Any:
         # Parameters are published and hashed: what a file holds matters, and not where it lies.
         return f"{value.name}@{digest_files(_files(value))[:12]}"
     if isinstance(value, Given):
-        return value.name
+        return f"{value.name}@{value.content}"
     if isinstance(value, Kind):
         return {"kind": value.kind, **value.params(defaults)}
     if isinstance(value, Declared):

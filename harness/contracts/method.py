@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.contracts.cells import Cells
 from harness.contracts.kinds import Kind
 from harness.contracts.population import Population
 from harness.contracts.splits import hold_out
 from harness.errors import InputError, suggest
 from harness.results.records import USES, Role
 from harness.utils.cache import Checkpoint, digest, seed_from
+from harness.utils.code_hash import code_hash
 from harness.utils.row_hashes import hash_rows, stored_hashes, with_hashes
 
 ABSTAIN = -1
@@ -40,6 +43,10 @@ class Task:
     disclosed: Any = None  # as in Data
     class_names: Sequence[str] = ()
     input_names: Sequence[str] = ()  # of a table; a category's input is named "column=value"
+    framing: Any = None  # how the data set has resized its images, if it has
+    # For a method that `is_fitted`: a table's own cells, and some training inputs with labels.
+    cells: Cells | None = None
+    sample: tuple[Tensor, Tensor] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +81,8 @@ class Data(Inputs):
     validation: Data | None = None  # the data set's own split, if the method uses "validation_data"
     class_names: Sequence[str] = ()  # as in Task, for a model that has names of its own
     input_names: Sequence[str] = ()
+    framing: Any = None
+    cells: Cells | None = None
 
     def subset(self, rows: Tensor) -> Self:
         """Selects some examples, and drops `prepared`, which was computed from all of them."""
@@ -96,9 +105,13 @@ class Data(Inputs):
     def checkpoint(self, *key: object) -> Checkpoint:
         """A cache entry for expensive work, shared by every job and run that gives the same key.
 
-        The key must hold all that decides the work: tensors, JSON values, and code as paths.
+        The key holds the tensors, JSON values and paths that decide the work. The caller's code is
+        added to it.
         """
-        return Checkpoint.at("checkpoints", digest(*key)) if self.keeps else Checkpoint(None)
+        if not self.keeps:
+            return Checkpoint(None)
+        caller = frozenset({sys._getframe(1).f_globals["__name__"]})
+        return Checkpoint.at("checkpoints", digest(*key, code_hash(caller)))
 
     def noise(self, x: Tensor, purpose: str = "") -> torch.Generator:
         """A generator for one example's Monte Carlo draws that does not depend on its batch."""
@@ -150,6 +163,10 @@ class Model(ABC):
     def diagnostics(self) -> Mapping[str, float]:
         """Named numbers about the fit, to show as the method's own."""
         return {}
+
+    def caveat(self) -> str:
+        """A sentence for the row's message, if the fit did not go as its settings say."""
+        return ""
 
     def attack(self, x: Tensor, threat: Threat) -> Iterable[Any]:
         """Candidate witnesses against one example, tried beside the threat model's own."""
@@ -247,7 +264,7 @@ def register(
     Under a threat model that it neither certifies nor defends, it runs as an undefended baseline.
     `paper` and `source` are web addresses, to which its rows link.
     """
-    known = USES.keys() - {"test_labels", "trusted_labels"}  # those reach a selection rule at most
+    known = USES.keys() - {"test_labels", "test_rows", "trusted_labels"}  # the harness gives those
     for use in uses:
         if use not in known:
             raise InputError(f"'{kind}' uses an unknown '{use}'. {suggest(use, known)}")

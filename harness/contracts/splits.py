@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from harness.contracts.cells import Cells
 from harness.contracts.population import Population
 from harness.errors import InputError
 from harness.utils.cache import digest, seed_from
@@ -96,6 +97,9 @@ class Splits:
     # Of a benchmark that is not judged by accuracy: "macro_f1", or "worst_group" with its groups.
     official_metric: tuple[str, ...] = ()
     train_texts: list[str] = field(default_factory=list)  # how each begins, once it is features
+    carved: bool = False  # the test examples were drawn from the same file as the training ones
+    framing: Any = None  # a Framing, if a folder's images were resized
+    cells: Cells | None = None  # of a table, for a fitted estimator
 
     @property
     def splits(self) -> dict[str, Split]:

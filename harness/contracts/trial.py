@@ -59,18 +59,20 @@ class Trial:
     test: Tensor
     certifies: bool
     attacks: tuple[Attack, ...] = ()  # that the suite adds to the threat model's own
-    attack_errors: list[str] = field(default_factory=list)  # of those, for the row's message
+    notes: list[str] = field(default_factory=list)  # for the row's message, such as their errors
     skips_features: bool = False  # the suite has features, and the method gets raw inputs instead
     fit_key: Callable[[], str] | None = None  # a hash of all that a fit on the clean data reads
 
     def first_fit(self) -> Model:
         """The fit that is certified, which threat models that leave the data alone may share."""
         if (shared := _shared_fits.get()) is None or self.fit_key is None:
-            return self.fit()
-        if (key := self.fit_key()) not in shared:
-            shared[key] = self.fit()
-        seed_globals(self.train.noise_seed, self.train.x)  # as after a fit
-        return shared[key]
+            model = self.fit()
+        else:
+            key = self.fit_key()
+            model = shared[key] = shared[key] if key in shared else self.fit()
+            seed_globals(self.train.noise_seed, self.train.x)  # as after a fit
+        self.notes.append(model.caveat())
+        return model
 
     def fit(self, **changes: Any) -> Model:
         """Fits again, with these fields of the training data changed.

@@ -1,12 +1,16 @@
 """UCI Adult, from the files as they are published."""
 
+import io
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+import pandas as pd
 from pydantic import Field
 
 from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
+from harness.data.frames import Frames
 from harness.data.sheet import Sheet
 from harness.data.table import Names, Table
 from harness.errors import InputError
@@ -25,10 +29,22 @@ class Adult(Dataset, kind="adult"):
     """Scales numeric columns to mean 0 and standard deviation 1 on the training rows."""
 
     def read(self) -> Splits:
+        return replace(self._files().read(), carved=False)
+
+    def frames(self) -> Frames:
+        """As `read_csv(..., skipinitialspace=True)` gives them, under the published names."""
+        files = self._files()
+        sheets = files.sheets()
+        texts = (io.StringIO(sheet.cells.to_csv(index=False)) for sheet in sheets)
+        train, test = map(pd.read_csv, texts)
+        columns = files.input_columns(sheets[0])
+        return Frames(train, train if self.holdout else test, columns, {"income": "is the label."})
+
+    def _files(self) -> "AdultFiles":
         folder = self.path or in_data_dir(Path("adult"))
         unknowns = ["workclass", "occupation", "native-country"]  # where ? is a value
         keys = {"group": self.group, "drop": self.drop, "categorical": unknowns}
-        return AdultFiles(path=folder, label="income", standardise=self.standardise, **keys).read()
+        return AdultFiles(path=folder, label="income", standardise=self.standardise, **keys)
 
 
 class AdultFiles(Table):

@@ -2,16 +2,27 @@
 
 import os
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    ValidationInfo,
+    model_validator,
+)
 
 from harness.contracts.kinds import Kind, beside_suite
 from harness.contracts.splits import Split, Splits
+from harness.data.contamination import check_apart, check_classes, repeated_rows
+from harness.data.frames import Frames
+from harness.data.framing import FIXED, Framing
 from harness.errors import InputError, suggest
 from harness.utils.cache import seed_from
 
@@ -39,9 +50,20 @@ def _find(path: Path, info: ValidationInfo) -> Path:
 DataPath = Annotated[Path, AfterValidator(_find)]
 
 
+@dataclass(frozen=True)
+class Readers:
+    """What a suite's methods need of its data."""
+
+    learn: bool = True  # some of them learn from the training examples
+    numbers: bool = True  # some of them read a table as numbers, and not as a frame
+    framing: Callable[[], Framing | None] = lambda: None  # that its pretrained networks share
+    scored: bool = False  # so contaminated data is refused
+
+
 class Dataset(Kind, family="data set"):
     test_only: ClassVar[bool] = False
     shuffled: ClassVar[bool] = False  # True if the rows are in random order, not sorted by label
+    is_private: ClassVar[bool] = False  # True if it may be the user's own although it names no path
     keys_beside = ("grid",)
 
     classes: list[int | str] | None = Field(None, min_length=2)
@@ -62,6 +84,25 @@ class Dataset(Kind, family="data set"):
     """Declares that the test split comes from a new domain."""
     outside_data: bool = False
     """Declares that the inputs are features from a network trained on other data."""
+    overlap: Literal["refuse", "drop", "keep"] = "refuse"
+    """What to do if test examples are training examples too, more often than by nature."""
+    unseen: bool = False
+    """Declares that no fitted model of the suite has seen any of these examples."""
+    _readers: Readers = PrivateAttr(Readers())
+
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        """Keys that only lift a refusal are no part of a board's terms while they are unset."""
+        unset = {"overlap", "unseen"} - self.model_fields_set
+        return {key: value for key, value in super().params(defaults).items() if key not in unset}
+
+    def read_by(self, readers: Readers) -> Self:
+        copy = self.model_copy()
+        copy._readers = readers
+        return copy
+
+    def frames(self) -> Frames | None:
+        """A table's rows, as pandas reads them."""
+        return None
 
     @abstractmethod
     def read(self) -> Splits:
@@ -80,10 +121,24 @@ class Dataset(Kind, family="data set"):
         """Load the inputs of the chosen test examples, if `read` left them out."""
         return test
 
+    def _uncontaminated(self, data: Splits) -> Splits:
+        if self.overlap == "drop":
+            data = replace(data, test=data.test[~repeated_rows(data.train, data.test)])
+            if not len(data.test):
+                raise InputError("every test example is a training example too.", "overlap")
+        if not self._readers.scored:
+            return data
+        if self.overlap == "refuse":
+            check_apart(data.train, data.test)
+        if data.classified and not self.classes:
+            check_classes(data, self._readers.learn)
+        return data
+
     def load(self, whole: Splits | None = None) -> Splits:
         """Applies the options to what `read` gives, or else to the `whole` data, decoded."""
         data = whole or self.read()
-        data = replace(data, shifted=data.shifted or self.shifted)
+        framing = data.framing or (FIXED if getattr(self, "size", None) else None)
+        data = replace(data, shifted=data.shifted or self.shifted, framing=framing)
         if not data.class_names:
             for key in ("classes", "holdout", "validation", "imbalance"):
                 if getattr(self, key):
@@ -95,6 +150,8 @@ class Dataset(Kind, family="data set"):
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout, self.shuffled)
+        if not isinstance(self, Generated):
+            data = self._uncontaminated(data)
         if self.validation is not None:
             data = _with_validation(data, self.validation)
         if self.imbalance is not None:
@@ -180,7 +237,8 @@ def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
     held = places >= len(places) - count
     splits = data.with_splits({"train": data.train[~held], "test": data.train[held]})
     origins = dict.fromkeys(("train", "test"), data.origins["train"]) if data.origins else {}
-    return replace(splits, title=title, shifted=False, reordered=False, origins=origins)
+    changes: dict[str, Any] = {"shifted": False, "reordered": False, "carved": True}
+    return replace(splits, title=title, origins=origins, **changes)
 
 
 def _with_validation(data: Splits, count: int) -> Splits:

@@ -14,6 +14,7 @@ from harness.errors import InputError
 from harness.utils.names import category
 
 MOST_CATEGORIES = 1000
+GAPS = ["", "#N/A", "#NA", "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null"]
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 # A number with spreadsheet formatting, such as 1,5 or 1 200 or 12% or ($5).
 DRESSED = r"[-+−(]?[$€£¥]? ?[-−]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0-9]+)?[%$€£]?\)?"
@@ -49,16 +50,29 @@ def positions(column: "pd.Series[str]", names: list[str]) -> Tensor:
     return torch.tensor(pd.Index(names).get_indexer(pd.Index(distinct))[codes])
 
 
-def one_hot(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str], list[Tensor]]:
-    """One-hot encode by the first (training) sheet's categories. Unseen ones give all zeros."""
+def coded(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str], list[Tensor]]:
+    """An input for each category of the first (training) sheet, and each row's number among them.
+
+    An unseen category has -1.
+    """
     columns = [normalise_categories(sheet.column(name), decimal) for sheet in sheets]
     seen = set(columns[0].unique())
     names = [value for value in categories(name, columns) if value in seen]
     if not columns[-1].isin(names).any():
         message = ", and no test row has a value that a training row has. Fix it, or 'drop' it."
         raise sheets[-1].error(name, columns[-1].notna(), message)
-    blocks = [positions(column, names)[:, None] == torch.arange(len(names)) for column in columns]
-    return [f"{name}={value}" for value in names], [block.double() for block in blocks]
+    return [f"{name}={value}" for value in names], [positions(column, names) for column in columns]
+
+
+def laid_out(columns: Sequence[tuple[int, Tensor]]) -> Tensor:
+    """Joins columns, each with its width. One of whole numbers holds codes, and becomes one-hot."""
+    x = torch.zeros(len(columns[0][1]), sum(width for width, _ in columns), dtype=torch.float64)
+    for block, (_, values) in zip(x.split([w for w, _ in columns], 1), columns, strict=True):
+        if values.is_floating_point():
+            block.copy_(values)
+        else:
+            block[values >= 0, values[values >= 0]] = 1
+    return x
 
 
 def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
@@ -66,13 +80,13 @@ def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
     if re.fullmatch(NUMBER, sheets[0].column(name).iloc[0].replace(decimal, ".")):
         return True
     values = pd.concat(sheet.column(name) for sheet in sheets).drop_duplicates().astype(object)
-    digits = values[values != ""].str.contains("[0-9]")
+    digits = values[~values.isin(GAPS)].str.contains("[0-9]")
     number = values.str.replace(decimal, ".").str.fullmatch(f"{NUMBER}|{DRESSED}")
     return bool(number.any() or (digits.any() and digits.all()))
 
 
-def numbers(name: str, sheet: Sheet, decimal: str, gaps: bool) -> Tensor:
-    """With `gaps`, an empty cell becomes NaN."""
+def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
+    """A cell that pandas would take as missing becomes NaN."""
     column = sheet.column(name)
     if decimal != ".":  # then 1.200 is no number
         column = column.str.replace(".", "x").str.replace(decimal, ".")
@@ -81,7 +95,7 @@ def numbers(name: str, sheet: Sheet, decimal: str, gaps: bool) -> Tensor:
     except pa.ArrowInvalid:  # it does not say where
         values = column.where(column.str.fullmatch(NUMBER), "nan").astype(float)
     bad = ~(values.abs() < math.inf)
-    if (bad := bad & (column != "") if gaps else bad).any():
+    if bad.any() and (bad := bad & ~sheet.column(name).isin(GAPS)).any():
         raise sheet.error(
             name,
             bad,

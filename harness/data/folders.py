@@ -1,7 +1,7 @@
 """Images in folders: CLASS/IMAGE, and DomainBed's DOMAIN/CLASS/IMAGE."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -12,10 +12,12 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, Share
-from harness.data.images import match_channels, read_files
+from harness.data.framing import Framing
+from harness.data.images import Size, match_channels, read_files, size_of
 from harness.errors import InputError, suggest
 from harness.utils.mapped import join_rows
 from harness.utils.names import plain, visible
+from harness.utils.progress import console
 
 # Includes formats that Pillow may not read, so that those raise an error instead of being skipped.
 SUFFIXES = {
@@ -47,15 +49,21 @@ class Images(Dataset, kind="images"):
     """The fraction of a folder without splits that is tested on; the rest is trained on."""
 
     def read(self) -> Splits:
-        folders = _split_folders(self.path)
+        folders = split_folders(self.path)
         if folders and "test_share" in self.model_fields_set:
             raise InputError(f"{self.path} has its own split. Remove this.", "test_share")
+        for folder in _folders(self.path, "CLASS/IMAGE") if folders else ():
+            if folder not in folders.values():
+                console.print(f"Left out {folder}, which is none of the splits beside it")
         found = {
-            split: _classes(folder, "CLASS/IMAGE")
+            split: _classes(folder, "CLASS/IMAGE", self.classes)
             for split, folder in (folders or {"test": self.path}).items()
         }
         names = _class_names(found.values())
-        parts = [_read(classes, names, self.size) for classes in found.values()]
+        size = self._size(
+            [file for own in found.values() for some in own.values() for file in some]
+        )
+        parts = [_read(classes, names, size) for classes in found.values()]
         splits = dict(zip(found, match_channels(parts), strict=True))
         origins = {
             split: [
@@ -72,14 +80,26 @@ class Images(Dataset, kind="images"):
         data = Splits(
             self.path.resolve().name, names, splits["train"], splits["test"], origins=origins
         )
-        return data.with_splits(splits)
+        framing = Framing((size, size)) if isinstance(size, int) else size
+        return replace(data.with_splits(splits), framing=framing)
+
+    def _size(self, files: list[Path]) -> Size:
+        """Images that must be resized anyway are resized as the suite's pretrained model asks."""
+        if not ((own := self._readers.framing()) and own.final):
+            return self.size
+        if self.size:
+            return own if own.final == (self.size, self.size) else self.size
+        return own if len(set(map(size_of, files))) > 1 else None
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
+def split_folders(root: Path) -> dict[str, Path]:
     """The folder of each split, if the root holds those and not classes."""
     folders = _folders(root, "CLASS/IMAGE")
-    splits = {SPLIT_NAMES.get(plain(folder.name), ""): folder for folder in folders}
-    if "" in splits or "train" not in splits or not 1 < len(splits) == len(folders):
+    splits: dict[str, Path] = {}
+    for folder in (folder for folder in folders if plain(folder.name) in SPLIT_NAMES):
+        if (other := splits.setdefault(SPLIT_NAMES[plain(folder.name)], folder)) != folder:
+            raise InputError(f"both {other} and {folder} name one split. Rename one.", "path")
+    if "train" not in splits or len(splits) < 2:
         return {}
     return splits if "test" in splits else {"train": splits["train"], "test": splits["validation"]}
 
@@ -118,7 +138,9 @@ class Domains(Dataset, kind="domains"):
         if self.test is None or self.pairs:
             raise InputError("here it is one data set. Name its 'test' domain, without 'pairs'.")
         sources = [name for name in names if name in (self.train or names) and name != self.test]
-        found = {name: _classes(self.path / name, "DOMAIN/CLASS/IMAGE") for name in names}
+        found = {
+            name: _classes(self.path / name, "DOMAIN/CLASS/IMAGE", self.classes) for name in names
+        }
         # Classes are numbered over all domains, so a domain that lacks one keeps the same labels.
         classes, used = _class_names(found.values()), [*sources, self.test]
         *parts, test = match_channels([_read(found[name], classes, self.size) for name in used])
@@ -160,7 +182,8 @@ def _folders(root: Path, layout: str) -> list[Path]:
     return folders
 
 
-def _classes(root: Path, layout: str) -> Classes:
+def _classes(root: Path, layout: str, named: Sequence[object] | None) -> Classes:
+    """Unless the suite has `named` them, the folders must look like classes."""
     classes: Classes = defaultdict(list)  # macOS and Linux may each have saved a class's name
     for folder in _folders(root, layout):
         classes[visible(folder.name)] += sorted(
@@ -170,7 +193,32 @@ def _classes(root: Path, layout: str) -> Classes:
         )
     if not any(classes.values()):
         raise InputError(f"{root} holds no images. Lay them out as {layout}.", "path")
-    return {name: files for name, files in classes.items() if files}
+    found = {name: files for name, files in classes.items() if files}
+    if not named:
+        _check_levels(root, found, layout)
+    return found
+
+
+def _check_levels(root: Path, classes: Classes, layout: str) -> None:
+    """A class may have subfolders. A split, a domain or a wrapping folder has classes in them."""
+    below = {  # the subfolders that hold each one's images, and "" for those in none
+        name: {"".join(file.relative_to(root).parent.parts[1:2]) for file in own}
+        for name, own in classes.items()
+    }
+    shared = Counter(inner for inners in below.values() for inner in inners - {""})
+    flat = any(inners == {""} for inners in below.values())
+    for name, inners in below.items():
+        common = sorted(inner for inner in inners if shared[inner] > 1)
+        split = plain(name) in SPLIT_NAMES and inners != {""}
+        wraps = "" not in inners and len(inners) > 1 and (flat or len(below) == 1)
+        if split or wraps or len(common) > 1:
+            raise InputError(
+                f"{root / name} holds folders such as '{(common or sorted(inners))[-1]}', so it "
+                f"looks like a split, a domain or an extra level, and not a class. The layout is "
+                f"{layout}. Correct the 'path', use the kind 'domains' for domains or, if these "
+                "are the classes, list them under 'classes'.",
+                "path",
+            )
 
 
 def _class_names(domains: Iterable[Classes]) -> list[str]:
@@ -184,7 +232,7 @@ def _class_names(domains: Iterable[Classes]) -> list[str]:
     return sorted(spellings.values())
 
 
-def _read(classes: Classes, names: list[str], size: int | None) -> Split:
+def _read(classes: Classes, names: list[str], size: Size) -> Split:
     files = [file for members in classes.values() for file in members]
     labels = [names.index(name) for name, members in classes.items() for _ in members]
     return Split.of(y=torch.tensor(labels), **read_files(files, size))

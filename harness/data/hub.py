@@ -24,6 +24,8 @@ def _in_data_folder(name: str | Path) -> str | Path:
 class HuggingFace(Dataset, kind="huggingface"):
     """Images or texts on the Hugging Face hub, or in a local folder, read through `datasets`."""
 
+    is_private = True
+
     name: Annotated[HubName, AfterValidator(_in_data_folder)]
     """The data set's name on the hub, or a folder beside the suite or in HARNESS_DATA_DIR."""
     subset: str | None = None

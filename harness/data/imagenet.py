@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
+from harness.data.framing import FIXED
 from harness.errors import InputError, first_line
 from harness.utils.progress import track
 from harness.utils.row_hashes import hash_bytes
@@ -38,7 +39,8 @@ class ImageNet(Dataset, kind="imagenet"):
         labels = self._places // PER_CLASS
         train = Split.of(torch.empty(0, 3, CROPPED, CROPPED, dtype=torch.uint8), labels[:0])
         test = Split.of(torch.empty(len(labels), 0), labels)
-        return Splits("ImageNet", ResNet50_Weights.DEFAULT.meta["categories"], train, test)
+        names = ResNet50_Weights.DEFAULT.meta["categories"]
+        return Splits("ImageNet", names, train, test, framing=FIXED)
 
     def decoded(self, test: Split) -> Split:
         from torchvision.transforms.functional import center_crop, pil_to_tensor, resize

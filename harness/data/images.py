@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from harness.contracts.splits import Split
+from harness.data.framing import Framing
 from harness.errors import InputError, first_line
 from harness.utils.cache import cached, digest
+from harness.utils.code_hash import code_hash
 from harness.utils.mapped import allocate
 from harness.utils.progress import track
 from harness.utils.row_hashes import hash_bytes
@@ -25,6 +28,7 @@ Named = tuple[str, Callable[[], Image.Image]]  # an image's name, and a function
 # Its name, its RGB pixels, whether it has colour, and its hash before any resizing.
 Decoded = tuple[str, NDArray[np.uint8], bool, list[int]]
 Pixels = dict[str, Tensor]  # the `x` of a Split, and its `hashes` if the images were resized
+Size = int | Framing | None  # a number is the side of a square
 
 BATCH = 128  # images that a thread decodes at a time
 
@@ -36,17 +40,25 @@ def decode(cells: Iterable[dict[str, Any]], count: int, size: int | None = None)
     return stack(named, count, size)
 
 
-def read_files(files: Sequence[Path], size: int | None) -> Pixels:
+def read_files(files: Sequence[Path], size: Size) -> Pixels:
     named = [(str(file), partial(Image.open, file)) for file in files]
-    return cached_images(lambda: stack(named, len(files), size), size, *files)
+    return cached_images(lambda: stack(named, len(files), size), str(size), *files)
+
+
+def size_of(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError), Image.open(file) as image:  # decoding reports a bad one
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return image.size[::-1] if turned else image.size
+    return None
 
 
 def cached_images(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dict[str, Tensor]:
     """Cache decoded images, since a suite of many shifts reads the same ones for each shift."""
-    return cached("decoded", digest(Path(__file__), *key), decoded)
+    files = [part for part in key if isinstance(part, Path)]
+    return cached("decoded", digest(code_hash(frozenset({__name__})), *key), decoded, files)
 
 
-def stack(images: Iterable[Named], count: int, size: int | None) -> Pixels:
+def stack(images: Iterable[Named], count: int, size: Size) -> Pixels:
     """Stack images as uint8 (n, channels, height, width): grey if all are grey, else RGB."""
     pixels, colour, hashes = torch.empty(0, 1, 1, 1, dtype=torch.uint8), False, []
     for row, (name, rgb, coloured, own) in enumerate(_decode_all(iter(images), count, size)):
@@ -63,7 +75,7 @@ def stack(images: Iterable[Named], count: int, size: int | None) -> Pixels:
     return {"x": pixels if colour else pixels[:, :1], **resized}
 
 
-def _decode_all(images: Iterator[Named], count: int, size: int | None) -> Iterator[Decoded]:
+def _decode_all(images: Iterator[Named], count: int, size: Size) -> Iterator[Decoded]:
     def decode_batch(batch: list[Named]) -> list[Decoded]:
         return [_decode(named, size) for named in batch]
 
@@ -74,7 +86,7 @@ def _decode_all(images: Iterator[Named], count: int, size: int | None) -> Iterat
             yield from chain.from_iterable(pool.map(decode_batch, batches))
 
 
-def _decode(named: Named, size: int | None) -> Decoded:
+def _decode(named: Named, size: Size) -> Decoded:
     name, opened = named
     try:
         with opened() as image:
@@ -86,7 +98,7 @@ def _decode(named: Named, size: int | None) -> Decoded:
     hashes = []
     if size is not None:
         hashes = hash_bytes([f"{rgb.size} to {size}".encode() + rgb.tobytes()]).tolist()
-        rgb = rgb.resize((size, size), Image.Resampling.BICUBIC)
+        rgb = (size if isinstance(size, Framing) else Framing((size, size)))(rgb)
     return name, np.asarray(rgb).transpose(2, 0, 1), colour, hashes
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from harness.contracts.kinds import ByName
-from harness.contracts.splits import Splits, as_float
+from harness.contracts.splits import Split, Splits, as_float
 from harness.data.corruptions import Corruption, corrupted
 from harness.data.dataset import Dataset, Share
 from harness.errors import InputError, located
@@ -42,9 +42,10 @@ class Pair(Dataset, kind="pair"):
 
     def read(self) -> Splits:
         with located("source"):
-            source = self.source.load()
+            readers = replace(self._readers, scored=False)  # only the pair's own splits count
+            source = self.source.read_by(readers).load()
         with located("target" if self.target else "source"):
-            target = self.target.load() if self.target else source
+            target = self.target.read_by(readers).load() if self.target else source
             test = (self.target or self.source).decoded(target.test)
             if not (source.classified and target.classified):
                 raise InputError("both sides of a pair need examples with classes.")
@@ -53,8 +54,8 @@ class Pair(Dataset, kind="pair"):
                     "the source has no training examples. Of images, set a 'test_share'."
                 )
             labels = _renumbered(target.class_names, source.class_names)[test.y]
+            test = _in_units(test, target, source)
             train_x, test_x = _matched(source.train.x, test.x)
-            _check_apart(train_x, test_x)
         matched = test_x.shape != test.x.shape or test_x.dtype != test.x.dtype
         test = replace(test.computed(test_x) if matched else test, y=labels)
         name = target.title if self.target else ""
@@ -76,15 +77,25 @@ class Pair(Dataset, kind="pair"):
             [*names, "target"],
             shifted=True,
             scaling=source.scaling,
+            framing=source.framing,
             identity=(*source.identity, *target.identity, *settings),
         )
 
 
-def _check_apart(train: Tensor, test: Tensor) -> None:
-    """Refuse a test split if over a quarter of it is in training, unless repeats are common."""
-    seen, tested = ({hash(row.tobytes()) for row in x.numpy()} for x in (train, test))
-    if len(tested) > 0.9 * len(test) and (shared := len(seen & tested)) > len(tested) / 4:
-        raise InputError(f"{shared:,} of its test examples are in the source's training split.")
+def _in_units(test: Split, target: Splits, source: Splits) -> Split:
+    """A target's table must have the source's inputs, and is standardised as the source is."""
+    if source.input_names and target.input_names and source.input_names != target.input_names:
+        odd = set(source.input_names) ^ set(target.input_names)
+        raise InputError(
+            "the two tables have other inputs"
+            + (f", such as '{min(odd)}'" if odd else ", or have them in another order")
+            + ". Use one table, with the target as its 'test' file."
+        )
+    if target.scaling is source.scaling:
+        return test
+    x = test.x if target.scaling is None else test.x * target.scaling[1] + target.scaling[0]
+    x = x if source.scaling is None else (x - source.scaling[0]) / source.scaling[1]
+    return replace(test, x=x)
 
 
 def _renumbered(own: list[str], wanted: list[str]) -> Tensor:

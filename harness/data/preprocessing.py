@@ -12,6 +12,16 @@ from harness.errors import InputError, first_line
 PROBES = [(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (51, 102, 204)]
 
 
+def processed(folder: Path, images: list[Image.Image]) -> Any:
+    from transformers import AutoImageProcessor
+
+    try:
+        processor: Any = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        return processor(images, return_tensors="pt")["pixel_values"].double().numpy()
+    except Exception as error:  # each processor raises its own type
+        raise InputError(f"its image processor cannot be run ({first_line(error)}).") from error
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """The model reads (x - mean) / std, for x in [0, 1], with its channels in this order."""
@@ -23,17 +33,8 @@ class Preprocessing:
     @classmethod
     def of(cls, folder: Path) -> Self:
         """Measures it on plain colours: every family of models has settings of its own."""
-        from transformers import AutoImageProcessor
-
-        try:
-            processor: Any = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-            images = [Image.new("RGB", (32, 32), colour) for colour in PROBES]
-            pixels = processor(images, return_tensors="pt")["pixel_values"].double()
-            black, *primaries, mixed = pixels[
-                ..., pixels.shape[2] // 2, pixels.shape[3] // 2
-            ].numpy()
-        except Exception as error:  # each processor raises its own type
-            raise InputError(f"its image processor cannot be run ({first_line(error)}).") from error
+        pixels = processed(folder, [Image.new("RGB", (32, 32), colour) for colour in PROBES])
+        black, *primaries, mixed = pixels[..., pixels.shape[2] // 2, pixels.shape[3] // 2]
         slopes = np.array(primaries) - black  # a row for each of our channels
         order = np.abs(slopes).argmax(0)
         scale = slopes[order, range(len(order))]

@@ -40,7 +40,7 @@ class Sheet:
     ) -> Self:
         """Read a file, after its first `skip` lines. Pass `names` if it has no header."""
         require_file(path, path.suffix)
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if is_parquet(path):
             return cls._from_parquet(path)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
@@ -166,6 +166,10 @@ class Sheet:
         where = line if isinstance(line, str) else f"{self.path}:{line}"
         shown = f"holds '{cell:.40}'" if cell else "is empty"
         return InputError(f"{where}: column '{name}' {shown}{message}")
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
 
 
 def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":

@@ -1,6 +1,8 @@
 """Tables with named label and group columns."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,23 +14,28 @@ from torch import Tensor
 
 from harness.contracts.kinds import Declared, NamedKeys
 from harness.contracts.splits import SPLITS, Split, Splits
+from harness.data.contamination import gives_class_away
 from harness.data.dataset import DataPath, Dataset
 from harness.data.encoding import (
     categories,
+    coded,
+    laid_out,
     looks_numeric,
     normalise_categories,
     numbers,
-    one_hot,
     positions,
 )
-from harness.data.sheet import Sheet, plain
+from harness.data.frames import Frames, read_frame
+from harness.data.sheet import Sheet, is_parquet, plain
 from harness.data.texts import MAX_BYTES, encode_texts
 from harness.errors import InputError, located, suggest
+from harness.utils.memory import require_memory
 from harness.utils.names import missing_among
 from harness.utils.progress import track
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
-MOST_CELLS = 2**30  # after categories become inputs: 8 GiB
+MOST_BYTES = 2**33  # after categories become inputs
+CSV_KEYS = "columns", "separator", "skip_rows"
 FILE = "file"  # the column that says which of several files a row is from
 NAMELESS = re.compile(r"(unnamed: \d+)?")  # pandas saves an empty column name as "Unnamed: 0"
 
@@ -102,7 +109,9 @@ class Table(Dataset, kind="table"):
     skip_rows: NonNegativeInt = 0
     """How many lines to skip at the top of a CSV file, such as a title."""
     missing: Markers = Field({})
-    """Values that mark a missing cell: one, a list, or a mapping by column (`"*"` for all)."""
+    """Values that mark a missing cell: one, a list, or a mapping by column (`"*"` for all). An
+    empty cell, NA and the like always do, in a column of numbers.
+    """
     separator: Separator = ","
     """The character between a CSV file's cells; a space stands for any run of spaces."""
     decimal: Literal[".", ","] = "."
@@ -126,6 +135,14 @@ class Table(Dataset, kind="table"):
             raise InputError("a 'text' is the only input, and is not the label.", "text")
         if self.inputs and self.drop:
             raise InputError("both 'inputs' and 'drop' are given. Keep one.", "drop")
+        paths = [self.path, self.test, *(own.path for own in self.paths.values())]
+        for some, applies, when in (
+            (CSV_KEYS, not all(map(is_parquet, filter(None, paths))), "to a CSV file"),
+            (("max_bytes",), self.text, "to a 'text'"),
+            (("test", "test_group", "test_share"), self.label, "with a 'label'"),
+        ):
+            for key in (key for key in some if key in given and not applies):
+                raise InputError(f"'{key}' applies only {when}. Remove it.", key)
         return self
 
     @property
@@ -173,7 +190,7 @@ class Table(Dataset, kind="table"):
                 sheets[0].column(name, key)
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
-        input_names, inputs = self._inputs(sheets)
+        input_names, inputs = self._inputs(sheets, labels[0])
         scaling = self._standardised(input_names, inputs, sheets[0].names)
         train, *test = map(Split.of, inputs, labels, groups)
         origins = {name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)}
@@ -187,6 +204,7 @@ class Table(Dataset, kind="table"):
             input_names,
             scaling=scaling,
             origins=origins,
+            carved=not self.test,
         )
 
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
@@ -194,9 +212,13 @@ class Table(Dataset, kind="table"):
             return [], [torch.zeros(len(sheets[0].cells))]
         train, test = columns = [self._filled(sheet, self.label, "label") for sheet in sheets]
         names = categories(self.label, columns)
-        if self.test and (unseen := ~test.isin(train.unique())).any():
+        learned = self.test and self._readers.learn and not self.classes
+        if learned and (unseen := ~test.isin(train.unique())).any():
             known = ", ".join(categories(self.label, [train])[:20])
-            raise sheets[1].error(self.label, unseen, f", but the training labels are {known}.")
+            advice = "Correct it, or list the classes to keep under 'classes'."
+            raise sheets[1].error(
+                self.label, unseen, f", but the training labels are {known}. {advice}"
+            )
         return names, [positions(column, names) for column in columns]
 
     def _groups(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor | None]]:
@@ -215,47 +237,88 @@ class Table(Dataset, kind="table"):
         groups = torch.tensor(combinations.ngroup().to_numpy())
         return names, list(groups.split([len(sheet.cells) for sheet in sheets]))
 
-    def _inputs(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
+    def input_columns(self, sheet: Sheet) -> list[str]:
+        others = [*self.group, *self.drop, *filter(None, [self.paths and FILE, self.label])]
+        left = [name for name in sheet.names if name not in map(plain, others)]
+        return list(map(plain, [self.text] if self.text else self.inputs or left))
+
+    def _withheld(self, train: Sheet, y: Tensor, names: Iterable[str]) -> dict[str, str]:
+        """Those of these columns that would give the class away, each with the reason."""
+        found = {}
+        for name in (name for name in names if name not in map(plain, self.inputs or ())):
+            if NAMELESS.fullmatch(name):
+                found[name] = (
+                    f'has no name, and may be row numbers. Name it, or set drop: ["{name}"].'
+                )
+            elif self.label and gives_class_away(name, train.cells[name], y):
+                found[name] = (
+                    "looks like row numbers or an identifier, and gives the class away. 'drop' it "
+                    "or, if it is a real input, list it under 'inputs'."
+                )
+        return found
+
+    def _inputs(self, sheets: list[Sheet], y: Tensor) -> tuple[list[str], list[Tensor]]:
+        """For fitted models alone, a column that cannot be made numbers is just not attacked."""
         if self.text:
             texts = [sheet.column(self.text, "text") for sheet in sheets]
             return [], encode_texts(texts, self.max_bytes)
-        others = set(
-            map(
-                plain,
-                [
-                    *self.group,
-                    *([FILE] if self.paths else []),
-                    *self.drop,
-                    *([self.label] if self.label else []),
-                ],
-            )
-        )
-        wanted = self.inputs or [name for name in sheets[0].names if name not in others]
-        if not wanted:
+        if not (wanted := self.input_columns(sheets[0])):
             raise InputError(f"{self.title()} has no column left to serve as an input.")
-        # Row numbers give away the labels of a sorted file.
-        for name in filter(NAMELESS.fullmatch, wanted):
-            raise InputError(
-                f"{sheets[0].path} has a column with no name, perhaps of row numbers. "
-                f'Name it, or set drop: ["{name}"].'
-            )
+        withheld, strict = self._withheld(sheets[0], y, wanted), self._readers.numbers
+        for name, why in withheld.items() if strict else ():
+            raise InputError(f"{sheets[0].path}: the column '{name}' {why}")
         declared = {*map(plain, self.categorical), *sheets[0].categorical}
-        gaps = bool(self.missing) or any(own.missing for own in self.paths.values())
-        names: list[str] = []
-        blocks = []
-        for name in map(plain, track(wanted, "columns")):
-            if name in declared or not looks_numeric(name, sheets, self.decimal):
-                added, block = one_hot(name, sheets, self.decimal)
-            else:
-                added, block = (
-                    [name],
-                    [numbers(name, sheet, self.decimal, gaps) for sheet in sheets],
-                )
-            names += added
-            blocks.append(block)
-            if len(names) * sum(map(len, block)) > MOST_CELLS:
-                raise InputError(f"with '{name}', the inputs exceed 8 GiB. 'drop' some columns.")
-        return names, [torch.cat(columns, 1) for columns in zip(*blocks, strict=True)]
+        columns: list[tuple[list[str], list[Tensor]]] = []
+        for name in track([name for name in wanted if name not in withheld], "columns"):
+            with suppress(*([] if strict else [InputError])):
+                if name in declared or not looks_numeric(name, sheets, self.decimal):
+                    columns.append(coded(name, sheets, self.decimal))
+                else:
+                    columns.append(([name], [numbers(name, s, self.decimal) for s in sheets]))
+        columns = columns or [([""], [torch.zeros(len(sheet.cells), 1) for sheet in sheets])]
+        names = [name for own, _ in columns for name in own]
+        size = 8 * len(names) * sum(len(sheet.cells) for sheet in sheets)
+        widest = max(columns, key=lambda column: len(column[0]))[0][0].partition("=")[0]
+        advice = f"'drop' some columns, such as '{widest}'."
+        if size > MOST_BYTES:
+            raise InputError(f"with its categories, the table's inputs exceed 8 GiB. {advice}")
+        require_memory(size, "the table's inputs", advice)
+        blocks = ([(len(own), parts[s]) for own, parts in columns] for s in range(len(sheets)))
+        return names, list(map(laid_out, blocks))
+
+    def frames(self) -> Frames:
+        sheets = self.sheets()
+        files = {name: self._frame(own.path, own) for name, own in self.paths.items()}
+        if files:
+            train = test = pd.concat(rows.assign(**{FILE: name}) for name, rows in files.items())
+        else:
+            assert self.path
+            train = self._frame(self.path)
+            test = self._frame(self.test) if self.test else train
+        train, test = train.loc[sheets[0].lines], test.loc[sheets[-1].lines]
+        why = self._withheld(sheets[0], self._labels(sheets)[1][0], sheets[0].names)
+        why[plain(self.label)] = "is the label."
+        own = {plain(name): name for name in reversed(train.columns)}
+        withheld = {name: why[plain(name)] for name in train.columns if plain(name) in why}
+        columns = [
+            own[name] for name in self.input_columns(sheets[0]) if name in own.keys() - why.keys()
+        ]
+        renamed = test.rename(columns=lambda name: own.get(plain(name), name))
+        return Frames(train, train if self.holdout else renamed, columns, withheld)
+
+    def _frame(self, path: Path, own: File | None = None) -> pd.DataFrame:
+        """Indexed as its sheet is."""
+        separator = (own and own.separator) or self.separator
+        markers = [self.missing, own.missing if own else {}]
+        frame = read_frame(path, separator, self.decimal, self.columns, self.skip_rows, markers)
+        lines = self._sheet(path, own).lines
+        if len(frame) != len(lines):  # a row of separators alone is no example
+            frame = frame[frame.map(lambda cell: pd.notna(cell) and str(cell).strip()).any(axis=1)]
+        if len(frame) != len(lines):
+            raise InputError(
+                f"pandas reads {len(frame):,} rows from {path}, and not {len(lines):,}."
+            )
+        return frame.set_axis([f"{path.name}:{line}" for line in lines] if own else lines)
 
     def _standardised(
         self, names: list[str], inputs: list[Tensor], columns: list[str]

@@ -1,8 +1,4 @@
-"""Pixels to a pretrained network's pooled output.
-
-Cached features are keyed by this file's source, and take long to make again: it holds only what
-decides their values.
-"""
+"""Pixels to a pretrained network's pooled output."""
 
 import inspect
 from pathlib import Path

@@ -1,6 +1,5 @@
 """Features from a pretrained network."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +10,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from harness.contracts.kinds import code_of
 from harness.data.hub_files import HubModel, HubName, hub_title
-from harness.data.preprocessing import Preprocessing
 from harness.errors import InputError, first_line, located
 from harness.features.backbone import Backbone
 from harness.features.example_cache import Embed, features_by_example
@@ -81,8 +80,13 @@ class FromHub(Step):
         model += f", revision {self.revision[:12]}" if self.revision else ""
         return f"{model} in bfloat16" if self.precision == "bfloat16" else model
 
-    def _hashed(self, *model: object) -> str:
-        return digest(*model, *{self.precision} - {"float32"})
+    def model_files(self) -> list[Path]:
+        return HubModel(self.folder).files()
+
+    def identity(self) -> str:
+        """The model counts by its files, under whatever name."""
+        keys = self.model_dump(mode="json", exclude={"model", "revision"})
+        return digest(keys, digest_files(self.model_files()), code_of(self))
 
 
 class Pretrained(FromHub, kind="pretrained"):
@@ -90,10 +94,6 @@ class Pretrained(FromHub, kind="pretrained"):
 
     size: PositiveInt = 224
     """Images are resized bicubically to a square of so many pixels a side."""
-
-    def identity(self) -> str:
-        code = (Path(inspect.getfile(each)) for each in (Backbone, Preprocessing))
-        return self._hashed(self.size, digest_files([*HubModel(self.folder).files(), *code]))
 
     def describe(self) -> str:
         return self._described(f"{hub_title(self.model)} at {self.size} px")

@@ -1,7 +1,6 @@
 """Features learned from the suite's own training images, without labels (Chen et al., 2020)."""
 
 from itertools import pairwise
-from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -14,10 +13,9 @@ from harness.data import as_float
 from harness.errors import InputError
 from harness.features import augmentation
 from harness.features.step import Step
-from harness.networks import Training, architectures, training
+from harness.networks import Training, architectures
 from harness.networks.execution import channels_last
 from harness.results.records import settings
-from harness.utils.cache import digest
 from harness.utils.hardware import Precision, in_batches
 from harness.utils.mapped import map_rows
 
@@ -46,10 +44,6 @@ class Simclr(Step, kind="simclr"):
     """The precision of the training; `auto` is bfloat16 where the hardware gains."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the training of the features, whatever the suite's seeds are."""
-
-    def identity(self) -> str:
-        code = (Path(str(module.__file__)) for module in (augmentation, architectures, training))
-        return digest(super().identity(), *code)
 
     def describe(self) -> str:
         network = f"ResNet-{8 * self.blocks + 2} of width {self.width}"

@@ -1,19 +1,17 @@
 """Feature steps: functions of the inputs alone. No label ever reaches one."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from harness.contracts.kinds import Kind, is_built_in
+from harness.contracts.kinds import Kind, code_of, is_built_in, paths_in
 from harness.contracts.splits import Splits
 from harness.errors import InputError, located
-from harness.utils.cache import cached, digest, digest_files
+from harness.utils.cache import cached, digest
 from harness.utils.hardware import use
 from harness.utils.mapped import join_rows, map_rows, row_blocks
 
@@ -42,7 +40,7 @@ class Step(Kind, family="feature step"):
 
     def identity(self) -> str:
         """Hash everything that determines the output, except the input."""
-        return digest(self.config(), digest_files([Path(inspect.getfile(type(self)))]))
+        return digest(self.config(), code_of(self))
 
     def describe(self) -> str:
         return " ".join([self.kind, *map(str, self.params().values())])
@@ -66,7 +64,7 @@ def extract(
     for position, (step, identity) in enumerate(steps):
         with located("features", position):
             compute = partial(applied, step, train, test, devices)
-            output = cached("features", digest(identity, train, test), compute)
+            output = cached("features", digest(identity, train, test), compute, paths_in(step))
         train, test = output["train"], output["test"]
     torch.cuda.empty_cache()  # workers are about to need that memory
     return train, test

@@ -9,7 +9,7 @@ import torch
 from pydantic import AfterValidator
 from torch import Tensor
 
-from harness.contracts.kinds import Declared, without_hashes
+from harness.contracts.kinds import paths_in, without_hashes
 from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, Generated
 from harness.errors import InputError
@@ -68,7 +68,7 @@ class Stored(Step, kind="stored"):
                 keys[0],
             )
         # A user's files may have changed since, so they are compared wherever they are present.
-        if raw or any(path.exists() for path in _paths(dataset)):
+        if raw or any(path.exists() for path in paths_in(dataset)):
             if (original := read_whole(dataset)).digest() != header.source:
                 raise InputError(
                     f"{name} was not made from this data: its examples, labels or order differ. "
@@ -80,7 +80,7 @@ class Stored(Step, kind="stored"):
                 f"{name} holds features of the data set with {settings(header.dataset)}, and this "
                 f"one has {settings(asked)}. Store its own, with `harness features`."
             )
-        for path in _paths(dataset)[:1]:
+        for path in paths_in(dataset)[:1]:
             console.print(f"There is no {path}, so the examples and labels are those in {name}")
         return read_features(self.path)
 
@@ -96,12 +96,3 @@ def read_whole(dataset: Dataset) -> Splits:
         raise InputError("synthetic data is drawn afresh, so its features cannot be stored.")
     data = dataset.model_copy(update=dict.fromkeys(CHOOSING)).read()
     return replace(data, test=dataset.decoded(data.test))
-
-
-def _paths(value: object) -> list[Path]:
-    """The files and folders that a data set's keys name, however deep."""
-    if isinstance(value, Declared | dict):
-        value = list(dict(value).values())
-    if isinstance(value, list | tuple):
-        return [path for item in value for path in _paths(item)]
-    return [value] if isinstance(value, Path) else []

@@ -13,7 +13,6 @@ from harness.errors import InputError, first_line
 from harness.features.example_cache import Embed
 from harness.features.pretrained import FromHub
 from harness.features.step import Step
-from harness.utils.cache import digest_files
 from harness.utils.hardware import in_batches
 from harness.utils.memory import require_memory
 
@@ -72,9 +71,8 @@ class SentenceEmbedding(FromHub, kind="sentence_embedding"):
     def source(self) -> HubModel:
         return HubModel(self.model, self.revision, SENTENCE_FILES)
 
-    def identity(self) -> str:
-        files = HubModel(self.folder, None, SENTENCE_FILES).files()
-        return self._hashed(digest_files([*files, Path(__file__)]))
+    def model_files(self) -> list[Path]:
+        return HubModel(self.folder, None, SENTENCE_FILES).files()
 
     def describe(self) -> str:
         return self._described(hub_title(self.model))

@@ -1,7 +1,5 @@
 """One step of a diffusion model, as a denoiser (Carlini et al., 2023)."""
 
-from pathlib import Path
-
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
@@ -32,7 +30,7 @@ class Diffusion(Published, kind="diffusion"):
         return self._model.downloads()
 
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
-        return [Path(__file__), *(file for file in self._model.files() if file.suffix == ".json")]
+        return [file for file in self._model.files() if file.suffix == ".json"]
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         try:

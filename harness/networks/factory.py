@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module, invalidate_caches
@@ -18,10 +17,10 @@ from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Statistics
 from harness.networks.own import OwnNetwork
 from harness.utils.cache import digest_files
-from harness.utils.code_hash import NUMERICAL, sources
+from harness.utils.code_hash import forget, users_files
 from harness.utils.plugins import load_file
 
-_users_modules: set[str] = set()  # what the last factory imported, other than libraries
+_beside: dict[str, set[str]] = {}  # the last factory's folder, and the modules found in it
 
 
 class Factory(OwnNetwork, kind="factory"):
@@ -32,6 +31,7 @@ class Factory(OwnNetwork, kind="factory"):
     args: dict[str, Any] = Field({})
     """Keyword arguments for that function."""
     _folder: Path = PrivateAttr(default_factory=Path)
+    _module: str = PrivateAttr("")  # known once it has been called
     _read: list[Path] = PrivateAttr(default_factory=list)  # the files that the last call used
 
     @model_validator(mode="after")
@@ -47,9 +47,12 @@ class Factory(OwnNetwork, kind="factory"):
     def files(self) -> list[Path]:
         return [*super().files(), *self._read]
 
+    def called_modules(self) -> frozenset[str]:
+        return frozenset(filter(None, [self._module]))
+
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         module_name, _, name = self.function.rpartition(":")
-        with _imported(module_name, self._folder) as (module, code):
+        with _imported(module_name, self._folder) as module:
             if not callable(function := getattr(module, name, None)):
                 names = (key for key, value in vars(module).items() if callable(value))
                 raise InputError(f"there is no function {self.function}. {suggest(name, names)}")
@@ -58,6 +61,7 @@ class Factory(OwnNetwork, kind="factory"):
             except Exception as error:  # the user's code
                 cause = f"{type(error).__name__}: {first_line(error)}"
                 raise InputError(f"{self.function} failed ({cause}).") from error
+            self._module, code = module.__name__, users_files((), [module.__name__])
         if not isinstance(body, nn.Module):
             raise InputError(f"{self.function} must return a torch.nn.Module, not {type(body)}.")
         named = filter(os.path.isfile, map(str, self.args.values()))
@@ -69,19 +73,19 @@ class Factory(OwnNetwork, kind="factory"):
 
 
 @contextmanager
-def _imported(name: str, folder: Path) -> Iterator[tuple[ModuleType, list[Path]]]:
-    """Import a module as a script would. Yield it and a list that gets its files on exit."""
-    # Two projects may each have a model.py, and the second must not get the first one's.
-    while _users_modules:
-        sys.modules.pop(_users_modules.pop(), None)
-    invalidate_caches()
+def _imported(name: str, folder: Path) -> Iterator[ModuleType]:
+    """Import a module as a script would."""
     file = folder / Path(f"{name.removesuffix('.py')}.py").expanduser()
-    before, code = set(sys.modules), list[Path]()
-    sys.path.insert(0, home := str(file.parent if "/" in name else folder))
+    home = str(file.parent if "/" in name else folder)
+    # Two projects may each have a model.py, and the second must not get the first one's.
+    for other in _beside.keys() - {home}:
+        forget(_beside.pop(other))
+    invalidate_caches()
+    before = set(sys.modules)
+    sys.path.insert(0, home)
     try:
         is_file = name.endswith(".py") or ("." not in name and file.exists())
-        module = load_file(file) if is_file else import_module(name)
-        yield module, code
+        yield load_file(file) if is_file else import_module(name)
     except ImportError as error:
         raise InputError(
             f"'{name}' cannot be imported ({first_line(error)}). "
@@ -89,17 +93,5 @@ def _imported(name: str, folder: Path) -> Iterator[tuple[ModuleType, list[Path]]
         ) from error
     finally:
         sys.path.remove(home)
-        new = {key for key in sys.modules if key.partition(".")[0] not in before}
-        files = {key: path for key in new if (path := _users_file(sys.modules[key]))}
-        tops = {key.partition(".")[0] for key in files}  # a folder may have no __init__.py
-        _users_modules.update(key for key in new if key.partition(".")[0] in tops)
-    top = module.__name__.partition(".")[0]
-    # A numerical library is too large to parse, and a job's key holds its version.
-    code += sorted({*files.values(), *sources(module if top in NUMERICAL else sys.modules[top])})
-
-
-def _users_file(module: ModuleType) -> Path | None:
-    file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-    library = {"site-packages", "dist-packages"} & set(file.parts)
-    standard = file.is_relative_to(sysconfig.get_path("stdlib"))
-    return file if file.suffix == ".py" and file.is_file() and not (library or standard) else None
+        here = {path.name.partition(".")[0] for path in Path(home).glob("*")}
+        _beside.setdefault(home, set()).update(here & sys.modules.keys() - before)

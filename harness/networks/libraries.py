@@ -4,12 +4,15 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from harness.contracts.method import Task
+from harness.data.framing import Framing
 from harness.data.hub_files import HubModel, HubName
-from harness.data.preprocessing import Preprocessing
+from harness.data.preprocessing import Preprocessing, processed
 from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Network, Statistics
 from harness.networks.outputs import Scores, class_order
@@ -25,6 +28,14 @@ class Published(Network):
     @property
     def uses(self) -> frozenset[str]:
         return super().uses if self.checkpoint else super().uses | {"outside_data"}
+
+    def process(self, image: Image.Image) -> Any:
+        """What its library would give the published weights: channels, height and width."""
+        return np.asarray(image).transpose(2, 0, 1)
+
+    def framing(self) -> Framing | None:
+        as_published = not (self.checkpoint or self.train or self.headless or self.size)
+        return Framing.of(self.process) if as_published else None
 
 
 class Torchvision(Published, kind="torchvision"):
@@ -42,6 +53,9 @@ class Torchvision(Published, kind="torchvision"):
             return []
         url = self._weights().url
         return [] if Path(torch.hub.get_dir(), "checkpoints", Path(url).name).exists() else [url]
+
+    def process(self, image: Image.Image) -> Any:
+        return self._weights().transforms()(image)
 
     def _weights(self) -> Any:
         from torchvision import models
@@ -97,6 +111,35 @@ class Timm(Published, kind="timm"):
         )
         return [] if available else [f"timm's {self.name}"]
 
+    def process(self, image: Image.Image) -> Any:
+        import timm
+
+        try:
+            with torch.device("meta"):
+                model = timm.create_model(self.name, cache_dir=cache_dir() / "hub")
+        except Exception as error:  # the library lets its HTTP client's errors through
+            raise self._unavailable(error) from error
+        return timm.data.create_transform(**timm.data.resolve_model_data_config(model))(image)
+
+    def _unavailable(self, error: Exception) -> InputError:
+        return InputError(
+            f"timm could not give '{self.name}' ({first_line(error)}). "
+            "Check the name and the network."
+        )
+
+    def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
+        from timm.utils import natural_key
+
+        own = sorted(names := list(task.class_names), key=natural_key)
+        unsure = names == sorted(names) != own  # unless the data set has an order of its own
+        if unsure and self.checkpoint and not (self.classes or self.train or self.headless):
+            raise InputError(
+                f"timm's scripts order these classes as {', '.join(own[:20])}, and torchvision's "
+                f"ImageFolder as {', '.join(sorted(names)[:20])}. List them under the network's "
+                "'classes', in the order that it was trained with."
+            )
+        return body
+
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         import timm
 
@@ -107,10 +150,7 @@ class Timm(Published, kind="timm"):
                 self.name, not self.checkpoint, cache_dir=cache_dir() / "hub", num_classes=head
             )
         except Exception as error:  # the library lets its HTTP client's errors through
-            raise InputError(
-                f"timm could not give '{self.name}' ({first_line(error)}). "
-                "Check the name and the network."
-            ) from error
+            raise self._unavailable(error) from error
         settings = timm.data.resolve_model_data_config(body)
         return body, (list(settings["mean"]), list(settings["std"]))
 
@@ -125,6 +165,9 @@ class HuggingFace(Published, kind="huggingface"):
 
     def downloads(self) -> list[str]:
         return HubModel(self.name, self.revision).downloads()
+
+    def process(self, image: Image.Image) -> Any:
+        return processed(HubModel(self.name, self.revision).folder(), [image])[0]
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         from transformers import AutoModelForImageClassification
@@ -154,7 +197,7 @@ class HuggingFace(Published, kind="huggingface"):
         return Logits(body, own.order), (own.mean, own.std)
 
     def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
-        if self.train or self.headless:
+        if self.train or self.headless or self.classes:
             return body
         model: Any = body.model
         names = model.config.id2label

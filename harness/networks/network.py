@@ -1,22 +1,21 @@
 """The base class of networks: loading their weights, and preprocessing their inputs."""
 
-import inspect
 from abc import abstractmethod
 from collections import OrderedDict
-from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, code_of, nested
 from harness.contracts.method import Data, Task, seed_globals
 from harness.data.dataset import DataPath
+from harness.data.framing import Framing
 from harness.errors import InputError, first_line
 from harness.networks.execution import Executable, agree
-from harness.networks.outputs import describe_output
+from harness.networks.outputs import Scores, class_order, describe_output
+from harness.networks.resizing import Reframe, still_needed
 from harness.networks.training import Training
 from harness.networks.weights import load_weights
 from harness.utils.cache import digest, seed_from
@@ -56,7 +55,11 @@ class Network(Kind, family="network"):
     std: list[PositiveFloat] | None = Field(None, min_length=1)
     """The standard deviation to divide each channel by; null is the architecture's own, or 1."""
     size: PositiveInt | None = None
-    """Resizes images bilinearly to a square of so many pixels a side; null leaves them."""
+    """Resizes images bilinearly to a square of so many pixels a side; null is a published
+    classifier's own resizing and crop, or else none.
+    """
+    classes: list[str | int] | None = Field(None, min_length=2)
+    """The data's name for each of its outputs; null takes its own names, or the data's order."""
     denoiser: "Network | None" = None
     """A network from noisy inputs to clean ones, which runs first and is never trained."""
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -82,9 +85,13 @@ class Network(Kind, family="network"):
         """Wrap a body whose output is not plain scores in the order of the data's classes."""
         return body
 
+    def framing(self) -> Framing | None:
+        """How its own processor resizes and crops an image, if it has one."""
+        return None
+
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
-        """List what `fingerprint` must hash besides the network's settings and weights."""
-        return [Path(inspect.getfile(type(self)))]
+        """List what `fingerprint` must hash besides the network's settings, code and weights."""
+        return []
 
     @property
     def uses(self) -> frozenset[str]:
@@ -105,6 +112,10 @@ class Network(Kind, family="network"):
             )
         if self.frozen and (self.headless or not self.train):
             raise InputError("'frozen' needs a head to 'train'. Add that, or remove it.", "frozen")
+        if self.checkpoint_key and not self.checkpoint:
+            raise InputError("'checkpoint_key' needs a 'checkpoint'.", "checkpoint_key")
+        if self.classes and self.headless:
+            raise InputError("without its head, it has no 'classes'. Remove them.", "classes")
         if self.denoiser and self.denoiser.train:
             raise InputError("only classifiers are trained. Give a checkpoint.", "denoiser")
         return self
@@ -117,6 +128,11 @@ class Network(Kind, family="network"):
         if self.size:
             shape = (shape[0], self.size, self.size)
             layers["resize"] = nn.Upsample(shape[1:], mode="bilinear")
+        elif len(shape) == 3:
+            side = shape[1], shape[2]
+            if left := still_needed(self.framing(), task.framing, side):
+                layers["resize"] = Reframe(left)
+                shape = (shape[0], *(left.crop or left.resized(side)))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             body, usual = self.body(shape, task.n_classes)
@@ -126,22 +142,37 @@ class Network(Kind, family="network"):
         if self.checkpoint:
             load_weights(body, self.checkpoint, "normalise" in layers, self.checkpoint_key)
         body = self.with_scores(body, shape, task)
-        if self.headless:
+        if self.classes:
+            body = Scores(body, self._order(task))
+        if self.headless and not self.train:  # else it is trained with its head
             self.behead(body)
         elif self.frozen:
             _freeze(body)
         return _eval_mode(nn.Sequential(layers | {"body": body}).float().cpu())
 
+    def _order(self, task: Task) -> list[int]:
+        if not (order := class_order(self.classes or (), task.class_names)):
+            raise InputError(
+                f"its 'classes' must name each of: {', '.join(task.class_names[:20])}."
+            )
+        return order
+
     def load(self, train: Data) -> nn.Sequential:
         """Build the network on the data's device, and train it if the suite says so."""
-        task = Task(n_train=len(train.x), n_classes=train.n_classes, raw_shape=train.x.shape[1:])
-        network = self.build(replace(task, class_names=train.class_names), train.seed).to(
-            train.x.device
+        task = Task(
+            n_train=len(train.x),
+            n_classes=train.n_classes,
+            raw_shape=train.x.shape[1:],
+            class_names=train.class_names,
+            framing=train.framing,
         )
+        network = self.build(task, train.seed).to(train.x.device)
         if self.train:
             self.train.run(network, train, self.fingerprint(network, train.x))
             # What is drawn next must not depend on how much of the training was cached.
             seed_globals(seed_from("trained", train.seed), train.x)
+            if self.headless:
+                self.behead(network[-1])
         return _eval_mode(network).requires_grad_(False)
 
     @staticmethod
@@ -172,7 +203,7 @@ class Network(Kind, family="network"):
         sample = _sample(x.shape[1:]).to(x.device)
         parts = nested(Network, self)
         evidence = [item for part in parts for item in part.evidence(network, sample)]
-        return digest(config, Path(__file__), *evidence, *network.parameters(), *network.buffers())
+        return digest(config, code_of(self), *evidence, *network.parameters(), *network.buffers())
 
     def examine(self, task: Task) -> str:
         """Check that the network is a classifier for this task, and return its fingerprint."""
@@ -188,9 +219,8 @@ class Network(Kind, family="network"):
                 f"the network fails on inputs of shape {task.raw_shape} ({first_line(error)}). "
                 "Check its 'size', 'mean' and 'std', and that it was made for this data."
             ) from error
-        width = (
-            together.shape[-1] if self.headless and isinstance(together, Tensor) else task.n_classes
-        )
+        bare = self.headless and not self.train and isinstance(together, Tensor)
+        width = together.shape[-1] if bare else task.n_classes
         for output, count in ((together, len(sample)), (alone[0], 1)):
             if not isinstance(output, Tensor) or output.shape != (count, width):
                 raise ValueError(

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from harness.contracts.method import Task
 from harness.errors import InputError
 from harness.networks.network import Network, Statistics
 from harness.networks.outputs import Scores
+from harness.utils.code_hash import modules_of
 from harness.utils.hardware import threads
 
 
@@ -29,7 +30,7 @@ class OwnNetwork(Network):
     def evidence(self, network: nn.Module, sample: Tensor) -> list[object]:
         """Include the scores, since TorchScript and plain attributes can hide weights."""
         with threads(1), torch.no_grad():  # rounding varies with the thread count
-            return [Path(__file__), network(sample.clone()).double()]
+            return [network(sample.clone()).double()]
 
 
 class Module(OwnNetwork, kind="module"):
@@ -37,6 +38,15 @@ class Module(OwnNetwork, kind="module"):
 
     object: Given
     """The module's key in the `objects` that are passed to `harness.run_suite`."""
+
+    def params(self, defaults: bool = True) -> dict[str, Any]:
+        """Without a hash of the object, which may not pickle. `fingerprint` covers its weights."""
+        bare = self.model_copy(update={"object": self.object.name})
+        return Network.params(bare, defaults)
+
+    def called_modules(self) -> frozenset[str]:
+        layers = self.object.value.modules() if isinstance(self.object.value, nn.Module) else ()
+        return modules_of(map(type, layers))
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         if not isinstance(module := self.object.value, nn.Module):

@@ -1,20 +1,18 @@
 """The one minibatch training loop, and training recipes that save a checkpoint every epoch."""
 
-import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Literal, TypeVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness.contracts.kinds import Kind
+from harness.contracts.kinds import Kind, code_of
 from harness.contracts.method import Data, Task, seed_globals
 from harness.networks.execution import Autocast, channels_last
-from harness.utils.cache import digest_files, seed_from
+from harness.utils.cache import seed_from
 from harness.utils.hardware import Precision, in_bfloat16
 from harness.utils.progress import console, track
 
@@ -86,9 +84,9 @@ class Training(Kind, family="training"):
 
     def run(self, network: nn.Sequential, train: Data, start: str) -> None:
         """Train the network's body in place, or resume. `start` is a hash of its initial state."""
-        classes = (cls for cls in type(self).__mro__ if issubclass(cls, Training))
-        code = digest_files(Path(inspect.getfile(cls)) for cls in classes)
-        checkpoint = train.checkpoint(start, self.config(), code, train.seed, train.x, train.y)
+        checkpoint = train.checkpoint(
+            start, self.config(), code_of(self), train.seed, train.x, train.y
+        )
         body = network[-1]
         order = torch.randperm(len(train.y), generator=torch.Generator().manual_seed(train.seed))
         rows = order[: self.examples].to(train.x.device)

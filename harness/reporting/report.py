@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from harness.contracts.given import giving
 from harness.contracts.threat import ThreatModel
 from harness.errors import InputError
-from harness.leaderboard.site import update_site, write_summary
+from harness.leaderboard.site import REPORT_SUITE, ask_for_report, update_site
 from harness.reporting.suite import MODEL, Subject, dataset_entry, write_suite
 from harness.results.store import Results
 from harness.running.request import Request
@@ -42,23 +42,33 @@ def make_report(
     load_installed()
     check_writable(out, "--out")
     subject, data = Subject.of(model, args), data.expanduser().absolute()
-    suite, reasons = write_suite(data.stem, dataset_entry(data, options, subject), subject)
-    _save(suite, path := out / "suite.yaml")
     with giving({MODEL: model}):
+        suite, reasons = write_suite(data.stem, dataset_entry(data, options, subject), subject)
+        _save(suite, path := out / REPORT_SUITE)
         boards, unsuited = run(Request(str(path), out, limit, device=device))
-    update_site(out)
     titles = {ThreatModel.kinds[kind].title: why for kind, why in (unsuited | reasons).items()}
-    return Written(write_summary(data.name, boards, titles, out / "site"), path, boards)
+    ask_for_report(out, data.name, titles)
+    return Written(update_site(out).with_name("report.html"), path, boards)
 
 
 def _save(suite: dict[str, Any], path: Path) -> None:
     if path.exists():
-        first, _, rest = path.read_text("utf-8").partition("\n")
+        first, _, rest = path.read_text("utf-8", "replace").partition("\n")
         if first != f"{HEADER}{digest(rest)[:8]}.":
             raise InputError(
-                f"{path} has been edited. Run it with `harness run`, or choose another --out."
+                f"{path} has been edited, or is your own. Run it with `harness run`, or choose "
+                "another --out."
             )
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output, yaml.width = False, 120  # type: ignore[assignment]
-    yaml.dump(json.loads(json.dumps(suite, default=str)), text)
+    yaml.dump(_plain(suite), text)
     write_text(path, f"{HEADER}{digest(text.getvalue())[:8]}.\n{text.getvalue()}")
+
+
+def _plain(value: object) -> Any:
+    """Turns it into JSON's types, except that a key which is a number stays one."""
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return json.loads(json.dumps(value, default=str))

@@ -1,6 +1,8 @@
 """Writes the suite that a report runs."""
 
+import json
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,15 @@ from typing import Any
 from pydantic import ValidationError
 from torch import nn
 
+from harness.contracts.method import Method
 from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
+from harness.data.folders import split_folders
 from harness.data.texts import is_text
 from harness.errors import InputError
 from harness.suite.file import input_error
+from harness.suite.readers import MAY_HAVE_SEEN, readers_of
 
 Keys = dict[str, Any]
 
@@ -41,6 +46,16 @@ class Subject:
 
     @classmethod
     def of(cls, model: object, args: Keys) -> "Subject":
+        subject = cls._of(model)
+        if args and not (isinstance(model, str) and subject.entry["kind"] == "estimator"):
+            raise InputError(
+                "--arg is for an estimator that --model names by its import path. Write a method's "
+                "keys inside its braces, as in --model '{kind: exact_ridge, l2: 10}'."
+            )
+        return cls(subject.entry | {"args": args}) if args else subject
+
+    @classmethod
+    def _of(cls, model: object) -> "Subject":
         if model is None:
             return cls(DEFAULT_MODEL)
         if isinstance(model, dict):  # a suite's own entry
@@ -57,10 +72,9 @@ class Subject:
             return cls({"kind": "fitted" if fitted else "estimator", "object": MODEL}, fitted)
         path = Path(model).expanduser()
         if path.suffix in CHECKPOINTS:
-            raise InputError(
-                f"{path} has weights, and no architecture. Give --model '{{kind: undefended, "
-                f"network: {{kind: factory, function: nets.py:build, checkpoint: {path}}}}}'."
-            )
+            network = f"kind: factory, function: nets.py:build, checkpoint: {json.dumps(str(path))}"
+            entry = shlex.quote(f"{{kind: undefended, network: {{{network}}}}}")
+            raise InputError(f"{path} has weights, and no architecture. Give --model {entry}.")
         if path.is_dir():
             return cls(
                 {
@@ -71,7 +85,7 @@ class Subject:
             )
         if path.exists() or path.suffix[1:].islower() or os.sep in str(model):  # and no class name
             return cls({"kind": "fitted", "path": str(path.absolute())}, True)
-        return cls({"kind": "estimator", "name": str(model)} | ({"args": args} if args else {}))
+        return cls({"kind": "estimator", "name": str(model)})
 
 
 def dataset_entry(path: Path, options: Keys, subject: Subject) -> Keys:
@@ -85,7 +99,9 @@ def dataset_entry(path: Path, options: Keys, subject: Subject) -> Keys:
         if "label" not in options:
             raise InputError("name the table's column of classes with --label.")
         entry["standardise"] = subject.entry is DEFAULT_MODEL  # a user's model gets what it expects
-    split = options.keys() & {"test", "test_group", "test_share"} or (path / "train").is_dir()
+    split = options.keys() & {"test", "test_group", "test_share"} or (
+        path.is_dir() and split_folders(path)
+    )
     options = {k: str(Path(v).absolute()) if k == "test" else v for k, v in options.items()}
     return entry | ({} if split else {"test_share": 0.75 if subject.fitted else 0.25}) | options
 
@@ -93,9 +109,18 @@ def dataset_entry(path: Path, options: Keys, subject: Subject) -> Keys:
 def write_suite(name: str, dataset: Keys, subject: Subject) -> tuple[Keys, dict[str, str]]:
     """The suite, and for each threat model that it leaves out, the reason."""
     try:
-        data = Dataset.model_validate(dataset, context=Path.cwd()).load()
+        source = Dataset.model_validate(dataset, context=Path.cwd())
+        if subject.fitted:
+            method = Method.model_validate(subject.entry, context=Path.cwd())
+            source = source.read_by(readers_of([method]))
+        data = source.load()
     except ValidationError as error:
         raise input_error(error) from error
+    if subject.fitted and data.carved and not source.unseen:
+        raise InputError(
+            f"the model is fitted already, and {MAY_HAVE_SEEN} Here, write --data test=FILE or "
+            "--data unseen=true."
+        )
     threats, reasons = [], {}
     for kind, threat in ThreatModel.kinds.items():
         try:
@@ -124,6 +149,8 @@ def write_suite(name: str, dataset: Keys, subject: Subject) -> tuple[Keys, dict[
 
 def _features(data: Splits, subject: Subject) -> list[Keys]:
     x = data.test.x
+    if subject.entry["kind"] == "fitted":
+        return []
     if is_text(x):
         return [{"kind": "tfidf"}]
     if any(split.x.isnan().any() for split in data.splits.values()):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from harness.utils.checksums import read_table, write_table
+
 COLUMNS = ["index", "correct", "certified_radius", "attacked_radius", "attack"]
 
 
@@ -19,9 +21,9 @@ def outcomes_of(examples: pd.DataFrame) -> pd.DataFrame | None:
 
 def write_outcomes(path: Path, by_key: Mapping[str, pd.DataFrame]) -> None:
     table = pd.concat(by_key, names=["key"]).reset_index("key")
-    table.to_parquet(
+    write_table(
         path,
-        index=False,
+        table,
         compression="zstd",
         compression_level=15,
         use_dictionary=["key", "certified_radius", "attack"],
@@ -30,4 +32,4 @@ def write_outcomes(path: Path, by_key: Mapping[str, pd.DataFrame]) -> None:
 
 
 def read_outcomes(path: Path) -> dict[str, pd.DataFrame]:
-    return {str(key): table[COLUMNS] for key, table in pd.read_parquet(path).groupby("key")}
+    return {str(key): table[COLUMNS] for key, table in read_table(path).groupby("key")}

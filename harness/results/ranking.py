@@ -64,6 +64,11 @@ def why_unranked(
         return Unranked(f"Not ranked: {_imported(records[0], board)}.", Group.IMPORTED)
     if not board.threat.ranked_by:
         return Unranked("Not ranked: this threat model gives reports, and no ranking.")
+    if "test_rows" in records[0].uses:
+        return Unranked(
+            "Not ranked: it may have been fitted on the test rows. Give the data set a 'test' file "
+            "or, if the model saw no row of it, set its 'unseen: true'."
+        )
     if not eligible(records):
         return Unranked("Not ranked: it is an oracle or a reference.")
     if certificate and not all(map(_certified, records)):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field, FiniteFloat
 
 FORMAT_VERSION = 2
+OUT_OF_DATE, LEFT_OUT = "Out of date", "Left out"  # begin the notes that may name local files
 
 Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
 Basis = Literal["deterministic", "probabilistic", "conditional"]
@@ -28,8 +29,9 @@ USES = {
     "trusted_labels": "settings chosen on trusted labels",
     "generator": "reference: knows the generator",
     "test_labels": "oracle: chosen on test labels",
+    "test_rows": "may have been fitted on the test rows",
 }
-NEVER_RANKED = frozenset({"generator", "target_labels", "test_labels"})
+NEVER_RANKED = frozenset({"generator", "target_labels", "test_labels", "test_rows"})
 TARGET_USES = frozenset({"target_inputs", "target_training", "target_labels"})
 
 
@@ -109,11 +111,6 @@ class Report(BaseModel):
     chart: Chart | None = None
     data_columns: list[str] = []  # they quote a data set, which is not ours to publish
 
-    def publishable(self) -> Self:
-        kept = [place for place, name in enumerate(self.columns) if name not in self.data_columns]
-        columns, rows = [self.columns[p] for p in kept], [[r[p] for p in kept] for r in self.rows]
-        return self.model_copy(update={"columns": columns, "rows": rows, "data_columns": []})
-
 
 class Picture(BaseModel):
     label: str
@@ -129,11 +126,6 @@ class Exhibit(BaseModel):
     refutes: bool = False
     pictures: list[Picture] = []
     table: Report | None = None
-
-    def publishable(self) -> Self:
-        pictures = [picture for picture in self.pictures if not picture.of_the_data]
-        table = self.table and self.table.publishable()
-        return self.model_copy(update={"pictures": pictures, "table": table})
 
 
 class Summary(BaseModel):
@@ -213,13 +205,7 @@ class Record(BaseModel):
     seconds: float
     provenance: dict[str, str]
     tested: Tested | None = None  # of an imported result; a job's are its board's
-
-    def publishable(self) -> Self:
-        """Returns a copy without any of the data set's images, texts or cells."""
-        shown = {"exhibits": self.summary.exhibits, "examples": self.summary.examples}
-        kept = {name: [each.publishable() for each in own] for name, own in shown.items()}
-        summary = self.summary.model_copy(update=kept)
-        return self.model_copy(update={"summary": summary})
+    open_data: bool = False  # its data set is public, and none of the user's own files
 
 
 class Reference(BaseModel):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,9 +17,13 @@ from pydantic import BaseModel
 from harness.errors import InputError, first_line
 from harness.results.migration import from_format_1
 from harness.results.outcomes import outcomes_of, read_outcomes, write_outcomes
+from harness.results.publishing import published_record
 from harness.results.ranking import grid_keys
-from harness.results.records import FORMAT_VERSION, Board, Record
-from harness.utils.files import replacing, slug, write_text
+from harness.results.records import FORMAT_VERSION, OUT_OF_DATE, Board, Record
+from harness.utils.checksums import read_checked, read_table, write_json, write_table
+from harness.utils.files import not_ours, replacing, slug
+from harness.utils.progress import console
+from harness.utils.reads import Read, changed, still_holds
 
 Stored = TypeVar("Stored", bound=BaseModel)
 Check = Literal["self-reported", "verified", "recomputed"]
@@ -26,6 +31,7 @@ Check = Literal["self-reported", "verified", "recomputed"]
 PACK = "records.jsonl.gz"
 OUTCOMES = "outcomes.parquet"
 MANIFEST = "submission.json"
+INPUTS = "inputs.json"
 
 
 class RecordStore:
@@ -35,14 +41,44 @@ class RecordStore:
         self.folder = folder
 
     def save_board(self, board: Board) -> None:
-        write_text(self.folder / "board.json", board.model_dump_json(indent=1))
+        path, keys = self.folder / "board.json", {"jobs"}
+        with suppress(OSError, TypeError, ValueError):  # a damaged one is replaced
+            keys = set(json.loads(path.read_bytes()))
+        if keys.isdisjoint({"format_version", "jobs"}):
+            raise not_ours(path)
+        write_json(path, board.model_dump_json(indent=1))
 
-    def save(self, record: Record, examples: pd.DataFrame | None = None) -> None:
+    def save(
+        self, record: Record, examples: pd.DataFrame | None = None, read: Read | None = None
+    ) -> None:
+        """`read` has the files that the job opened, which must be the same for it to be reused."""
         if examples is not None:
-            with replacing(self.folder / f"{record.key}.parquet") as draft:
-                examples.to_parquet(draft, index=False)
+            write_table(self.folder / f"{record.key}.parquet", examples)
+        if read:
+            write_json(self.folder / f"{record.key}.read.json", json.dumps({"files": read}))
+        elif read is not None:
+            (self.folder / f"{record.key}.read.json").unlink(missing_ok=True)
         # Last, so that a record which exists has its examples.
-        write_text(self.folder / f"{record.key}.json", record.model_dump_json())
+        write_json(self.folder / f"{record.key}.json", record.model_dump_json())
+
+    def save_inputs(self, read: Read) -> None:
+        """Notes what the board was made from. The paths hold if its whole project is moved."""
+        here = self.folder.resolve()
+        files = {os.path.relpath(Path(name).resolve(), here): state for name, state in read.items()}
+        write_json(self.folder / INPUTS, json.dumps({"files": files}))
+
+    def inputs(self) -> Read:
+        """Those of the board's files that are on this machine."""
+        paths = {(self.folder / n).resolve(): own for n, own in self._files(INPUTS).items()}
+        return {str(path): state for path, state in paths.items() if path.exists()}
+
+    def _files(self, name: str) -> Read:
+        if not (path := self.folder / name).exists():
+            return {}
+        try:
+            return dict(json.loads(read_checked(path))["files"])
+        except (KeyError, OSError, TypeError, ValueError) as error:
+            raise _damaged(path, error) from error
 
     def board(self) -> Board | None:
         path = self.folder / "board.json"
@@ -53,12 +89,13 @@ class RecordStore:
         return _read(Record, path) if path.exists() else self._packed.get(key)
 
     def reusable(self, key: str) -> tuple[Record, pd.DataFrame] | None:
-        """The stored result, unless it is missing, damaged or failed: those are run again."""
+        """The stored result, unless it is missing, damaged, failed or out of date."""
         try:
             record = self.record(key)
             if record is None or record.verdict.status == "failed":
                 return None
-            return record, self.examples(key)
+            holds = still_holds(self._files(f"{key}.read.json"))
+            return (record, self.examples(key)) if holds else None
         except InputError:
             return None
 
@@ -84,26 +121,31 @@ class RecordStore:
         self, records: Sequence[Record], outcomes: Mapping[str, pd.DataFrame | None] = {}
     ) -> None:
         """Writes the records to one small file for the site, and their outcomes to another."""
-        lines = "".join(f"{r.publishable().model_dump_json()}\n" for r in records)
+        lines = "".join(f"{published_record(r).model_dump_json()}\n" for r in records)
         with replacing(self.folder / PACK) as draft:
             draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
         if known := {key: table for key, table in outcomes.items() if table is not None}:
-            with replacing(self.folder / OUTCOMES) as draft:
-                write_outcomes(draft, known)
+            write_outcomes(self.folder / OUTCOMES, known)
         else:
             (self.folder / OUTCOMES).unlink(missing_ok=True)
 
     def outcomes(self, key: str) -> pd.DataFrame | None:
         """A row per test example, if the folder has that. The site can do without."""
-        with suppress(InputError, KeyError, OSError, TypeError, ValueError):
-            if key in self._packed and not (self.folder / f"{key}.json").exists():
-                return self._packed_outcomes[key]
-            return outcomes_of(self.examples(key))
+        if key in self._packed and not (self.folder / f"{key}.json").exists():
+            return self._packed_outcomes.get(key)
+        if not (self.folder / f"{key}.parquet").exists():
+            return None
+        table = self.examples(key)
+        with suppress(KeyError, TypeError, ValueError):  # of a submission that is not verified
+            return outcomes_of(table)
         return None
 
     @cached_property
     def _packed_outcomes(self) -> dict[str, pd.DataFrame]:
-        return read_outcomes(path) if (path := self.folder / OUTCOMES).exists() else {}
+        try:
+            return read_outcomes(path) if (path := self.folder / OUTCOMES).exists() else {}
+        except (KeyError, OSError, ValueError) as error:
+            raise _damaged(path, error) from error
 
     @cached_property
     def _packed(self) -> dict[str, Record]:
@@ -120,7 +162,7 @@ class RecordStore:
         if not path.exists() and key in self._packed:
             raise InputError(f"{self.folder} is packed, and holds no examples. Run its suite.")
         try:
-            return pd.read_parquet(path)
+            return read_table(path)
         except (OSError, ValueError) as error:
             raise _damaged(path, error) from error
 
@@ -165,11 +207,22 @@ class Results:
         """Describes what would be lost if these results replaced the earlier ones."""
         if self.board.terms() != earlier.board.terms():
             return "was measured on other terms"
-        ours, theirs = (
-            {json.dumps([r.method, r.written, r.seed], sort_keys=True) for r in each.records}
-            for each in (self, earlier)
-        )
-        return f"would lose {len(theirs - ours)} of its results" if theirs - ours else ""
+        ours, theirs = ({_row(r): r for r in each.records} for each in (self, earlier))
+        if lost := len(theirs.keys() - ours.keys()):
+            return f"would lose {lost} of its results"
+        for row, old in theirs.items():
+            new = ours[row]
+            if new.provenance.get("data") != old.provenance.get("data"):
+                return "was measured on other data"
+            if new.verdict.status == "failed" != old.verdict.status:
+                return f"would get a failed row for {old.method}"
+            unaudited = new.verdict.unaudited and not old.verdict.unaudited
+            weaker = any(new.audit.get(k, 0) < old.audit.get(k, 0) for k in ("refits", "queries"))
+            if unaudited or weaker or new.summary.n_audited < old.summary.n_audited:
+                return f"would get a row for {old.method} that is audited less"
+            if old.verdict.status == "refuted" != new.verdict.status:
+                return f"would lose the refutation of {old.method}"
+        return ""
 
     def by_dataset(self) -> list["Results"]:
         """Splits the results by data set: only rows on the same data are ranked together."""
@@ -191,6 +244,10 @@ class Results:
     contests = by_dataset  # its released name
 
 
+def _row(record: Record) -> str:
+    return json.dumps([record.method, record.written, record.seed], sort_keys=True)
+
+
 def store_for(out: Path, suite: str) -> RecordStore:
     return RecordStore(out / "records" / slug(suite))
 
@@ -203,8 +260,18 @@ def open_results(out: Path) -> list[Results]:
     boards = sorted(out.glob("records/*/board.json"))
     if not boards:
         raise InputError(f"{out} holds no results. Name the folder that `harness run` wrote to.")
-    suites = [open_store(RecordStore(path.parent)) for path in boards]
+    suites = [_dated(open_store(RecordStore(path.parent))) for path in boards]
     return list(map(_with_grids, suites)) if (out / MANIFEST).exists() else suites
+
+
+def _dated(results: Results) -> Results:
+    """Says so, now and on the board's page, if its suite, data, models or code have changed."""
+    if not (names := changed(results.store.inputs())):
+        return results
+    board = results.board
+    note = f"{OUT_OF_DATE}: {Path(names[0]).name} has changed since. Run its suite again."
+    console.print(f"{board.name} is {note[0].lower()}{note[1:]}")
+    return replace(results, board=board.model_copy(update={"notes": [note, *board.notes]}))
 
 
 def _with_grids(submitted: Results) -> Results:
@@ -214,7 +281,7 @@ def _with_grids(submitted: Results) -> Results:
 
 def _read(schema: type[Stored], path: Path, line: bytes | None = None) -> Stored:
     try:
-        content = json.loads(line or path.read_bytes())
+        content = json.loads(line or read_checked(path))
         if (version := content["format_version"]) <= FORMAT_VERSION:
             return schema.model_validate(content)
     except (KeyError, OSError, TypeError, ValueError) as error:

@@ -98,7 +98,9 @@ class JobState:
             name: "; ".join(sorted({part.machine[name] for part in parts if part.machine}))
             for name in names
         }
-        return replace(last, seconds=sum(part.seconds for part in parts), machine=machine)
+        read = {name: state for part in reversed(parts) for name, state in part.read.items()}
+        seconds = sum(part.seconds for part in parts)
+        return replace(last, seconds=seconds, machine=machine, read=read)
 
     def _end(self) -> None:
         self.ended, self.shards = True, []

@@ -16,13 +16,15 @@ from harness.suite.plan import make_plan, make_plans
 
 
 def preview(request: Request) -> Iterator[str]:
+    rows: set[int] = set()
     for file in request.file().by_threat():
         try:
-            yield from _preview(request, file)
+            yield from _preview(request, file, rows)
         except InputError as error:
             if not (file.one_of_several and isinstance(error.__cause__, NotApplicableError)):
                 raise
             yield f"Left out {file.content['threat_model']['kind']}: {error.__cause__}"
+    request.check_only(rows)
 
 
 def download(request: Request) -> str:
@@ -43,9 +45,12 @@ def _missing(file: SuiteFile) -> tuple[Suite, list[Entry], list[str]]:
     return suite, entries, list(missing)
 
 
-def _preview(request: Request, file: SuiteFile) -> Iterator[str]:
+def _preview(request: Request, file: SuiteFile, rows: set[int]) -> Iterator[str]:
+    """Adds the numbers of the suite's rows to `rows`."""
     part = request.part
     suite, entries, missing = _missing(file)
+    rows.update(range(1, len(entries) + 1))
+    entries = [e for row, e in enumerate(entries, start=1) if request.only in (None, row)]
     if missing:  # a job's key is a hash of their content
         yield from (f"{_row(e, seed)}: not known yet" for seed in suite.all_seeds for e in entries)
         yield f"{suite.name}: what is cached can be told only after these downloads."
@@ -55,6 +60,8 @@ def _preview(request: Request, file: SuiteFile) -> Iterator[str]:
     store, states = store_for(request.out, suite.name), []
     labels = {key: f"{each.label}: " for each in plan.board.variants for key in each.jobs}
     for each in job_states(plan, ShardStore(store.folder / "shards"), request.shard_size, part):
+        if request.only not in (None, each.job.row):
+            continue
         states.append(_state(each, store))
         yield f"{labels.get(each.job.key, '')}{_row(each.job.entry, each.job.seed)}: {states[-1]}"
     yield from plan.left_out

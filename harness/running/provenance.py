@@ -9,6 +9,8 @@ from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
+from harness.contracts.kinds import nested, paths_in
+from harness.data import Dataset
 from harness.suite.file import bundled_suites
 from harness.suite.overrides import read_value
 from harness.suite.plan import Job, Plan
@@ -26,6 +28,17 @@ def provenance(plan: Plan, job: Job, worker: dict[str, str]) -> dict[str, str]:
         "source": job.code,
         "command": _command(plan, job),
     }
+
+
+def has_open_data(plan: Plan, job: Job) -> bool:
+    """Whether the data set is one of the harness's own, or that of a bundled suite."""
+    file = plan.file
+    changed = any(override.text.startswith("dataset") for override in file.overrides)
+    bundled = file.path in bundled_suites().values() and not changed
+    return bundled or all(
+        type(part).__module__.startswith("harness.") and not (paths_in(part) or part.is_private)
+        for part in nested(Dataset, job.source.entry.dataset)
+    )
 
 
 _version = cache(version)

@@ -1,6 +1,7 @@
 """The options of a run. The fields after `overrides` never change a result."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class Request:
         ):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise InputError(f"--{name.replace('_', '-')} must be above 0.")
+        if self.gpus_per_task != 1 and not self.ray:
+            raise InputError("--gpus-per-task is for a cluster. Give --ray, or use --workers.")
 
     @property
     def part(self) -> tuple[int, int]:
@@ -49,6 +52,10 @@ class Request:
                 "write N as a number: SLURM_ARRAY_TASK_COUNT is 2 under --array=3,7."
             )
         return int(found[1]), int(found[2])
+
+    def check_only(self, rows: Iterable[int]) -> None:
+        if self.only and self.only not in rows:
+            raise InputError(f"--only {self.only}: the suite has no such row.")
 
     def file(self) -> SuiteFile:
         return SuiteFile.read(find_suite(self.suite)).overridden(self.overrides)

@@ -25,6 +25,7 @@ from harness.utils import hardware
 from harness.utils.cache import cache_dir
 from harness.utils.files import check_writable, remove_old_drafts
 from harness.utils.progress import console
+from harness.utils.reads import Read, recording_reads
 
 MAX_LINES = 100  # printed about successful jobs, as a sweep has thousands
 
@@ -38,16 +39,17 @@ def run(request: Request) -> tuple[list[Results], dict[str, str]]:
     devices = hardware.choose_devices(
         "auto" if request.ray and request.device != "cpu" else request.device
     )
-    plans, reasons = make_plans(request.file(), request.limit)
+    with recording_reads() as suites:
+        file = request.file()
+    plans, reasons = make_plans(file, request.limit)
     for kind, reason in reasons.items():
         console.print(f"Left out {kind}: {reason}")
-    if request.only and not any(job.row == request.only for plan in plans for job in plan.jobs):
-        raise InputError(f"--only {request.only}: the suite has no such row.")
+    request.check_only(job.row for plan in plans for job in plan.jobs)
     with sharing_fits(len(plans) > 1):
-        return [_run(request, plan, devices) for plan in plans], reasons
+        return [_run(request, plan, devices, suites.read) for plan in plans], reasons
 
 
-def _run(request: Request, plan: Plan, devices: list[torch.device]) -> Results:
+def _run(request: Request, plan: Plan, devices: list[torch.device], suites: Read) -> Results:
     request = replace(request, time_limit=request.time_limit or plan.suite.time_limit)
     store = store_for(request.out, plan.suite.name)
     runner = PlanRunner(plan, devices, store)
@@ -73,10 +75,11 @@ def _run(request: Request, plan: Plan, devices: list[torch.device]) -> Results:
             for state in new:
                 store.remove_damaged(state.job.key)
             store.save_board(board)
+            store.save_inputs(suites | plan.read)
             with closing(Schedule(runner, new, request.time_limit).run(workers)) as ended:
                 for number, (job, outcome) in enumerate(ended, start=1):
                     record, table = runner.record(job, outcome)
-                    store.save(record, table)
+                    store.save(record, table, outcome.read)
                     if table is not None:  # a failed job keeps its shards for the next run
                         shards.clear(job.key)
                     _report(record, number, len(new))

@@ -17,9 +17,10 @@ from harness.features.pipeline import Pipeline
 from harness.results.records import Record, Summary, Verdict
 from harness.results.store import RecordStore
 from harness.running.device import DeviceData
-from harness.running.provenance import provenance
+from harness.running.provenance import has_open_data, provenance
 from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole, check_memory
 from harness.suite.plan import Job, Plan
+from harness.suite.readers import reads_cells
 from harness.suite.selection import ridge_answers
 from harness.suite.source import Loaded
 from harness.utils.cache import digest
@@ -39,6 +40,8 @@ class PlanRunner:
         """The data that the job's method gets: raw inputs, or the suite's features."""
         with self.plan.file.blamed():
             loaded = job.source.load(job.seed)
+            if reads_cells(job.entry.method):
+                return loaded.for_fitted
             return loaded.data if "raw_inputs" in job.uses else self._with_features(loaded)
 
     def _extract(self, loaded: Loaded) -> Splits:
@@ -79,9 +82,11 @@ class PlanRunner:
             code=job.code,
             features=digest(*(self._digest(split.x) for split in self.data(job).splits.values())),
             certifies=job.role == "certifies",
-            skips_features=bool(suite.features) and "raw_inputs" in job.uses,
+            skips_features=(bool(suite.features) and "raw_inputs" in job.uses)
+            or (reads_cells(entry.method) and not all(s.keeps_inputs for s in suite.features)),
             chooses_on_test="test_labels" in job.uses,
             gives_validation="validation_data" in job.uses,
+            home=str(self.plan.file.folders[0].absolute()),
             attacks=tuple(suite.attacks),
             earlier=self._earlier(job),
         )
@@ -129,6 +134,7 @@ class PlanRunner:
             summary=measured.summary if measured else Summary(),
             selection=outcome.selection,
             seconds=outcome.seconds,
+            open_data=has_open_data(self.plan, job),
             provenance=provenance(self.plan, job, outcome.machine),
         )
         return record, measured.table if measured else None

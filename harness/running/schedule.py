@@ -120,6 +120,7 @@ class Schedule:
         slot.failed_starts = 0
         if not (task and state) or state.ended:
             return None
+        self.runner.plan.check_unchanged()
         state.seconds += outcome.seconds
         return state.done(task, outcome)
 

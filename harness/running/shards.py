@@ -9,7 +9,8 @@ import pandas as pd
 
 from harness.contracts.method import ABSTAIN
 from harness.running.tasks import Outcome
-from harness.utils.files import replacing
+from harness.utils.checksums import read_table, write_table
+from harness.utils.reads import still_holds
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,20 @@ class ShardStore:
     def save(self, key: str, shard: Outcome) -> None:
         assert shard.rows is not None
         table = shard.rows.copy(deep=False)
-        table.attrs = {key: vars(shard)[key] for key in ("stored", "answers", "seconds", "machine")}
+        kept = "stored", "read", "answers", "seconds", "machine"
+        table.attrs = {key: vars(shard)[key] for key in kept}
         name = f"{key}.{table.index[0]}-{table.index[-1] + 1}.parquet"
-        with replacing(self.folder / name) as draft:
-            table.to_parquet(draft)
+        write_table(self.folder / name, table, index=True)
 
     def load(self, key: str) -> list[Outcome]:
         shards = []
         for path in self._paths(key):
             # Skip a shard that is damaged, or that another run has just deleted.
             with suppress(OSError, TypeError, ValueError):
-                table = pd.read_parquet(path)
+                table = read_table(path)
                 notes, table.attrs = {str(name): v for name, v in table.attrs.items()}, {}
                 shards.append(Outcome(rows=table, **notes))
-        return shards
+        return [shard for shard in shards if still_holds(shard.read)]
 
     def clear(self, key: str) -> None:
         for path in self._paths(key):

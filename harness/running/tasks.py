@@ -4,7 +4,7 @@ import time
 import traceback
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +16,7 @@ from harness.audit.per_example.auditor import Auditor
 from harness.audit.per_example.threat import RadiusThreat
 from harness.audit.uses import uses_of
 from harness.contracts.attack import Attack
-from harness.contracts.kinds import nested
+from harness.contracts.kinds import Kind, nested, paths_in
 from harness.contracts.method import Data, Method, seed_globals
 from harness.contracts.threat import AuditLimits, Measurement, ThreatModel
 from harness.contracts.trial import ContractError, Trial, prepare
@@ -29,6 +29,7 @@ from harness.suite.selection import Candidate, Rule, is_part_of_fit
 from harness.utils import hardware
 from harness.utils.cache import Stored, cached, digest, recording, seed_from
 from harness.utils.memory import PEAK, require_memory
+from harness.utils.reads import Read, recording_reads, set_home
 from harness.utils.row_hashes import with_hashes
 
 
@@ -50,6 +51,7 @@ class JobSpec:
     earlier: pd.DataFrame | None  # the rows of the same job with fewer attacks, to carry on from
     skips_features: bool
     gives_validation: bool
+    home: str  # the suite's folder
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Outcome:
     selection: Selection | None = None
     rows: pd.DataFrame | None = None
     stored: Stored = field(default_factory=dict)  # the checkpoints that the fit read or wrote
+    read: Read = field(default_factory=dict)  # the files that it opened and the suite does not name
     answers: list[int] = field(default_factory=list)  # of its model, on the first test examples
     seconds: float = 0
     machine: dict[str, str] = field(default_factory=dict)
@@ -97,12 +100,22 @@ class JobRunner:
     def __init__(self, spec: JobSpec, data: Splits, on_device: DeviceData) -> None:
         self.spec, self.data = spec, data
         self.on_device, self.device = on_device, on_device.device
+        self._read: Read = {}
+
+    @cached_property
+    def _named(self) -> list[Path]:
+        spec = self.spec
+        parts = nested(Kind, [spec.threat, spec.attacks, [c.method for c in spec.candidates]])
+        return [*paths_in(parts), *(file for part in parts for file in part.files())]
 
     def perform(self, task: Task) -> Outcome:
         started = time.perf_counter()
         hardware.use(self.device)
+        set_home(self.spec.home)
         try:
-            outcome = self._perform(task)
+            with recording_reads(self._named) as opened:
+                opened.read = self._read  # a model outlives the task that fitted it
+                outcome = replace(self._perform(task), read=opened.manifest())
         except WriteError:  # a full disk is not the job's fault, and would stop the next too
             raise
         except (Exception, SystemExit) as error:
@@ -139,9 +152,7 @@ class JobRunner:
             assert isinstance(model, ChosenModel)
             scores = dict(enumerate(model.accuracies))
             selection = self.spec.rule.selection(self.spec.candidates, scores, model.best, {})
-        notes = dict.fromkeys(
-            [self._withheld, measurement.verdict.message, *trial.attack_errors[:3]]
-        )
+        notes = dict.fromkeys([self._withheld, measurement.verdict.message, *trial.notes[:4]])
         measurement.verdict.message = " ".join(filter(None, notes))
         measurement.summary.official = official_figures(measurement.table, self.data)
         return Outcome(measurement=measurement, selection=selection)
@@ -194,7 +205,9 @@ class JobRunner:
         if type(method).prepare is not Method.prepare:
             inputs = self.on_device.digest(split.x), split.stored
             key = digest(*inputs, n_classes, method.config(), self.spec.code, seed)
-            prepared = cached("prepared", key, lambda: prepare(method, x, n_classes, seed))
+            prepared = cached(
+                "prepared", key, partial(prepare, method, x, n_classes, seed), self._named
+            )
         groups = split.group if "group_labels" in uses else None
         target = data.target if uses & TARGET_USES else None
         labelled = target if "target_labels" in uses else None
@@ -212,6 +225,8 @@ class JobRunner:
             disclosed=self.spec.threat.disclosed(data),
             class_names=data.class_names,
             input_names=data.input_names,
+            framing=data.framing,
+            cells=data.cells,
             n_classes=n_classes,
             seed=seed,
             noise_seed=seed_from("noise", seed),

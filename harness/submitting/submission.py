@@ -14,6 +14,12 @@ from harness.contracts.kinds import Kind, nested, without_hashes
 from harness.errors import InputError, first_line
 from harness.leaderboard.merge import MANIFEST
 from harness.networks.factory import Factory
+from harness.results.publishing import (
+    published_board,
+    published_examples,
+    published_record,
+    without_folders,
+)
 from harness.results.records import FORMAT_VERSION, Board
 from harness.results.store import store_for
 from harness.suite.file import SuiteFile
@@ -56,8 +62,12 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
     check_writable(out, "--out")
     plan = make_plan(SuiteFile.read(suite))
     store = store_for(results, plan.suite.name)
-    records = [store.record(job.key) for job in plan.jobs]
-    for job, record in zip(plan.jobs, records, strict=True):
+    records = []
+    for job in plan.jobs:
+        record = store.record(job.key)
+        if record and record.verdict.status != "failed" and not store.reusable(job.key):
+            store.examples(job.key)  # which says so, if they are damaged
+            record = None
         if record is None or record.verdict.status in ("failed", "refuted"):
             state = (
                 f"is {record.verdict.status}" if record else f"has no current result in {results}"
@@ -66,8 +76,9 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
                 f"{job.entry.method.kind} {state}. Run {suite} whole, with no --limit or --set, "
                 "or take the row out."
             )
+        records.append(published_record(record))
     weights, code = _weights(plan), _code(plan)
-    entries = (suite_entry(r.method, r.written, r.audit) for r in filter(None, records))
+    entries = (suite_entry(r.method, r.written, r.audit) for r in records)
     manifest = Manifest(
         methods=list({json.dumps(entry): entry for entry in entries}.values()),
         plugins=list(code),
@@ -79,8 +90,8 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
         draft = Path(scratch) / "draft"
         packed = store_for(draft, plan.suite.name)
         packed.save_board(as_submitted(plan.board))
-        for record in filter(None, records):
-            packed.save(record.publishable(), store.examples(record.key))
+        for record in records:
+            packed.save(record, published_examples(record, store.examples(record.key)))
         for name, files in code.items():
             for place, file in files.items():
                 (draft / CODE / name / place).parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +103,7 @@ def submit(suite: Path, results: Path, out: Path) -> Manifest:
 
 def as_submitted(board: Board) -> Board:
     """The board without its notes, which may be about rows that are not submitted."""
-    return board.model_copy(update={"notes": []})
+    return published_board(board).model_copy(update={"notes": []})
 
 
 def suite_entry(kind: str, written: dict[str, Any], audit: dict[str, int]) -> dict[str, Any]:
@@ -101,7 +112,7 @@ def suite_entry(kind: str, written: dict[str, Any], audit: dict[str, int]) -> di
 
 
 def attack_entries(plan: Plan) -> list[dict[str, Any]]:
-    return [without_hashes(attack.config()) for attack in plan.suite.attacks]
+    return [without_folders(without_hashes(attack.config())) for attack in plan.suite.attacks]
 
 
 def _parts(plan: Plan) -> list[Kind]:

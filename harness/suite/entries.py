@@ -20,6 +20,8 @@ from harness.suite.grids import Grid, Gridded, GridPoint, expand
 from harness.suite.search import Search, with_draw
 from harness.suite.selection import Candidate, Rule, TrainingDomain
 from harness.utils import plugins
+from harness.utils.code_hash import forget_edited
+from harness.utils.reads import set_home
 
 MAX_JOBS = 100_000
 
@@ -202,6 +204,8 @@ class Entry:
 
 def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
     folders = file.folders
+    set_home(str(folders[0].absolute()))
+    forget_edited()
     plugins.load_installed()
     # First, because the other keys may name kinds that the plugins define.
     listed = Plugins.model_validate({"plugins": file.content.get("plugins", [])}, context=folders)

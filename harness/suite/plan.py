@@ -3,24 +3,31 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import code_of, modules_run, nested
 from harness.data import Dataset, Splits
 from harness.errors import InputError, NotApplicableError, located, not_applicable
 from harness.features import Step
 from harness.features.pipeline import Pipeline
-from harness.results.records import Board, Role, Tested, Variant
+from harness.results.records import LEFT_OUT, Board, Role, Tested, Variant
 from harness.suite.entries import Entry, Suite, check_size, read_suite
 from harness.suite.file import SuiteFile
-from harness.suite.search_in_fit import SearchInFit
+from harness.suite.readers import fitted_elsewhere, readers_of, reads_cells
 from harness.suite.source import Source
-from harness.suite.validation import check_data, check_inputs, check_method, method_uses
+from harness.suite.validation import (
+    check_attacks,
+    check_data,
+    check_inputs,
+    check_method,
+    method_uses,
+)
 from harness.utils.cache import digest
-from harness.utils.code_hash import code_used, modules_of
+from harness.utils.code_hash import code_hash, modules_of, users_files
+from harness.utils.reads import Read, changed, note_read, recording_reads
 
 MOST_NOTES = 10  # about the data of a sweep
-RUNS_EVERY_JOB = {"harness.running.tasks"}
+RUNS_EVERY_JOB = frozenset({"harness.running.tasks"})
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,13 @@ class Plan:
     jobs: list[Job]  # grouped by data set
     board: Board
     left_out: list[str]  # notes on the methods that suit only some of the data sets
+    read: Read  # the user's data, models and code, as the jobs' keys have them
+
+    def check_unchanged(self) -> None:
+        for name in changed(self.read)[:1]:
+            raise InputError(
+                f"{name} changed during the run, so nothing was kept since then. Run it again."
+            )
 
 
 def make_plans(file: SuiteFile, limit: int | None = None) -> tuple[list[Plan], dict[str, str]]:
@@ -66,14 +80,19 @@ def make_plans(file: SuiteFile, limit: int | None = None) -> tuple[list[Plan], d
 
 
 def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
-    with file.blamed():
+    with file.blamed(), recording_reads() as inputs:
         suite, written, entries = read_suite(file)
         datasets = [variant for entry in written for variant in entry.variants()]
         check_size(len(datasets) * len(entries) * len(suite.all_seeds))
         planner = Planner(suite, entries)
+        readers = readers_of([c.method for e in entries for c in e.candidates[suite.all_seeds[0]]])
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
-            planner.add(Source(entry, suite.examples, limit, suite.threat_model, suite.stored))
+            terms = suite.examples, limit, suite.threat_model, suite.stored
+            planner.add(Source(entry, *terms, readers=readers))
         left_out = planner.left_out(file.one_of_several)
+        parts = [suite.threat_model, suite.features, suite.attacks, *map(_parts, entries)]
+        for path in users_files(*modules_run([parts, [each.dataset for each in datasets]])):
+            note_read(path)
 
     variants, threat = planner.variants, suite.threat_model
     rules = [entry.select for entry in entries if entry.select and threat.changes_training_data]
@@ -95,7 +114,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         **planner.tested[0].model_dump(),
     )
     steps = planner.steps[: suite.n_extracted]
-    return Plan(file, suite, steps, list(planner.jobs.values()), board, left_out)
+    return Plan(file, suite, steps, list(planner.jobs.values()), board, left_out, inputs.read)
 
 
 class Planner:
@@ -104,9 +123,7 @@ class Planner:
     def __init__(self, suite: Suite, entries: list[Entry]) -> None:
         self.suite, self.entries = suite, entries
         self.terms = [suite.threat_model.identity(), suite.alpha]
-        # For one plan only: a plugin may be edited before the next.
-        self.code = cache(lambda modules: digest(code_used(modules)))
-        self.codes = [self.code(_modules(entry)) for entry in entries]
+        self.codes = [code_of(_parts(entry)) for entry in entries]
         self.rows = {id(entry): number for number, entry in enumerate(entries, start=1)}
         self.notes: list[str] = []  # about the data
         self.jobs: dict[str, Job] = {}
@@ -127,16 +144,22 @@ class Planner:
         loaded = source.load(suite.all_seeds[0])
         data = loaded.data
         self.notes += loaded.notes
-        check_inputs(suite, data)
+        if source.readers.numbers:
+            check_inputs(suite, data)
         with located("threat_model"), not_applicable():
             check_data(suite, data)
+        check_attacks(suite, data)
         accepted = []
         for entry, code, errors in zip(self.entries, self.codes, self.errors, strict=True):
             takes_raw = any("raw_inputs" in method_uses(entry, seed) for seed in suite.all_seeds)
             given = source.raw.load(suite.all_seeds[0]).data if takes_raw else data
+            if reads_cells(entry.method):
+                with located(*source.entry.at):
+                    given = source.raw.load(suite.all_seeds[0]).for_fitted
+            seen = data.carved and not source.entry.dataset.unseen
             try:
                 with located("methods", entry.position):
-                    accepted.append((entry, code, given, check_method(entry, suite, given)))
+                    accepted.append((entry, code, given, check_method(entry, suite, given, seen)))
             except InputError as error:
                 errors.append(error)
 
@@ -174,7 +197,7 @@ class Planner:
                 raise unsuited[0] if unsuited else InputError("no method is listed under it.")
         if unsuited and not other_threats:
             raise unsuited[0]
-        causes = (f"Left out: {error}" for errors in self.errors for error in errors)
+        causes = (f"{LEFT_OUT}: {error}" for errors in self.errors for error in errors)
         return list(dict.fromkeys([*self.notes[:MOST_NOTES], *causes]))
 
     def _job(
@@ -188,7 +211,10 @@ class Planner:
         seed: int,
     ) -> Job:
         uses = method_uses(entry, seed)
-        applied = [] if "raw_inputs" in uses else self.steps
+        skips_features = "raw_inputs" in uses or reads_cells(entry.method)
+        applied = [] if skips_features else self.steps
+        if splits.carved and not source.entry.dataset.unseen and fitted_elsewhere(entry.method):
+            uses |= {"test_rows"}
         uses = uses.union(*(step.uses for step, _ in applied))
         uses |= entry.select.uses if entry.select else set()
         outside = any(part.outside_data for part in nested(Dataset, source.entry.dataset))
@@ -198,6 +224,9 @@ class Planner:
         data = source.identity(seed)
         given = [
             data,
+            splits.class_names,  # a model may match them with its own
+            [candidate.method.config() for candidate in entry.candidates[seed]],
+            splits.cells and splits.cells.digest,
             weights,
             sorted(uses),
             bool(self.steps),
@@ -205,20 +234,20 @@ class Planner:
             source.stored and source.stored.header.source,  # of its raw inputs
         ]
         threat = self.suite.threat_model
-        around = nested(Kind, [threat, source.entry.dataset, [step for step, _ in applied]])
-        classes = [*map(type, around), *([Pipeline] if threat.replays_features else [])]
-        other_code = self.code(modules_of(classes) | RUNS_EVERY_JOB)
+        other_code = [
+            code_of([threat, source.entry.dataset, [step for step, _ in applied]]),
+            code_hash(RUNS_EVERY_JOB | modules_of([Pipeline] if threat.replays_features else [])),
+        ]
         keys = [digest(self.terms, entry.audit.model_dump(), given, row, code, other_code)]
         for attack in self.suite.attacks:
-            attack_code = self.code(modules_of(map(type, nested(Kind, attack))))
-            keys.append(digest(keys[-1], attack.config(), attack_code))
+            keys.append(digest(keys[-1], attack.config(), code_of(attack)))
         role = threat.role_of(entry.method)
         sizes = len(splits.test), splits.train.x.nbytes
         return Job(
             keys.pop(),
             entry,
             self.rows[id(entry)],
-            source.raw if "raw_inputs" in uses else source,
+            source.raw if skips_features else source,
             data,
             *sizes,
             code,
@@ -239,8 +268,6 @@ def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:
     return variants
 
 
-def _modules(entry: Entry) -> frozenset[str]:
-    """The modules that define a row's methods, networks, training and selection rule."""
-    methods = [c.method for candidates in entry.candidates.values() for c in candidates]
-    around = [SearchInFit] if entry.select else []
-    return modules_of([*map(type, nested(Kind, [methods, entry.select])), *around])
+def _parts(entry: Entry) -> list[object]:
+    """A row's methods, with their networks and training, and its selection rule."""
+    return [[c.method for some in entry.candidates.values() for c in some], entry.select]

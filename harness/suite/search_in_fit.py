@@ -75,5 +75,8 @@ class ChosenModel(Model):
     def attack(self, x: Tensor, threat: Threat) -> Iterator[Any]:
         yield from self.models[self.best].attack(x, threat)
 
+    def caveat(self) -> str:
+        return self.models[self.best].caveat()
+
     def diagnostics(self) -> Mapping[str, float]:
         return self.models[self.best].diagnostics()

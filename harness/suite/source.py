@@ -1,13 +1,15 @@
 """Loads a suite's data sets one at a time, because a sweep's would not all fit in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 
 from harness.contracts.threat import ThreatModel
-from harness.data import Generated, Split, Splits
+from harness.data import Dataset, Generated, Split, Splits
+from harness.data.dataset import Readers
+from harness.data.frames import with_cells
 from harness.errors import InputError, located, not_applicable
 from harness.features.stored import Stored
 from harness.results.logs import check_labels, labels_of, read_log
@@ -22,6 +24,13 @@ class Loaded:
     data: Splits  # with the chosen test examples only
     n_available: int
     notes: list[str]
+    dataset: Dataset
+
+    @cached_property
+    def for_fitted(self) -> Splits:
+        """With a table's own cells. Other data is as it is."""
+        frames = self.dataset.frames() if self.data.class_names else None
+        return with_cells(self.data, frames) if frames else self.data
 
     @cached_property
     def digest(self) -> str:
@@ -36,6 +45,7 @@ class Source:
     threat: ThreatModel
     stored: Stored | None = None  # features that take the place of its inputs
     wants_raw: bool = False
+    readers: Readers = field(default_factory=Readers)
 
     @cached_property
     def raw(self) -> "Source":
@@ -58,7 +68,7 @@ class Source:
 @lru_cache(maxsize=1)  # jobs come in the order of their data
 def _load(source: Source, seed: int | None) -> Loaded:
     entry = source.entry
-    dataset = entry.dataset
+    dataset = entry.dataset.read_by(source.readers)
     if isinstance(dataset, Generated) and seed is not None:
         dataset = dataset.for_seed(seed)
     stored = source.stored
@@ -70,7 +80,7 @@ def _load(source: Source, seed: int | None) -> Loaded:
         data = replace(whole, test=test if stored else dataset.decoded(test))
         with not_applicable():
             data = source.threat.arranged(data)
-    return Loaded(data, len(whole.test), whole.lone_classes())
+    return Loaded(data, len(whole.test), whole.lone_classes(), dataset)
 
 
 def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-import numpy as np
 import torch
 
 from harness.audit.leaks import group_made_of_labels
 from harness.audit.uses import uses_of
 from harness.contracts.kinds import nested
 from harness.contracts.method import Method, Task
-from harness.contracts.splits import NEEDS_GROUPS, Split, Splits
+from harness.contracts.splits import NEEDS_GROUPS, Splits, as_float
 from harness.data.texts import is_text
 from harness.errors import InputError, located
 from harness.features import Step
 from harness.networks import Network
 from harness.results.records import TARGET_USES
 from harness.suite.entries import Entry, Suite
+from harness.suite.readers import MAY_HAVE_SEEN, fitted_elsewhere, reads_cells
 from harness.utils.cache import digest
 
-COMPARED = 1000  # rows of the training and test sets
+SAMPLED = 1000  # training examples, by which a fitted model may check its order of classes
 
 
 def check_data(suite: Suite, data: Splits) -> None:
@@ -32,20 +33,23 @@ def check_data(suite: Suite, data: Splits) -> None:
         raise InputError(f"{threat.kind} is for classification, and {data.title} is a regression.")
     if data.population and suite.features:
         raise InputError("'features' are computed from examples, and a population has none.")
-    if threat.needs_a_fair_test_set:
-        if suite.examples.first or suite.examples.log:
-            raise InputError(
-                f"{threat.kind} needs a random sample of the test set, which 'first' and 'log' "
-                "may not give. Use --limit."
-            )
-        if _same_examples(data.train, data.test):
-            raise InputError("the test examples are the training examples, so no bound would hold.")
-    if is_text(data.train.x) and not suite.n_extracted:
+    if threat.needs_a_fair_test_set and (suite.examples.first or suite.examples.log):
+        raise InputError(
+            f"{threat.kind} needs a random sample of the test set, which 'first' and 'log' "
+            "may not give. Use --limit."
+        )
+    if is_text(data.train.x) and suite.features and not suite.n_extracted:
         raise InputError(
             f"{suite.features[0].kind} learns from the training texts, which "
             f"{suite.threat_model.kind} may change. Use sentence_embedding."
         )
     threat.check(data, has_features)
+
+
+def check_attacks(suite: Suite, data: Splits) -> None:
+    for position, attack in enumerate(suite.attacks):
+        with located("attacks", position):
+            attack.check(task_of(suite, data))
 
 
 def check_inputs(suite: Suite, data: Splits) -> None:
@@ -71,38 +75,41 @@ def _check_text(suite: Suite, data: Splits) -> None:
         raise InputError(f"{data.title} is text. Make {readers} the first of its 'features'.")
 
 
-def _same_examples(train: Split, test: Split) -> bool:
-    """Whether both are one set of examples, even if some rows were left out of either."""
-    common, *rows = np.intersect1d(train.index, test.index, return_indices=True)
-    if not len(common) or 2 * len(common) < len(test):
-        return train.x.shape == test.x.shape and train.x.equal(test.x)
-    first, second = (torch.from_numpy(each[:COMPARED]) for each in rows)
-    return train.x[first].equal(test.x[second])
-
-
 def method_uses(entry: Entry, seed: int) -> frozenset[str]:
     return frozenset[str]().union(*(uses_of(c.method) for c in entry.candidates[seed]))
 
 
-def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str]]:
-    """Raises if the row cannot run. Returns the fingerprints of its networks, by seed."""
-    kind, threat = entry.method.kind, suite.threat_model
-    if not threat.admits(type(entry.method)):
-        fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
-        raise InputError(
-            f"{kind} cannot run under {threat.kind}. Choose from: {', '.join(sorted(fitting))}."
-        )
-    task = Task(
+def task_of(suite: Suite, data: Splits) -> Task:
+    return Task(
         n_train=len(data.train),
         n_classes=len(data.class_names),
         raw_shape=tuple(data.train.x.shape[1:]),
         n_groups=int(data.group_sizes().count_nonzero()),
         population=data.population is not None,
         validation=bool(data.validation),
-        disclosed=threat.disclosed(data),
+        disclosed=suite.threat_model.disclosed(data),
         class_names=data.class_names,
         input_names=data.input_names,
+        framing=data.framing,
+        cells=data.cells,
     )
+
+
+def check_method(entry: Entry, suite: Suite, data: Splits, seen: bool) -> dict[int, list[str]]:
+    """Raises if the row cannot run. Returns the fingerprints of its networks, by seed.
+
+    `seen` says that a model which was fitted elsewhere may have seen the test examples.
+    """
+    kind, threat = entry.method.kind, suite.threat_model
+    if not threat.admits(type(entry.method)):
+        fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
+        raise InputError(
+            f"{kind} cannot run under {threat.kind}. Choose from: {', '.join(sorted(fitting))}."
+        )
+    task = task_of(suite, data)
+    if reads_cells(entry.method):
+        some = data.train.divided(SAMPLED, "sample")[0]
+        task = replace(task, sample=(as_float(some.x), some.y))
 
     @contextmanager
     def as_input_error(key: str = "") -> Iterator[None]:
@@ -123,6 +130,8 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
     def fingerprints(method: Method) -> Iterator[str]:
         with as_input_error():
             _check_needs(method, entry, suite, data)
+            if seen and threat.needs_a_fair_test_set and fitted_elsewhere(method):
+                raise ValueError(MAY_HAVE_SEEN)
         for key, value in method:
             networks = nested(Network, value)
             denoisers = [id(network.denoiser) for network in networks]
@@ -149,11 +158,11 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         len(data.train)
         or data.population
         or "raw_inputs" in uses
-        or method.is_fitted
+        or reads_cells(method)
         or threat.takes
     ):
         raise ValueError("it needs training examples. Of a folder of images, set a 'test_share'.")
-    if any(part.is_fitted for part in nested(Method, method)):
+    if reads_cells(method):
         _check_fitted(suite, data)
     if "group_labels" in uses and not data.group_names:
         raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
@@ -208,8 +217,7 @@ def _check_fitted(suite: Suite, data: Splits) -> None:
             f"it is fitted already, and {suite.threat_model.kind} asks what it would have learned "
             "from other training data. Give the estimator unfitted."
         )
-    if data.scaling is not None or not all(step.keeps_inputs for step in suite.features):
-        raise ValueError(
-            "it was fitted on the inputs as they are. Remove the 'features', and set a table's "
-            "'standardise: false'."
-        )
+    if not (data.cells or all(step.keeps_inputs for step in suite.features)):
+        raise ValueError("it was fitted on the inputs as they are. Remove the 'features'.")
+    if data.scaling is not None and not data.cells:
+        raise ValueError("it was fitted on the table as it is. Set its 'standardise: false'.")

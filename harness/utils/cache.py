@@ -17,9 +17,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.utils.code_hash import file_hash
 from harness.utils.files import cache_dir as cache_dir, locked, replacing
 from harness.utils.mapped import is_large, load_mapped, row_blocks, save_streaming
+from harness.utils.reads import read_so_far, recording_reads, still_holds
 
 Stored = dict[str, str]  # files in the cache, with a hash of each
 T = TypeVar("T")
+RECEIPT = "__receipt__"  # beside cached tensors: their checksum, and the files read to make them
 
 _recordings: list[set[str]] = []
 _originals = WeakIdKeyDictionary()  # see `hash_from_host`
@@ -32,7 +34,8 @@ def digest(*parts: object) -> str:
         if isinstance(part, Tensor):
             sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
             for block in _values(part):
-                sha.update(block.contiguous().numpy(force=True).data)
+                known = block.float() if block.dtype == torch.bfloat16 else block  # to NumPy
+                sha.update(known.contiguous().numpy(force=True).data)
         elif isinstance(part, Path):
             sha.update(digest_files([part]).encode())
         else:
@@ -76,22 +79,33 @@ class Checkpoint:
         return cls(cache_dir() / name)
 
     def load(self) -> dict[str, Tensor] | None:
-        """Loads the saved tensors on the CPU. Returns None if the file is missing or damaged."""
-        try:
-            return load_file(self.path) if self.path else None
-        except (FileNotFoundError, SafetensorError):
-            return None
+        """The saved tensors on the CPU, or None if they are missing, damaged or out of date.
+
+        If they are too large for memory, they are mapped from their file, and are read-only.
+        """
+        with suppress(FileNotFoundError, KeyError, RuntimeError, SafetensorError, ValueError):
+            if self.path:
+                large = is_large(self.path.stat().st_size)
+                tensors = load_mapped(self.path) if large else load_file(self.path)
+                checksum, read = json.loads(tensors.pop(RECEIPT).numpy().tobytes())
+                if checksum == _checksum(tensors, read) and still_holds(read):
+                    return tensors
+        return None
 
     def save(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Saves the tensors atomically, and returns them as `load` would."""
+        if self.path and is_large(sum(tensor.nbytes for tensor in tensors.values())):
+            with replacing(self.path) as draft, draft.open("wb") as file:
+                save_streaming(_with_receipt(tensors), file)
+            return {name: t for name, t in load_mapped(self.path).items() if name != RECEIPT}
         copies = {
             # A copy each, as safetensors refuses tensors that share memory.
             name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
             for name, tensor in tensors.items()
         }
         if self.path and copies:
-            with replacing(self.path) as draft:
-                draft.write_bytes(save(copies))  # `save_file` hides a full disk in its own error
+            with replacing(self.path) as draft:  # `save_file` hides a full disk in its own error
+                draft.write_bytes(save(_with_receipt(copies)))
         return copies
 
     def lock(self) -> AbstractContextManager[object]:
@@ -99,31 +113,24 @@ class Checkpoint:
         return locked(self.path.with_suffix(".lock")) if self.path else nullcontext()
 
 
-def cached(folder: str, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-    """The tensors stored under `key`, on the CPU; computed and stored if absent or damaged.
+def _with_receipt(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    text = json.dumps([_checksum(tensors, read := read_so_far()), read])
+    return {**tensors, RECEIPT: torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}
 
-    If they are too large for memory, they are mapped from their file, and cannot be written to.
-    """
+
+def _checksum(tensors: Mapping[str, Tensor], read: object) -> str:
+    return digest(read, *(part for name in sorted(tensors) for part in (name, tensors[name])))
+
+
+def cached(
+    folder: str, key: str, compute: Callable[[], dict[str, Tensor]], keyed: Iterable[Path] = ()
+) -> dict[str, Tensor]:
+    """Loads the tensors under `key`, or computes them. The key covers the files in `keyed`."""
     checkpoint = Checkpoint.at(folder, key)
-    path = checkpoint.path
-    assert path
-
-    def load() -> dict[str, Tensor] | None:
-        with suppress(FileNotFoundError, RuntimeError, ValueError):
-            return load_mapped(path) if is_large(path.stat().st_size) else checkpoint.load()
-        return None
-
-    if found := load():
+    if found := checkpoint.load():
         return found
-    with checkpoint.lock():
-        if found := load():
-            return found
-        tensors = compute()
-        if not is_large(sum(tensor.nbytes for tensor in tensors.values())):
-            return checkpoint.save(tensors)
-        with replacing(path) as draft, draft.open("wb") as file:
-            save_streaming(tensors, file)
-        return load_mapped(path)
+    with checkpoint.lock(), recording_reads(keyed):
+        return checkpoint.load() or checkpoint.save(compute())
 
 
 class Latest(Generic[T]):

@@ -2,22 +2,26 @@
 
 import ast
 import hashlib
+import io
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
 
 # Distributions that can move a number, by import name. The first three can move any.
 NUMERICAL = {
     **{name: name for name in ("torch", "numpy", "scipy", "timm", "torchvision", "transformers")},
     **{name: name for name in ("xgboost", "lightgbm")},
-    **{"sklearn": "scikit-learn", "ot": "pot"},
+    **{"sklearn": "scikit-learn", "ot": "pot", "PIL": "pillow"},
+    **{"diffusers": "diffusers", "sentence_transformers": "sentence-transformers"},
 }
 DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 ALWAYS_USED = ("torch", "numpy", "scipy")
@@ -25,7 +29,11 @@ ALWAYS_USED = ("torch", "numpy", "scipy")
 WITHOUT_EFFECT = {
     *("harness.errors", "harness.utils.files", "harness.utils.progress"),
     *("harness.results.store", "harness.utils.code_hash", "harness.utils.plugins"),
+    *("harness.utils.checksums", "harness.utils.reads"),
 }
+READ_ON_IMPORT = "__read_on_import__"  # of a plugin: the hashes of the files that it opened
+
+_hashed: dict[str, tuple[ModuleType, set[str]]] = {}  # the user's modules, as first seen
 
 
 def file_hash(path: Path) -> str:
@@ -57,6 +65,20 @@ def modules_of(classes: Iterable[type]) -> frozenset[str]:
     return frozenset(name for name in names if name.partition(".")[0] not in libraries)
 
 
+def modules_in(value: object) -> frozenset[str]:
+    """The modules that define the classes and functions of which an object is made."""
+    found: set[str] = set()
+
+    class Visitor(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: object) -> Any:
+            if isinstance(part, type | FunctionType):
+                found.add(str(part.__module__))
+            return super().reducer_override(part)
+
+    Visitor(io.BytesIO()).dump(value)
+    return frozenset(found)
+
+
 def sources(module: ModuleType) -> list[Path]:
     """The module's file, or every Python file of a package."""
     if hasattr(module, "__path__"):
@@ -64,33 +86,121 @@ def sources(module: ModuleType) -> list[Path]:
     return [path] if (path := Path(getattr(module, "__file__", None) or "")).is_file() else []
 
 
-def code_used(modules: Iterable[str]) -> tuple[list[str], dict[str, str]]:
-    """The hashes of these modules and of all that they import from the harness; and the versions
-    of the numerical libraries that any of those import.
+def code_used(
+    modules: Iterable[str], called: Iterable[str] = ()
+) -> tuple[list[str], dict[str, str]]:
+    """The hashes of these modules and of all that they import, and the versions of libraries.
 
-    A plugin's package counts whole, since it may import its parts in ways that cannot be followed.
+    Those that are `called` count as if they were imported, so a library counts by its version.
     """
-    waiting, seen, hashes = set(modules), set[str](), set[str]()
-    while waiting:
-        seen.add(name := waiting.pop())
-        top = name.partition(".")[0]
-        files = sources(import_module(name if top == "harness" else top))
+    files, versions = _closure(modules, called)
+    hashes: set[str] = set()
+    for name, own in files.items():
         # A notebook's cells have no file to tell when they change, so nothing of theirs is reused.
-        hashes.update(map(file_hash, files) if files else [uuid.uuid4().hex])
-        imported = {module for file in files for module in _imports(file.read_bytes())}
-        waiting |= {m for m in imported if m.startswith("harness.") and _file(m)} - seen
-        waiting -= WITHOUT_EFFECT
-        seen |= {m.partition(".")[0] for m in imported} & NUMERICAL.keys()
-    used = sorted(NUMERICAL[name] for name in NUMERICAL.keys() & {*seen, *ALWAYS_USED})
-    return sorted(hashes), {library: _version(library) for library in used}
+        hashes |= (found := set(map(file_hash, own)) or {uuid.uuid4().hex})
+        if not name.startswith("harness.") and (module := sys.modules.get(name)):
+            hashes |= vars(module).get(READ_ON_IMPORT, set())
+            if _hashed.get(name, [None])[0] is not module:
+                _hashed[name] = module, found
+    return sorted(hashes), versions
+
+
+@cache  # until the next suite is read
+def code_hash(modules: frozenset[str], called: frozenset[str] = frozenset()) -> str:
+    return hashlib.sha256(repr(code_used(modules, called)).encode()).hexdigest()[:32]
+
+
+def users_files(modules: Iterable[str], called: Iterable[str] = ()) -> list[Path]:
+    """Those of the files behind `code_used` that are not the harness's."""
+    files = _closure(modules, called)[0]
+    return sorted(path for name in files if not name.startswith("harness.") for path in files[name])
+
+
+def is_library(name: str) -> bool:
+    """Whether a module is Python's own, or was installed as a copy, and so has a version."""
+    top = name.partition(".")[0]
+    return top in sys.stdlib_module_names or top in NUMERICAL or bool(_installed_version(top))
+
+
+def forget_edited() -> None:
+    """Makes Python import the user's edited modules again, and those that import them."""
+    seen = {name: _hashed.pop(name) for name in [*_hashed] if name != "__main__"}
+    seen = {name: own for name, own in seen.items() if sys.modules.get(name) is own[0]}
+    edited = {
+        name
+        for name, (module, hashes) in seen.items()
+        if (files := sources(module)) and set(map(file_hash, files)) != hashes
+    }
+    stale = {name for name in seen if edited and edited & _closure([name], ())[0].keys()}
+    _hashed.update({name: own for name, own in seen.items() if name not in stale})
+    forget(stale)
+
+
+def forget(packages: set[str]) -> None:
+    code_hash.cache_clear()
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]
+
+
+def _closure(
+    modules: Iterable[str], called: Iterable[str]
+) -> tuple[dict[str, list[Path]], dict[str, str]]:
+    """A user's package counts whole, as it may import its parts in ways that cannot be followed."""
+    files, versions = dict[str, list[Path]](), dict[str, str]()
+    waiting = {name if name.startswith("harness.") else name.partition(".")[0] for name in modules}
+
+    def follow(imported: Iterable[str], by_the_harness: bool) -> None:
+        for name in imported:
+            top = name.partition(".")[0]
+            if top == "harness":
+                waiting.update([name] if name != top and _file(name) else [])
+            elif top in NUMERICAL:
+                versions[top] = _version(top)
+            elif by_the_harness or top in sys.stdlib_module_names:
+                continue
+            elif installed := _installed_version(top):
+                versions[top] = installed
+            elif top in sys.modules or _located(top):
+                waiting.add(top)
+
+    follow([*ALWAYS_USED, *called], False)
+    while new := waiting - WITHOUT_EFFECT - files.keys():
+        for name in new:
+            files[name] = sources(_located(name) or ModuleType(name))
+            for file in files[name]:
+                follow(_imports(file.read_bytes()), name.startswith("harness."))
+    return files, dict(sorted(versions.items()))
+
+
+def _located(name: str) -> ModuleType | None:
+    """The module, or an empty one that says where it would be imported from."""
+    if name in sys.modules:
+        return sys.modules[name]
+    with suppress(ImportError, ValueError):
+        if spec := find_spec(name):
+            module = ModuleType(name)
+            module.__file__ = spec.origin
+            if spec.submodule_search_locations is not None:
+                module.__path__ = list(spec.submodule_search_locations)
+            return module
+    return None
+
+
+def _installed_version(top: str) -> str:
+    """Empty for an editable install, whose code changes while its version stays."""
+    known = vars(_located(top) or ModuleType(top))
+    place = next(iter(known.get("__path__") or ()), known.get("__file__"))
+    return _version(top) if place and any(Path(place).parent.glob("*.dist-info")) else ""
 
 
 @cache
-def _version(library: str) -> str:
-    try:
-        return version(library)
-    except PackageNotFoundError:  # it is imported only where it is needed
-        return ""
+def _version(top: str) -> str:
+    with suppress(PackageNotFoundError):
+        return version(NUMERICAL.get(top, top))
+    return " ".join(sorted(map(version, _distributions().get(top, ())))) if _located(top) else ""
+
+
+_distributions = cache(packages_distributions)  # slow, so only for names that differ
 
 
 def _file(module: str) -> Path | None:

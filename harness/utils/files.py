@@ -84,6 +84,13 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def not_ours(path: Path) -> InputError:
+    return InputError(
+        f"{path} exists, and the harness did not write what it holds. Nothing was overwritten. "
+        "Move it away, or choose another --out."
+    )
+
+
 def slug(name: str) -> str:
     """A file name for any text. Different names never share one, even where case is ignored."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:60]

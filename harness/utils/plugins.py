@@ -10,8 +10,9 @@ from types import ModuleType
 
 from harness.errors import InputError, first_line, require_file
 from harness.utils.cache import digest, digest_files
-from harness.utils.code_hash import sources
+from harness.utils.code_hash import READ_ON_IMPORT, forget, sources
 from harness.utils.progress import console
+from harness.utils.reads import recording_reads
 
 ENTRY_POINT = "harness.plugins"
 BUILT_IN = ("harness.threat_models", "harness.methods")
@@ -47,12 +48,12 @@ def load_file(path: Path, name: str | None = None) -> ModuleType:
     module.__file__ = str(path)
     if package:
         module.__path__, module.__package__ = [str(package)], module.__name__
-        for stale in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
-            del sys.modules[stale]
+    forget({module.__name__})
     sys.modules[module.__name__] = module
     try:
         # From source: a .pyc is checked by size and whole seconds, and can outlive a quick edit.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        with recording_reads() as opened:
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
@@ -61,4 +62,6 @@ def load_file(path: Path, name: str | None = None) -> ModuleType:
             f"{path}:{line} does not load ({type(error).__name__}: {first_line(error)}). "
             "Fix it, or take it out of the suite."
         ) from error
+    data = {state[1] for name, state in opened.read.items() if not name.endswith(".py")}
+    setattr(module, READ_ON_IMPORT, data)
     return module

@@ -1,7 +1,5 @@
 """Domain-adjusted regression: whiten each domain by itself, then fit one linear head."""
 
-from pathlib import Path
-
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
@@ -110,9 +108,8 @@ class JustInTimeDare(Whitening):
     def fit(self, train: Data) -> Classifier:
         assert train.target_x is not None
         # Only the whitener changes from one target to the next.
-        code = sorted(Path(__file__).parents[1].glob("learners/*.py"))
         given = (train.x, train.y, train.group, train.n_classes)
-        checkpoint = train.checkpoint(Path(__file__), *code, self.config(), *given)
+        checkpoint = train.checkpoint(self.config(), *given)
         kept = checkpoint.load() or checkpoint.save({"weights": self.head(train, 0)[0]})
         whitener = self.whitener(train.target_x, "the target")
         return Classifier(pad(kept["weights"].to(whitener) @ whitener, (0, 1)))

@@ -16,7 +16,7 @@ from harness import (
     register,
     upper_bound,
 )
-from harness.methods.aggregation.voters import Ensemble
+from harness.methods.aggregation.voters import Ensemble, failed_voters
 from harness.methods.votes.counting import count_votes
 from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import LabelFlips, Poisoning
@@ -60,6 +60,9 @@ class BaggingModel(Model):
 
     def predict(self, x: Tensor) -> Tensor:
         return self._lead(x)[0]
+
+    def caveat(self) -> str:
+        return failed_voters(self.voters)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
         """With c of the n examples kept and n' in all, the lead must exceed

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from harness import Certificate, Data, Inputs, Model, Task, ThreatModel, seed_from
 from harness.methods.aggregation.hashing import content_hashes, content_order
-from harness.methods.aggregation.voters import Ensemble
+from harness.methods.aggregation.voters import Ensemble, failed_voters
 from harness.methods.votes.counting import (
     certify_vote,
     check_repeatable,
@@ -102,6 +102,9 @@ class BucketModel(Model):
 
     def predict(self, x: Tensor) -> Tensor:
         return self.election.winner(self.election.ballots(self.voters, x))
+
+    def caveat(self) -> str:
+        return failed_voters(self.voters)
 
     def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
         claim = self.election.certify(self.election.ballots(self.voters, x))

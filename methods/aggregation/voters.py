@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from textwrap import shorten
 from typing import ClassVar
 
 import torch
@@ -13,6 +14,7 @@ from harness.methods.votes.counting import fit_voters
 from harness.methods.votes.parts import FittedParts, RidgeParts, subset
 
 NO_VOTER = "{} could be fitted on no subset: {}"
+EMPTY = "it is empty"
 
 
 class Ensemble(Method):
@@ -44,6 +46,18 @@ class Ensemble(Method):
         self.base.check(replace(task, n_train=max(examples, 1)))
 
 
+def failed_voters(voters: FittedParts | RidgeParts) -> str:
+    """Says how many voters abstain although they have examples."""
+    if isinstance(voters, RidgeParts):
+        failed = voters.abstains & (voters.sizes > 0)
+        causes, count = ["its inputs are too large"] * int(failed.sum()), len(failed)
+    else:
+        causes = [m.cause for m in voters.models if isinstance(m, Abstainer) and m.cause != EMPTY]
+        count = len(voters.models)
+    said = f"{len(causes):,} of its {count:,} voters abstain, as their fits failed"
+    return f"{said}: {shorten(causes[0], 200).rstrip('.')}." if causes else ""
+
+
 class Voter(Method):
     """The base method with its `prepare`. An adversary can make it fail, so then it abstains."""
 
@@ -53,12 +67,16 @@ class Voter(Method):
 
     def fit(self, train: Data) -> Model:
         if not len(train.y):
-            return Abstainer("it is empty")
-        task = Task(n_train=len(train.y), n_classes=train.n_classes, raw_shape=train.x.shape[1:])
+            return Abstainer(EMPTY)
+        task = Task(
+            n_train=len(train.y),
+            n_classes=train.n_classes,
+            raw_shape=train.x.shape[1:],
+            n_groups=0 if train.group is None else len(train.group.unique()),
+            class_names=train.class_names,
+        )
         try:
-            self.base.check(
-                replace(task, n_groups=0 if train.group is None else len(train.group.unique()))
-            )
+            self.base.check(task)
             # `seeded_fit` has seeded the generators, and made this a copy of the base.
             inputs = Inputs(x=train.x, n_classes=train.n_classes, seed=train.seed)
             copy = inputs.subset(torch.arange(len(train.y), device=train.y.device))

@@ -1,12 +1,15 @@
+import re
+from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from harness import Data, Given, InputError, Method, Model, register
-from harness.methods.estimators.files import content_hash
+from harness import Data, Given, InputError, Method, Model, Task, class_order, plain, register
 from harness.methods.estimators.model import EstimatorModel
 
 
@@ -34,11 +37,11 @@ class Estimator(Method):
             raise InputError(f"{type(estimator).__name__} is no classifier.", "name")
         return self
 
-    def params(self, defaults: bool = True) -> dict[str, Any]:
-        named = (
-            {"object": f"{self.object.name}@{content_hash(self.built(0))}"} if self.object else {}
-        )
-        return super().params(defaults) | named
+    def called_modules(self) -> frozenset[str]:
+        return Given(self.kind, self.built(0)).modules
+
+    def check(self, task: Task) -> None:
+        self._for_labels(self.built(0), task, range(task.n_classes))
 
     def built(self, seed: int) -> Any:
         from sklearn.base import clone
@@ -53,14 +56,52 @@ class Estimator(Method):
         return estimator.set_params(**dict.fromkeys(unset, seed % 2**31))
 
     def fit(self, train: Data) -> Model:
-        # Numbered afresh, as XGBoost refuses a gap. Many refuse a single class.
-        classes, y = train.y.unique(return_inverse=True)
-        if len(classes) == 1:
-            return Constant(int(classes))
-        estimator = self.built(train.seed).fit(
-            train.x.flatten(1).numpy(force=True).copy(), y.numpy(force=True)
-        )
+        present, y = (values.numpy(force=True) for values in train.y.unique(return_inverse=True))
+        if len(present) == 1:  # many refuse a single class
+            return Constant(int(present[0]))
+        labels = self._for_labels(estimator := self.built(train.seed), train, present.tolist())
+        estimator.fit(train.x.flatten(1).numpy(force=True).copy(), labels[y])
+        classes = present[pd.Index(labels).get_indexer(estimator.classes_)]
         return EstimatorModel(estimator, classes.tolist(), train.n_classes)
+
+    def _for_labels(self, estimator: Any, data: Task | Data, present: Sequence[int]) -> np.ndarray:
+        """The labels that it is shown for these classes. Its class weights are keyed likewise."""
+        names = data.class_names or list(map(str, range(data.n_classes)))
+        labels, params = _as_in_the_file(names)[list(present)], estimator.get_params()
+        if any(
+            type(part).__module__.startswith("xgboost") for part in [estimator, *params.values()]
+        ):
+            labels = np.arange(len(labels))  # it takes no others
+        for key, weights in params.items():
+            if key.endswith("class_weight") and isinstance(weights, dict):
+                by_class = dict(
+                    zip(_classes_of(list(weights), names), weights.values(), strict=True)
+                )
+                pairs = zip(labels.tolist(), present, strict=True)
+                estimator.set_params(**{key: {label: by_class.get(c, 1) for label, c in pairs}})
+        return labels
+
+
+def _as_in_the_file(names: Sequence[str]) -> np.ndarray:
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names):
+        return np.array(list(map(int, names)))
+    if sorted(map(plain, names)) == ["false", "true"]:
+        return np.array([plain(name) == "true" for name in names])
+    return np.array(names)
+
+
+def _classes_of(keys: Sequence[object], names: Sequence[str]) -> list[int]:
+    """The classes that these keys name or, if none is a name, that they number."""
+    orders = [class_order(names, [str(key)]) for key in keys]
+    if all(orders):
+        return [order[0] for order in orders if order]
+    numbers = list(map(str, range(len(names))))
+    if not any(orders) and all(str(key) in numbers for key in keys):
+        return [int(str(key)) for key in keys]
+    raise ValueError(
+        f"its class_weight has the key {keys[orders.index(None)]!r}, and the data's classes are "
+        f"{', '.join(names[:20])}. Use those."
+    )
 
 
 class Constant(Model):

@@ -1,9 +1,7 @@
-import inspect
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -29,7 +27,6 @@ from harness import (
     Network,
     Task,
     ThreatModel,
-    lower_bound,
     register,
 )
 from harness.methods.base_classifier import (
@@ -47,10 +44,6 @@ from harness.methods.tiny import TINY_MLP
 from harness.threat_models import L2Ball
 
 Draws = Annotated[int, Field(ge=1, le=10**9)]
-
-MODULES = "bounds", "gaussian_smoothing", "sampler", "stopping"  # cached counts depend on them
-COUNTING_CODE = [Path(inspect.getfile(function)) for function in (lower_bound, check_base)]
-COUNTING_CODE += [Path(__file__).with_name(f"{name}.py") for name in MODULES]
 
 
 class RandomizedSmoothing(Method):
@@ -173,7 +166,7 @@ class SmoothedModel(Model):
         self.identity = base.identity if isinstance(base, LoadedNetwork) else None
         if self.identity is None:
             check_base(base, probes(train, method.sigma), train.n_classes, batch_size)
-        self.sampler = Sampler(base, method.sigma, train.n_classes, batch_size)
+        self.sampler = Sampler(base, method.sigma, train.n_classes, batch_size, bool(train.cells))
         self.bound = Bound(method.bound, method.two_sided, train.n_classes)
 
     @cached_property
@@ -222,7 +215,7 @@ class SmoothedModel(Model):
         noise = [method.sigma, method.n0, self.train.noise_seed, x.device.type]
         # Nothing identifies an arbitrary function, so its counts are never stored.
         store = self.train if self.identity else replace(self.train, keeps=False)
-        key = [self.identity, noise, rule, *COUNTING_CODE]
+        key = [self.identity, noise, rule]
         checkpoints = [store.checkpoint(*key, example) for example in x.cpu()]
         rows = [checkpoint.load() or {} for checkpoint in checkpoints]
         if new := [row for row, stored in enumerate(rows) if not stored]:

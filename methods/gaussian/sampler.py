@@ -1,17 +1,19 @@
 """Counting a classifier's votes under Gaussian noise, in constant memory."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from harness import ABSTAIN
+from harness import ABSTAIN, around
 from harness.methods.base_classifier import BaseClassifier, outputs, top_class
 from harness.methods.gaussian.stopping import BLOCK, Integers
 
 GPU_BLOCK = 2**22  # values of noise in one draw from an example's stream
+
+Block = tuple[int, int, int]  # a place among the counts, a row of x, and a number of draws
 
 
 def default_batch_size(x: Tensor) -> int:
@@ -21,9 +23,17 @@ def default_batch_size(x: Tensor) -> int:
 
 
 class Sampler:
-    def __init__(self, base: BaseClassifier, sigma: float, n_classes: int, batch_size: int) -> None:
+    def __init__(
+        self,
+        base: BaseClassifier,
+        sigma: float,
+        n_classes: int,
+        batch_size: int,
+        one_by_one: bool = False,
+    ) -> None:
+        """`one_by_one` gives each batch the noise of one example, whose cells the base may read."""
         self.base, self.sigma, self.n_classes = base, sigma, n_classes
-        self.batch_size = batch_size
+        self.batch_size, self.one_by_one = batch_size, one_by_one
 
     @torch.no_grad()
     def votes(
@@ -46,15 +56,21 @@ class Sampler:
         per_batch = max(self.batch_size // most, 1)
         noisy = x.new_empty(min(per_batch * most, draws * len(rows)), *x.shape[1:])
         ones = counts.new_ones(most)
-        while batch := list(islice(blocks, per_batch)):
+        for batch in self._batches(blocks, per_batch):
             sizes = [size for _, _, size in batch]
             filled = noisy[: sum(sizes)]
             for (_, row, _), block in zip(batch, filled.split(sizes), strict=True):
                 block.normal_(0, self.sigma, generator=streams[row]).add_(x[row])
-            columns = (self._vote(filled) - ABSTAIN).split(sizes)
+            with around(x[batch[0][1]]):
+                columns = (self._vote(filled) - ABSTAIN).split(sizes)
             for (slot, _, size), cast in zip(batch, columns, strict=True):
                 counts[slot].index_add_(0, cast, ones[:size])
         return counts[:, 1:].numpy(force=True)
+
+    def _batches(self, blocks: Iterator[Block], size: int) -> Iterator[list[Block]]:
+        for _, together in groupby(blocks, lambda block: self.one_by_one and block[0]):
+            while batch := list(islice(together, size)):
+                yield batch
 
     def _vote(self, noisy: Tensor) -> Tensor:
         classes, done = [], 0

@@ -157,3 +157,29 @@ def test_a_suite_saved_on_windows_is_the_same_suite(project, encoding):
     project.run()
     project.suite.write_bytes(project.suite.read_text().replace("\n", "\r\n").encode(encoding))
     assert "0 to run, 1 cached" in project.rerun().stderr
+
+
+def test_options_without_an_effect_are_refused(project):
+    project.write("{kind: exact_ridge}", "{kind: knn_vote, k: 3}")
+    listed = project.rerun("--dry-run", "--only", 2).stdout
+    assert "knn_vote" in listed and "exact_ridge" not in listed
+    report = "report", project.folder / "data.npz", "--out", project.out
+    for result, cause in [
+        (project.rerun("--dry-run", "--only", 3), "no such row"),
+        (project.rerun("--dry-run", "--download-only"), "downloads nothing"),
+        (project.rerun("--gpus-per-task", 0.5), "is for a cluster"),
+        (harness("results", "--ranking", "--examples"), "different tables"),
+        (harness(*report, "--model", "{kind: exact_ridge}", "--arg", "l2=1"), "--arg is for"),
+    ]:
+        assert result.exit_code == 2 and cause in result.stderr
+    pytest.importorskip("pyautoattack")
+    ball = "{kind: linf_ball, budgets: [0.1], range: null}"
+    result = project.run(threat_model=ball, attacks="[{kind: autoattack, parts: [apgd-t]}]")
+    assert result.exit_code == 2 and "needs four classes" in result.stderr
+
+
+def test_a_baseline_that_refuses_poisoned_data_does_not_fail(project):
+    x = project.arrays["x_train"][:, :1]
+    project.save(x_train=x, x_test=project.arrays["x_test"][:, :1])
+    threat, audit = "{kind: poisoning, budgets: [0, 1]}", "{examples: 5, refits: 1000}"
+    assert project.run("{kind: knn_vote, k: 3}", threat_model=threat, audit=audit).exit_code == 0

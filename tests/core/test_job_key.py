@@ -68,7 +68,7 @@ def test_an_edit_reruns_the_jobs_that_use_it_and_no_others(project):
 
 @pytest.mark.parametrize(
     ("library", "reruns"),
-    [("torch", True), ("scipy", True), ("scikit-learn", True), ("transformers", False)],
+    [("torch", True), ("scipy", True), ("sklearn", True), ("transformers", False)],
 )
 def test_a_new_version_reruns_the_jobs_that_use_the_library(project, monkeypatch, library, reruns):
     source = "import sklearn.svm\n@register('mine')\nclass Mine(ExactRidge): ..."

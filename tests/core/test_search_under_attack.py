@@ -147,7 +147,7 @@ def test_a_validation_split_does_not_hide_that_the_test_set_is_the_training_set(
         **{f"{name}_test": grouped.arrays[f"{name}_train"] for name in ("x", "y", "group")}
     )
     result = grouped.run(dataset=VALIDATED)
-    assert result.exit_code == 2 and "are the training examples" in result.stderr
+    assert result.exit_code == 2 and "are training examples too" in result.stderr
 
 
 def test_a_board_that_grants_trusted_labels_shows_what_they_achieve_alone(project):

@@ -130,7 +130,10 @@ def test_four_hospitals_as_they_were_published(project, real_data):
 
 def test_a_class_of_one_split_is_named_before_any_job(project):
     project.save(y_test=project.arrays["y_test"] % 2 * 3)
-    said = project.run().stderr.partition("[1/1]")[0]
+    refused = project.run()
+    assert refused.exit_code == 2 and "'3' has 4 test examples and no training" in refused.stderr
+    listed = project.run(dataset="{kind: arrays, path: data.npz, classes: [0, 1, 2, 3]}")
+    said = listed.stderr.partition("[1/1]")[0]
     assert "no test examples, of: 1, 2." in said and "no training examples, of: 3." in said
 
 

@@ -89,9 +89,12 @@ def test_one_line_holds_out_every_domain(project, root):
     keys = {"dataset": "{kind: domains, path: zoo}", "threat_model": "{kind: latent_shift}"}
     for folder in root.glob("*/*"):  # enough of one colour a class to beat a constant, and so rank
         for number in range(10, 70):
-            shade = number + len(folder.parent.name)  # no domain is a copy of another
-            colour = tuple(shade + 180 * (name == folder.name) for name in SHADES)
+            colour = tuple(number + 180 * (name == folder.name) for name in SHADES)
             Image.new("RGB", (8, 8), colour).save(folder / f"{number}.bmp")
+        for file in folder.iterdir():  # no domain is a copy of another
+            image = Image.open(file).convert("RGB")
+            image.putpixel((0, 0), (len(folder.parent.name), 0, 0))
+            image.save(file)
     backbone = "{kind: erm, backbone: {kind: cnn}, steps: 30}"
     assert project.run("{kind: dare}", backbone, **keys).exit_code == 0
     [table] = project.results().board.reports
@@ -128,8 +131,6 @@ def test_a_pair_matches_classes_by_name_and_images_by_shape(root):
     assert_labelled_by_shade(data)
     with pytest.raises(InputError, match="the source has no class 'dog'"):
         load(kind="pair", source="digits", target={"kind": "images", "path": root / "sketch"})
-    with pytest.raises(InputError, match="100 of its test examples are in the source's training"):
-        load(kind="pair", source="digits", target={"kind": "digits", "holdout": 100})
 
 
 @pytest.mark.parametrize("corruption", ["noise", "blur", "contrast", "pixelate", "jpeg"])

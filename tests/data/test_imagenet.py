@@ -71,5 +71,5 @@ def test_the_bundled_suite_with_a_stand_in_checkpoint(root, project):
     changes = ["examples.first=1", "methods.*.n=2", "methods.*.n0=1", "audit.examples=0"]
     flags = [word for change in changes for word in ("--set", change)]
     result = harness("run", "imagenet_l2", "--out", project.out, *flags)
-    assert result.exit_code == 0 and "SmoothAdv, envelope" in result.stdout
+    assert result.exit_code == 0 and "SmoothAdv, envelope" in result.stdout, result.stderr
     assert [row["status"] for row in project.rows(budget=0.5)] == ["ok"] * 3

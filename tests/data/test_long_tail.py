@@ -20,7 +20,7 @@ def test_classes_shrink_geometrically_and_validation_stays_apart(project):
 
 def test_a_row_is_scored_by_class_where_classes_are_uneven(project):
     x, y = blobs(300, spread=0.2)
-    project.save(x_train=x.numpy(), y_train=y.numpy(), x_test=x[:30], y_test=y[:30])
+    project.save(x_train=x.numpy(), y_train=y.numpy(), x_test=x[:30] + 0.01, y_test=y[:30])
     assert project.run("{kind: knn_vote, k: 15}", dataset=LONG_TAILED).exit_code == 0
     [report] = project.results().records[0].summary.reports
     shown = [[size, accuracy, median] for _, size, _, accuracy, median in report.rows]

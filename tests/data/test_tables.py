@@ -93,8 +93,7 @@ def test_a_table_as_a_spreadsheet_saves_it(read, text, keys):
             {},
             "no test row has a value",
         ),
-        (CLEAN.replace("-20", ""), {}, "train.csv:4: column 'age' is empty"),
-        (CLEAN.replace("-20", "#N/A"), {}, "holds '#N/A'"),
+        (CLEAN.replace("-20", "?"), {}, "train.csv:4: column 'age' holds '?'"),
         (CLEAN.replace("-20", "1e999"), {}, "holds '1e999'"),
         (CLEAN + CLEAN, {}, "train.csv:6 repeats the header"),
         (CLEAN.replace("north,no", "north,NA"), {}, "looks like a missing label"),
@@ -114,7 +113,7 @@ def test_a_table_as_a_spreadsheet_saves_it(read, text, keys):
         (CLEAN.replace('"', ""), {}, "train.csv:3 has 5 cells"),
         (CLEAN.replace('senior"', "senior"), {}, "Check its quotes"),
         (CLEAN.replace("job", "AGE"), {}, "two columns named 'age'"),
-        (CLEAN.replace("job", ""), {}, "a column with no name"),
+        (CLEAN.replace("job", ""), {}, "the column '' has no name"),
         (CLEAN, {"label": "ill"}, "no column 'ill'. Its columns are: age, job, site, sick."),
         (CLEAN, {"group": "town"}, "no column 'town'. Its columns are: age, job, site, sick."),
         (CLEAN, {"drop": ["jobs"]}, "no column 'jobs'"),
@@ -158,8 +157,9 @@ def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
     with pytest.raises(InputError, match="nested or binary"):
         table.load()
     frame.assign(age=[1, None, 2, 3]).to_parquet(path)
-    with pytest.raises(InputError, match=r"rows\.parquet:2: column 'age' is empty"):
-        table.load()
+    assert table.load().train.x[:, 0].isnan().tolist() == [False, True, False, False]
+    with pytest.raises(ValueError, match="'skip_rows' applies only to a CSV file"):
+        Table(path=path, label="sick", skip_rows=1)
     path.write_text(CLEAN)
     with pytest.raises(InputError, match="not a Parquet file"):
         table.load()
@@ -168,7 +168,7 @@ def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
 def test_one_file_is_split_without_regard_to_its_labels(tmp_path):
     def split(labels):
         pd.DataFrame({"x": range(100), "y": labels}).to_csv(tmp_path / "rows.csv", index=False)
-        data = Table(path=tmp_path / "rows.csv", label="y", standardise=False).load()
+        data = Table(path=tmp_path / "rows.csv", label="y", inputs="x", standardise=False).load()
         return data.train.x[:, 0].tolist(), data.test.x[:, 0].tolist()
 
     train, test = split([0, 1] * 50)

@@ -8,6 +8,7 @@ from harness import Dataset
 from harness.data.texts import decode_texts, encode_texts
 from harness.features import example_cache
 from harness.features.text import SentenceEmbedding, Tfidf
+from harness.results.publishing import published_record
 
 CPU = torch.device("cpu")
 WORDS = ["good", "fine", "great", "bad", "awful", "poor"]
@@ -92,7 +93,7 @@ def test_a_witness_shows_its_texts_escaped(reviews):
     exhibit = reviews.results().records[0].summary.exhibits[0]
     for _, label, _, text in exhibit.table.rows:
         assert (label == "yes") == any(word in text for word in WORDS[:3])
-    assert "film" not in reviews.results().records[0].publishable().model_dump_json()
+    assert "film" not in published_record(reviews.results().records[0]).model_dump_json()
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_names_stay_text(project, name, latex, markdown):
     )
     result = project.run(f"{{kind: {json.dumps(name)}}}", name=json.dumps(name), plugins=listed)
     assert result.exit_code == 0 and name in result.stdout
-    files = [path for path in (project.out / "site").rglob("*") if path.is_file()]
+    files = [path for path in (project.out / "site").rglob("[!.]*") if path.is_file()]
     assert all(re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", path.name) for path in files)
     pages = [path for path in files if path.suffix == ".html"]
     assert len(pages) == 4
@@ -189,7 +189,9 @@ def test_a_rows_command_runs_that_row_again(project, monkeypatch):
 def test_packed_records_give_the_same_site_without_pixels(project):
     project.save(
         **{
-            f"x_{split}": (255 * np.random.default_rng(0).random((count, 1, 4, 4))).astype(np.uint8)
+            f"x_{split}": (255 * np.random.default_rng(count).random((count, 1, 4, 4))).astype(
+                np.uint8
+            )
             for split, count in (("train", 60), ("test", 12))
         }
     )
@@ -207,7 +209,7 @@ def test_packed_records_give_the_same_site_without_pixels(project):
         return {a["alt"].partition(",")[0] for tag, a in Page(page).tags if tag == "img"}
 
     assert pictures(project.out / "site") > {"Clean", "Change", "Perturbed"}
-    assert pictures(site) == {"Change"}
+    assert not pictures(site), "the change to a private image may show that image"
     assert "holds no examples" in harness("results", packed, "--examples").stderr
     project.rerun("--limit", 5)
     assert "other terms" in harness("pack", project.out, "--out", packed).stderr

@@ -1,13 +1,16 @@
 import pickle
+import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
-from sklearn.compose import make_column_transformer
+from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer
 
 from harness import run_suite
 
@@ -74,26 +77,52 @@ def test_a_fitted_model_from_a_file_answers_as_it_does_itself(grouped, suffix):
 
 
 def test_a_file_that_would_run_code_is_refused(grouped):
-    (grouped.folder / "m.pkl").write_bytes(pickle.dumps(LogisticRegression()))
-    assert "skops.io.dump(joblib.load(" in grouped.run("{kind: fitted, path: m.pkl}").stderr
-    skops.io.dump(FunctionTransformer(pickle.loads), grouped.folder / "m.skops")
-    assert "would run other code" in grouped.run("{kind: fitted, path: m.skops}").stderr
+    for function in (pickle.loads, dump_svmlight_file):
+        skops.io.dump(FunctionTransformer(function), grouped.folder / "m.skops")
+        assert "would run other code" in grouped.run("{kind: fitted, path: m.skops}").stderr
 
 
-def test_a_pipeline_from_python_gets_its_own_columns_and_class_names(project):
+def test_the_command_that_converts_a_pickle_works_as_it_is_printed(grouped):
+    (grouped.folder / "it's $x.pkl").write_bytes(pickle.dumps(LogisticRegression()))
+    said = grouped.run("""{kind: fitted, path: "it's $x.pkl"}""").stderr
+    command = said.partition("convert it: python")[2]
+    subprocess.run(shlex.quote(sys.executable) + command, shell=True, check=True)
+    assert (grouped.folder / "it's $x.skops").exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "weights", "meant"),
+    [
+        (["fraud", "ok"], {"fraud": 9}, {"fraud": 9}),
+        ([1, 2], {1: 9}, {1: 9}),
+        ([-1, 1], {"1": 9, "-1": 1}, {1: 9}),
+        ([False, True], {True: 9}, {True: 9}),
+        (["no", "yes"], {0: 1, 1: 9}, {"yes": 9}),
+    ],
+)
+def test_class_weights_are_of_the_users_own_labels(project, names, weights, meant):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame({"City": random.choice(["Bern", "Lyon"], 200), "Age": random.random(200)})
-    frame["y"] = np.where((frame.City == "Bern") + frame.Age > 0.8, "10", "9")  # sorted otherwise
-    frame.to_csv(project.folder / "t.csv", index=False)
-    columns = make_column_transformer((OneHotEncoder(), ["City"]), remainder="passthrough")
-    model = make_pipeline(columns, LogisticRegression(C=100)).fit(frame[["Age", "City"]], frame.y)
-    table = "{kind: table, path: t.csv, label: y, group: y, standardise: false}"
-    project.write("{kind: fitted, object: mine}", dataset=table, threat_model=HULL)
-    assert run_suite(project.suite, project.out, objects={"mine": model}).attacked[0] > 0.9
-    with pytest.raises(ValueError, match="standardise: false"):
-        run_suite(
-            project.suite,
-            project.out,
-            objects={"mine": model},
-            overrides="dataset.standardise=true",
-        )
+    frame = pd.DataFrame({"a": random.normal(size=200)})
+    frame["y"] = np.array(names)[(frame.a + random.normal(size=200) > 0).astype(int)]
+    frame[:150].to_csv(project.folder / "train.csv", index=False)
+    frame[150:].to_csv(project.folder / "test.csv", index=False)
+    table = "{kind: table, path: train.csv, test: test.csv, label: y, group: y, standardise: false}"
+    project.write("{kind: estimator, object: mine}", dataset=table, threat_model=HULL)
+    model = make_pipeline(
+        FunctionTransformer(lambda x: x), LogisticRegression(class_weight=weights)
+    )
+    run_suite(project.suite, project.out, objects={"mine": model})
+    own = LogisticRegression(class_weight=meant).fit(frame[["a"]][:150], frame.y[:150])
+    assert [names[p] for p in predictions(project)] == own.predict(frame[["a"]][150:]).tolist()
+
+
+def test_a_class_weight_for_no_class_is_refused(project):
+    args = "args: {class_weight: {1: 2, 3: 2}}"
+    result = project.run(f"{{kind: estimator, name: sklearn.svm.LinearSVC, {args}}}")
+    assert result.exit_code == 2 and "class_weight has the key 3" in result.stderr
+
+
+def test_a_vote_says_how_many_voters_could_not_be_fitted(project):
+    base = "{kind: estimator, name: sklearn.discriminant_analysis.LinearDiscriminantAnalysis}"
+    project.run(f"{{kind: dpa, parts: 20, base: {base}}}", audit="{examples: 0}")
+    assert "of its 20 voters abstain, as their fits failed" in project.rows()[0]["message"]

@@ -12,6 +12,7 @@ from torch import nn
 from torchvision import models
 
 from harness import InputError, Network, Task
+from harness.data.framing import FIXED
 from harness.features.pretrained import Pretrained
 
 TASK = Task(n_train=0, n_classes=2, raw_shape=(4,))
@@ -74,12 +75,12 @@ def test_googlenet_is_the_same_by_either_route(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     path = tmp_path / "hub/checkpoints" / models.GoogLeNet_Weights.DEFAULT.url.rpartition("/")[2]
     path.parent.mkdir(parents=True)
-    model, x = models.googlenet(init_weights=False), torch.rand(2, 3, 32, 32)
+    model, x = models.googlenet(init_weights=False), torch.rand(1, 3, 224, 224)
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight)
     torch.save(model.state_dict(), path)
-    task = Task(n_train=0, n_classes=1000, raw_shape=(3, 32, 32))
+    task = Task(n_train=0, n_classes=1000, raw_shape=(3, 224, 224), framing=FIXED)
     published, given, untransformed = (
         Network.model_validate({"kind": "torchvision", "name": "googlenet"} | keys).build(task)(x)
         for keys in ({}, {"checkpoint": path}, {"checkpoint": path, "transform_input": False})
@@ -128,7 +129,9 @@ def test_a_model_s_own_class_names_set_the_order(tmp_path):
         embedding_size=4, hidden_sizes=[4], depths=[1], id2label=names
     )
     (model := transformers.ResNetForImageClassification(config).eval()).save_pretrained(tmp_path)
-    (tmp_path / "preprocessor_config.json").write_text('{"do_normalize": false}')
+    (tmp_path / "preprocessor_config.json").write_text(
+        '{"do_normalize": false, "do_resize": false}'
+    )
     network, x = (
         Network.model_validate({"kind": "huggingface", "name": tmp_path}),
         torch.rand(2, 3, 8, 8),

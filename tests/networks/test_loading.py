@@ -185,7 +185,9 @@ def test_a_transformers_folder(tmp_path):
     model = ResNetForImageClassification(config).eval()
     for name, saved in (("whole", model), ("headless", ResNetModel(config))):
         saved.save_pretrained(tmp_path / name)
-        settings = '{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.2, 0.2, 0.2]}'
+        settings = (
+            '{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.2, 0.2, 0.2], "do_resize": false}'
+        )
         (tmp_path / name / "preprocessor_config.json").write_text(settings)
     declared = network(tmp_path, kind="huggingface", name="whole")
     assert torch.allclose(declared.build(IMAGES)(X), model((X - 0.5) / 0.2).logits, atol=1e-5)

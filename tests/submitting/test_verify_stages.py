@@ -2,15 +2,18 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from entrant import Entrant
 
 from harness.results.store import open_results
 from harness.submitting.agreement import Likeness, beaten_radii
 from harness.threat_models import L2Ball
+from harness.utils.cache import Checkpoint, cache_dir
 from support import bumps, harness
 
 # A half-space in the first coordinate, with its exact radius unless `factor` is given.
@@ -154,9 +157,10 @@ def test_the_fresh_audit_has_the_boards_attacks(entrant, monkeypatch):
 
 
 def test_nothing_that_the_author_cached_is_used(entrant):
-    # An earlier draft of the method left a better boundary under the same key.
-    draft = PLANE.replace("train.x.flatten(1)[:, 0].mean()", "torch.tensor(0.3)")
-    entrant.board.run("{kind: plane}", plugins=entrant.board.plugin(draft))
+    entrant.board.run("{kind: plane}", plugins=entrant.board.plugin(PLANE))
+    [path] = (cache_dir() / "checkpoints").glob("*.safetensors")
+    Checkpoint(path).save({"at": torch.tensor(0.3)})  # a better boundary than its fit gives
+    shutil.rmtree(entrant.board.out)
     assert "recomputation" in stages(submit(entrant).recompute())
 
 

@@ -261,7 +261,7 @@ def test_a_test_set_that_is_no_fair_sample_is_refused(grouped):
     grouped.save(
         **{f"{name}_test": grouped.arrays[f"{name}_train"] for name in ("x", "y", "group")}
     )
-    assert "are the training examples" in grouped.run().stderr
+    assert "are training examples too" in grouped.run().stderr
 
 
 def test_a_holdout_from_sorted_rows_is_random(grouped):

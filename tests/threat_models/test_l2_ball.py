@@ -210,7 +210,7 @@ def test_figures_count_a_wrong_answer_as_nothing(halfspace):
 
 
 def test_a_network_at_chance_is_reported(halfspace):
-    halfspace.save(x_test=halfspace.arrays["x_train"], y_test=halfspace.arrays["y_train"])
+    halfspace.save(x_test=halfspace.arrays["x_train"] * 0.999, y_test=halfspace.arrays["y_train"])
     assert "at chance" not in halfspace.run(LINEAR).stdout
     halfspace.save_weights(halfspace.normal, halfspace.offset + 100)
     assert "predicts at chance" in halfspace.run(LINEAR).stdout

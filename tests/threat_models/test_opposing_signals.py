@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from harness.methods.full_batch.optimisers import Adam, GradientDescent, Sam
+from harness.results.publishing import published_record
 from harness.threat_models.opposing_signals.display import charts
 from harness.threat_models.opposing_signals.landscape import Landscape
 from harness.threat_models.opposing_signals.trajectory import Trajectory, train
@@ -95,7 +96,7 @@ def test_images_are_shown_but_never_packed_and_divergence_is_named(project):
     assert result.exit_code == 1 and "Lower the learning rate" in result.stdout
     assert project.page().count("data:image/png") == 6 and "2 / lr</text>" not in project.page()
     record = project.results().records[0]
-    assert not any(exhibit.pictures for exhibit in record.publishable().summary.exhibits)
+    assert not any(exhibit.pictures for exhibit in published_record(record).summary.exhibits)
     table = project.results().store.examples(record.key)
     assert table["group"].value_counts().to_dict() == {"": 54, "A": 3, "B": 3}
 

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
-from harness import Attack, InputError, Target
+from harness import Attack, InputError, Target, Task
 from harness.threat_models.ball.threat import Ball, L2Ball, LinfBall
 
 Part = Literal["apgd-ce", "apgd-t", "fab-t", "square"]
@@ -61,13 +61,19 @@ class AutoAttack(Attack, kind="autoattack"):
     def model_post_init(self, context: Any) -> None:
         _library("pyautoattack")
 
+    def check(self, task: Task) -> None:
+        if not self._parts(task.n_classes):
+            raise InputError("apgd-t needs four classes or more. Add another part.", "parts")
+
+    def _parts(self, n_classes: int) -> list[Part]:
+        """Its targeted loss reads the four largest scores."""
+        return [part for part in self.parts if part != "apgd-t" or n_classes >= 4]
+
     def propose(self, target: Target) -> Iterator[Tensor]:
         ball, x, n_classes = _ball(target), target.x[None].float(), target.train.n_classes
         if ball.range != (0, 1) or x.ndim != 4:
             raise ValueError("it takes only images in [0, 1]")
         label = torch.tensor([target.prediction], device=x.device)
-        # Its targeted loss reads the four largest scores.
-        parts = [part for part in self.parts if part != "apgd-t" or n_classes >= 4]
         for budget in filter(None, ball.budgets):
             attack = _library("pyautoattack").AutoAttack(
                 Scores(target).eval(),
@@ -75,7 +81,7 @@ class AutoAttack(Attack, kind="autoattack"):
                 eps=budget,
                 seed=target.train.seed,
                 version="custom",
-                attacks=parts,
+                attacks=self._parts(n_classes),
                 device=x.device,
             )
             attack.apgd.n_restarts = attack.fab.n_restarts = 1  # as in its standard version

@@ -76,6 +76,8 @@ class Ball(RadiusThreat):
                 f"a radius is measured on the inputs, so {self.kind} takes no 'features'. Put "
                 "those steps inside the network, or bring the features as `arrays`."
             )
+        if data.test.x.dtype == torch.int8:
+            raise InputError(f"{data.title} is text, which has no numbers to move.")
         for name, split in (("test", data.test), ("training", data.train)):
             if self.range and len(split):
                 low, high = as_float(torch.stack(split.x.aminmax())).tolist()

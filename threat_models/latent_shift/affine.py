@@ -95,7 +95,7 @@ class Affine(Shifts, kind="affine"):
         figures = []
         if data.reserved:
             figures = [accuracy(ON_SOURCE, predictions(trial, subject.model, x) == held.y)]
-        if "raw_inputs" in uses_of(trial.method):
+        if trial.skips_features or "raw_inputs" in uses_of(trial.method):
             caveat = "No bracket: the set shifts fixed features, and this method makes its own."
             return Assessment(None, [], 0, figures, caveats=[caveat])
         if x[0].numel() > MOST_INPUTS:

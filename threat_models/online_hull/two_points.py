@@ -1,3 +1,5 @@
+from typing import Literal
+
 import torch
 
 from harness.data import Dataset, Split, Splits
@@ -5,6 +7,9 @@ from harness.data import Dataset, Split, Splits
 
 class TwoPoints(Dataset, kind="two_points"):
     """The online game's exact instance: no inputs, and two groups whose risks are (θ ∓ 1)²."""
+
+    overlap: Literal["refuse", "drop", "keep"] = "keep"
+    """Its two points are both the training set and the test set."""
 
     def read(self) -> Splits:
         both = Split.of(torch.zeros(2, 0), torch.tensor([1, 0]), torch.tensor([0, 1]))

@@ -2,8 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
-from inspect import getfile, signature
-from pathlib import Path
+from inspect import signature
 from typing import Annotated, Any, Self
 
 import torch
@@ -112,8 +111,7 @@ class LanguageModels(Dataset, ModelPair, kind="language_models"):
 
     def _fine_tuned(self, model: Any, train: Data) -> Any:
         """Fine-tune the model on the texts, without dropout so that no seed is needed."""
-        code = Path(__file__), Path(getfile(train_loop))
-        checkpoint = train.checkpoint(self.config(), *code, *self.sources[0].files())
+        checkpoint = train.checkpoint(self.config(), *self.sources[0].files())
         with checkpoint.lock():
             if weights := checkpoint.load():
                 model.load_state_dict(weights, strict=False)  # tied weights are stored once

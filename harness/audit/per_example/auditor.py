@@ -22,6 +22,7 @@ from harness.audit.per_example.caveats import (
 )
 from harness.audit.per_example.recertify import beyond_chance
 from harness.audit.per_example.replay import GUESSES, Replayer
+from harness.contracts.cells import around
 from harness.contracts.method import ABSTAIN, Certificate, Model, seed_globals
 from harness.contracts.splits import Split, Splits
 from harness.contracts.threat import AuditLimits
@@ -137,7 +138,8 @@ class Auditor:
         if resumed := not pd.isna(row["finding"]):
             finding = Finding(**json.loads(row["finding"]))
         self.replayer = self.replayer or Replayer(self.adversary, row["basis"] == "probabilistic")
-        ExampleAudit(self.replayer, finding).run()
+        with around(self.trial.test[position]):
+            ExampleAudit(self.replayer, finding).run()
         # Training varies between machines, and a witness counts only against its own model.
         doubtful = resumed and row["basis"] == "deterministic"
         beaten = self._bound(finding, finding.cost).beaten()

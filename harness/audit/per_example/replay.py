@@ -51,7 +51,13 @@ class Replayer:
         if train is not self.trial.train:
             if clean is not None and not self.probabilistic and self._refits.only_relabel(train):
                 return self._refits.answer(train.y, x, clean)
-            model = self._fit(train, draws, self.alpha)
+            try:
+                model = self._fit(train, draws, self.alpha)
+            except ValueError:
+                # A method that claims nothing may refuse inserted inputs. Then they are no witness.
+                if self.trial.certifies or clean is None or train.x is self.trial.train.x:
+                    raise
+                return clean
         elif not self.probabilistic:
             model = self.adversary.model
         elif draws is None:

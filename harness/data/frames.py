@@ -1,0 +1,91 @@
+"""Gives a table's splits their `Cells`: the frame that pandas would give a model without us."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from harness.contracts.cells import Cells
+from harness.contracts.splits import Splits
+from harness.data.sheet import is_parquet
+from harness.data.texts import is_text
+from harness.errors import InputError, first_line
+from harness.utils.names import category, plain
+from harness.utils.row_hashes import hash_rows
+
+NUDGE = 2.0**-44  # of a number's size: it tells rows apart, and no threat model can notice it
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A row for each example of the official splits. The rest is as in `Cells`."""
+
+    train: pd.DataFrame
+    test: pd.DataFrame
+    columns: list[str]
+    withheld: dict[str, str]
+
+
+def read_frame(
+    path: Path,
+    separator: str,
+    decimal: str,
+    names: Sequence[str],
+    skip: int,
+    markers: Sequence[Mapping[str, Sequence[str]]],
+) -> pd.DataFrame:
+    """Reads a file with pandas' defaults, except for what the suite declares."""
+
+    def of(name: object) -> list[str]:
+        own = (m for each in markers for key, m in each.items() if plain(key) in ("*", plain(name)))
+        return [marker for some in own for marker in some]
+
+    if is_parquet(path):
+        frame = pd.read_parquet(path)
+        frame = frame.reset_index(drop=not any(frame.index.names))
+        for name in filter(of, frame):
+            texts = frame[name].map(lambda cell: category(str(cell)))
+            frame[name] = frame[name].mask(texts.isin(list(map(category, of(name)))))
+        return frame
+    options: dict[str, Any] = {"decimal": decimal, "names": names or None, "skiprows": skip}
+    options |= {"sep": r"\s+" if separator == " " else separator, "low_memory": False}
+    try:
+        header = pd.read_csv(path, nrows=0, **options).columns
+        # A cell may follow ", ".
+        gaps = {name: [*of(name), *(f" {marker}" for marker in of(name))] for name in header}
+        return pd.DataFrame(pd.read_csv(path, na_values=gaps, **options))
+    except ValueError as error:
+        raise InputError(f"pandas cannot read {path} ({first_line(error)}).") from error
+
+
+def with_cells(data: Splits, frames: Frames) -> Splits:
+    """Its numbers only stand for the cells, so gaps among them are filled, and texts left out."""
+    splits, text = data.splits, is_text(data.test.x)
+    parts = [
+        (frames.test if name in ("test", "target") else frames.train).iloc[split.index.numpy()]
+        for name, split in splits.items()
+    ]
+    frame = _stacked(parts).drop(columns=list(frames.withheld))
+    x = torch.cat([split.x[:, :1] if text else split.x for split in splits.values()]).double()
+    x = x.where(~x.isnan(), x[: len(data.train) or None].nanmedian(0).values.nan_to_num(0))
+    cells = pd.Series(pd.util.hash_pandas_object(frame, index=False).factorize()[0])
+    variant = cells.groupby(hash_rows(x).numpy()).rank(method="dense").to_numpy() - 1
+    x[:, 0] += NUDGE * x[:, 0].abs().clamp(min=1) * torch.tensor(variant)
+    units = x.new_ones(x.shape[1]) if data.scaling is None else data.scaling[1]
+    inputs = zip(splits.items(), x.split(list(map(len, splits.values()))), strict=True)
+    data = data.with_splits({name: split.computed(own.clone()) for (name, split), own in inputs})
+    return replace(data, cells=Cells(frame, x, units, frames.columns, text, frames.withheld))
+
+
+def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Where two files give a column different types, the test file's cells keep theirs."""
+    frame = pd.concat([part for part in parts if len(part)], ignore_index=True)
+    for name, column in parts[1].items():
+        if isinstance(column.dtype, pd.CategoricalDtype) and frame[name].dtype != column.dtype:
+            others = frame[name].dropna()[lambda cells, own=column: ~cells.isin(own.cat.categories)]
+            known = [*column.cat.categories, *others.unique()]
+            frame[name] = pd.Categorical(frame[name], known, column.cat.ordered)
+    return frame

@@ -1,0 +1,36 @@
+"""What a suite's methods need of its data: models that were fitted elsewhere need less."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from harness.contracts.kinds import nested
+from harness.contracts.method import Method
+from harness.data.dataset import Readers
+from harness.data.framing import Framing
+from harness.networks import Network
+
+MAY_HAVE_SEEN = (
+    "the test rows would be drawn from the table that it may have been fitted on. Give held-out "
+    "rows as the data set's 'test' or, if the model saw no row of this table, set 'unseen: true'."
+)
+
+
+def reads_cells(method: Method) -> bool:
+    """Whether it is, or wraps, a fitted estimator, which gets the inputs before any step."""
+    return any(part.is_fitted for part in nested(Method, method))
+
+
+def fitted_elsewhere(method: Method) -> bool:
+    return reads_cells(method) or any(part.trained_elsewhere for part in nested(Network, method))
+
+
+def readers_of(methods: Sequence[Method]) -> Readers:
+    networks = nested(Network, list(methods))
+
+    @cache
+    def framing() -> Framing | None:
+        own = {each.framing() for each in {str(n.config()): n for n in networks}.values()} - {None}
+        return own.pop() if len(own) == 1 else None
+
+    learn = not all(map(fitted_elsewhere, methods)) or any(network.train for network in networks)
+    return Readers(learn, not all(map(reads_cells, methods)), framing, scored=True)

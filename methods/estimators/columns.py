@@ -1,0 +1,146 @@
+"""Gives a fitted estimator the columns that it was fitted on, from a table's own cells."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+from torch import Tensor
+
+from harness import Cells, plain
+from harness.methods.estimators.boosters import with_categories
+
+PROBED = 32  # rows
+STEP = 0.01
+
+
+class Columns:
+    """From inputs, perhaps attacked, to a frame, an array or texts."""
+
+    def __init__(
+        self, estimator: Any, cells: Cells, input_names: Sequence[str], listed: Sequence[str] | None
+    ) -> None:
+        self.estimator, self.cells, own = estimator, cells, names_of(estimator)
+        if listed and own and len(listed) != len(own):
+            raise ValueError(f"columns has {len(listed)} names, and the model reads {len(own)}.")
+        wanted = list(listed or own or _by_position(estimator, cells))
+        table = pd.DataFrame(dict(enumerate(_column(name, wanted, cells) for name in wanted)))
+        self.table = with_categories(estimator, table.set_axis(own or wanted, axis=1))
+        places = {_spelled(name): place for place, name in enumerate(input_names)}
+        self.inputs = {  # by column: the input that moves it
+            place: places[_spelled(name)]
+            for place, name in enumerate(wanted)
+            if _spelled(name) in places and is_numeric_dtype(self.table.iloc[:, place])
+        }
+        self.form = "frame" if own else "array"
+        if not own and not hasattr(estimator, "n_features_in_"):  # a vectoriser, or the user's code
+            self.form = "text" if cells.is_text else self._accepted_form()
+
+    def __call__(self, x: Tensor) -> Any:
+        rows, moves = self.cells.located(x)
+        table = self.table.iloc[rows].reset_index(drop=True)
+        moved = {place: moves[:, source] for place, source in self.inputs.items()}
+        moved = {p: own for p, own in moved.items() if own.any() and p in self._continuous}
+        return self._formed(_moved(table, moved))
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """(A, c), if its columns are A x + c on every row."""
+        if len(self.inputs) < self.table.shape[1] or self.table.isna().any(axis=None):
+            return None
+        matrix = np.diag(self.cells.units.numpy())[list(self.inputs.values())]
+        return matrix, self.table.iloc[0].to_numpy(float) - matrix @ self.cells.x[0].numpy()
+
+    def _formed(self, table: pd.DataFrame) -> Any:
+        if self.form == "text":
+            return table.iloc[:, 0]
+        return table if self.form == "frame" else table.to_numpy()
+
+    def _accepted_form(self) -> str:
+        with suppress(Exception):  # the user's code
+            self.estimator.predict(self.table.tail(1).to_numpy())
+            return "array"
+        return "frame"
+
+    @cached_property
+    def _continuous(self) -> set[int]:
+        """The columns that it reads as numbers, and not as the codes of categories.
+
+        A code that is moved makes it raise, or is the same unknown category in both directions.
+        """
+        table = self.table.tail(PROBED).reset_index(drop=True)
+        names = "predict_proba", "decision_function", "predict"
+        respond = next(getattr(self.estimator, n) for n in names if hasattr(self.estimator, n))
+
+        def output(moves: dict[int, Any]) -> Any:
+            return respond(self._formed(_moved(table, moves)))
+
+        def is_number(place: int) -> bool:
+            if (self.table.iloc[:, place].dropna().astype(float) % 1).any():
+                return True
+            with suppress(TypeError, ValueError):
+                up, down = output({place: STEP}), output({place: -STEP})
+                return not np.array_equal(up, down) or np.array_equal(up, clean)
+            return False
+
+        clean = output({})
+        return set(filter(is_number, self.inputs))
+
+
+def names_of(estimator: Any) -> list[str]:
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    return [] if all(name == f"Column_{p}" for p, name in enumerate(names)) else names  # LightGBM's
+
+
+def _by_position(estimator: Any, cells: Cells) -> Sequence[str]:
+    """An estimator without names gets the table's inputs, if they can be laid out in one way."""
+    count = getattr(estimator, "n_features_in_", None)
+    words = [name for name in cells.columns if not is_numeric_dtype(cells.frame[name])]
+    if count and (words or count != len(cells.columns)):
+        found = f"'{words[0]}' is not a number" if words else f"the table has {len(cells.columns)}"
+        raise ValueError(
+            f"it was fitted on {count} columns without names, which can be matched only by "
+            f"position, and {found}. List them in its own order under 'columns', and write a dummy "
+            "as column_value."
+        )
+    return cells.columns
+
+
+def _column(name: str, wanted: Sequence[str], cells: Cells) -> "pd.Series[Any]":
+    frame = cells.frame
+    if name in frame:
+        return frame[name]
+    if len(alike := [own for own in frame if _spelled(own) == _spelled(name)]) == 1:
+        return frame[alike[0]]
+    for own, why in cells.withheld.items():
+        if _spelled(own) == _spelled(name):
+            raise ValueError(f"it reads the column '{own}', which {why}")
+    spellings = set(map(_spelled, wanted))
+    for own in sorted(frame.columns, key=lambda own: -len(str(own))):
+        if _spelled(name).startswith(f"{_spelled(own)}_") and _spelled(own) not in spellings:
+            codes, values = frame[own].factorize(use_na_sentinel=False)
+            for spell in (lambda text: text.replace(" ", "_"), _spelled):  # the stricter first
+                dummies = np.array([spell(f"{own}_{value}") for value in values])
+                # A category may be missing from this table, though not all of them.
+                if set(map(spell, wanted)) & set(dummies):
+                    return pd.Series((dummies == spell(name))[codes])
+    raise ValueError(
+        f"it was fitted on a column '{name}', which the table lacks. If that has another name "
+        "there, list the table's names under 'columns'."
+    )
+
+
+def _spelled(name: object) -> str:
+    """As pandas.get_dummies and LightGBM write it."""
+    return plain(name).replace("=", "_").replace(" ", "_")
+
+
+def _moved(table: pd.DataFrame, moves: dict[int, Any]) -> pd.DataFrame:
+    if not moves:
+        return table
+    columns = {place: table.iloc[:, place] for place in range(table.shape[1])}
+    for place, move in moves.items():
+        columns[place] = columns[place].astype(float) + move
+    return pd.DataFrame(columns).set_axis(table.columns, axis=1)

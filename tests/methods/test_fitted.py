@@ -1,0 +1,182 @@
+"""A fitted estimator gets the frame that pandas gives, so its answers are its own, row for row."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from harness import report, run_suite
+from harness.results.store import open_results
+
+HULL = "{kind: subpopulation_hull, budgets: [0]}"
+BALL = "{kind: l2_ball, budgets: [0.1], range: null}"
+WORDS, NUMBERS = ["Shift", "site"], ["age", "Body mass", "grade"]
+
+
+def generated(seed):
+    """Gaps, odd spellings, codes, free text, row numbers and a column of groups."""
+    random, n = np.random.default_rng(seed), 240
+    shifts = [" nights", "days", "Days ", "0.50", "é"][: 3 + seed % 3]
+    frame = pd.DataFrame(
+        {
+            "id": range(n),
+            "age": random.normal(40, 10, n).round(seed % 4),
+            "Body mass": np.where(random.random(n) < 0.2, np.nan, random.normal(size=n)),
+            "grade": random.integers(1, 4, n),
+            "member": random.random(n) < 0.5,
+            "Shift": np.where(random.random(n) < 0.1, None, random.choice(shifts, n)),
+            "site": random.choice(["north", "south"], n),
+            "note": [f"{i} of {random.choice(['good', 'bad'])}" for i in range(n)],
+        }
+    )
+    score = (frame.age - 40) / 10 + 2 * frame["Body mass"].isna() + 2 * (frame.grade == 2)
+    score += 2 * (frame.Shift == shifts[0]) - 2 * (frame.site == "north") + frame.member
+    frame["y"] = np.array([["no", "yes"], [1, 2], [9, 10]][seed % 3])[(score > 0.9).astype(int)]
+    return frame[random.permutation(frame.columns)]
+
+
+def saved(project, frame, suffix="csv"):
+    """Both files, as pandas reads them back."""
+    for name, rows in (("train", frame[:160]), ("test", frame[160:])):
+        getattr(rows, f"to_{suffix}")(project.folder / f"{name}.{suffix}", index=False)
+        yield getattr(pd, f"read_{suffix}")(project.folder / f"{name}.{suffix}")
+
+
+def run(project, model, keys="", method="", threat=HULL, suffix="csv", **more):
+    files = f"path: train.{suffix}, test: test.{suffix}"
+    table = f"{{kind: table, {files}, label: y, group: site, {keys}}}"
+    source = "object: m" if not isinstance(model, str) else f"path: {model}"
+    project.write(
+        f"{{kind: fitted, {source}, {method}}}", dataset=table, threat_model=threat, **more
+    )
+    [status] = set(run_suite(project.suite, project.out, objects={"m": model}).status)
+    assert status == "ok", project.rows()[0]["message"]
+    names = project.results().board.class_names
+    return [names[row["prediction"]] for row in project.rows("--examples")]
+
+
+def pipeline():
+    columns = make_column_transformer(
+        (OneHotEncoder(), [*WORDS, "grade", "member"]),
+        (SimpleImputer(add_indicator=True), ["age", "Body mass"]),
+    )
+    return make_pipeline(columns, LogisticRegression(max_iter=1000))
+
+
+def fit(library, train, test, folder):
+    """A model or its file, and its own answers."""
+    read = [*NUMBERS, *WORDS, "member"]
+    x, x_test, (names, y) = train[read], test[read], np.unique(train.y, return_inverse=True)
+    if library == "pipeline":
+        return (model := pipeline().fit(x, train.y)), model.predict(x_test)
+    if library == "dummies":
+        x = pd.get_dummies(x)
+        model = HistGradientBoostingClassifier(max_iter=9).fit(x, train.y)
+        return model, model.predict(pd.get_dummies(x_test).reindex(columns=x.columns))
+    x, x_test = (rows.astype(dict.fromkeys(WORDS, "category")) for rows in (x, x_test))
+    few = {"n_estimators": 9, "n_jobs": 1}
+    if library == "lightgbm":
+        model = pytest.importorskip(library).LGBMClassifier(**few, verbose=-1).fit(x, y)
+        model.booster_.save_model(folder / "m.txt")
+        return "m.txt", names[model.predict(x_test)]
+    xgboost = pytest.importorskip(library, minversion="3.1")
+    model = xgboost.XGBClassifier(**few, enable_categorical=True).fit(x, y)
+    model.save_model(folder / "m.json")
+    return "m.json", names[model.predict(x_test)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("library", ["pipeline", "dummies", "lightgbm", "xgboost"])
+def test_our_predictions_are_the_models_own(project, library, seed):
+    suffix = "parquet" if seed == 3 else "csv"
+    model, own = fit(library, *saved(project, generated(seed), suffix), project.folder)
+    assert len(set(own)) == 2
+    keys = f"standardise: {seed % 2 == 0}"
+    assert run(project, model, keys, suffix=suffix) == list(map(str, own))
+
+
+def test_a_witness_is_the_original_row_with_its_numbers_moved(project):
+    train, test = saved(project, generated(0))
+    model, _ = fit("pipeline", train, test, project.folder)
+    audit = "{examples: 6, queries: 300}"
+    run(project, model, "standardise: false, inputs: [age, grade]", threat=BALL, audit=audit)
+    results = project.results()
+    found = results.store.examples(results.records[0].key).dropna(subset="witness")
+    assert len(found) == 6
+    for index, witness in zip(found["index"], found["witness"], strict=True):
+        row, step = test.iloc[[index]], json.loads(witness)["perturbation"][0]
+        # The grade is a category to this model, and so stays.
+        assert model.predict(row.assign(age=row.age + step)) != model.predict(row)
+
+
+def test_smoothing_keeps_each_rows_own_cells(project):
+    train, test = saved(project, generated(0))
+    model, own = fit("pipeline", train, test, project.folder)
+    table = "{kind: table, path: train.csv, test: test.csv, label: y, inputs: [grade]}"
+    smoothed = "{kind: smoothed, sigma: 3, n: 40, n0: 4, base: {kind: fitted, object: m}}"
+    project.write(smoothed, dataset=table, threat_model=BALL, audit="{examples: 0}")
+    run_suite(project.suite, project.out, objects={"m": model})
+    assert [["no", "yes"][row["prediction"]] for row in project.rows("--examples")] == list(own)
+
+
+def test_a_linear_model_has_the_weights_of_the_columns_that_it_reads(project):
+    train, test = saved(project, generated(0))
+    model = LogisticRegression().fit(train[["grade", "age"]], train.y)
+    audit = "{examples: 5, queries: 0}"
+    run(project, model, threat=BALL, audit=audit)
+    units = train[["grade", "age"]].std(ddof=0).to_numpy()
+    exact = abs(model.decision_function(test[["grade", "age"]])) / np.hypot(*model.coef_[0] * units)
+    found = {r["index"]: r["attacked_radius"] for r in project.rows("--examples")}
+    found = {index: radius for index, radius in found.items() if radius}
+    assert len(found) == 5 and np.allclose(list(found.values()), exact[list(found)], rtol=1e-2)
+
+
+def test_a_text_pipeline_gets_the_texts(project):
+    frame = generated(0)
+    train, test = saved(project, frame.assign(y=frame.note.str.endswith("good")))
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train.note, train.y)
+    assert run(project, model, "text: note") == list(map(str, model.predict(test.note)))
+
+
+def test_what_matches_only_by_position_is_refused_until_it_is_named(project):
+    train, test = saved(project, generated(0))
+    x, x_test = (pd.get_dummies(rows[["Shift", "age"]]).astype(float) for rows in (train, test))
+    model = LogisticRegression().fit(x.to_numpy(), train.y == "no")
+    model.classes_ = np.arange(2)
+    with pytest.raises(ValueError, match=r"only by position.*'columns'"):
+        run(project, model)
+    columns = f"columns: {json.dumps(list(x.columns))}"
+    with pytest.raises(ValueError, match=r"only by position.*'classes'"):
+        run(project, model, method=columns)
+    own = np.array(["yes", "no"])[model.predict(x_test.to_numpy())]
+    assert run(project, model, method=f"{columns}, classes: ['yes', 'no']") == list(own)
+
+
+def test_a_model_that_reads_row_numbers_or_the_label_is_refused(project):
+    train, _ = saved(project, generated(1).sort_values("y").assign(id=range(240)).sample(frac=1))
+    for column, why in (("id", "gives the class away"), ("y", "is the label")):
+        with pytest.raises(ValueError, match=f"reads the column '{column}'.*{why}"):
+            run(project, LogisticRegression().fit(train[[column]], train.y))
+
+
+def test_a_split_of_the_table_that_it_may_have_seen_earns_no_rank(project):
+    train, _ = saved(project, generated(0))
+    model, path = LogisticRegression().fit(train[["age"]], train.y), project.folder / "train.csv"
+    with pytest.raises(ValueError, match="may have been fitted on"):
+        report(path, model, project.out, label="y", group="site")
+    smoothed = "{kind: smoothed, sigma: 1, n: 50, base: {kind: fitted, object: m}}"
+    for unseen in (False, True):
+        table = f"{{kind: table, path: train.csv, label: y, inputs: age, unseen: {unseen}}}"
+        project.write(smoothed, dataset=table, threat_model=BALL, audit="{examples: 0}")
+        run_suite(project.suite, project.out, objects={"m": model})
+        [results] = open_results(project.out)
+        assert ("test_rows" in results.records[0].uses) != unseen
+        assert ("may have been fitted on the test rows. Give" in project.page()) != unseen
