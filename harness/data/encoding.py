@@ -104,3 +104,19 @@ def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
             "'drop'.",
         )
     return torch.tensor(values.to_numpy())[:, None]
+
+
+def standardise(inputs: Sequence[Tensor], numeric: Sequence[int]) -> Tensor:
+    """Scales these columns in place by the first split, and returns the means and deviations."""
+    scaling = torch.tensor([[0.0], [1.0]], dtype=torch.float64).repeat(1, inputs[0].shape[1])
+    for place in numeric:
+        known = (column := inputs[0][:, place])[~column.isnan()]
+        known = known if len(known) else column.new_zeros(1)
+        # NumPy adds in one order on any processor, so the data's digest is the same on all.
+        mean, deviation = float(known.numpy().mean()), float(known.numpy().std())
+        # A column that is constant but for rounding would blow any other value up.
+        scaling[0, place] = mean
+        scaling[1, place] = deviation if deviation > 1e-7 * abs(mean) else 1
+    for x in inputs:
+        x.sub_(scaling[0]).div_(scaling[1])
+    return scaling

@@ -81,7 +81,7 @@ def with_cells(data: Splits, frames: Frames) -> Splits:
 
 
 def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    """Where two files give a column different types, the test file's cells keep theirs."""
+    """Where two files give a column different categories, those of the test file come first."""
     frame = pd.concat([part for part in parts if len(part)], ignore_index=True)
     for name, column in parts[1].items():
         if isinstance(column.dtype, pd.CategoricalDtype) and frame[name].dtype != column.dtype:

@@ -21,6 +21,7 @@ from harness.errors import InputError, first_line
 from harness.utils.cache import cached, digest
 from harness.utils.code_hash import code_hash
 from harness.utils.mapped import allocate
+from harness.utils.memory import require_memory
 from harness.utils.progress import track
 from harness.utils.row_hashes import hash_bytes
 
@@ -60,6 +61,9 @@ def cached_images(decoded: Callable[[], dict[str, Tensor]], *key: object) -> dic
 
 def stack(images: Iterable[Named], count: int, size: Size) -> Pixels:
     """Stack images as uint8 (n, channels, height, width): grey if all are grey, else RGB."""
+    if isinstance(size, int):
+        at_once = min(count, BATCH * torch.get_num_threads())
+        require_memory(8 * size**2 * at_once, f"resizing to {size:,} pixels", "Lower 'size'.")
     pixels, colour, hashes = torch.empty(0, 1, 1, 1, dtype=torch.uint8), False, []
     for row, (name, rgb, coloured, own) in enumerate(_decode_all(iter(images), count, size)):
         if row == 0:

@@ -12,6 +12,7 @@ from harness.contracts.kinds import ByName
 from harness.contracts.splits import Split, Splits, as_float
 from harness.data.corruptions import Corruption, corrupted
 from harness.data.dataset import Dataset, Share
+from harness.data.frames import Frames
 from harness.errors import InputError, located
 from harness.utils.names import plain
 
@@ -75,11 +76,21 @@ class Pair(Dataset, kind="pair"):
             train,
             test,
             [*names, "target"],
+            source.input_names,
             shifted=True,
             scaling=source.scaling,
             framing=source.framing,
             identity=(*source.identity, *target.identity, *settings),
         )
+
+    def frames(self) -> Frames | None:
+        source, target = self.source.frames(), (self.target or self.source).frames()
+        if not (source and target):
+            return None
+        lacking = dict.fromkeys(
+            {*source.train.columns} - {*target.test.columns}, "the target lacks."
+        )
+        return replace(source, test=target.test, withheld=source.withheld | lacking)
 
 
 def _in_units(test: Split, target: Splits, source: Splits) -> Split:

@@ -24,6 +24,7 @@ from harness.data.encoding import (
     normalise_categories,
     numbers,
     positions,
+    standardise,
 )
 from harness.data.frames import Frames, read_frame
 from harness.data.sheet import Sheet, is_parquet, plain
@@ -191,7 +192,8 @@ class Table(Dataset, kind="table"):
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
         input_names, inputs = self._inputs(sheets, labels[0])
-        scaling = self._standardised(input_names, inputs, sheets[0].names)
+        numeric = [place for place, name in enumerate(input_names) if name in sheets[0].names]
+        scaling = standardise(inputs, numeric) if self.standardise and numeric else None
         train, *test = map(Split.of, inputs, labels, groups)
         origins = {name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)}
         tested = test[0] if test else train[:0]
@@ -297,6 +299,7 @@ class Table(Dataset, kind="table"):
             test = self._frame(self.test) if self.test else train
         train, test = train.loc[sheets[0].lines], test.loc[sheets[-1].lines]
         why = self._withheld(sheets[0], self._labels(sheets)[1][0], sheets[0].names)
+        why |= dict.fromkeys({*sheets[0].names} - {*sheets[-1].names}, "the test file lacks.")
         why[plain(self.label)] = "is the label."
         own = {plain(name): name for name in reversed(train.columns)}
         withheld = {name: why[plain(name)] for name in train.columns if plain(name) in why}
@@ -319,28 +322,6 @@ class Table(Dataset, kind="table"):
                 f"pandas reads {len(frame):,} rows from {path}, and not {len(lines):,}."
             )
         return frame.set_axis([f"{path.name}:{line}" for line in lines] if own else lines)
-
-    def _standardised(
-        self, names: list[str], inputs: list[Tensor], columns: list[str]
-    ) -> Tensor | None:
-        """Standardises the numeric inputs in place, and returns the means and the deviations."""
-        numeric = [place for place, name in enumerate(names) if name in columns]
-        if not (self.standardise and numeric):
-            return None
-        scaling = torch.tensor([[0.0], [1.0]], dtype=torch.float64).repeat(1, len(names))
-        for place in numeric:
-            known = (column := inputs[0][:, place])[~column.isnan()]
-            known = known if len(known) else column.new_zeros(1)
-            # NumPy adds in one order on any processor, so the data's digest is the same on all.
-            mean, deviation = float(known.numpy().mean()), float(known.numpy().std())
-            # A column that is constant but for rounding would blow any other value up.
-            scaling[0, place], scaling[1, place] = (
-                mean,
-                deviation if deviation > 1e-7 * abs(mean) else 1,
-            )
-        for x in inputs:
-            x.sub_(scaling[0]).div_(scaling[1])
-        return scaling
 
     def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
         column = normalise_categories(sheet.column(name, key), self.decimal)

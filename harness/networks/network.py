@@ -19,6 +19,7 @@ from harness.networks.resizing import Reframe, still_needed
 from harness.networks.training import Training
 from harness.networks.weights import load_weights
 from harness.utils.cache import digest, seed_from
+from harness.utils.memory import require_memory
 
 Statistics = tuple[list[float], list[float]]  # a mean and a deviation per channel
 
@@ -126,6 +127,7 @@ class Network(Kind, family="network"):
         if self.denoiser:
             layers["denoiser"] = self.denoiser.build(task, seed).requires_grad_(False)
         if self.size:
+            require_memory(100 * self.size**2, f"resizing to {self.size:,} pixels", "Lower 'size'.")
             shape = (shape[0], self.size, self.size)
             layers["resize"] = nn.Upsample(shape[1:], mode="bilinear")
         elif len(shape) == 3:

@@ -147,3 +147,9 @@ def test_the_target_of_a_pair_is_in_the_sources_units(tmp_path):
         frame.to_csv(tmp_path / f"{name}.csv", index=False)
         sides[name] = {"kind": "table", "path": tmp_path / f"{name}.csv", "label": "y"}
     assert load(kind="pair", **sides).test.x[:, 0].mean() > 30
+
+
+def test_a_size_past_the_memory_is_refused_before_any_image_has_it(tmp_path):
+    folders(tmp_path / "images", "a", "b")
+    with pytest.raises(InputError, match="Lower 'size'"):
+        load(kind="images", path=tmp_path / "images", size=10**6)

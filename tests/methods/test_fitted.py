@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from harness import report, run_suite
+from harness.data.table import Table
 from harness.results.store import open_results
 
 HULL = "{kind: subpopulation_hull, budgets: [0]}"
@@ -180,3 +181,25 @@ def test_a_split_of_the_table_that_it_may_have_seen_earns_no_rank(project):
         [results] = open_results(project.out)
         assert ("test_rows" in results.records[0].uses) != unseen
         assert ("may have been fitted on the test rows. Give" in project.page()) != unseen
+
+
+def test_a_column_that_the_test_file_lacks_is_not_taken_for_gaps(project):
+    train, test = saved(project, generated(0))
+    test.drop(columns="age").to_csv(project.folder / "test.csv", index=False)
+    model = HistGradientBoostingClassifier(max_iter=2).fit(train[["age"]], train.y)
+    with pytest.raises(ValueError, match="'age', which the test file lacks"):
+        run(project, model)
+
+
+def test_a_pair_of_tables_is_matched_by_name(project):
+    train, _ = saved(project, generated(0)[["age", "grade", "y"]])
+    model = LogisticRegression().fit(train[["grade", "age"]], train.y)
+    source, target = (f"{{kind: table, path: {name}.csv, label: y}}" for name in ("train", "test"))
+    pair = f"{{kind: pair, source: {source}, target: {target}}}"
+    project.write(
+        "{kind: fitted, object: m}", dataset=pair, threat_model=BALL, audit="{examples: 0}"
+    )
+    run_suite(project.suite, project.out, objects={"m": model})
+    tested = Table(path=project.folder / "test.csv", label="y").frames().test
+    own, rows = model.predict(tested[["grade", "age"]]), project.rows("--examples")
+    assert rows and all(["no", "yes"][row["prediction"]] == own[row["index"]] for row in rows)
