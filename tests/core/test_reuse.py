@@ -7,7 +7,7 @@ import skops.io
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from harness import InputError
+from harness import InputError, report
 from harness.results.store import open_results
 from harness.utils import code_hash
 from harness.utils.cache import Checkpoint, cached
@@ -135,3 +135,26 @@ def test_a_damaged_cache_is_made_again():
     for _ in range(30):
         assert cached("some", "key", lambda: {"values": values})["values"].equal(values)
         flipped(Checkpoint.at("some", "key").path, generator)
+
+
+def test_the_page_of_a_report_follows_its_edited_suite(project):
+    model = {"kind": "estimator", "name": "sklearn.linear_model.RidgeClassifier"}
+    model["args"] = {"alpha": 1.25, "class_weight": {0: 1, 1: 5}}
+    project.save(**{f"{n}_train": project.arrays[f"{n}_train"][:12] for n in "xy"})
+    page = report(project.folder / "data.npz", model, project.out, limit=1)
+    assert "1.25" in page.read_text("utf-8") and not project.rows(status="failed")
+    suite = project.out / "suite.yaml"
+    suite.write_text(suite.read_text().replace("1.25", "9000.5"))
+    harness("run", suite, "--out", project.out, "--limit", 1, "--set", "audit.examples=0")
+    assert "9000.5" in page.read_text("utf-8") and "alpha=1.25" not in page.read_text("utf-8")
+
+
+def test_a_library_that_a_factory_imports_is_imported_once(halfspace, monkeypatch):
+    (packages := halfspace.folder / "packages").mkdir()
+    (packages / "reuse_library.py").write_text("open(__file__ + '.log', 'a', 1).write('x\\n')")
+    source = "import reuse_library, torch\ndef build(): return torch.nn.Linear(16, 2)"
+    (halfspace.folder / "reuse_net.py").write_text(source)
+    monkeypatch.syspath_prepend(packages)
+    network = "{kind: factory, function: reuse_net:build}"
+    assert halfspace.run(f"{{kind: undefended, network: {network}}}", audit=QUICK).exit_code == 0
+    assert (packages / "reuse_library.py.log").read_text() == "x\n"
