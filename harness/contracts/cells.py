@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,10 @@ _clean: ContextVar[Tensor | None] = ContextVar("clean input", default=None)
 
 @contextmanager
 def around(x: Tensor) -> Iterator[None]:
-    """Says that the inputs which a model gets meanwhile are this one, moved. The outermost wins."""
+    """Says that the inputs which a model gets meanwhile are this one, moved, or these, row for row.
+
+    The outermost call wins.
+    """
     token = _clean.set(x if (outer := _clean.get()) is None else outer)
     try:
         yield
@@ -42,6 +46,7 @@ class Cells:
     columns: Sequence[str]  # those that the data set has as its inputs
     is_text: bool  # the only such column is free text
     withheld: Mapping[str, str]  # columns that no model may read, each with the reason
+    test_types: Mapping[Any, Any]  # by column: a gap in the training file may have widened one
 
     @cached_property
     def digest(self) -> str:
@@ -52,7 +57,8 @@ class Cells:
     def located(self, x: Tensor) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """For each input, its row of the frame, and how far each of its numbers has moved."""
         x, clean = x.detach().cpu().double(), _clean.get()
-        rows = self._rows(x) if clean is None else self._rows(clean[None].cpu()).repeat(len(x))
+        rows = self._rows(x if clean is None else clean.cpu().double().view(-1, x.shape[1]))
+        rows = np.broadcast_to(rows, len(x)).copy()
         return rows, ((x - self.x[rows]) * self.units).numpy()
 
     def _rows(self, x: Tensor) -> NDArray[np.int64]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from harness.contracts.attack import Attack
+from harness.contracts.cells import around
 from harness.contracts.method import (
     ABSTAIN,
     Certificate,
@@ -114,6 +115,17 @@ class Trial:
 
         parts = in_batches(checked, x, model.examples_per_call)
         return self._classes(torch.cat(parts))  # one transfer from the device, at the end
+
+    def predict_moved(self, model: Model, x: Tensor, clean: Tensor) -> Tensor:
+        """Predicts on inputs that were made from `clean`, row for row, and so have its cells."""
+        if not self.train.cells:
+            return self.predict(model, x)
+        size = model.examples_per_call if self.method.is_fitted else 1  # a wrapper has own batches
+        answers = []
+        for moved, original in zip(x.split(size), clean.split(size), strict=True):
+            with around(original):
+                answers.append(self.predict(model, moved))
+        return torch.cat(answers)
 
     def scores(self, model: Model, x: Tensor) -> Tensor | None:
         scores = model.scores(x.clone())

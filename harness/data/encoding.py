@@ -85,8 +85,8 @@ def looks_numeric(name: str, sheets: Sequence[Sheet], decimal: str) -> bool:
     return bool(number.any() or (digits.any() and digits.all()))
 
 
-def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
-    """A cell that pandas would take as missing becomes NaN."""
+def numbers(name: str, sheet: Sheet, decimal: str, strict: bool) -> Tensor:
+    """A cell that pandas would take as missing becomes NaN. Unless `strict`, so does any word."""
     column = sheet.column(name)
     if decimal != ".":  # then 1.200 is no number
         column = column.str.replace(".", "x").str.replace(decimal, ".")
@@ -95,7 +95,9 @@ def numbers(name: str, sheet: Sheet, decimal: str) -> Tensor:
     except pa.ArrowInvalid:  # it does not say where
         values = column.where(column.str.fullmatch(NUMBER), "nan").astype(float)
     bad = ~(values.abs() < math.inf)
-    if bad.any() and (bad := bad & ~sheet.column(name).isin(GAPS)).any():
+    if not (strict or bad.all()):
+        values = values.mask(bad)
+    elif bad.any() and (bad := bad & ~sheet.column(name).isin(GAPS)).any():
         raise sheet.error(
             name,
             bad,

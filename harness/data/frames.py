@@ -77,7 +77,8 @@ def with_cells(data: Splits, frames: Frames) -> Splits:
     units = x.new_ones(x.shape[1]) if data.scaling is None else data.scaling[1]
     inputs = zip(splits.items(), x.split(list(map(len, splits.values()))), strict=True)
     data = data.with_splits({name: split.computed(own.clone()) for (name, split), own in inputs})
-    return replace(data, cells=Cells(frame, x, units, frames.columns, text, frames.withheld))
+    types = dict(frames.test.dtypes.items())
+    return replace(data, cells=Cells(frame, x, units, frames.columns, text, frames.withheld, types))
 
 
 def _stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:

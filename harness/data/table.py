@@ -260,7 +260,7 @@ class Table(Dataset, kind="table"):
         return found
 
     def _inputs(self, sheets: list[Sheet], y: Tensor) -> tuple[list[str], list[Tensor]]:
-        """For fitted models alone, a column that cannot be made numbers is just not attacked."""
+        """For fitted models alone, a cell that cannot be made a number is just not attacked."""
         if self.text:
             texts = [sheet.column(self.text, "text") for sheet in sheets]
             return [], encode_texts(texts, self.max_bytes)
@@ -276,7 +276,8 @@ class Table(Dataset, kind="table"):
                 if name in declared or not looks_numeric(name, sheets, self.decimal):
                     columns.append(coded(name, sheets, self.decimal))
                 else:
-                    columns.append(([name], [numbers(name, s, self.decimal) for s in sheets]))
+                    values = [numbers(name, sheet, self.decimal, strict) for sheet in sheets]
+                    columns.append(([name], values))
         columns = columns or [([""], [torch.zeros(len(sheet.cells), 1) for sheet in sheets])]
         names = [name for own, _ in columns for name in own]
         size = 8 * len(names) * sum(len(sheet.cells) for sheet in sheets)

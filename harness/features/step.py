@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.contracts.kinds import Kind, code_of, is_built_in, paths_in
 from harness.contracts.splits import Splits
 from harness.errors import InputError, located
+from harness.results.publishing import without_folders
 from harness.utils.cache import cached, digest
 from harness.utils.hardware import use
 from harness.utils.mapped import join_rows, map_rows, row_blocks
@@ -43,7 +44,7 @@ class Step(Kind, family="feature step"):
         return digest(self.config(), code_of(self))
 
     def describe(self) -> str:
-        return " ".join([self.kind, *map(str, self.params().values())])
+        return " ".join([self.kind, *map(str, without_folders(self.params()).values())])
 
 
 def with_features(

@@ -29,7 +29,7 @@ ALWAYS_USED = ("torch", "numpy", "scipy")
 WITHOUT_EFFECT = {
     *("harness.errors", "harness.utils.files", "harness.utils.progress"),
     *("harness.results.store", "harness.utils.code_hash", "harness.utils.plugins"),
-    *("harness.utils.checksums", "harness.utils.reads"),
+    *("harness.utils.checksums", "harness.utils.reads", "harness.results.publishing"),
 }
 READ_ON_IMPORT = "__read_on_import__"  # of a plugin: the hashes of the files that it opened
 

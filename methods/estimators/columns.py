@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import is_numeric_dtype, is_string_dtype
 from torch import Tensor
 
 from harness import Cells, plain
@@ -27,31 +27,51 @@ class Columns:
         if listed and own and len(listed) != len(own):
             raise ValueError(f"columns has {len(listed)} names, and the model reads {len(own)}.")
         wanted = list(listed or own or _by_position(estimator, cells))
-        table = pd.DataFrame(dict(enumerate(_column(name, wanted, cells) for name in wanted)))
-        self.table = with_categories(estimator, table.set_axis(own or wanted, axis=1))
-        places = {_spelled(name): place for place, name in enumerate(input_names)}
-        self.inputs = {  # by column: the input that moves it
-            place: places[_spelled(name)]
-            for place, name in enumerate(wanted)
-            if _spelled(name) in places and is_numeric_dtype(self.table.iloc[:, place])
+        found = [_column(name, wanted, cells, bool(listed)) for name in wanted]
+        table = pd.DataFrame(dict(enumerate(found))).set_axis(own or wanted, axis=1)
+        self.table = with_categories(estimator, table)
+        self.narrower = {  # by column: its type in the test file, if that is not the frame's
+            place: kind
+            for place, column in enumerate(found)
+            if (kind := cells.test_types.get(column.name)) in (np.int64, np.bool_)
+            and self.table.dtypes.iloc[place] in (np.float64, np.object_)
         }
+        places = {spell(n): at for spell in (_spelled, str) for at, n in enumerate(input_names)}
+        self.inputs: dict[int, int] = {}  # by column: the input that moves it
+        for place, (name, column) in enumerate(zip(wanted, found, strict=True)):
+            source = places.get(plain(column.name or name), places.get(_spelled(name)))
+            kind = self.table.dtypes.iloc[place]
+            if source is not None and (is_numeric_dtype(kind) or is_string_dtype(kind)):
+                self.inputs[place] = source
         self.form = "frame" if own else "array"
         if not own and not hasattr(estimator, "n_features_in_"):  # a vectoriser, or the user's code
             self.form = "text" if cells.is_text else self._accepted_form()
 
     def __call__(self, x: Tensor) -> Any:
         rows, moves = self.cells.located(x)
-        table = self.table.iloc[rows].reset_index(drop=True)
+        table = self._taken(rows)
         moved = {place: moves[:, source] for place, source in self.inputs.items()}
         moved = {p: own for p, own in moved.items() if own.any() and p in self._continuous}
         return self._formed(_moved(table, moved))
 
     def affine(self) -> tuple[np.ndarray, np.ndarray] | None:
         """(A, c), if its columns are A x + c on every row."""
-        if len(self.inputs) < self.table.shape[1] or self.table.isna().any(axis=None):
-            return None
-        matrix = np.diag(self.cells.units.numpy())[list(self.inputs.values())]
-        return matrix, self.table.iloc[0].to_numpy(float) - matrix @ self.cells.x[0].numpy()
+        with suppress(TypeError, ValueError):  # words
+            if (
+                len(self.inputs) == self.table.shape[1]
+                and np.isfinite(self.table.to_numpy(float)).all()
+            ):
+                matrix = np.diag(self.cells.units.numpy())[list(self.inputs.values())]
+                return matrix, self.table.iloc[0].to_numpy(float) - matrix @ self.cells.x[0].numpy()
+        return None
+
+    def _taken(self, rows: Any) -> pd.DataFrame:
+        table: pd.DataFrame = self.table.iloc[rows].reset_index(drop=True)
+        for place, kind in self.narrower.items():
+            with suppress(TypeError, ValueError):  # these rows have gaps or words
+                if (narrow := table.iloc[:, place].astype(kind)).eq(table.iloc[:, place]).all():
+                    table[table.columns[place]] = narrow
+        return table
 
     def _formed(self, table: pd.DataFrame) -> Any:
         if self.form == "text":
@@ -70,7 +90,7 @@ class Columns:
 
         A code that is moved makes it raise, or is the same unknown category in both directions.
         """
-        table = self.table.tail(PROBED).reset_index(drop=True)
+        table = self._taken(slice(-PROBED, None))
         names = "predict_proba", "decision_function", "predict"
         respond = next(getattr(self.estimator, n) for n in names if hasattr(self.estimator, n))
 
@@ -78,7 +98,8 @@ class Columns:
             return respond(self._formed(_moved(table, moves)))
 
         def is_number(place: int) -> bool:
-            if (self.table.iloc[:, place].dropna().astype(float) % 1).any():
+            column = self.table.iloc[:, place].dropna()
+            if is_numeric_dtype(column) and (column.astype(float) % 1 > 0).any():
                 return True
             with suppress(TypeError, ValueError):
                 up, down = output({place: STEP}), output({place: -STEP})
@@ -105,10 +126,16 @@ def _by_position(estimator: Any, cells: Cells) -> Sequence[str]:
             f"position, and {found}. List them in its own order under 'columns', and write a dummy "
             "as column_value."
         )
+    if count and list(cells.columns) != [name for name in cells.frame if name in cells.columns]:
+        raise ValueError(
+            "its columns have no names, and can be matched only by position, but the file and its "
+            "'inputs' have different orders. List them in its own order under 'columns'."
+        )
     return cells.columns
 
 
-def _column(name: str, wanted: Sequence[str], cells: Cells) -> "pd.Series[Any]":
+def _column(name: str, wanted: Sequence[str], cells: Cells, listed: bool) -> "pd.Series[Any]":
+    """A dummy whose category the table lacks must be `listed`: it may be no dummy at all."""
     frame = cells.frame
     if name in frame:
         return frame[name]
@@ -121,14 +148,17 @@ def _column(name: str, wanted: Sequence[str], cells: Cells) -> "pd.Series[Any]":
     for own in sorted(frame.columns, key=lambda own: -len(str(own))):
         if _spelled(name).startswith(f"{_spelled(own)}_") and _spelled(own) not in spellings:
             codes, values = frame[own].factorize(use_na_sentinel=False)
-            for spell in (lambda text: text.replace(" ", "_"), _spelled):  # the stricter first
-                dummies = np.array([spell(f"{own}_{value}") for value in values])
-                # A category may be missing from this table, though not all of them.
-                if set(map(spell, wanted)) & set(dummies):
-                    return pd.Series((dummies == spell(name))[codes])
+            # A gap turns whole numbers into floats, and the model may have seen either.
+            whole = [f"{own}_{value}".removesuffix(".0") for value in values]
+            for spell in (str, lambda text: text.replace(" ", "_"), _spelled):  # strictest first
+                for dummies in ([f"{own}_{value}" for value in values], whole):
+                    if any(chosen := [spell(dummy) == spell(name) for dummy in dummies]):
+                        return pd.Series(np.array(chosen)[codes])
+            if listed and not is_numeric_dtype(frame[own]):
+                return pd.Series(False, frame.index)
     raise ValueError(
         f"it was fitted on a column '{name}', which the table lacks. If that has another name "
-        "there, list the table's names under 'columns'."
+        "there, or is the dummy of a category that no row has, list its columns under 'columns'."
     )
 
 
@@ -142,5 +172,9 @@ def _moved(table: pd.DataFrame, moves: dict[int, Any]) -> pd.DataFrame:
         return table
     columns = {place: table.iloc[:, place] for place in range(table.shape[1])}
     for place, move in moves.items():
-        columns[place] = columns[place].astype(float) + move
+        if is_numeric_dtype(column := columns[place]):
+            columns[place] = column.astype(float) + move
+        else:  # numbers that pandas left as text, because some cell is a word
+            numbers = pd.to_numeric(column, errors="coerce") + move
+            columns[place] = column.where(numbers.isna(), numbers.astype(str))
     return pd.DataFrame(columns).set_axis(table.columns, axis=1)

@@ -60,7 +60,12 @@ class Fitted(Method):
             model.predict(task.cells.x[-1:])
         else:
             model.predict(torch.ones(1, *task.raw_shape, dtype=torch.float64, device="cpu"))
-        if self._by_name(task) is None and not _answers_in_order(model, task):
+        own, by_position = self.estimator.classes_, self._by_name(task) is None
+        # Classes 0, 1 and 2 may stand for 1, 2 and 3, although two of those names match.
+        doubtful = (
+            ABSTAIN in model.classes and np.array_equal(own, range(len(own))) and task.n_train
+        )
+        if not self.classes and (by_position or doubtful) and not _answers_in_order(model, task):
             raise ValueError(
                 f"its classes are numbers, which can be matched with {_some(task.class_names)} "
                 f"only by position, and its answers do not bear that order out. {NAME_THEM}"
@@ -98,9 +103,10 @@ def _answers_in_order(model: EstimatorModel, task: Task) -> bool:
     """Whether no other matching of the classes makes it right on more training examples."""
     if not (task.sample and len(task.sample[1])):
         return False
-    counts = np.zeros((task.n_classes, task.n_classes))
-    np.add.at(counts, (model.predict(task.sample[0]).numpy(), task.sample[1].numpy()), 1)
-    return bool(counts.trace() >= counts[linear_sum_assignment(counts, maximize=True)].sum())
+    counts = np.zeros((len(model.classes), task.n_classes))
+    np.add.at(counts, (model.places(task.sample[0]), task.sample[1].numpy()), 1)
+    right = sum(counts[own, meant] for own, meant in enumerate(model.classes) if meant != ABSTAIN)
+    return bool(right >= counts[linear_sum_assignment(counts, maximize=True)].sum())
 
 
 def _some(names: Sequence[object]) -> str:

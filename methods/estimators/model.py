@@ -25,11 +25,15 @@ class EstimatorModel(Model):
         self.columns = columns
 
     def predict(self, x: Tensor) -> Tensor:
+        return torch.tensor(np.array(self.classes)[self.places(x)], device=x.device)
+
+    def places(self, x: Tensor) -> np.ndarray:
+        """Each answer's place among the estimator's own classes."""
         answers = np.ravel(self.estimator.predict(self._rows(x)))
         places = pd.Index(self.estimator.classes_).get_indexer(pd.Index(answers))
         if (places < 0).any():
             raise ValueError(f"it answers {answers[places < 0][0]!r}, which is not in its classes_")
-        return torch.tensor(self.classes, device=x.device)[torch.from_numpy(places).to(x.device)]
+        return np.asarray(places)
 
     def scores(self, x: Tensor) -> Tensor | None:
         if sorted(self.classes) != list(range(self.n_classes)):
@@ -54,7 +58,8 @@ class EstimatorModel(Model):
         linear &= hasattr(estimator, "coef_") and not hasattr(estimator, "support_")
         if not (linear and sorted(self.classes) == list(range(self.n_classes))):
             return None
-        weight = np.atleast_2d(estimator.coef_)
+        weight = estimator.coef_
+        weight = np.atleast_2d(weight.toarray() if hasattr(weight, "toarray") else weight)
         bias = np.broadcast_to(estimator.intercept_, len(weight))
         if self.columns:
             if not (read := self.columns.affine()):

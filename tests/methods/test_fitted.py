@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from harness import report, run_suite
 from harness.data.table import Table
@@ -203,3 +203,49 @@ def test_a_pair_of_tables_is_matched_by_name(project):
     tested = Table(path=project.folder / "test.csv", label="y").frames().test
     own, rows = model.predict(tested[["grade", "age"]]), project.rows("--examples")
     assert rows and all(["no", "yes"][row["prediction"]] == own[row["index"]] for row in rows)
+
+
+@pytest.mark.parametrize("odd", ["inf", "?"])
+def test_one_odd_training_cell_does_not_shield_its_column_from_attacks(project, odd):
+    frame = generated(0)[["age", "site"]].assign(y=lambda rows: rows.age > 40)
+    cleaned = FunctionTransformer(lambda rows: rows.apply(pd.to_numeric, errors="coerce"))
+    model = make_pipeline(cleaned, LogisticRegression()).fit(frame[["age"]], frame.y)
+    frame["age"] = [odd, *frame.age[1:]]
+    _, test = saved(project, frame)
+    run(project, model, "standardise: false", threat=BALL, audit="{examples: 3, queries: 100}")
+    found = {r["index"]: r["attacked_radius"] for r in project.rows("--examples")}
+    errors = [radius - abs(test.age[index] - 40.5) for index, radius in found.items() if radius]
+    assert len(errors) == 3 and max(map(abs, errors)) < 0.5
+
+
+def test_a_gap_in_the_training_file_leaves_the_test_files_types_alone(project):
+    frame = generated(0)[["grade", "site"]].assign(y=lambda rows: rows.grade == 2)
+    words = FunctionTransformer(lambda rows: rows.astype(str))
+    model = make_pipeline(words, OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    model.fit(frame[["grade"]], frame.y)
+    dummies = LogisticRegression().fit(pd.get_dummies(frame.grade, "grade"), frame.y)
+    _, test = saved(
+        project, frame.assign(grade=[None, *frame.grade[1:]]).astype({"grade": "Int64"})
+    )
+    assert run(project, model) == run(project, dummies) == list(map(str, test.y))
+
+
+def test_what_only_looks_like_a_match_is_refused(project):
+    frame = generated(0)[["age", "grade", "site"]].assign(y=lambda rows: rows.grade)
+    train, _ = saved(project, frame)
+    dummies = pd.get_dummies(train[["site"]]).assign(site_count=train.age)
+    for model, keys, cause in [
+        (LogisticRegression().fit(train[["grade"]], train.y - 1), "classes: [1, 2]", "'classes'"),
+        (LogisticRegression().fit(frame.values[:, :2], frame.y), "inputs: [grade, age]", "orders"),
+        (LogisticRegression().fit(dummies, train.y), "", "'site_count', which the table lacks"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            run(project, model, keys)
+
+
+def test_a_shift_of_the_numbers_leaves_a_rows_words_alone(project):
+    frame = generated(0)[["age", "grade", "site"]].assign(y=lambda rows: rows.site)
+    _, _ = saved(project, frame)
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame[["site"]], frame.y)
+    run(project, model, threat="{kind: latent_shift, budgets: [0, 2]}")
+    assert {row["attacked"] for row in project.rows()} == {1}

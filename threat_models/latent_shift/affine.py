@@ -114,7 +114,8 @@ class Affine(Shifts, kind="affine"):
 
         def hits(shift: Shift) -> int:
             shifted = partial(_shifted, frame, shift)
-            prediction = trial.predict(head.facing(partial(shifted, trial.train.x)), shifted(x))
+            model = head.facing(partial(shifted, trial.train.x))
+            prediction = trial.predict_moved(model, shifted(x), x)
             head.check_affine(shifted(x), prediction)
             return int((prediction == held.y).sum())
 
@@ -139,7 +140,7 @@ class Affine(Shifts, kind="affine"):
         for budget in [] if head.why_uncertified else budgets:
             kappa, rho = self.kappa * budget, self.rho * budget
             probes = frame.moved(x, margins.own_worst_steps(kappa, rho))
-            prediction = trial.predict(subject.model, probes)
+            prediction = trial.predict_moved(subject.model, probes, x)
             head.check_affine(probes, prediction)
             if turned := int((margins.safe(kappa, rho) & (prediction != held.y)).sum()):
                 refutations.append(f"At {budget:g}, shifts in the set turn {turned} safe examples.")
