@@ -97,7 +97,8 @@ class Splits:
     # Of a benchmark that is not judged by accuracy: "macro_f1", or "worst_group" with its groups.
     official_metric: tuple[str, ...] = ()
     train_texts: list[str] = field(default_factory=list)  # how each begins, once it is features
-    carved: bool = False  # the test examples were drawn from the same file as the training ones
+    # The test examples were drawn from the training file, so a fitted model may have seen them.
+    maybe_seen: bool = False
     framing: Any = None  # a Framing, if a folder's images were resized
     cells: Cells | None = None  # of a table, for a fitted estimator
 

@@ -69,8 +69,9 @@ class Trial:
         if (shared := _shared_fits.get()) is None or self.fit_key is None:
             model = self.fit()
         else:
-            key = self.fit_key()
-            model = shared[key] = shared[key] if key in shared else self.fit()
+            if (key := self.fit_key()) not in shared:
+                shared[key] = self.fit()
+            model = shared[key]
             seed_globals(self.train.noise_seed, self.train.x)  # as after a fit
         self.notes.append(model.caveat())
         return model

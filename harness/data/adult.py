@@ -29,7 +29,7 @@ class Adult(Dataset, kind="adult"):
     """Scales numeric columns to mean 0 and standard deviation 1 on the training rows."""
 
     def read(self) -> Splits:
-        return replace(self._files().read(), carved=False)
+        return replace(self._files().read(), maybe_seen=False)
 
     def frames(self) -> Frames:
         """As `read_csv(..., skipinitialspace=True)` gives them, under the published names."""

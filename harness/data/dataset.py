@@ -150,6 +150,8 @@ class Dataset(Kind, family="data set"):
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout, self.shuffled)
+        if self.unseen:
+            data = replace(data, maybe_seen=False)
         if not isinstance(self, Generated):
             data = self._uncontaminated(data)
         if self.validation is not None:
@@ -237,8 +239,9 @@ def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
     held = places >= len(places) - count
     splits = data.with_splits({"train": data.train[~held], "test": data.train[held]})
     origins = dict.fromkeys(("train", "test"), data.origins["train"]) if data.origins else {}
-    changes: dict[str, Any] = {"shifted": False, "reordered": False, "carved": True}
-    return replace(splits, title=title, origins=origins, **changes)
+    return replace(
+        splits, title=title, origins=origins, shifted=False, reordered=False, maybe_seen=True
+    )
 
 
 def _with_validation(data: Splits, count: int) -> Splits:

@@ -206,7 +206,7 @@ class Table(Dataset, kind="table"):
             input_names,
             scaling=scaling,
             origins=origins,
-            carved=not self.test,
+            maybe_seen=not self.test,
         )
 
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:

@@ -116,7 +116,7 @@ def write_suite(name: str, dataset: Keys, subject: Subject) -> tuple[Keys, dict[
         data = source.load()
     except ValidationError as error:
         raise input_error(error) from error
-    if subject.fitted and data.carved and not source.unseen:
+    if subject.fitted and data.maybe_seen:
         raise InputError(
             f"the model is fitted already, and {MAY_HAVE_SEEN} Here, write --data test=FILE or "
             "--data unseen=true."

@@ -156,10 +156,9 @@ class Planner:
             if reads_cells(entry.method):
                 with located(*source.entry.at):
                     given = source.raw.load(suite.all_seeds[0]).for_fitted
-            seen = data.carved and not source.entry.dataset.unseen
             try:
                 with located("methods", entry.position):
-                    accepted.append((entry, code, given, check_method(entry, suite, given, seen)))
+                    accepted.append((entry, code, given, check_method(entry, suite, given)))
             except InputError as error:
                 errors.append(error)
 
@@ -213,7 +212,7 @@ class Planner:
         uses = method_uses(entry, seed)
         skips_features = "raw_inputs" in uses or reads_cells(entry.method)
         applied = [] if skips_features else self.steps
-        if splits.carved and not source.entry.dataset.unseen and fitted_elsewhere(entry.method):
+        if splits.maybe_seen and fitted_elsewhere(entry.method):
             uses |= {"test_rows"}
         uses = uses.union(*(step.uses for step, _ in applied))
         uses |= entry.select.uses if entry.select else set()

@@ -95,11 +95,8 @@ def task_of(suite: Suite, data: Splits) -> Task:
     )
 
 
-def check_method(entry: Entry, suite: Suite, data: Splits, seen: bool) -> dict[int, list[str]]:
-    """Raises if the row cannot run. Returns the fingerprints of its networks, by seed.
-
-    `seen` says that a model which was fitted elsewhere may have seen the test examples.
-    """
+def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str]]:
+    """Raises if the row cannot run. Returns the fingerprints of its networks, by seed."""
     kind, threat = entry.method.kind, suite.threat_model
     if not threat.admits(type(entry.method)):
         fitting = [name for name, other in Method.kinds.items() if threat.admits(other)]
@@ -130,8 +127,6 @@ def check_method(entry: Entry, suite: Suite, data: Splits, seen: bool) -> dict[i
     def fingerprints(method: Method) -> Iterator[str]:
         with as_input_error():
             _check_needs(method, entry, suite, data)
-            if seen and threat.needs_a_fair_test_set and fitted_elsewhere(method):
-                raise ValueError(MAY_HAVE_SEEN)
         for key, value in method:
             networks = nested(Network, value)
             denoisers = [id(network.denoiser) for network in networks]
@@ -209,6 +204,8 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
     if data.population and not method.takes_population:
         raise ValueError("it needs examples, and a population has none. Use mode: sample.")
+    if data.maybe_seen and threat.needs_a_fair_test_set and fitted_elsewhere(method):
+        raise ValueError(MAY_HAVE_SEEN)
 
 
 def _check_fitted(suite: Suite, data: Splits) -> None:
