@@ -14,6 +14,7 @@ from harness.contracts.splits import Split, Splits
 from harness.data.texts import is_text
 from harness.errors import InputError
 from harness.utils.names import plain
+from harness.utils.row_hashes import hash_rows
 
 UNLIKELY = 1e-3  # that honest data looks so
 FEW = 0.01  # of the test examples: so many copies barely move a score
@@ -28,7 +29,10 @@ def repeated_rows(train: Split, test: Split) -> Tensor:
     """Marks the test examples that are training examples."""
     if not (len(train) and len(test)) or train.x.shape[1:] != test.x.shape[1:]:
         return torch.zeros(len(test), dtype=torch.bool)  # or not decoded yet
-    return torch.from_numpy(np.isin(test.stored.numpy(), train.stored.numpy()))
+    repeated = np.isin(test.stored.numpy(), train.stored.numpy())
+    if (train.hashes is None) != (test.hashes is None):  # one was converted to the other's form
+        repeated |= np.isin(hash_rows(test.x).numpy(), hash_rows(train.x).numpy())
+    return torch.from_numpy(repeated)
 
 
 def check_apart(train: Split, test: Split) -> None:

@@ -153,3 +153,12 @@ def test_a_size_past_the_memory_is_refused_before_any_image_has_it(tmp_path):
     folders(tmp_path / "images", "a", "b")
     with pytest.raises(InputError, match="Lower 'size'"):
         load(kind="images", path=tmp_path / "images", size=10**6)
+
+
+def test_a_pair_that_overlaps_in_another_precision_is_refused(tmp_path):
+    x, y = np.random.default_rng(0).random((80, 2), np.float32), np.arange(80) % 2
+    np.savez(tmp_path / "source.npz", x_train=x[:60], y_train=y[:60], x_test=x[60:], y_test=y[60:])
+    np.savez(tmp_path / "target.npz", x_test=x[:40].astype(float), y_test=y[:40])
+    sides = {n: {"kind": "arrays", "path": tmp_path / f"{n}.npz"} for n in ("source", "target")}
+    with pytest.raises(InputError, match="40 of the 40 test examples"):
+        load(kind="pair", **sides)
