@@ -68,7 +68,9 @@ def pack(
     out: Annotated[Path, typer.Option(help="The folder to add them to.")] = Path("published"),
     replace: Annotated[
         bool,
-        typer.Option("--replace", help="Even if a board there would be worse founded for it."),
+        typer.Option(
+            "--replace", help="Even if a board there would lose rows, audits or its data."
+        ),
     ] = False,
 ) -> None:
     """Copy records in a form small enough to commit: what the site needs, and no examples."""

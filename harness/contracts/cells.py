@@ -51,8 +51,8 @@ class Cells:
     @cached_property
     def digest(self) -> str:
         values = pd.util.hash_pandas_object(self.frame, index=False).to_numpy().view(np.int64)
-        types = {str(name): repr(dtype) for name, dtype in self.frame.dtypes.items()}
-        return digest(torch.tensor(values), list(types.items()), list(self.columns))
+        types = [*self.frame.dtypes.items(), *self.test_types.items()]
+        return digest(torch.tensor(values), list(map(repr, types)), list(self.columns))
 
     def located(self, x: Tensor) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """For each input, its row of the frame, and how far each of its numbers has moved."""

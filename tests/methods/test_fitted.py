@@ -13,9 +13,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from harness import report, run_suite
+from harness import Data, report, run_suite
+from harness.contracts.given import giving
 from harness.data.table import Table
 from harness.results.store import open_results
+from harness.suite.file import SuiteFile
+from harness.suite.plan import make_plan
 
 HULL = "{kind: subpopulation_hull, budgets: [0]}"
 BALL = "{kind: l2_ball, budgets: [0.1], range: null}"
@@ -249,3 +252,17 @@ def test_a_shift_of_the_numbers_leaves_a_rows_words_alone(project):
     model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame[["site"]], frame.y)
     run(project, model, threat="{kind: latent_shift, budgets: [0, 2]}")
     assert {row["attacked"] for row in project.rows()} == {1}
+
+
+def test_the_weights_behind_a_linear_certificate_give_the_models_own_margins(project):
+    train, test = saved(project, generated(0))
+    model = LogisticRegression().fit(train[["grade", "age"]], train.y)
+    run(project, model)
+    with giving({"m": model}):
+        [job] = make_plan(SuiteFile.read(project.suite)).jobs
+    data = job.source.load(0).for_fitted
+    names = {key: getattr(data, key) for key in ("class_names", "input_names", "cells")}
+    given = Data(x=data.train.x, y=data.train.y, n_classes=2, seed=0, **names)
+    weight, bias = job.entry.method.fit(given).affine()
+    margins = (data.test.x @ weight.T + bias).diff()[:, 0]
+    assert np.allclose(margins, model.decision_function(test[["grade", "age"]]), 0, 1e-9)
