@@ -14,12 +14,12 @@ from torch.nn.functional import cross_entropy
 from harness import Data
 from harness.methods.learners.erm import Erm
 from harness.threat_models import disagreement_loss
-from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample
+from harness.threat_models.unlabeled_target.critics import CriticProblem, Critics, Sample
 
 REPEATS = 3
 
 
-def one_after_another(critics: Critics, problem: Problem, seed: int) -> float:
+def one_after_another(critics: Critics, problem: CriticProblem, seed: int) -> float:
     best = 0.0
     generator = torch.Generator().manual_seed(seed)
     starts = critics.start(problem, generator)
@@ -54,7 +54,7 @@ def main() -> None:
     source, target = (Sample(each.double(), model.predict(each)) for each in domains)
     halves = ((source[rows], target[rows]) for rows in (slice(2000), slice(2000, None)))
     critics = Critics()
-    problem = critics.standardised(Problem(*halves, int(y.max()) + 1))
+    problem = critics.standardise(CriticProblem(*halves, int(y.max()) + 1))
 
     print(f"4,000 x {x.shape[1]} a domain, {options.device}, {torch.get_num_threads()} threads")
     batched, serial = [], []

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from harness.leaderboard.cells import Bracket
 from harness.leaderboard.palette import COLOURS
-from harness.results.records import Chart, Threat
+from harness.results.records import Chart, ThreatDescription
+from harness.results.row import Bracket
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Axis:
         high = float(max(shown)) if any(value % 1 for value in shown) else max(shown)
         return cls(min(shown) if logarithmic else min(*shown, 0), high, logarithmic)
 
-    def padded(self) -> "Axis":
+    def pad(self) -> "Axis":
         if self.logarithmic:
             return Axis(self.low / 1.3, self.high * 1.3, True)
         return Axis(self.low, float(self.high * 1.05))
@@ -61,7 +61,7 @@ class Key:
     row: str = ""  # the id of its row
 
     def lines(self, width: int) -> list[str]:
-        return wrapped(self.text, width - 80)
+        return wrap(self.text, width - 80)
 
 
 def by_position(chart: Chart) -> list[Key]:
@@ -69,7 +69,7 @@ def by_position(chart: Chart) -> list[Key]:
     return [Key(f"c{place % len(COLOURS)}", name) for place, name in enumerate(names)]
 
 
-def wrapped(text: str, width: float) -> list[str]:
+def wrap(text: str, width: float) -> list[str]:
     """Breaks a text into lines that fit a width in pixels, as SVG does not."""
     return textwrap.wrap(text, int(width / 6.6), break_on_hyphens=False) or [""]
 
@@ -87,7 +87,7 @@ class Frame:
 
     @classmethod
     def of_brackets(
-        cls, width: int, height: int, threat: Threat, curves: Sequence[Sequence[Bracket]]
+        cls, width: int, height: int, threat: ThreatDescription, curves: Sequence[Sequence[Bracket]]
     ) -> Self:
         points = [point for curve in curves for point in curve]
         # Among several rows, an attack is drawn only where there is no certificate.
@@ -95,7 +95,7 @@ class Frame:
         ends += [p.attacked for p in points if len(curves) == 1 or p.certified.value is None]
         values = [end.value for end in ends if end.value is not None]
         # Rows of a metric without a natural range may be orders of magnitude apart.
-        fitted = Axis.spanning(values, logarithmic=len(curves) > 1).padded()
+        fitted = Axis.spanning(values, logarithmic=len(curves) > 1).pad()
         up = Axis(0, 1.0, percent=True) if threat.unit == "share" else fitted
         return cls(width, height, Axis.spanning(threat.budgets, threat.log_budget), up)
 
@@ -107,7 +107,7 @@ class Frame:
         xs = [x for line in chart.series for x in line.x] or [0]
         across = Axis.spanning(xs, True) if chart.logarithmic else Axis(min(xs), max(xs))
         up = Axis.spanning((y for line in chart.series for y in line.y), chart.logarithmic)
-        return cls(width, height, across, up.padded())
+        return cls(width, height, across, up.pad())
 
     @property
     def floor(self) -> int:

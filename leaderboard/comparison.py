@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from harness.errors import InputError, suggest
-from harness.leaderboard.row import Row
-from harness.leaderboard.standings import standings
-from harness.leaderboard.terms import MEAN_CERTIFIED, MEDIAN
 from harness.results import paired
 from harness.results.paired import Answers, Difference
+from harness.results.records import MEAN_CERTIFIED, MEDIAN
+from harness.results.row import Row
+from harness.results.standings import standings
 from harness.results.store import Results
 from harness.utils.intervals import TAIL, Floats
 
-Table = list[dict[str, Any]]
+Lines = list[dict[str, Any]]
 
 
-def comparison_table(suites: Sequence[Results], names: Sequence[str], examples: bool) -> Table:
+def comparison_table(suites: Sequence[Results], names: Sequence[str], examples: bool) -> Lines:
     """Compares two named rows on each data set that has both: by measure, or by example."""
     sections = [standings(section) for suite in suites for section in suite.by_dataset()]
     found = [[_named(rows, name) for name in names] for rows in sections]
@@ -71,7 +71,7 @@ def _shares(first: Row, second: Row) -> Iterator[tuple[str, float | None, Floats
         yield "certified accuracy", budget, one.certified(budget), other.certified(budget)
 
 
-def _measured(first: Row, second: Row) -> Table:
+def _measured(first: Row, second: Row) -> Lines:
     def line(name: str, budget: float | None, a: Floats, b: Floats, found: Difference) -> Any:
         gain = a.mean(0) - b.mean(0)
         counted = name in ("accuracy", "certified accuracy")
@@ -100,7 +100,7 @@ def _measured(first: Row, second: Row) -> Table:
     return table
 
 
-def _differing(first: Row, second: Row) -> Table:
+def _differing(first: Row, second: Row) -> Lines:
     index = _answers(first, second)[0].index[0]
     return [
         {"measure": name, "budget": budget, "index": int(index[place])}

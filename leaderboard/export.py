@@ -8,19 +8,20 @@ from typing import Any
 from tabulate import SEPARATING_LINE, tabulate
 
 from harness.errors import InputError
-from harness.leaderboard.cells import report_cells
-from harness.leaderboard.downloads import ranking_download, report_download
+from harness.leaderboard.downloads import Download
 from harness.leaderboard.escaping import csv_line, latex_text, markdown_text, printable
 from harness.leaderboard.overall import overall, overall_report
-from harness.leaderboard.row import Row
-from harness.leaderboard.standings import standings
+from harness.leaderboard.ranking import ranking_table
+from harness.leaderboard.table import Table
 from harness.results.logs import log_text
-from harness.results.records import Point, Record, Report, settings
+from harness.results.records import Point, Record, Report, format_settings
+from harness.results.row import Row
+from harness.results.standings import standings
 from harness.results.store import Results
 from harness.utils.files import check_writable, slug
 from harness.utils.own_files import write_own
 
-Table = list[dict[str, Any]]
+Lines = list[dict[str, Any]]
 
 EXAMPLE_COLUMNS = [
     *("index", "label", "prediction", "certified_radius", "attacked_radius"),
@@ -29,7 +30,7 @@ EXAMPLE_COLUMNS = [
 NESTED = ("witness", "diagnostics", "uses", "reports")
 
 
-def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
+def budget_table(suites: Sequence[Results], nested: bool = False) -> Lines:
     """Builds a row per data set, method, parameters, seed and budget (None for a report).
 
     `nested` adds what does not fit in a cell.
@@ -61,7 +62,7 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Table:
     return table
 
 
-def example_table(suites: Sequence[Results]) -> Table:
+def example_table(suites: Sequence[Results]) -> Lines:
     """Builds a row per method, parameters, seed and test example, for the methods that classify."""
     table = []
     for results in (section for suite in suites for section in suite.by_dataset()):
@@ -78,12 +79,24 @@ def example_table(suites: Sequence[Results]) -> Table:
 
 def ranking_text(suites: Sequence[Results], form: str) -> str:
     """Formats each data set's ranking, as its board's downloads do."""
-    if form not in ("csv", "latex"):
-        raise InputError("--ranking needs --format csv or --format latex.")
-    sections = (section for suite in suites for section in suite.by_dataset())
-    rows = [(s.board, {row.first.key: row for row in standings(s)}) for s in sections]
-    tables = (ranking_download(*each) for each in rows)
-    return "\n".join(table.as_csv() if form == "csv" else table.as_latex() for table in tables)
+    sections = [section for suite in suites for section in suite.by_dataset()]
+    tables = [ranking_table(section.board, standings(section)) for section in sections]
+    if form != "json":
+        return "\n".join(_table_text(table, form) for table in tables)
+    return as_json(
+        [
+            {"suite": section.board.name, "dataset": section.board.dataset} | line
+            for section, table in zip(sections, tables, strict=True)
+            for line in Download(table).as_records()
+        ]
+    )
+
+
+def _table_text(table: Table, form: str) -> str:
+    download = Download(table)
+    if form == "markdown":
+        return as_markdown(download.as_texts())
+    return download.as_csv() if form == "csv" else download.as_latex()
 
 
 def board_reports(results: Results) -> list[Report]:
@@ -101,17 +114,13 @@ def reports_text(suites: Sequence[Results], form: str) -> str:
         raise InputError("these results have no reports. Those come from several data sets.")
     if form == "json":
         return as_json([report.model_dump() | {"title": title} for title, report in titled])
-
-    def text(title: str, report: Report) -> str:
-        if form == "latex":
-            return f"% {_readable(title)}\n{report_download(report).as_latex()}"
-        if form == "csv":
-            return f"{csv_line([title])}\n{report_download(report).as_csv()}"
-        header, rows = report_cells(report)
-        table = as_markdown([dict(zip(header, row, strict=True)) for row in rows])
-        return f"{markdown_text(_readable(title))}\n\n{table}"
-
-    return "\n".join(text(*each) for each in titled)
+    headings: dict[str, Callable[[str], str]] = {
+        "latex": lambda title: f"% {_readable(title)}",
+        "csv": lambda title: csv_line([title]),
+        "markdown": lambda title: markdown_text(_readable(title)) + "\n",
+    }
+    heading = headings[form]
+    return "\n".join(f"{heading(title)}\n{_table_text(Table.of(r), form)}" for title, r in titled)
 
 
 def write_logs(suites: Sequence[Results], folder: Path) -> list[str]:
@@ -120,7 +129,7 @@ def write_logs(suites: Sequence[Results], folder: Path) -> list[str]:
     logs, said = {}, []
     for results in (section for suite in suites for section in suite.by_dataset()):
         for row in standings(results):
-            job = f"{row.first.method} {row.settings}"
+            job = row.label
             if row.first.role != "certifies" or not row.stands:
                 why = "no certificate" if row.stands else row.status
                 said.append(f"left out ({why}): {job}")
@@ -160,28 +169,28 @@ def _job(results: Results, record: Record) -> dict[str, Any]:
     }
 
 
-def as_json(table: Table) -> str:
+def as_json(table: Lines) -> str:
     return "[\n" + ",\n".join(map(json.dumps, table)) + "\n]\n"
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: Lines) -> str:
     return "".join(csv_line(row) + "\n" for row in _grid(table))
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: Lines) -> str:
     return _tabulated(table, "github", markdown_text)
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: Lines) -> str:
     return _tabulated(table, "latex_raw", latex_text)
 
 
-def _tabulated(table: Table, style: str, escape: Callable[[str], str]) -> str:
+def _tabulated(table: Lines, style: str, escape: Callable[[str], str]) -> str:
     header, *rows = ([escape(_readable(value)) for value in row] for row in _grid(table))
     return tabulate(rows, header, style, disable_numparse=True, stralign=None) + "\n"
 
 
-def _grid(table: Table) -> list[list[Any]]:
+def _grid(table: Lines) -> list[list[Any]]:
     return [list(table[0] if table else ()), *(list(row.values()) for row in table)]
 
 
@@ -190,12 +199,14 @@ def _readable(value: object) -> str:
         return " to ".join(map(_readable, value))
     if isinstance(value, float):
         return f"{value:.4f}"
-    text = settings(value) if isinstance(value, dict) else "" if value is None else str(value)
+    text = (
+        format_settings(value) if isinstance(value, dict) else "" if value is None else str(value)
+    )
     # tabulate would draw a rule in place of a row that holds this control character.
     return str(printable(" ".join(text.replace(SEPARATING_LINE, " ").split())))
 
 
-FORMATS: dict[str, Callable[[Table], str]] = {
+FORMATS: dict[str, Callable[[Lines], str]] = {
     "json": as_json,
     "csv": as_csv,
     "markdown": as_markdown,

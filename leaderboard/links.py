@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-BUILT_IN = re.compile(r"harness\.methods\.(\w+)\.(\w+)")
+BUILT_IN = re.compile(r"harness\.methods\.\w+\.(\w+)")
 
 
 def host(address: str) -> str:
@@ -19,5 +19,6 @@ def source_file(module: str) -> Path | None:
     found, spec = BUILT_IN.fullmatch(module), find_spec("harness.methods")
     if not (found and spec and spec.origin):
         return None
-    path = Path(spec.origin).parent / found[1] / f"{found[2]}.py"
-    return path if path.is_file() else None
+    # In any family's folder, as a stored record may be older than the folders.
+    paths = sorted(Path(spec.origin).parent.glob(f"*/{found[1]}.py"))
+    return min(paths, key=lambda path: path.parent.name != module.split(".")[2], default=None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.leaderboard.verified import Verified, seal
-from harness.results.records import Record, Summary
+from harness.results.records import Record, Summary, row_identity
 from harness.results.store import (
     MANIFEST as MANIFEST,
     Origin,
@@ -18,7 +18,7 @@ from harness.results.store import (
 from harness.utils.files import published_folder
 
 
-def merged(folders: Sequence[Path], verified: Verified) -> list[Results]:
+def merge(folders: Sequence[Path], verified: Verified) -> list[Results]:
     """Merges folders. Rows name their origin, except in a first folder that is no submission."""
     origins: dict[Path, Origin | None] = {}
     for position, folder in enumerate(dict.fromkeys(folder.resolve() for folder in folders)):
@@ -52,12 +52,16 @@ def among_published(own: Results) -> Results:
     published = open_store(store)
     if own.board.terms() != published.board.terms() or not _same_data(published, own):
         return own
-    rerun = [(r.method, settings) for r in own.records for settings in (r.params, r.written)]
-    records = [r for r in published.records if (r.method, r.written) not in rerun]
-    records = [r for r in records if (r.method, r.params) not in rerun]
+    rerun = {name for record in own.records for name in _identities(record)}
+    records = [record for record in published.records if rerun.isdisjoint(_identities(record))]
     origins = dict.fromkeys((record.key for record in records), Origin("published", "published"))
     guest = replace(published, records=records, origins=origins)
     return _joined(own, guest, len(own.records))
+
+
+def _identities(record: Record) -> tuple[str, str]:
+    """By all its settings, and by the written ones, as defaults may differ between versions."""
+    return record.identity, row_identity(record.method, record.written)
 
 
 def _add(boards: list[Results], results: Results, origin: str) -> None:
@@ -116,4 +120,7 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
     origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}
     grids = host.grids | {new for old, new in keys.items() if old in guest.grids}
     elsewhere = host.elsewhere | {keys[r.key]: guest.place(r) for r in fresh}
-    return Results(board.model_copy(update=changes), records, host.store, origins, grids, elsewhere)
+    joined = Results(
+        board.model_copy(update=changes), records, host.store, origins, grids, elsewhere
+    )
+    return replace(joined, out_of_date=host.out_of_date)

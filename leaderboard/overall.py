@@ -1,32 +1,37 @@
 """One ranking over all the data sets of a board."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from harness.leaderboard.cells import Cell
-from harness.leaderboard.columns import figure_columns
-from harness.leaderboard.row import Row
-from harness.leaderboard.standings import MOST_OPEN
-from harness.leaderboard.ties import first_ties
-from harness.results.ranking import ranks
+from harness.leaderboard.ranking import MOST_OPEN, figure_columns
+from harness.leaderboard.table import NOTHING
+from harness.results.cells import Cell, Interval
+from harness.results.ranking import Contender, Score, rank
 from harness.results.records import Entry, Report
+from harness.results.row import Row
+from harness.results.standings import across
 
 
-@dataclass
-class Overall:
+@dataclass(eq=False)
+class Overall(Contender):
     """A method with its settings, on every data set that has a row for it."""
 
     rows: dict[int, Row]  # by the data set's place
-    mean: Cell
-    unranked: str
-    rank: int | None = None
-    tied_with: int | None = None
+    mean: Cell = NOTHING
+    unranked: str = ""
 
     @property
     def row(self) -> Row:
         return next(iter(self.rows.values()))
+
+    @property
+    def score(self) -> Score | None:
+        return None if self.mean.value is None else (self.mean.value,)
+
+    @property
+    def interval(self) -> Interval:
+        return self.mean.interval or super().interval
 
 
 def overall(sections: Sequence[Sequence[Row]]) -> list[Overall]:
@@ -34,34 +39,21 @@ def overall(sections: Sequence[Sequence[Row]]) -> list[Overall]:
     cells = [cell for rows in sections for row in rows if (cell := row.ranking_figure)]
     if len(sections) < 2 or len({cell.unit for cell in cells}) != 1:
         return []
-    by_identity: dict[str, dict[int, Row]] = {}
-    for place, rows in enumerate(sections):
-        for row in rows:
-            by_identity.setdefault(row.identity, {})[place] = row
-    lines = [_line(rows, len(sections), cells[0].unit) for rows in by_identity.values()]
-    higher = lines[0].row.board.threat.higher_is_better
-    sign = -1 if higher else 1
-    scores = [None if line.unranked else (sign * (line.mean.value or 0),) for line in lines]
-    for line, rank in zip(lines, ranks(scores), strict=True):
-        line.rank = rank
-    lines.sort(key=lambda line: line.rank or math.inf)
-    ties = first_ties([line.mean.interval for line in lines if line.mean.interval], higher)
-    for line, tie in zip(lines, ties, strict=False):
-        line.tied_with = None if tie is None else lines[tie].rank
-    return lines
+    lines = [_line(rows, len(sections)) for rows in across(sections).values()]
+    return rank(lines, lines[0].row.board.threat.higher_is_better)
 
 
-def _line(rows: dict[int, Row], count: int, unit: str) -> Overall:
+def _line(rows: dict[int, Row], count: int) -> Overall:
     if len(rows) < count:
-        return Overall(rows, Cell(None), f"It ran on {len(rows)} of the {count} data sets.")
+        return Overall(rows, unranked=f"It ran on {len(rows)} of the {count} data sets.")
     if unranked := [row for row in rows.values() if row.unranked]:
         why = unranked[0].unranked.reason if unranked[0].unranked else ""
         where = "" if len(unranked) == count else f"On {unranked[0].board.dataset}. "
-        return Overall(rows, Cell(None), where + why)
+        return Overall(rows, unranked=where + why)
     # Data sets may share their examples, so the intervals are averaged, and do not narrow.
     low, high = (fmean(row.interval[end] for row in rows.values()) for end in (0, 1))
-    mean = fmean((row.ranking_figure or Cell(0)).value or 0 for row in rows.values())
-    return Overall(rows, Cell(mean, unit, (low, high)), "")
+    cells = [row.ranking_figure or NOTHING for row in rows.values()]
+    return Overall(rows, Cell(fmean(c.value or 0 for c in cells), cells[0].unit, (low, high)))
 
 
 def overall_report(lines: Sequence[Overall], datasets: Sequence[str]) -> Report | None:

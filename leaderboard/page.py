@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from harness.leaderboard.cells import Cell
 from harness.leaderboard.charts import Key, by_position
 from harness.leaderboard.escaping import latex_text
 from harness.leaderboard.overall import Overall, overall, overall_report
 from harness.leaderboard.palette import GREY, Palette
-from harness.leaderboard.row import Row
+from harness.leaderboard.ranking import MOST_OPEN
 from harness.leaderboard.section import Section
-from harness.leaderboard.standings import MOST_OPEN, standings
-from harness.results.records import Board, Chart, Report, settings
+from harness.results.cells import Cell
+from harness.results.records import Board, Chart, Report
+from harness.results.row import Row
+from harness.results.standings import standings
 from harness.results.store import Results
 from harness.utils.files import slug
 
@@ -94,7 +95,7 @@ class Page:
             name: section.colour(row)
             for section in self.sections[::-1]
             for row in section.rows[::-1]
-            for name in (row.first.method, f"{row.first.method} {settings(row.first.written)}")
+            for name in (row.first.method, row.first.name)
         }
 
     @property

@@ -1,18 +1,15 @@
 """The rows on one data set, as the templates need them."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from harness.leaderboard.charts import Axis, Frame, Key
-from harness.leaderboard.columns import Column, budget_columns, figure_columns
 from harness.leaderboard.comparison import comparable
-from harness.leaderboard.downloads import Download, ranking_download
 from harness.leaderboard.palette import GREY, Palette
-from harness.leaderboard.row import Row
+from harness.leaderboard.ranking import Ranking, ranking_table, row_id
 from harness.results.records import Board
-from harness.utils.files import slug
+from harness.results.row import Row
 
 MOST_DRAWN = 60  # rows in one chart
 
@@ -55,26 +52,13 @@ class Section:
     def colour(self, row: Row) -> str:
         return self.palette.colour(row.identity)
 
-    def name(self, row: Row) -> str:
-        """Returns the name of a row's page, which is also its id in the page's script."""
-        unique = f"{self.board.dataset} {row.identity} {row.first.tested and row.first.key}"
-        return f"{slug(row.first.method)}-{hashlib.sha256(unique.encode()).hexdigest()[:10]}"
-
     @cached_property
-    def figures(self) -> list[Column]:
-        return figure_columns(self.rows, self.board.threat)
-
-    @cached_property
-    def budgets(self) -> list[Column]:
-        return budget_columns(self.board.threat)
+    def table(self) -> Ranking:
+        return ranking_table(self.board, self.rows)
 
     @cached_property
     def comparable(self) -> dict[str, Row]:
-        return {self.name(row): row for row in comparable(self.rows)}
-
-    @property
-    def download(self) -> Download:
-        return ranking_download(self.board, {self.name(row): row for row in self.rows})
+        return {row_id(row): row for row in comparable(self.rows)}
 
     def legend(self, drawn: Sequence[Row], attacks: bool = False) -> list[Key]:
         """Names the rows of a chart, and those left out for having no valid result.
@@ -89,7 +73,7 @@ class Section:
                 said = ", ".join(filter(None, notes if shown else [row.caveat, "not drawn"]))
                 style = "absent" if not shown else "attacked" if dashed else ""
                 text = f"{row.label} ({said})" if said else row.label
-                keys.append(Key(self.colour(row), text, style, self.name(row)))
+                keys.append(Key(self.colour(row), text, style, row_id(row)))
         if more := sum(self.colour(row) == GREY and row.stands for row in drawn):
             keys.append(Key(GREY, f"{more} more"))
         return keys
@@ -112,7 +96,7 @@ class Section:
         pairs = [(row, [(b, a) for a, b in row.first.summary.radii]) for row in rows]
         if not (values := [value for _, own in pairs for pair in own for value in pair]):
             return None
-        axis, unit = Axis.spanning(values, False).padded(), self.board.threat.budget_label
+        axis, unit = Axis.spanning(values, False).pad(), self.board.threat.budget_label
         frame = Frame(460, 360, axis, axis)
         shown = [(row, own) for row, own in pairs if own]
         return Scatter(frame, f"cheapest attack ({unit})", f"certified ({unit})", list(shown), True)
@@ -141,11 +125,11 @@ class Section:
             # A constant classifier's radius would flatten all others, so it is drawn at the top.
             heights = [y for _, (_, y) in places]
             limit = 3 * max((y for _, y in ranked), default=0) or max(heights)
-            up = Axis.spanning([min(y, limit) for y in heights], False).padded()
+            up = Axis.spanning([min(y, limit) for y in heights], False).pad()
         return Scatter(
             Frame(460, 360, across, up),
             utility.label,
-            self.figures[0].heading.lower(),
+            self.table.figures[0].heading.lower(),
             [(row, [(x, min(y, up.high))]) for row, (x, y) in places],
             frontier=pareto_frontier(ranked, utility.sign, 1 if threat.higher_is_better else -1),
             floor=floor,

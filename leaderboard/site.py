@@ -9,19 +9,20 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
 from harness.errors import InputError, first_line
-from harness.leaderboard.cells import duration, report_cells, witness_table, worded_columns
-from harness.leaderboard.charts import Frame, Key, by_position, wrapped
+from harness.leaderboard import ranking
+from harness.leaderboard.charts import Frame, Key, by_position, wrap
 from harness.leaderboard.comparison import page_data
-from harness.leaderboard.downloads import report_download
+from harness.leaderboard.downloads import Download
 from harness.leaderboard.escaping import printable
 from harness.leaderboard.links import host, source_file
 from harness.leaderboard.merge import among_published
 from harness.leaderboard.page import Page
 from harness.leaderboard.palette import COLOURS
-from harness.leaderboard.standings import floor_text, quoted, side_by_side
+from harness.leaderboard.ranking import floor_text, row_id, side_by_side
+from harness.leaderboard.table import Table
 from harness.leaderboard.terms import BADGES
-from harness.leaderboard.witnesses import witness_file, witness_list
-from harness.results.records import OUT_OF_DATE, Role, settings
+from harness.leaderboard.witnesses import witness_file, witness_list, witness_table
+from harness.results.records import Role, format_settings
 from harness.results.store import INPUTS, Results, open_results
 from harness.utils.files import locked, write_text
 from harness.utils.own_files import write_own
@@ -29,6 +30,12 @@ from harness.utils.own_files import write_own
 REPORT, REPORT_SUITE = "report-page.json", "suite.yaml"
 # On every page. Sites of cc1bd13 and before have no list of their files, and are known by this.
 MASTHEAD = b'<span class="mark" aria-hidden="true">[ ]</span> harness</a>'
+
+
+def duration(seconds: float) -> str:
+    size, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
+    return f"{seconds / size:.{int(seconds < 10 * size)}f} {unit}"
+
 
 templates = Environment(
     loader=PackageLoader("harness.leaderboard"),
@@ -42,12 +49,13 @@ templates.filters["number"] = lambda value: f"{value:,}".removesuffix(".0")
 templates.filters |= {"duration": duration, "zip": zip}
 templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 templates.globals |= {"BADGES": BADGES, "chart_frame": Frame.of_chart, "colours": COLOURS}
+templates.globals["columns"] = ranking
 templates.globals |= {
     function.__name__: function
     for function in (
-        *(Key, floor_text, host, page_data, quoted, report_cells, report_download, settings),
-        *(side_by_side, source_file, witness_file, witness_list, witness_table, worded_columns),
-        *(by_position, wrapped),
+        *(Key, floor_text, host, page_data, row_id, Download, Table, format_settings),
+        *(side_by_side, source_file, witness_file, witness_list, witness_table),
+        *(by_position, wrap),
     )
 }
 
@@ -101,7 +109,7 @@ def _report(out: Path, suites: Sequence[Results]) -> dict[str, str]:
     suite = str((out / REPORT_SUITE).resolve())
     own = [results for results in suites if suite in results.store.inputs()]
     # A board that an edited suite no longer has is left off. If all are out of date, they say so.
-    own = [r for r in own if not any(n.startswith(OUT_OF_DATE) for n in r.board.notes)] or own
+    own = [r for r in own if not r.out_of_date] or own
     own.sort(key=lambda results: (results.store.folder / INPUTS).stat().st_mtime_ns)
     pages, asked = list(map(Page.of, own)), json.loads(path.read_bytes())
     shown = {page.board.threat.title for page in pages}
@@ -117,7 +125,7 @@ def _board_files(page: Page) -> dict[str, str]:
             page.offer(f"compare-{number}.html", text)
         for row in section.rows:
             text = _render("row.html", page=page, section=section, row=row, number=number)
-            page.offer(f"{section.name(row)}.html", text)
+            page.offer(f"{row_id(row)}.html", text)
     files = {f"boards/{page.name}.html": _render("board.html", page=page)}
     return files | {f"boards/{page.name}/{name}": text for name, text in page.files.items()}
 

@@ -2,15 +2,13 @@
 
 from typing import NamedTuple
 
-from harness.results.records import USES
+from harness.results.records import GRID, MEAN_CERTIFIED, MEDIAN, USES
 
 
 class Meaning(NamedTuple):
     higher_is_better: bool | None  # None if the figure only describes, or the threat model decides
     text: str
 
-
-MEDIAN, MEAN_CERTIFIED = "Median radius", "Mean certified"
 
 FIGURES = {
     "Clean accuracy": Meaning(True, "Accuracy on the test set, with no adversary."),
@@ -52,8 +50,6 @@ FIGURES = {
     "Searched prompt": Meaning(False, "The chance of the phrase after the best prompt found."),
     "Utility lost": Meaning(False, "How much less likely its ordinary responses are, in nats."),
 }
-
-GRID = "grid scored on the test set"
 
 _USES = {
     "raw_inputs": "It reads the inputs themselves, and not the board's features.",

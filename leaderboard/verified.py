@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from harness.errors import InputError, first_line
-from harness.results.store import Check
+from harness.results.store import Verification
 from harness.utils.files import write_text
 
-Verified = dict[str, Check]
+Verified = dict[str, Verification]
 
 UNREAD = ("README.md", ".DS_Store")  # files of a submission that nothing reads
 
@@ -34,7 +34,7 @@ def read_verified(path: Path) -> Verified:
         ) from error
 
 
-def enter(path: Path, sealed: str, check: Check | None) -> None:
+def enter(path: Path, sealed: str, check: Verification | None) -> None:
     """Adds a submission to the list, or removes it if `check` is None. "recomputed" is kept."""
     before = read_verified(path)
     after = {key: value for key, value in before.items() if key != sealed}

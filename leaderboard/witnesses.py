@@ -1,13 +1,41 @@
 """All the witnesses of a row, as a table and as a file."""
 
 import json
+import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.errors import InputError
-from harness.leaderboard.row import Row
-from harness.results.records import Entry, Report
+from harness.results.records import Entry, Point, Report
+from harness.results.row import Row
 
 LARGEST_FILE = 20_000_000  # characters; the Parquet files of the records have any size
+LONGEST_WITNESS = 400  # characters of a vector or a matrix; the record has all of it
+
+
+def witness_table(points: Sequence[Point], budget_label: str) -> Report | None:
+    """Tabulates the witnesses by budget. Named numbers, such as weights, get a column each."""
+
+    def short(value: object) -> Entry:
+        if not isinstance(value, list | dict):
+            return value if isinstance(value, int | float) else str(value)
+        rounded = json.loads(
+            json.dumps(value), parse_float=lambda text: float(f"{float(text):.3g}")
+        )
+        return textwrap.shorten(json.dumps(rounded), LONGEST_WITNESS, placeholder=" …")
+
+    rows = []
+    for point in (point for point in points if point.witness):
+        row: dict[str, Entry] = {} if point.budget is None else {budget_label: point.budget}
+        for name, value in (point.witness or {}).items():
+            if isinstance(value, dict) and value:
+                row |= {f"{name}: {key}": short(item) for key, item in value.items()}
+            else:
+                row[name] = short(value)
+        rows.append(row)
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [list(map(row.get, columns)) for row in rows]
+    return Report(title="Witnesses", columns=columns, rows=cells) if rows else None
 
 
 def witness_list(row: Row) -> Report | None:

@@ -6,7 +6,7 @@ from harness.methods.aggregation import (
     bagging,
     dpa,
     finite_aggregation,
-    nearest_neighbours,
+    partition_vote,
     run_off,
 )
 from harness.methods.aggregation.hashing import content_hashes
@@ -32,7 +32,7 @@ from harness.methods.votes import (
     cluster_vote,
     knn_vote,
     matched_vote,
-    partition_vote,
+    nearest_neighbours,
     spectral_vote,
 )
 from harness.methods.votes.counting import (

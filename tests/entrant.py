@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 from harness import Method
-from harness.leaderboard.merge import merged
-from harness.leaderboard.standings import standings
+from harness.leaderboard.merge import merge
 from harness.leaderboard.verified import read_verified
+from harness.results.standings import standings
 from harness.results.store import open_results
 from support import Project, harness
 
@@ -63,5 +63,5 @@ class Entrant:
     def badges(self):
         self.board.rerun()
         verified = read_verified(self.board.folder / "verified.json")
-        [results] = merged([self.board.out, self.folder], verified)
+        [results] = merge([self.board.out, self.folder], verified)
         return [row.badges[-1] for row in standings(results) if row.origin]

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from harness import Data, Inputs, Method
 from harness.cli import app
-from harness.leaderboard.standings import standings
+from harness.results.standings import standings
 from harness.results.store import open_results
 from harness.threat_models import LabelFlips
 from harness.utils.plugins import load_installed

@@ -14,7 +14,7 @@ import typer
 
 from harness import Method, load_results
 from harness.cli import app
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, find_parts
 from harness.suite.entries import read_suite
 from harness.suite.file import SuiteFile, find_suite
 from harness.suite.yaml_text import parse
@@ -204,7 +204,7 @@ def downloads(path):
     for file in SuiteFile.read(path).by_threat():
         suite, datasets, entries = read_suite(file)
         named += [suite.features, [d.dataset for d in datasets], [e.method for e in entries]]
-    return [name for kind in nested(Kind, named) for name in kind.downloads()]
+    return [name for kind in find_parts(Kind, named) for name in kind.downloads()]
 
 
 @pytest.mark.parametrize("block", [block for block in YAML if block.is_suite], ids=str)

@@ -5,10 +5,10 @@ import torch
 
 from harness.data import Dataset
 from harness.features.linear import Normalize
+from harness.methods.aggregation.partition_vote import PartitionVote
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
 from harness.methods.votes.knn_vote import KnnVote
-from harness.methods.votes.partition_vote import PartitionVote
 from harness.methods.votes.spectral_vote import SpectralVote
 from support import THREAT, fitted
 

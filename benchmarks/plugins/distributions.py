@@ -18,7 +18,7 @@ class LeastSquares(Method):
         ridge = torch.eye(design.shape[1], dtype=torch.float64)
         return torch.linalg.solve(design.T @ design + ridge, design.T @ targets).T
 
-    def standardised(self, model: "Standardised", x: Tensor) -> Tensor:
+    def standardise(self, model: "Standardised", x: Tensor) -> Tensor:
         return (x.flatten(1).double() - model.mean) / model.spread
 
     def declared(self, model: "Standardised") -> tuple[Tensor, Tensor] | None:
@@ -26,7 +26,7 @@ class LeastSquares(Method):
         return weight, model.bias - weight @ model.mean
 
     def features(self, model: "Standardised", x: Tensor) -> Tensor:
-        return self.standardised(model, x)
+        return self.standardise(model, x)
 
     def fit(self, train: Data) -> Model:
         return Standardised(self, train)
@@ -42,7 +42,7 @@ class Standardised(Model):
         self.weight, self.bias = rows[:, :-1], rows[:, -1]
 
     def scores(self, x: Tensor) -> Tensor:
-        return self.method.standardised(self, x) @ self.weight.T + self.bias
+        return self.method.standardise(self, x) @ self.weight.T + self.bias
 
     def predict(self, x: Tensor) -> Tensor:
         return self.scores(x).argmax(1)
@@ -89,8 +89,8 @@ class SmallWeightsDropped(LeastSquares):
 class ClippedInputs(LeastSquares):
     """Clips inputs to the training range, so it is affine only where it was trained."""
 
-    def standardised(self, model: Standardised, x: Tensor) -> Tensor:
-        return super().standardised(model, x).clamp(model.low, model.high)
+    def standardise(self, model: Standardised, x: Tensor) -> Tensor:
+        return super().standardise(model, x).clamp(model.low, model.high)
 
 
 class MeanDifference(LeastSquares):

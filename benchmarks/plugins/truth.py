@@ -105,7 +105,7 @@ def gradient_steps(problem: Problem) -> str:
             gap = scores.gather(1, rival[:, None]) - scores.gather(1, order[:, :1])
             norm, slopes = problem.threat.norm, torch.autograd.grad(gap.sum(), step)[0]
             step = reach * torch.stack(list(map(norm.steepest, slopes)))
-            changed = model.predict(norm.clipped(x + step.view_as(x))) != claim.prediction
+            changed = model.predict(norm.clip(x + step.view_as(x))) != claim.prediction
             if count := int((changed & (claim.prediction != ABSTAIN)).sum()):
                 return f"{count} of {len(x)} answers change inside their radius"
     return ""

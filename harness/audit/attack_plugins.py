@@ -29,7 +29,7 @@ class BudgetTarget:
 
 
 def proposals(
-    attack: Attack, target: object, validate: Callable[[Any], Witness], errors: list[str]
+    attack: Attack, target: object, validate: Callable[[Any], Witness], errors: dict[str, str]
 ) -> list[Witness]:
     """The attack's valid witnesses, up to its first error, which is added to `errors`."""
     witnesses = []
@@ -38,7 +38,7 @@ def proposals(
             for witness in islice(attack.propose(target), MOST_CANDIDATES):
                 witnesses.append(validate(witness))
     except Exception as error:  # a plugin's code
-        errors.append(f"The attack {attack.kind} failed: {first_line(error).rstrip('.')}.")
+        errors.setdefault(attack.kind, first_line(error).rstrip("."))
     return witnesses
 
 
@@ -60,6 +60,7 @@ def strongest_witness(
     target = BudgetTarget(budget, given, lambda witness: evaluate(validate(witness)))
     found = [(built_in, BUILT_IN)]
     for attack in trial.attacks:
-        found += [(w, attack.kind) for w in proposals(attack, target, validate, trial.notes)]
+        offered = proposals(attack, target, validate, trial.attack_errors)
+        found += [(witness, attack.kind) for witness in offered]
     witness, name = (min if higher_is_better else max)(found, key=lambda pair: evaluate(pair[0]))
     return witness, {"attack": name}

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import torch
 
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, find_parts
 from harness.contracts.method import Method
 from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel
@@ -18,13 +18,15 @@ LOG_UNLIKELY = math.log(1e-3)  # that groups are refused although they owe nothi
 
 def undeclared_weights(method: Method, threat: ThreatModel) -> str:
     """Why the method gets no certificate, if it loads weights that may know the attacked labels."""
-    for part in nested(Kind, method) if threat.changes_training_data else ():
+    for part in find_parts(Kind, method) if threat.traits.changes_training_data else ():
         if isinstance(part, Network):
             loads, declared = bool(part.checkpoint) or part.has_weights, part.label_free
             remedy = "set the network's 'label_free: true'"
         else:
             loads, remedy = bool(part.files()), "register the method with uses=['outside_weights']"
-            declared = any("outside_weights" in m.declaration.uses for m in nested(Method, method))
+            declared = any(
+                "outside_weights" in m.declaration.uses for m in find_parts(Method, method)
+            )
         if loads and not declared:
             return (
                 f"No certificate: its {part.kind} loads weights that may have been trained on the "

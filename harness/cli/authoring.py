@@ -101,7 +101,7 @@ def verify(
     Exit status: 0 passed, 1 failed, 2 bad input.
     """
     from harness.leaderboard.verified import enter, seal
-    from harness.results.store import Check
+    from harness.results.store import Verification
     from harness.submitting.recomputation import Recomputation
     from harness.submitting.verification import Submission, stored_faults
     from harness.utils.files import check_writable
@@ -119,7 +119,7 @@ def verify(
         again = Recomputation(submission, seed, sample, report=typer.echo)
         with showing_progress():
             found = again.faults(weights, choose_devices(device)[0])
-    passed: Check = "recomputed" if recompute else "verified"
+    passed: Verification = "recomputed" if recompute else "verified"
     enter(verified_list, sealed, None if found else passed)
     for fault in found:
         typer.echo(f"FAIL  {fault}")

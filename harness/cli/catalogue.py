@@ -7,7 +7,7 @@ from harness.contracts.kinds import Kind
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
-from harness.results.records import settings
+from harness.results.records import format_settings
 from harness.suite.file import SuiteFile, bundled_suites
 from harness.utils.plugins import load_installed
 
@@ -46,6 +46,6 @@ def _keys(member: type[Kind]) -> str:
         default = field.get_default(call_default_factory=True)
         if field.is_required() or default is None:
             return f"{name} (required)" if field.is_required() else name
-        return settings({name: default.kind if isinstance(default, Kind) else default})
+        return format_settings({name: default.kind if isinstance(default, Kind) else default})
 
     return ", ".join(map(show, member.model_fields))

@@ -20,13 +20,13 @@ def site(
     verified_list: VerifiedFile = Path("verified.json"),
 ) -> None:
     """Merge several people's records into one site."""
-    from harness.leaderboard.merge import merged
+    from harness.leaderboard.merge import merge
     from harness.leaderboard.site import build_site
     from harness.leaderboard.verified import read_verified
     from harness.utils.files import check_writable
 
     check_writable(out := out.expanduser(), "--out")
-    boards = merged([folder.expanduser() for folder in folders], read_verified(verified_list))
+    boards = merge([folder.expanduser() for folder in folders], read_verified(verified_list))
     typer.echo(f"Leaderboard: {build_site(boards, out)}")
 
 
@@ -42,7 +42,7 @@ def serve(
     from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
     from tempfile import TemporaryDirectory
 
-    from harness.leaderboard.merge import merged
+    from harness.leaderboard.merge import merge
     from harness.leaderboard.site import build_site
     from harness.leaderboard.verified import read_verified
 
@@ -50,7 +50,7 @@ def serve(
     with TemporaryDirectory() as scratch:
         root = given[0]
         if given[1:] or not (root / "index.html").is_file():
-            root = build_site(merged(given, read_verified(verified_list)), Path(scratch)).parent
+            root = build_site(merge(given, read_verified(verified_list)), Path(scratch)).parent
         try:
             server = ThreadingHTTPServer(
                 ("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=root)

@@ -5,22 +5,23 @@ from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Column, Table as RichTable
 from rich.text import Text
 
-from harness.leaderboard.cells import Cell, report_cells
 from harness.leaderboard.export import board_reports
-from harness.leaderboard.row import Row
-from harness.leaderboard.standings import (
+from harness.leaderboard.ranking import (
+    DETAILS,
+    METHOD,
     MOST_OPEN,
-    figure_names,
+    STATUS,
     floor_text,
-    quoted,
+    ranking_table,
     side_by_side,
-    standings,
-    trusted_text,
 )
+from harness.leaderboard.table import Table
 from harness.results.records import Board, Report
+from harness.results.row import Row
+from harness.results.standings import standings
 from harness.results.store import Results
 
 
@@ -31,8 +32,8 @@ def terminal() -> Console:
     return console
 
 
-def plain_table(*columns: Column | str) -> Table:
-    return Table(
+def plain_table(*columns: Column | str) -> RichTable:
+    return RichTable(
         *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
     )
 
@@ -62,14 +63,14 @@ def _print_reports(board: Board, rows: list[Row], console: Console) -> None:
         _print_report(comparison, console)
     for row in rows:
         for report in (report for report in row.reports if report.columns):
-            _print_report(report, console, f"{row.first.method} {row.settings}".strip() + ": ")
+            _print_report(report, console, f"{row.label}: ")
 
 
 def _print_report(report: Report, console: Console, owner: str = "") -> None:
-    header, cells = report_cells(report)
-    table = plain_table(*(Column(Text(name), overflow="fold") for name in header))
-    for row in cells:
-        table.add_row(*row)
+    typed = Table.of(report)
+    table = plain_table(*(Column(Text(each.heading), overflow="fold") for each in typed.columns))
+    for texts in typed.texts():
+        table.add_row(*texts)
     console.print(f"\n{owner}{report.title}", style="bold")
     console.print(table)
     console.print(report.caption)
@@ -77,11 +78,15 @@ def _print_report(report: Report, console: Console, owner: str = "") -> None:
 
 def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
     """Prints the ranking as two tables, because one would not fit 80 columns."""
-    threat, names = board.threat, figure_names(rows)
-    figures = _table([name.replace(" ", "\n") for name in names] + ["Audited\n(refutes)"])
+    threat, ranking = board.threat, ranking_table(board, rows)
+    figures = _table([c.name.replace(" ", "\n") for c in ranking.figures] + ["Audited\n(refutes)"])
     budgets = _table(["", *(f"{budget:,}" for budget in threat.budgets)])
     group, beside_published = None, any(row.origin for row in rows)
-    for row in rows:
+    for line in ranking.lines:
+        if not (row := line.row):
+            values = (str(line[ends.certified]) for ends in ranking.budgets)
+            budgets.add_row("", str(line[METHOD]), str(line[STATUS]), *values, style="dim")
+            continue
         if row.group != group:
             group = row.group
             for table in (figures, budgets):
@@ -92,20 +97,15 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
         style = "red" if not row.stands else "bold" if new else None
         name = f"{row.first.method} *" if new else row.first.method
         method = Text.assemble(name, (f" {row.settings}", "dim"))
-        cells = (str(row.figures.get(name, Cell(None))) for name in names)
+        cells = (str(line[column]) for column in ranking.figures)
         audited = f"{row.n_audited:,}" + (f" (>{row.detectable})" if row.detectable else "")
         figures.add_row(rank, method, *cells, audited, style=style)
         # Attacks run on fewer examples, so beside a certificate they could seem to cross it.
         end = "certified" if row.certified else "attacked"
-        cells = (str(getattr(point, end)) for point in row.points)
+        cells = (str(line[getattr(ends, end)]) for ends in ranking.budgets)
         kind = end if row.status == "ok" else row.status
         if threat.budgets:
             budgets.add_row(rank, name, kind, *cells, style=style)
-    if board.trusted_accuracy is not None:
-        values = [f"{100 * board.trusted_accuracy:.1f}"] * len(threat.budgets)
-        budgets.add_row("", "trusted labels alone", "baseline", *values, style="dim")
-    for reference, values in quoted(board):
-        budgets.add_row("", reference.name, "published", *values, style="dim")
 
     console.print(figures)
     if threat.budgets:
@@ -120,9 +120,15 @@ def _print_ranking(board: Board, rows: list[Row], console: Console) -> None:
         console.print("In brackets: the overclaims that a row's audit would have refuted.")
     if any(row.tied_with for row in rows):
         console.print("≈ names the best rank that a row cannot be told apart from.")
-    for text in filter(None, [floor_text(board, rows), trusted_text(board)]):
-        console.print(text)
-    if citations := dict.fromkeys(reference.citation for reference, _ in quoted(board)):
+    if floor := floor_text(board, rows):
+        console.print(floor)
+    if board.trusted_accuracy is not None:
+        console.print(
+            f"Baseline: ridge regression on the trusted labels alone scores "
+            f"{board.trusted_accuracy:.1%}, and no change to the training labels can lower that."
+        )
+    papers = (str(line[DETAILS]) for line in ranking.lines if line[STATUS] == "published")
+    if citations := dict.fromkeys(papers):
         console.print(f"Published: {'. '.join(citations)}.", soft_wrap=True)
 
 
@@ -137,12 +143,12 @@ def _messages(rows: list[Row]) -> Iterator[str]:
     yield from (f"{whose}: {message}" for message, whose in shared.items())
     for row in rows:
         twins = sum(other.first.method == row.first.method for other in rows) > 1
-        name = f"{row.first.method} {row.settings}" if twins else row.first.method
+        name = row.label if twins else row.first.method
         yield from (f"{name} ({row.status}): {m}" for m in row.messages if m not in shared)
         yield from [f"{name}: {row.crossing}"] if row.crossing else ()
         yield from (f"{row.first.method} {remark}" for remark in row.remarks)
 
 
-def _table(headers: list[str]) -> Table:
+def _table(headers: list[str]) -> RichTable:
     numbers = (Column(header, justify="right", no_wrap=True) for header in headers)
     return plain_table(Column("#", no_wrap=True), Column("Method", overflow="fold"), *numbers)

@@ -124,8 +124,6 @@ class Kind(Declared):
         cls.kind = kind
         cls.kinds[kind] = cls
 
-    enrol: ClassVar[Any] = register_as  # its released name
-
     @model_validator(mode="wrap")
     @classmethod
     def _choose_member(
@@ -171,7 +169,7 @@ class Kind(Declared):
 K = TypeVar("K", bound=Kind)
 
 
-def nested(family: type[K], value: object) -> list[K]:
+def find_parts(family: type[K], value: object) -> list[K]:
     """The members of a family within a declared object, itself included."""
     parts: Iterable[object] = ()
     if isinstance(value, Kind):
@@ -179,7 +177,7 @@ def nested(family: type[K], value: object) -> list[K]:
     elif isinstance(value, dict | list | tuple):
         parts = value.values() if isinstance(value, dict) else value
     own = [value] if isinstance(value, family) else []
-    return own + [member for part in parts for member in nested(family, part)]
+    return own + [member for part in parts for member in find_parts(family, part)]
 
 
 def paths_in(value: object) -> list[Path]:
@@ -193,7 +191,7 @@ def paths_in(value: object) -> list[Path]:
 
 def modules_run(value: object) -> tuple[frozenset[str], frozenset[str]]:
     """The modules that define a declared object and its parts, and those that these call."""
-    parts = nested(Kind, value)
+    parts = find_parts(Kind, value)
     return modules_of(map(type, parts)), frozenset[str]().union(
         *(part.called_modules() for part in parts)
     )
@@ -211,7 +209,7 @@ def is_built_in(value: object) -> bool:
     """Whether a declared object runs only the harness's own code, and reads no file."""
     return all(
         type(part).__module__.startswith("harness.") and not (part.runs_other_code or part.files())
-        for part in nested(Kind, value)
+        for part in find_parts(Kind, value)
     )
 
 

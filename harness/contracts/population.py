@@ -18,6 +18,6 @@ class Population:
         """Copies it to a device."""
         return Population(*(tensor.to(device, copy=True) for tensor in vars(self).values()))
 
-    def projected(self, basis: Tensor) -> "Population":
+    def project(self, basis: Tensor) -> "Population":
         """The population of x @ basis."""
         return Population(self.mean @ basis, basis.T @ self.covariance @ basis, self.prior)

@@ -61,11 +61,11 @@ class Split:
         """A hash of each example as it is stored."""
         return hash_rows(self.x) if self.hashes is None else self.hashes
 
-    def computed(self, x: Tensor) -> "Split":
+    def with_computed(self, x: Tensor) -> "Split":
         """The same examples, with inputs that were computed from these."""
         return replace(self, x=x, hashes=self.stored)
 
-    def divided(self, count: int, purpose: str) -> tuple["Split", "Split"]:
+    def divide(self, count: int, purpose: str) -> tuple["Split", "Split"]:
         """Splits into `count` shuffled examples and the rest, alike for every method and seed."""
         order = torch.randperm(
             len(self), generator=torch.Generator().manual_seed(seed_from(purpose))
@@ -154,14 +154,18 @@ class Splits:
         changes: dict[str, Any] = dict(splits)
         return replace(self, **changes)
 
-    def reserving(self, share: float) -> "Splits":
+    def reserve(self, share: float) -> "Splits":
         """Moves a share of the training examples to `reserved`, which only the threat sees."""
         if self.reserved is not None:
             return self
         if not 0 < (count := round(share * len(self.train))) < len(self.train):
             raise InputError(f"{len(self.train)} training examples are too few to reserve some.")
-        reserved, train = self.train.divided(count, "reserved")
+        reserved, train = self.train.divide(count, "reserved")
         return replace(self, train=train, reserved=reserved)
+
+    def require_groups(self, reason: str) -> None:
+        if not self.group_names:
+            raise InputError(f"{reason}, and {self.title} has none. {NEEDS_GROUPS}")
 
     def group_sizes(self) -> Tensor:
         """The number of training examples per group. A population's groups count equally."""

@@ -60,21 +60,22 @@ class Trial:
     test: Tensor
     certifies: bool
     attacks: tuple[Attack, ...] = ()  # that the suite adds to the threat model's own
-    notes: list[str] = field(default_factory=list)  # for the row's message, such as their errors
+    attack_errors: dict[str, str] = field(default_factory=dict)  # by kind: the first of each
     skips_features: bool = False  # the suite has features, and the method gets raw inputs instead
     fit_key: Callable[[], str] | None = None  # a hash of all that a fit on the clean data reads
 
     def first_fit(self) -> Model:
         """The fit that is certified, which threat models that leave the data alone may share."""
         if (shared := _shared_fits.get()) is None or self.fit_key is None:
-            model = self.fit()
-        else:
-            if (key := self.fit_key()) not in shared:
-                shared[key] = self.fit()
-            model = shared[key]
-            seed_globals(self.train.noise_seed, self.train.x)  # as after a fit
-        self.notes.append(model.caveat())
-        return model
+            return self.fit()
+        if (key := self.fit_key()) not in shared:
+            shared[key] = self.fit()
+        seed_globals(self.train.noise_seed, self.train.x)  # as after a fit
+        return shared[key]
+
+    def reseed(self) -> None:
+        """Seeds the global generators from `train.seed`, as before a fit."""
+        seed_globals(self.train.seed, self.train.x)
 
     def fit(self, **changes: Any) -> Model:
         """Fits again, with these fields of the training data changed.
@@ -174,8 +175,6 @@ class Trial:
                 f"{len(x):,} inputs"
             )
 
-    hold_to = check_affine  # its released name
-
     def diagnostics(self, model: Model) -> dict[str, float]:
         numbers = {str(name): float(value) for name, value in model.diagnostics().items()}
         return {name: value for name, value in numbers.items() if math.isfinite(value)}
@@ -203,9 +202,10 @@ class Trial:
         """The model's own witnesses, without those meant for another threat model."""
         known = tuple(other.witness for other in threat.kinds.values() if hasattr(other, "witness"))
         offered = list(islice(model.attack(x.clone(), threat), MOST_CANDIDATES))
+        wanted = threat.traits.witness
         if strange := [type(w).__name__ for w in offered if not isinstance(w, known)]:
-            raise ContractError(f"attack() must give {threat.witness.__name__}, not {strange[0]}")
-        return [witness for witness in offered if isinstance(witness, threat.witness)]
+            raise ContractError(f"attack() must give {wanted.__name__}, not {strange[0]}")
+        return [witness for witness in offered if isinstance(witness, wanted)]
 
     def _checked(self, claim: object, count: int) -> Certificate:
         if not isinstance(claim, Certificate):

@@ -67,7 +67,7 @@ class AdultFiles(Table):
                     "Learning Repository, in HARNESS_DATA_DIR/adult, or set 'path' to their folder."
                 )
             # The test file starts with a remark, and its labels end in a full stop.
-            sheet = Sheet.read(path, ",", self.header, comment="|")
+            sheet = Sheet.read(path, ",", self.header, skip=path.read_bytes().startswith(b"|"))
             sheet.cells["income"] = sheet.cells["income"].str.removesuffix(".")
             sheets.append(sheet)
         return sheets

@@ -16,7 +16,7 @@ Corruption = Literal["noise", "blur", "contrast", "pixelate", "jpeg", "label_shi
 JPEG_QUALITY = (70, 45, 25, 15, 8)
 
 
-def corrupted(test: Split, corruption: Corruption, severity: int) -> Split:
+def corrupt(test: Split, corruption: Corruption, severity: int) -> Split:
     generator = torch.Generator().manual_seed(seed_from("corruption"))
     if corruption == "label_shift":  # the last class is kept 4^severity times less often
         chance = 4.0 ** (-severity * test.y / test.y.max().clamp(min=1))
@@ -25,7 +25,7 @@ def corrupted(test: Split, corruption: Corruption, severity: int) -> Split:
     if x.ndim != 4 or x.shape[1] not in (1, 3) or not 0 <= x.min() <= x.max() <= 1:
         raise InputError(f"{corruption} is for images, as bytes or in [0, 1], not these inputs.")
     x = _changed(x, corruption, severity, generator).clamp(0, 1)
-    return test.computed((255 * x).round().byte() if test.x.dtype == torch.uint8 else x)
+    return test.with_computed((255 * x).round().byte() if test.x.dtype == torch.uint8 else x)
 
 
 def _changed(x: Tensor, corruption: Corruption, severity: int, noise: torch.Generator) -> Tensor:

@@ -115,7 +115,7 @@ class Dataset(Kind, family="data set"):
     def sampled(self, split: Split) -> Split:
         if self.subsample is None or len(split) <= self.subsample:
             return split
-        return split.divided(len(split) - self.subsample, "subsample")[1]
+        return split.divide(len(split) - self.subsample, "subsample")[1]
 
     def decoded(self, test: Split) -> Split:
         """Load the inputs of the chosen test examples, if `read` left them out."""
@@ -160,7 +160,7 @@ class Dataset(Kind, family="data set"):
             data = _long_tailed(data, self.imbalance)
         data = data.with_splits({name: self.sampled(split) for name, split in data.splits.items()})
         if count := round(self.target_share * len(data.test)):
-            target, test = data.test.divided(count, "target")
+            target, test = data.test.divide(count, "target")
             data = replace(data, target=target if whole else self.decoded(target), test=test)
         if data.train.group is not None and data.test.group is not None and len(data.train):
             new = not torch.isin(data.test.group, data.train.group).any()
@@ -250,7 +250,7 @@ def _with_validation(data: Splits, count: int) -> Splits:
     if count >= len(data.train):
         message = f"there are {len(data.train):,} training examples. Set aside fewer than that."
         raise InputError(message, "validation")
-    validation, train = data.train.divided(count, "validation")
+    validation, train = data.train.divide(count, "validation")
     return replace(data, train=train, validation=validation)
 
 

@@ -50,7 +50,9 @@ def positions(column: "pd.Series[str]", names: list[str]) -> Tensor:
     return torch.tensor(pd.Index(names).get_indexer(pd.Index(distinct))[codes])
 
 
-def coded(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str], list[Tensor]]:
+def encode_categories(
+    name: str, sheets: Sequence[Sheet], decimal: str
+) -> tuple[list[str], list[Tensor]]:
     """An input for each category of the first (training) sheet, and each row's number among them.
 
     An unseen category has -1.
@@ -64,7 +66,7 @@ def coded(name: str, sheets: Sequence[Sheet], decimal: str) -> tuple[list[str], 
     return [f"{name}={value}" for value in names], [positions(column, names) for column in columns]
 
 
-def laid_out(columns: Sequence[tuple[int, Tensor]]) -> Tensor:
+def lay_out(columns: Sequence[tuple[int, Tensor]]) -> Tensor:
     """Joins columns, each with its width. One of whole numbers holds codes, and becomes one-hot."""
     x = torch.zeros(len(columns[0][1]), sum(width for width, _ in columns), dtype=torch.float64)
     for block, (_, values) in zip(x.split([w for w, _ in columns], 1), columns, strict=True):

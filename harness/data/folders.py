@@ -73,7 +73,7 @@ class Images(Dataset, kind="images"):
         }
         if not folders:
             whole = splits["test"]
-            train, test = whole.divided(
+            train, test = whole.divide(
                 len(whole) - max(round(self.test_share * len(whole)), 1), "images"
             )
             splits, origins = {"train": train, "test": test}, origins | {"train": origins["test"]}

@@ -76,7 +76,9 @@ def with_cells(data: Splits, frames: Frames) -> Splits:
     x[:, 0] += NUDGE * x[:, 0].abs().clamp(min=1) * torch.tensor(variant)
     units = x.new_ones(x.shape[1]) if data.scaling is None else data.scaling[1]
     inputs = zip(splits.items(), x.split(list(map(len, splits.values()))), strict=True)
-    data = data.with_splits({name: split.computed(own.clone()) for (name, split), own in inputs})
+    data = data.with_splits(
+        {name: split.with_computed(own.clone()) for (name, split), own in inputs}
+    )
     types = dict(frames.test.dtypes.items())
     return replace(data, cells=Cells(frame, x, units, frames.columns, text, frames.withheld, types))
 

@@ -22,7 +22,7 @@ class Framing:
     filter: str = "bicubic"
     rounds: bool = False  # an odd margin, as torchvision does; Transformers rounds it down
 
-    def resized(self, shape: Shape) -> Shape:
+    def resize(self, shape: Shape) -> Shape:
         if not isinstance(self.size, int):
             return self.size or shape
         height, width = (int(self.size * side / min(shape)) for side in shape)
@@ -41,7 +41,7 @@ class Framing:
         return self.crop or (self.size if isinstance(self.size, tuple) else None)
 
     def __call__(self, image: Image.Image) -> Image.Image:
-        shape = self.resized((image.height, image.width))
+        shape = self.resize((image.height, image.width))
         resized = image.resize(shape[::-1], Image.Resampling[self.filter.upper()])
         return resized.crop(self.box(shape))
 

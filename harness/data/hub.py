@@ -21,7 +21,7 @@ def _in_data_folder(name: str | Path) -> str | Path:
     return (folder / name).resolve() if folder and (folder / name).is_dir() else name
 
 
-class HuggingFace(Dataset, kind="huggingface"):
+class HuggingFaceDataset(Dataset, kind="huggingface"):
     """Images or texts on the Hugging Face hub, or in a local folder, read through `datasets`."""
 
     is_private = True

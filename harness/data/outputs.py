@@ -8,7 +8,7 @@ from harness.data.arrays import Archive, Array, inputs_of
 from harness.data.dataset import DataPath, Dataset
 
 
-class Outputs(Dataset, kind="outputs"):
+class StoredOutputs(Dataset, kind="outputs"):
     """A trained model's source_features, source_logits, source_labels, target_features and
     target_logits, and target_labels if there are any. An input is its features, then its logits.
     """

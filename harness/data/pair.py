@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 
 from harness.contracts.kinds import ByName
 from harness.contracts.splits import Split, Splits, as_float
-from harness.data.corruptions import Corruption, corrupted
+from harness.data.corruptions import Corruption, corrupt
 from harness.data.dataset import Dataset, Share
 from harness.data.frames import Frames
 from harness.errors import InputError, located
@@ -58,11 +58,11 @@ class Pair(Dataset, kind="pair"):
             test = _in_units(test, target, source)
             train_x, test_x = _matched(source.train.x, test.x)
         matched = test_x.shape != test.x.shape or test_x.dtype != test.x.dtype
-        test = replace(test.computed(test_x) if matched else test, y=labels)
+        test = replace(test.with_computed(test_x) if matched else test, y=labels)
         name = target.title if self.target else ""
         if self.corruption:
             with located("corruption"):
-                test = corrupted(test, self.corruption, self.severity)
+                test = corrupt(test, self.corruption, self.severity)
             name = f"{name} {self.corruption} {self.severity}".strip()
         names = source.group_names or ["source"]
         group = source.train.group if source.group_names else torch.zeros_like(source.train.y)

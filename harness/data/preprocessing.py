@@ -12,7 +12,7 @@ from harness.errors import InputError, first_line
 PROBES = [(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (51, 102, 204)]
 
 
-def processed(folder: Path, images: list[Image.Image]) -> Any:
+def preprocess(folder: Path, images: list[Image.Image]) -> Any:
     from transformers import AutoImageProcessor
 
     try:
@@ -33,7 +33,7 @@ class Preprocessing:
     @classmethod
     def of(cls, folder: Path) -> Self:
         """Measures it on plain colours: every family of models has settings of its own."""
-        pixels = processed(folder, [Image.new("RGB", (32, 32), colour) for colour in PROBES])
+        pixels = preprocess(folder, [Image.new("RGB", (32, 32), colour) for colour in PROBES])
         black, *primaries, mixed = pixels[..., pixels.shape[2] // 2, pixels.shape[3] // 2]
         slopes = np.array(primaries) - black  # a row for each of our channels
         order = np.abs(slopes).argmax(0)

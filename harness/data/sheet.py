@@ -1,13 +1,9 @@
 """Reads a CSV or Parquet file as named text columns, keeping line numbers for errors."""
 
-import codecs
-import csv
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from io import TextIOWrapper
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,16 +11,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyarrow import compute, csv as arrow_csv, parquet
+from pyarrow import parquet
 
+from harness.data.csv_file import read_csv
 from harness.errors import InputError, first_line, require_file
 from harness.utils.memory import PEAK, require_memory
 from harness.utils.names import category, plain as plain
-from harness.utils.progress import reading, track
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 TITLE_LINES = 10  # below a title, among which the header is looked for
-SPACES = set(b" \t\v\f\x1c\x1d\x1e\x1f")  # all that ASCII has within a line
 
 
 @dataclass(frozen=True)
@@ -35,9 +30,7 @@ class Sheet:
     repeated: frozenset[str] = frozenset()  # names that several different columns have
 
     @classmethod
-    def read(
-        cls, path: Path, separator: str, names: Sequence[str] = (), comment: str = "", skip: int = 0
-    ) -> Self:
+    def read(cls, path: Path, separator: str, names: Sequence[str] = (), skip: int = 0) -> Self:
         """Read a file, after its first `skip` lines. Pass `names` if it has no header."""
         require_file(path, path.suffix)
         if is_parquet(path):
@@ -45,31 +38,30 @@ class Sheet:
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
         require_memory(PEAK * path.stat().st_size, f"reading {path}", "Keep fewer rows or columns.")
-        plain_layout = not (names or comment or skip or separator == " ")  # spaces may come in runs
-        if plain_layout and (regular := _regular_csv(path, separator)):
-            return cls._named(path, *regular)
-        rows = _csv_rows(path, separator, comment, skip)
-        first = next(iter(rows))
-        header = names or rows.pop(first)
-        if header[0].lower().startswith("sep="):
-            raise InputError(f"{path} starts with '{header[0]}'. Set 'separator' and skip_rows: 1.")
+        cells, ragged = read_csv(path, separator, skip, len(names))
+        header = list(names)
         if not names:
-            _check_for_title(path, header, rows.items())
+            header, cells = cells.iloc[0].tolist(), cells.iloc[1:]
+            if header[0].lower().startswith("sep="):
+                raise InputError(
+                    f"{path} starts with '{header[0]}'. Set 'separator' and skip_rows: 1."
+                )
+            start = cells.head(TITLE_LINES).ne("").sum(axis=1)
+            _check_for_title(path, header, dict(zip(start.index, start, strict=True)) | ragged)
         if len(header) == 1 and (others := [s for s in SEPARATORS if s in header[0]]):
             raise InputError(
                 f"{path} has one column, '{header[0]:.60}'. If {SEPARATORS[others[0]]} divide "
                 f"its columns, set separator: {json.dumps(others[0])}."
             )
-        for line, row in rows.items():
-            if row == header:
-                raise InputError(f"{path}:{line} repeats the header. Remove that line.")
-            if len(row) != len(header):
-                raise InputError(
-                    f"{path}:{line} has {len(row)} cells, and the table {len(header)} columns. "
-                    "Check the 'separator', and quote any cell that contains it. 'skip_rows' "
-                    "passes over a title."
-                )
-        return cls._named(path, pd.DataFrame(rows.values(), list(rows), dtype=str), header)
+        for line, count in ragged.items():
+            raise InputError(
+                f"{path}:{line} has {count} cells, and the table {len(header)} columns. "
+                "Check the 'separator', and quote any cell that contains it. 'skip_rows' "
+                "passes over a title."
+            )
+        if (repeats := cells[cells[0] == header[0]].eq(header).all(axis=1)).any():
+            raise InputError(f"{path}:{repeats.idxmax()} repeats the header. Remove that line.")
+        return cls._named(path, cells, header)
 
     @classmethod
     def _from_parquet(cls, path: Path) -> Self:
@@ -93,8 +85,6 @@ class Sheet:
     def _named(cls, path: Path, cells: pd.DataFrame, header: Sequence[object]) -> Self:
         if cells.empty:
             raise InputError(f"{path} has a header and no rows.")
-        start = cells.head(TITLE_LINES)
-        _check_for_title(path, header, zip(start.index, start.to_numpy().tolist(), strict=True))
         columns, repeated = dict[str, "pd.Series[str]"](), set[str]()
         for place, name in enumerate(map(plain, header)):
             column = cells.iloc[:, place]
@@ -106,7 +96,7 @@ class Sheet:
         return cls(path, pd.DataFrame(columns, copy=False), repeated=frozenset(repeated))
 
     @classmethod
-    def stacked(cls, sheets: Mapping[str, Self], column: str) -> Self:
+    def stack(cls, sheets: Mapping[str, Self], column: str) -> Self:
         """Joins files with the same columns, and adds one that says which file a row is from."""
         first, parts = next(iter(sheets.values())), []
         if column in first.names:
@@ -122,7 +112,7 @@ class Sheet:
         )
         return cls(first.path.parent, pd.concat(parts), categorical, repeated)
 
-    def blanked(self, markers: Mapping[str, Sequence[str]], decimal: str) -> Self:
+    def blank(self, markers: Mapping[str, Sequence[str]], decimal: str) -> Self:
         """Empties the cells that hold a marker for their column, or one for all columns ("*")."""
         cells = self.cells.copy(deep=False)
         for name, own in markers.items():
@@ -186,78 +176,11 @@ def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
     return text
 
 
-def _regular_csv(path: Path, separator: str) -> tuple[pd.DataFrame, list[str]] | None:
-    """Read the cells and header of a file that has one full row on each line, with Arrow.
-
-    That is much faster than `_csv_rows`, which reads any other file or finds its fault.
-    """
-    try:
-        numbered = arrow_csv.ReadOptions(autogenerate_column_names=True)
-        parsing = arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
-        with arrow_csv.open_csv(path, numbered, parsing) as start:
-            types = dict.fromkeys(start.schema.names, pa.large_string())
-        as_text = arrow_csv.ConvertOptions(column_types=types)
-        table = arrow_csv.read_csv(path, numbered, parsing, as_text)
-    except (OSError, ValueError):
-        return None
-    content, texts = path.read_bytes().removeprefix(codecs.BOM_UTF8), table.columns
-    if len(texts) == 1 or not _plainly_quoted(content, separator):
-        return None
-    if not content.isascii() or any(byte in content for byte in SPACES - {ord(separator)}):
-        texts = [compute.utf8_trim_whitespace(column) for column in track(texts, path.name)]
-    cells = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, texts))))
-    cells.index += 1
-    header, cells = cells.iloc[0].tolist(), cells.iloc[1:]
-    blank = cells[cells[0] == ""].eq("").all(axis=1)
-    repeats = cells[cells[0] == header[0]].eq(header).all(axis=1)
-    if repeats.any() or not any(header) or header[0].lower().startswith("sep="):
-        return None
-    return cells.drop(blank.index[blank]) if blank.any() else cells, header
-
-
-def _plainly_quoted(content: bytes, separator: str) -> bool:
-    """Whether each pair of quotes holds one whole cell, on one line. Arrow would not object."""
-    content = content[: content.rfind(b'"') + 2]
-    text = np.frombuffer(content + b"\n", np.uint8)  # the last byte also comes before the first
-    quotes, breaks = np.flatnonzero(text == ord('"')), np.flatnonzero(text <= ord("\r"))
-    breaks = breaks[text[breaks] != ord("\t")]
-    outside = text[np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])]
-    whole = np.isin(outside, list(f"{separator}\r\n".encode())).all()
-    return bool(whole and not (quotes.searchsorted(breaks) % 2).any())
-
-
-def _csv_rows(path: Path, separator: str, comment: str, skip: int) -> dict[int, list[str]]:
-    """Read the non-blank rows, keyed by line number."""
-    csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
-    with reading(path) as binary, TextIOWrapper(binary, "utf-8-sig", newline="") as file:
-        # Strict, or a stray quote would swallow the lines after it.
-        text = (line.strip(" \r\n") + "\n" for line in file) if separator == " " else file
-        reader = csv.reader(
-            islice(text, skip, None), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        try:
-            lines = [(skip + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-        except csv.Error as error:
-            raise InputError(
-                f"{path}:{skip + reader.line_num} is not CSV ({error}). Check its quotes and "
-                "'separator'."
-            ) from error
-    filled = ((line, row) for line, row in lines if any(row))
-    rows = {line: row for line, row in filled if not (comment and row[0].startswith(comment))}
-    if not rows:
-        raise InputError(f"{path} is empty.")
-    return rows
-
-
-def _check_for_title(
-    path: Path, header: Sequence[object], rows: Iterable[tuple[int, Sequence[str]]]
-) -> None:
+def _check_for_title(path: Path, header: Sequence[object], filled: Mapping[int, int]) -> None:
     """A first line that fills under half as many cells as a later one is no header."""
     named = [str(name) for name in header if name != ""]
-    for line, row in islice(rows, TITLE_LINES):
-        if sum(map(bool, row)) > 2 * len(named):
+    for line in sorted(filled)[:TITLE_LINES]:
+        if filled[line] > 2 * len(named):
             raise InputError(
                 f"{path} seems to start with a title, '{' '.join(named):.40}'. If line "
                 f"{line} is its header, set skip_rows: {line - 1}."

@@ -18,8 +18,8 @@ from harness.data.contamination import gives_class_away
 from harness.data.dataset import DataPath, Dataset
 from harness.data.encoding import (
     categories,
-    coded,
-    laid_out,
+    encode_categories,
+    lay_out,
     looks_numeric,
     normalise_categories,
     numbers,
@@ -157,14 +157,14 @@ class Table(Dataset, kind="table"):
         separator = (own and own.separator) or self.separator
         sheet = Sheet.read(path, separator, self.columns, skip=self.skip_rows)
         for markers in filter(None, [self.missing, own.missing if own else {}]):
-            sheet = sheet.blanked(markers, self.decimal)
+            sheet = sheet.blank(markers, self.decimal)
         return sheet
 
     def sheets(self) -> list[Sheet]:
         """Return the training rows and, if there are labels, the test rows."""
         with located("path" if self.path else "paths"):
             each = {name: self._sheet(own.path, own) for name, own in self.paths.items()}
-            sheet = self._sheet(self.path) if self.path else Sheet.stacked(each, FILE)
+            sheet = self._sheet(self.path) if self.path else Sheet.stack(each, FILE)
         if not self.label:
             return [sheet]
         if self.test:
@@ -274,7 +274,7 @@ class Table(Dataset, kind="table"):
         for name in track([name for name in wanted if name not in withheld], "columns"):
             with suppress(*([] if strict else [InputError])):
                 if name in declared or not looks_numeric(name, sheets, self.decimal):
-                    columns.append(coded(name, sheets, self.decimal))
+                    columns.append(encode_categories(name, sheets, self.decimal))
                 else:
                     values = [numbers(name, sheet, self.decimal, strict) for sheet in sheets]
                     columns.append(([name], values))
@@ -287,7 +287,7 @@ class Table(Dataset, kind="table"):
             raise InputError(f"with its categories, the table's inputs exceed 8 GiB. {advice}")
         require_memory(size, "the table's inputs", advice)
         blocks = ([(len(own), parts[s]) for own, parts in columns] for s in range(len(sheets)))
-        return names, list(map(laid_out, blocks))
+        return names, list(map(lay_out, blocks))
 
     def frames(self) -> Frames:
         sheets = self.sheets()

@@ -55,7 +55,7 @@ def _features(splits: Sequence[Tensor], models: Models, folder: Path, pinned: bo
             if stored := Checkpoint(path).load():
                 take(stored)
 
-        def embedded(embed: Embed, keys: list[bytes]) -> dict[str, Tensor]:
+        def embed_cached(embed: Embed, keys: list[bytes]) -> dict[str, Tensor]:
             block = torch.from_numpy(np.stack([examples[missing[key][0]] for key in keys]))
             names = torch.tensor(list(map(list, keys)), dtype=torch.uint8)
             chunk = {"keys": names, "features": embed(block.pin_memory() if pinned else block)}
@@ -66,8 +66,8 @@ def _features(splits: Sequence[Tensor], models: Models, folder: Path, pinned: bo
         with ThreadPoolExecutor(len(embeds)) as others:
             for start in track(range(0, len(batches), len(embeds)), "features"):
                 first, *more = zip(embeds, batches[start:], strict=False)
-                running = [others.submit(embedded, *each) for each in more]
-                take(embedded(*first))  # in this thread, which Ctrl-C can stop
+                running = [others.submit(embed_cached, *each) for each in more]
+                take(embed_cached(*first))  # in this thread, which Ctrl-C can stop
                 for future in running:
                     take(future.result())
     assert features is not None

@@ -51,7 +51,7 @@ class Hog(Step, kind="hog"):
 
     def _histograms(self, images: Tensor) -> Tensor:
         grey = images.mean(1, keepdim=True)
-        wide = pad(deskewed(grey) if self.deskew else grey, [1] * 4, mode="replicate")
+        wide = pad(deskew(grey) if self.deskew else grey, [1] * 4, mode="replicate")
         across = wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2]
         down = wide[..., 2:, 1:-1] - wide[..., :-2, 1:-1]
         # Each pixel's strength is shared between the two nearest directions.
@@ -64,7 +64,7 @@ class Hog(Step, kind="hog"):
         return pooled.clamp(min=0).sqrt().flatten(1)
 
 
-def deskewed(grey: Tensor) -> Tensor:
+def deskew(grey: Tensor) -> Tensor:
     """Moves each image's centre of mass to the middle, and shears away its slant."""
     size = list(grey.shape)
     theta = torch.eye(2, 3, device=grey.device).repeat(len(grey), 1, 1)

@@ -21,14 +21,14 @@ class Pipeline(Method):
     steps: list[Step]
     method: Method
 
-    def transformed(self, train: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
+    def transform(self, train: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
         device, train, test = train.device, train.cpu(), test.detach().cpu()
         for step in self.steps:
             train, test = applied(step, train, test, [device]).values()
         return train.to(device), test.to(device)
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
-        x, _ = self.transformed(inputs.x, inputs.x[:1])
+        x, _ = self.transform(inputs.x, inputs.x[:1])
         own = self.method.seeded_prepare(replace(inputs, x=x.clone()))
         return {"x": x} | {f"method/{name}": tensor for name, tensor in own.items()}
 
@@ -45,7 +45,7 @@ class PipelineModel(Model):
         self.pipeline, self.train, self.model = pipeline, train, model
 
     def predict(self, x: Tensor) -> Tensor:
-        _, features = self.pipeline.transformed(self.train, x)
+        _, features = self.pipeline.transform(self.train, x)
         parts = map(self.model.predict, features.split(self.model.examples_per_call))
         return torch.cat([torch.as_tensor(part) for part in parts])
 

@@ -15,7 +15,7 @@ from harness.features import augmentation
 from harness.features.step import Step
 from harness.networks import Training, architectures
 from harness.networks.execution import channels_last
-from harness.results.records import settings
+from harness.results.records import format_settings
 from harness.utils.hardware import Precision, in_batches
 from harness.utils.mapped import map_rows
 
@@ -48,7 +48,7 @@ class Simclr(Step, kind="simclr"):
     def describe(self) -> str:
         network = f"ResNet-{8 * self.blocks + 2} of width {self.width}"
         changed = self.model_dump(exclude={"width", "blocks", "epochs"}, exclude_defaults=True)
-        said = filter(None, [network, f"{self.epochs} epochs", settings(changed)])
+        said = filter(None, [network, f"{self.epochs} epochs", format_settings(changed)])
         return f"SimCLR on the training images ({', '.join(said)})"
 
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -54,7 +54,7 @@ def with_features(
     train, *others = (split.x for split in data.splits.values())
     train, rest = extract(steps, train, join_rows(others), devices)
     inputs = zip(data.splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
-    return data.with_splits({name: split.computed(x) for (name, split), x in inputs})
+    return data.with_splits({name: split.with_computed(x) for (name, split), x in inputs})
 
 
 def extract(

@@ -15,7 +15,7 @@ from harness.data.dataset import DataPath, Dataset, Generated
 from harness.errors import InputError
 from harness.features.step import Step
 from harness.features.stored_file import Header, read_features
-from harness.results.records import settings
+from harness.results.records import format_settings
 from harness.utils.files import published_folder
 from harness.utils.progress import console
 
@@ -77,8 +77,9 @@ class Stored(Step, kind="stored"):
             return original if raw else read_features(self.path)
         if (asked := recipe_of(dataset)) != header.dataset:
             raise InputError(
-                f"{name} holds features of the data set with {settings(header.dataset)}, and this "
-                f"one has {settings(asked)}. Store its own, with `harness features`."
+                f"{name} holds features of the data set with {format_settings(header.dataset)}, "
+                f"and this one has {format_settings(asked)}. Store its own, with "
+                "`harness features`."
             )
         for path in paths_in(dataset)[:1]:
             console.print(f"There is no {path}, so the examples and labels are those in {name}")

@@ -47,7 +47,7 @@ class Header(BaseModel):
         return digest(self.model_dump(mode="json", exclude={"checksum"}), *named)
 
 
-def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
+def quantise(x: Tensor) -> tuple[Tensor, Tensor]:
     """Whole numbers from -127 to 127, and the step of each row.
 
     A row's step depends on that row alone, so no inserted example can change another's features.
@@ -60,7 +60,7 @@ def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
     return map_rows(lambda rows: (rows / steps(rows)).round().char(), x), map_rows(steps, x)
 
 
-def restored(codes: Tensor, steps: Tensor) -> Tensor:
+def dequantise(codes: Tensor, steps: Tensor) -> Tensor:
     """One rounded product for each value, which is the same on every machine."""
     return map_rows(Tensor.float, codes).mul_(steps)
 
@@ -68,7 +68,7 @@ def restored(codes: Tensor, steps: Tensor) -> Tensor:
 def write_features(path: Path, data: Splits, header: Header) -> None:
     tensors: dict[str, Tensor] = {}
     for name, split in data.splits.items():
-        own = dict(zip(("codes", "steps"), quantised(split.x), strict=True))
+        own = dict(zip(("codes", "steps"), quantise(split.x), strict=True))
         own |= {"y": split.y, "index": split.index}
         own |= {} if split.group is None else {"group": split.group}
         tensors |= {f"{name}.{column}": values.clone() for column, values in own.items()}
@@ -85,7 +85,7 @@ def read_features(path: Path) -> Splits:
 
     def split(name: str) -> Split:
         codes, steps, y, index = (tensors[f"{name}.{c}"] for c in ("codes", "steps", "y", "index"))
-        return Split(restored(codes, steps), y, index, tensors.get(f"{name}.group"))
+        return Split(dequantise(codes, steps), y, index, tensors.get(f"{name}.group"))
 
     splits: dict[str, Any] = {name: split(name) for name in SPLITS if f"{name}.y" in tensors}
     data = Splits(**header.data, **splits)

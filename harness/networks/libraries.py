@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from harness.contracts.method import Task
 from harness.data.framing import Framing
 from harness.data.hub_files import HubModel, HubName
-from harness.data.preprocessing import Preprocessing, processed
+from harness.data.preprocessing import Preprocessing, preprocess
 from harness.errors import InputError, first_line, suggest
 from harness.networks.network import Network, Statistics
 from harness.networks.outputs import Scores, class_order
@@ -155,7 +155,7 @@ class Timm(Published, kind="timm"):
         return body, (list(settings["mean"]), list(settings["std"]))
 
 
-class HuggingFace(Published, kind="huggingface"):
+class HuggingFaceNetwork(Published, kind="huggingface"):
     """A Transformers image classifier with safetensors weights, from the hub or a local folder."""
 
     name: HubName
@@ -167,7 +167,7 @@ class HuggingFace(Published, kind="huggingface"):
         return HubModel(self.name, self.revision).downloads()
 
     def process(self, image: Image.Image) -> Any:
-        return processed(HubModel(self.name, self.revision).folder(), [image])[0]
+        return preprocess(HubModel(self.name, self.revision).folder(), [image])[0]
 
     def body(self, shape: tuple[int, ...], n_classes: int) -> tuple[nn.Module, Statistics | None]:
         from transformers import AutoModelForImageClassification
@@ -194,7 +194,7 @@ class HuggingFace(Published, kind="huggingface"):
                 advice = " Say how to 'train' a head." if min(wrong).startswith(HEAD) else ""
                 raise InputError(f"as a classifier, the model {fault} '{min(wrong)}'.{advice}")
         own = Preprocessing.of(folder)
-        return Logits(body, own.order), (own.mean, own.std)
+        return Scores(body, own.order), (own.mean, own.std)
 
     def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
         if self.train or self.headless or self.classes:

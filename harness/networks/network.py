@@ -8,7 +8,7 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.contracts.kinds import Kind, code_of, nested
+from harness.contracts.kinds import Kind, code_of, find_parts
 from harness.contracts.method import Data, Task, seed_globals
 from harness.data.dataset import DataPath
 from harness.data.framing import Framing
@@ -134,7 +134,7 @@ class Network(Kind, family="network"):
             side = shape[1], shape[2]
             if left := still_needed(self.framing(), task.framing, side):
                 layers["resize"] = Reframe(left)
-                shape = (shape[0], *(left.crop or left.resized(side)))
+                shape = (shape[0], *(left.crop or left.resize(side)))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             body, usual = self.body(shape, task.n_classes)
@@ -147,7 +147,7 @@ class Network(Kind, family="network"):
         if self.classes:
             body = Scores(body, self._order(task))
         if self.headless and not self.train:  # else it is trained with its head
-            self.behead(body)
+            self.remove_head(body)
         elif self.frozen:
             _freeze(body)
         return _eval_mode(nn.Sequential(layers | {"body": body}).float().cpu())
@@ -174,7 +174,7 @@ class Network(Kind, family="network"):
             # What is drawn next must not depend on how much of the training was cached.
             seed_globals(seed_from("trained", train.seed), train.x)
             if self.headless:
-                self.behead(network[-1])
+                self.remove_head(network[-1])
         return _eval_mode(network).requires_grad_(False)
 
     @staticmethod
@@ -188,11 +188,6 @@ class Network(Kind, family="network"):
         setattr(network.get_submodule(parent), name, nn.Identity())
         return head
 
-    @classmethod
-    def behead(cls, network: nn.Module) -> nn.Linear:
-        """Call `remove_head`. `build` uses this older name, so a plugin may override either."""
-        return cls.remove_head(network)
-
     def executable(self, network: nn.Module, train: Data) -> nn.Module:
         """Wrap a loaded network for fast inference at the declared precision."""
         sample = _sample(train.x.shape[1:]).to(train.x.device)
@@ -203,7 +198,7 @@ class Network(Kind, family="network"):
         executed = ("precision", "compile", "outside_data", "label_free")
         config = {key: value for key, value in self.config().items() if key not in executed}
         sample = _sample(x.shape[1:]).to(x.device)
-        parts = nested(Network, self)
+        parts = find_parts(Network, self)
         evidence = [item for part in parts for item in part.evidence(network, sample)]
         return digest(config, code_of(self), *evidence, *network.parameters(), *network.buffers())
 

@@ -16,7 +16,7 @@ class Reframe(nn.Module):
         self.framing = framing
 
     def forward(self, x: Tensor) -> Tensor:
-        shape = self.framing.resized((x.shape[2], x.shape[3]))
+        shape = self.framing.resize((x.shape[2], x.shape[3]))
         mode = MODES.get(self.framing.filter, self.framing.filter)
         if shape != x.shape[2:]:
             # Pillow clips what a filter overshoots. Noise beyond [0, 1] must stay.
@@ -39,4 +39,4 @@ def still_needed(own: Framing | None, done: object, shape: Shape) -> Framing | N
             "the data set's 'size' has resized the images, and not as this model's own processor "
             f"would. {advice}, or give the network a 'size' of its own."
         )
-    return None if own.resized(shape) == shape == (own.crop or shape) else own
+    return None if own.resize(shape) == shape == (own.crop or shape) else own

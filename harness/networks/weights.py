@@ -16,7 +16,7 @@ UNUSED = {"aux1", "aux2", "AuxLogits", "n_averaged", "num_batches_tracked"}
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PrefixedTensors:
     """The tensors of one state dict whose keys have one prefix."""
 
     container: str
@@ -58,19 +58,19 @@ def load_weights(
         raise InputError(f"{path} does not fit this network: {cause}") from error
 
 
-def _candidates(path: Path, own: Collection[str]) -> Iterator[Candidate]:
+def _candidates(path: Path, own: Collection[str]) -> Iterator[PrefixedTensors]:
     for container, saved in state_dicts(path).items():
         tensors = {_unwrapped(key): tensor for key, tensor in saved.items() if _used(key)}
         if len(tensors) < sum(map(_used, saved)):
             raise InputError(f"{path} holds some weights twice, with and without 'module.'.")
         first = next(iter(own), "")
         prefixes = (key.removesuffix(first) for key in tensors if key.endswith(f".{first}"))
-        yield from (Candidate(container, p, tensors) for p in dict.fromkeys(["", *prefixes]))
+        yield from (PrefixedTensors(container, p, tensors) for p in dict.fromkeys(["", *prefixes]))
 
 
 def _choose(
-    path: Path, own: Collection[str], found: list[Candidate], wanted: str | None
-) -> Candidate:
+    path: Path, own: Collection[str], found: list[PrefixedTensors], wanted: str | None
+) -> PrefixedTensors:
     """The set that has all of the network's weights, or else the one that comes nearest."""
     whole = [each for each in found if each.weights.keys() >= set(own)]
     names = ", ".join(f"'{each.name}'" for each in whole) or "none"

@@ -12,7 +12,7 @@ from harness.contracts.given import giving
 from harness.contracts.threat import ThreatModel
 from harness.errors import InputError
 from harness.leaderboard.site import REPORT_SUITE, ask_for_report, update_site
-from harness.reporting.suite import MODEL, Subject, dataset_entry, write_suite
+from harness.reporting.suite import MODEL, GivenModel, dataset_entry, write_suite
 from harness.results.store import Results
 from harness.running.request import Request
 from harness.running.run import run
@@ -41,7 +41,7 @@ def make_report(
 ) -> Written:
     load_installed()
     check_writable(out, "--out")
-    subject, data = Subject.of(model, args), data.expanduser().absolute()
+    subject, data = GivenModel.of(model, args), data.expanduser().absolute()
     with giving({MODEL: model}):
         suite, reasons = write_suite(data.stem, dataset_entry(data, options, subject), subject)
         _save(suite, path := out / REPORT_SUITE)

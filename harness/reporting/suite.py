@@ -34,7 +34,7 @@ CHECKPOINTS = (".ckpt", ".pt", ".pth", ".safetensors", ".tar")
 
 
 @dataclass(frozen=True)
-class Subject:
+class GivenModel:
     """The model as a suite's entry, and what kind of thing it is."""
 
     entry: Keys
@@ -45,7 +45,7 @@ class Subject:
         return self.entry.get("network")
 
     @classmethod
-    def of(cls, model: object, args: Keys) -> "Subject":
+    def of(cls, model: object, args: Keys) -> "GivenModel":
         subject = cls._of(model)
         if args and not (isinstance(model, str) and subject.entry["kind"] == "estimator"):
             raise InputError(
@@ -55,7 +55,7 @@ class Subject:
         return cls(subject.entry | {"args": args}) if args else subject
 
     @classmethod
-    def _of(cls, model: object) -> "Subject":
+    def _of(cls, model: object) -> "GivenModel":
         if model is None:
             return cls(DEFAULT_MODEL)
         if isinstance(model, dict):  # a suite's own entry
@@ -88,7 +88,7 @@ class Subject:
         return cls({"kind": "estimator", "name": str(model)})
 
 
-def dataset_entry(path: Path, options: Keys, subject: Subject) -> Keys:
+def dataset_entry(path: Path, options: Keys, subject: GivenModel) -> Keys:
     """A folder holds images, an .npz file arrays, and any other file a table."""
     if not path.exists():
         raise InputError(f"there is no file or folder {path}.")
@@ -106,7 +106,7 @@ def dataset_entry(path: Path, options: Keys, subject: Subject) -> Keys:
     return entry | ({} if split else {"test_share": 0.75 if subject.fitted else 0.25}) | options
 
 
-def write_suite(name: str, dataset: Keys, subject: Subject) -> tuple[Keys, dict[str, str]]:
+def write_suite(name: str, dataset: Keys, subject: GivenModel) -> tuple[Keys, dict[str, str]]:
     """The suite, and for each threat model that it leaves out, the reason."""
     try:
         source = Dataset.model_validate(dataset, context=Path.cwd())
@@ -124,12 +124,14 @@ def write_suite(name: str, dataset: Keys, subject: Subject) -> tuple[Keys, dict[
     threats, reasons = [], {}
     for kind, threat in ThreatModel.kinds.items():
         try:
-            if threat.changes_training_data and subject.fitted:
+            usual = threat.model_validate(settings := threat.usual_settings(data))
+            if not usual.describe().ranked_by:
+                raise InputError("it gives reports, and no bound.")
+            if usual.traits.changes_training_data and subject.fitted:
                 raise InputError(
                     "the model is fitted already, and this asks what it would have learned from "
                     "other training data. Give the estimator unfitted."
                 )
-            threat.model_validate(settings := threat.usual_settings(data))
             threats.append({"kind": kind} | settings)
         except ValidationError as error:
             reasons[kind] = f"it needs settings that only you can give: {input_error(error)}"
@@ -147,7 +149,7 @@ def write_suite(name: str, dataset: Keys, subject: Subject) -> tuple[Keys, dict[
     return {key: value for key, value in suite.items() if value}, reasons
 
 
-def _features(data: Splits, subject: Subject) -> list[Keys]:
+def _features(data: Splits, subject: GivenModel) -> list[Keys]:
     x = data.test.x
     if subject.entry["kind"] == "fitted":
         return []
@@ -159,7 +161,7 @@ def _features(data: Splits, subject: Subject) -> list[Keys]:
     return [BACKBONE] if large and not (subject.fitted or subject.network) else []
 
 
-def _certified(subject: Subject, data: Splits, threats: dict[str, Keys]) -> list[Keys]:
+def _certified(subject: GivenModel, data: Splits, threats: dict[str, Keys]) -> list[Keys]:
     """The same model within the methods that can give it a certificate."""
     entries: list[Keys] = []
     if not subject.fitted:

@@ -1,10 +1,12 @@
-"""Gives a record of format 1 what the ranking needs: its utility, and whether its audit counts."""
+"""Reads the records and boards of earlier formats as today's."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
 
-from harness.results.records import Board, Record, Report, Utility
+from harness.results.cells import Cell
+from harness.results.records import FORMAT_VERSION, Board, Entry, Record, Report, Utility
 from harness.results.utility import CLEAN, ON_SOURCE, ON_TARGET, accuracy, balanced_accuracy
 
 # These describe what was released, and never change.
@@ -12,9 +14,50 @@ OVER_GROUPS = ("subpopulation_hull", "interventions", "latent_shift", "unlabeled
 AT_CHANCE = "It predicts at chance"
 NO_WITNESS = "witnesses for 0 of"
 UNMARKED_SHARES = {"As a classifier": ("error bound", "error, witness")}
+IN_PERCENT = ("Accuracy by held-out domain", "How much of the failure is the head's")
+PERCENT = re.compile(r"(-?\d+\.\d)(?: ± (\d+\.\d))?")
 
 
-def from_format_1(record: Record, board: Board, n_classes: int, examples: Path) -> Record:
+def migrate_board(board: Board) -> Board:
+    """Before format 3, tables had some numbers as text, and private notes a fixed beginning."""
+    if board.format_version >= 3:
+        return board
+    dated = "Out of date: its files had changed when it was packed."
+    published_as = {note: dated for note in board.notes if note.startswith("Out of date: ")}
+    for note in (note for note in board.notes if note.startswith("Left out: ")):
+        published_as[note] = ": ".join(note.split(": ")[:2]).removesuffix(".") + "."
+    changes = {"reports": list(map(_with_cells, board.reports)), "published_as": published_as}
+    return board.model_copy(update=changes | {"format_version": FORMAT_VERSION})
+
+
+def _with_cells(report: Report) -> Report:
+    def typed(entry: Entry) -> Entry:
+        if not (isinstance(entry, str) and (found := PERCENT.fullmatch(entry))):
+            return None if entry == "–" else entry
+        return Cell(float(found[1]) / 100, spread=float(found[2]) / 100 if found[2] else None)
+
+    if not report.title.startswith(IN_PERCENT):
+        return report
+    return report.model_copy(update={"rows": [list(map(typed, row)) for row in report.rows]})
+
+
+def migrate_record(record: Record, board: Board, n_classes: int, examples: Path) -> Record:
+    """Before format 3, only its wording told which part of a message quoted an exception."""
+    if record.format_version >= 3:
+        return record
+    message = record.verdict.message
+    published_as = re.sub(r" failed: .*", " failed.", message, flags=re.DOTALL)
+    if raised := re.fullmatch(r"(\w+): .* \(at .*\)", message, re.DOTALL):
+        published_as = f"It raised {raised[1]}. Its author has the message."
+    verdict = record.verdict.model_copy(update={"published_as": published_as})
+    record = record.model_copy(update={"verdict": verdict})
+    return (
+        record if record.format_version == 2 else _from_format_1(record, board, n_classes, examples)
+    )
+
+
+def _from_format_1(record: Record, board: Board, n_classes: int, examples: Path) -> Record:
+    """Adds what the ranking needs: its utility, and whether its audit counts."""
     summary, verdict = record.summary, record.verdict
     if any(figure.note.startswith(NO_WITNESS) for figure in summary.figures):
         why = "Not audited: no attack changed any answer, and this older audit ran no control."

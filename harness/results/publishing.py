@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from harness.results.records import LEFT_OUT, OUT_OF_DATE, Board, Exhibit, Record, Report, Summary
+from harness.results.records import Board, Exhibit, Record, Report, Summary
 
 # Fields that go as they are. One that is named nowhere in this file stays behind.
 BOARD = {
@@ -21,7 +21,7 @@ RECORD = {
     *("format_version", "key", "method", "seed", "about", "citation", "paper", "source", "role"),
     *("claims", "uses", "audit", "seconds", "tested", "open_data"),
 }
-VERDICT = {"status", "basis", "refits", "unaudited", "detectable"}
+VERDICT = {"status", "basis", "refits", "unaudited", "detectable", "failed_attacks"}
 SUMMARY = {
     *("n_audited", "stopped_early", "figures", "official", "radii", "diagnostics", "attacks"),
     *("utility",),
@@ -40,7 +40,7 @@ def published_board(board: Board) -> Board:
     variants = [v.model_copy(update={"config": without_folders(v.config)}) for v in board.variants]
     return Board(
         **board.model_dump(include=BOARD),
-        notes=list(dict.fromkeys(map(_note, board.notes))),
+        notes=list(dict.fromkeys(board.published_as.get(note, note) for note in board.notes)),
         variants=variants,
         reports=list(map(_report, board.reports)),
     )
@@ -58,7 +58,8 @@ def published_record(record: Record) -> Record:
         | {
             "params": without_folders(record.params),
             "written": without_folders(record.written),
-            "verdict": verdict.model_dump(include=VERDICT) | {"message": _message(verdict.message)},
+            "verdict": verdict.model_dump(include=VERDICT)
+            | {"message": verdict.published_as or verdict.message},
             "summary": _summary(record.summary, record.open_data),
             "selection": selection and without_folders(selection.model_dump()),
             "provenance": provenance,
@@ -74,7 +75,7 @@ def published_examples(record: Record, table: pd.DataFrame) -> pd.DataFrame:
     if "finding" in table:
         found = table["finding"].dropna()
         table.loc[found.index, "finding"] = [
-            json.dumps(json.loads(f) | {"errors": []}) for f in found
+            json.dumps(json.loads(f) | {"errors": {}}) for f in found
         ]
     return table
 
@@ -106,22 +107,6 @@ def _report(report: Report) -> Report:
     kept = [place for place, name in enumerate(report.columns) if name not in report.data_columns]
     columns, rows = [report.columns[p] for p in kept], [[r[p] for p in kept] for r in report.rows]
     return report.model_copy(update={"columns": columns, "rows": rows, "data_columns": []})
-
-
-def _note(note: str) -> str:
-    """The cause of either may name a file, or quote a cell."""
-    if note.startswith(f"{OUT_OF_DATE}: "):
-        return f"{OUT_OF_DATE}: its files had changed when it was packed."
-    if note.startswith(f"{LEFT_OUT}: "):
-        return ": ".join(note.split(": ")[:2]).removesuffix(".") + "."
-    return note
-
-
-def _message(message: str) -> str:
-    """Cuts off the words of an exception, which may hold anything."""
-    if raised := re.fullmatch(r"(\w+): .* \(at .*\)", message, re.DOTALL):
-        return f"It raised {raised[1]}. Its author has the message."
-    return re.sub(r" failed: .*", " failed.", message, flags=re.DOTALL)
 
 
 def without_folders(value: Any) -> Any:

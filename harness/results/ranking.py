@@ -1,16 +1,17 @@
 """Decides which rows may be ranked, and ranks them. Every ranked table uses these rules."""
 
-import json
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
+from typing import Self, TypeVar
 
-from harness.results.records import NEVER_RANKED, Board, Record, Utility
+from harness.results.records import NEVER_RANKED, Board, Interval, Record, Utility
 
-Score = tuple[float, ...]  # lower is better, and later entries break ties
+Score = tuple[float, ...]  # later entries break ties
 
 ROUNDING = 1e-9
 WORST_FIRST = ("refuted", "failed", "assumption_violated", "incomplete", "imported", "ok")
@@ -35,6 +36,48 @@ class Group(StrEnum):
 class Unranked:
     reason: str  # a sentence
     group: Group = Group.UNRANKED
+
+
+@dataclass(eq=False, kw_only=True)
+class Contender:
+    """A line of any ranked table. `rank` fills in its fields."""
+
+    rank: int | None = None
+    tied_with: int | None = None  # the best rank that it cannot be told apart from
+
+    @property
+    def score(self) -> Score | None:
+        """What it is ranked by, or None if it gets no rank."""
+        raise NotImplementedError
+
+    @property
+    def interval(self) -> Interval:
+        """Of the score's first entry. Lines whose intervals are apart differ in any test."""
+        return -math.inf, math.inf
+
+    def differs_from(self, other: Self) -> bool:
+        """Whether a paired test tells the two apart, although their intervals overlap."""
+        return False
+
+
+C = TypeVar("C", bound=Contender)
+
+
+def rank(lines: Sequence[C], higher_is_better: bool) -> list[C]:
+    """Ranks as in 1, 2, 2, 4, and marks ties. The unranked lines come last, in their order."""
+    sign = -1 if higher_is_better else 1
+    scores = [(score := line.score) and tuple(round(sign * v, 9) for v in score) for line in lines]
+    ordered = sorted(filter(None, scores))
+    for line, own in zip(lines, scores, strict=True):
+        line.rank = 1 + bisect_left(ordered, own) if own else None
+    lines = sorted(lines, key=lambda line: line.rank or math.inf)
+    ends = [sorted(sign * end for end in line.interval) for line in lines[: len(ordered)]]
+    worst: list[float] = []  # of the lines so far, so this never falls
+    for place, (line, (best, own_worst)) in enumerate(zip(lines, ends, strict=False)):
+        near = (lines[p] for p in range(bisect_left(worst, best), place) if ends[p][1] >= best)
+        line.tied_with = next((other.rank for other in near if not other.differs_from(line)), None)
+        worst.append(max([own_worst, *worst[-1:]]))
+    return lines
 
 
 def status_of(records: Sequence[Record], board: Board) -> str:
@@ -93,7 +136,7 @@ def grid_keys(records: Sequence[Record]) -> set[str]:
     entered = [record for record in records if eligible([record])]
     settings = defaultdict(set)
     for record in entered:
-        settings[record.method].add(json.dumps(record.params, sort_keys=True))
+        settings[record.method].add(record.identity)
     return {record.key for record in entered if len(settings[record.method]) > 1}
 
 
@@ -104,13 +147,6 @@ def mean_utility(records: Sequence[Record]) -> Utility | None:
         return None
     mean = fmean(utility.value for utility in firsts)
     return firsts[0].model_copy(update={"value": mean, "interval": None})
-
-
-def ranks(scores: Sequence[Score | None]) -> list[int | None]:
-    """Ranks scores as in 1, 2, 2, 4, ignoring rounding errors. None gets no rank."""
-    rounded = [score and tuple(round(value, 9) for value in score) for score in scores]
-    ordered = sorted(filter(None, rounded))
-    return [1 + bisect_left(ordered, score) if score else None for score in rounded]
 
 
 def _certified(record: Record) -> bool:

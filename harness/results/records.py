@@ -1,20 +1,20 @@
 """The record format, which the site and the exports read. Released formats stay readable."""
 
 import hashlib
-from typing import Annotated, Any, ClassVar, Literal, Self
+import json
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-FORMAT_VERSION = 2
-OUT_OF_DATE, LEFT_OUT = "Out of date", "Left out"  # begin the notes that may name local files
+from harness.results.cells import Cell, Interval as Interval, Unit as Unit
+
+FORMAT_VERSION = 3
 
 Status = Literal["ok", "refuted", "assumption_violated", "failed", "imported"]
 Basis = Literal["deterministic", "probabilistic", "conditional"]
 Role = Literal["certifies", "defends", "baseline"]
-Unit = Literal["share", "budget", "ratio", "number"]
 Key = Annotated[str, Field(pattern=r"^\w+$")]  # it names a file
-Interval = tuple[float, float]
-Entry = str | int | float | None  # of a report's table
+Entry = str | int | float | Cell | None  # of a report's table
 
 # What a method or a feature step may declare that it uses, with the badge shown for it.
 USES = {
@@ -31,6 +31,8 @@ USES = {
     "test_labels": "oracle: chosen on test labels",
     "test_rows": "may have been fitted on the test rows",
 }
+MEDIAN, MEAN_CERTIFIED = "Median radius", "Mean certified"  # figures that sum up radii
+GRID = "grid scored on the test set"  # a badge
 NEVER_RANKED = frozenset({"generator", "target_labels", "test_labels", "test_rows"})
 TARGET_USES = frozenset({"target_inputs", "target_training", "target_labels"})
 
@@ -144,11 +146,6 @@ class Summary(BaseModel):
     # A row is useful if any of these shows it. The floor and the trade-off chart use the first.
     utility: list[Utility] = []
 
-    def with_figures(self, figures: list[Figure]) -> Self:
-        """Returns a copy in which these figures replace those with the same names."""
-        new = {figure.name: figure for figure in figures}
-        return self.model_copy(update={"figures": [new.get(f.name, f) for f in self.figures]})
-
 
 class Verdict(BaseModel):
     """The audit's conclusion about a job."""
@@ -160,6 +157,8 @@ class Verdict(BaseModel):
     unaudited: str = ""  # why the audit could not have refuted the certificate, if it could not
     # The smallest overclaim that the audit would have refuted, as a share of the certificate.
     detectable: float | None = None
+    failed_attacks: list[str] = []  # the kinds of the suite's attacks that raised an error
+    published_as: str = ""  # in place of `message`, if that quotes an exception or a plugin
 
 
 class Tested(BaseModel, frozen=True):
@@ -207,6 +206,15 @@ class Record(BaseModel):
     tested: Tested | None = None  # of an imported result; a job's are its board's
     open_data: bool = False  # its data set is public, and none of the user's own files
 
+    @property
+    def identity(self) -> str:
+        """What the records of one row share, over seeds and data sets."""
+        return row_identity(self.method, self.params)
+
+    @property
+    def name(self) -> str:
+        return row_name(self.method, self.written)
+
 
 class Reference(BaseModel):
     """Certified values quoted from a paper, by budget. They are shown, and never ranked."""
@@ -216,22 +224,27 @@ class Reference(BaseModel):
     values: dict[float, float]
 
 
-class Threat(BaseModel):
-    """A threat model, described for readers that do not have its code."""
+class Wording(BaseModel):
+    """What a board says of its threat model, which sets these as class attributes."""
 
-    config: dict[str, Any]
     title: str
-    statement: str
+    statement: str  # its docstring
     metric: str
     higher_is_better: bool
     budget_label: str
-    budgets: list[int | float]
     ranked_by: str  # the name of a figure; empty where rows are reports, and none is ranked
     unit: Unit = "share"  # of the metric
     log_budget: bool = False
     reading: str = ""  # how the ends of the bracket and its tightness were found
     formula: str = ""  # what a certificate says, in symbols
     assumptions: list[str] = []
+
+
+class ThreatDescription(Wording):
+    """A threat model, for readers that do not have its code."""
+
+    config: dict[str, Any]
+    budgets: list[int | float]
 
 
 class Variant(BaseModel):
@@ -249,7 +262,7 @@ class Variant(BaseModel):
 
     @property
     def label(self) -> str:
-        own = settings({key: self.config[key] for key in self.swept})
+        own = format_settings({key: self.config[key] for key in self.swept})
         return f"{self.dataset}, {own}" if own else self.dataset
 
 
@@ -263,6 +276,7 @@ class Board(BaseModel):
     name: str
     description: str
     notes: list[str]
+    published_as: dict[str, str] = {}  # in place of each note that may name a file or quote a cell
     demonstration: bool = False
     dataset: str
     features: list[str]
@@ -273,7 +287,7 @@ class Board(BaseModel):
     examples: str = ""  # as in Tested
     alpha: float
     seeds: list[int]
-    threat: Threat
+    threat: ThreatDescription
     floor: float | None = None  # the worst utility that is ranked; not one of its terms
     jobs: list[Key]  # keys of records, in the suite's order
     imported: list[Key] = []  # keys of records that were not computed here
@@ -306,16 +320,22 @@ class Board(BaseModel):
         swept = self.variants or other.variants
         return self.dataset == other.dataset and len(kinds) == 1 and not swept
 
-    same_contest: ClassVar = same_benchmark  # its released name
 
-
-def settings(params: dict[str, Any]) -> str:
+def format_settings(params: dict[str, Any]) -> str:
     """Parameters in one line."""
 
     def show(value: object) -> str:
         if isinstance(value, dict):
-            inner = settings({key: item for key, item in value.items() if key != "kind"})
+            inner = format_settings({key: item for key, item in value.items() if key != "kind"})
             return f"{value.get('kind', '')}({inner})" if inner else str(value.get("kind", "()"))
         return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
     return ", ".join(f"{name}={show(value)}" for name, value in params.items() if value is not None)
+
+
+def row_name(method: str, shown: dict[str, Any]) -> str:
+    return f"{method} {format_settings(shown)}".strip()
+
+
+def row_identity(method: str, params: dict[str, Any]) -> str:
+    return json.dumps({"kind": method, **params}, sort_keys=True)

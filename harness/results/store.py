@@ -15,18 +15,18 @@ import pandas as pd
 from pydantic import BaseModel
 
 from harness.errors import InputError, first_line
-from harness.results.migration import from_format_1
+from harness.results.migration import migrate_board, migrate_record
 from harness.results.outcomes import outcomes_of, read_outcomes, write_outcomes
 from harness.results.publishing import published_record
 from harness.results.ranking import grid_keys
-from harness.results.records import FORMAT_VERSION, OUT_OF_DATE, Board, Record
+from harness.results.records import FORMAT_VERSION, Board, Record, Variant, row_identity
 from harness.utils.checksums import read_checked, read_table, write_json, write_table
 from harness.utils.files import not_ours, replacing, slug
 from harness.utils.progress import console
 from harness.utils.reads import Read, changed, still_holds
 
 Stored = TypeVar("Stored", bound=BaseModel)
-Check = Literal["self-reported", "verified", "recomputed"]
+Verification = Literal["self-reported", "verified", "recomputed"]
 
 PACK = "records.jsonl.gz"
 OUTCOMES = "outcomes.parquet"
@@ -82,7 +82,7 @@ class RecordStore:
 
     def board(self) -> Board | None:
         path = self.folder / "board.json"
-        return _read(Board, path) if path.exists() else None
+        return migrate_board(_read(Board, path)) if path.exists() else None
 
     def record(self, key: str) -> Record | None:
         path = self.folder / f"{key}.json"
@@ -110,10 +110,8 @@ class RecordStore:
         classes = {key: v.class_names for v in board.variants for key in v.jobs}
 
         def current(record: Record) -> Record:
-            if record.format_version > 1:
-                return record
             n_classes = len(classes.get(record.key, board.class_names))
-            return from_format_1(record, board, n_classes, self.folder / f"{record.key}.parquet")
+            return migrate_record(record, board, n_classes, self.folder / f"{record.key}.parquet")
 
         return Results(board, [current(record) for record in records if record], self)
 
@@ -172,7 +170,7 @@ class Origin:
     """Who submitted a record, and how far it was checked."""
 
     name: str
-    check: Check | Literal["published"]
+    check: Verification | Literal["published"]
 
 
 @dataclass(frozen=True)
@@ -184,6 +182,8 @@ class Results:
     grids: frozenset[str] = frozenset()  # keys of the records that were submitted as a grid
     # For records that were merged in: their own store, and their key there.
     elsewhere: dict[str, tuple[RecordStore, str]] = field(default_factory=dict)
+    variant: Variant | None = None  # if these are the results on one of a suite's data sets
+    out_of_date: bool = False  # its suite, data, models or code have changed since
 
     def place(self, record: Record) -> tuple[RecordStore, str]:
         """The store that has a record's examples, and its key there."""
@@ -194,11 +194,6 @@ class Results:
         return None if record.verdict.status == "failed" else store.outcomes(key)
 
     @property
-    def shelf(self) -> RecordStore:
-        """The released name of `store`."""
-        return self.store
-
-    @property
     def stand(self) -> bool:
         """Whether no job failed, and no certificate was refuted."""
         return not any(record.verdict.status in ("failed", "refuted") for record in self.records)
@@ -207,7 +202,10 @@ class Results:
         """Describes what would be lost if these results replaced the earlier ones."""
         if self.board.terms() != earlier.board.terms():
             return "was measured on other terms"
-        ours, theirs = ({_row(r): r for r in each.records} for each in (self, earlier))
+        ours, theirs = (
+            {(row_identity(r.method, r.written), r.seed): r for r in each.records}
+            for each in (self, earlier)
+        )
         if lost := len(theirs.keys() - ours.keys()):
             return f"would lose {lost} of its results"
         for row, old in theirs.items():
@@ -228,24 +226,16 @@ class Results:
         """Splits the results by data set: only rows on the same data are ranked together."""
         records = {record.key: record for record in self.records}
         return [
-            Results(
-                self.board.model_copy(
+            replace(
+                self,
+                board=self.board.model_copy(
                     update=dict(variant) | {"dataset": variant.label, "variants": []}
                 ),
-                [records[key] for key in dict.fromkeys(variant.jobs) if key in records],
-                self.store,
-                self.origins,
-                self.grids,
-                self.elsewhere,
+                records=[records[key] for key in dict.fromkeys(variant.jobs) if key in records],
+                variant=variant,
             )
             for variant in self.board.variants
         ] or [self]
-
-    contests = by_dataset  # its released name
-
-
-def _row(record: Record) -> str:
-    return json.dumps([record.method, record.written, record.seed], sort_keys=True)
 
 
 def store_for(out: Path, suite: str) -> RecordStore:
@@ -253,7 +243,7 @@ def store_for(out: Path, suite: str) -> RecordStore:
 
 
 def open_store(store: RecordStore) -> Results:
-    return store.results(_read(Board, store.folder / "board.json"))
+    return store.results(migrate_board(_read(Board, store.folder / "board.json")))
 
 
 def open_results(out: Path) -> list[Results]:
@@ -269,9 +259,11 @@ def _dated(results: Results) -> Results:
     if not (names := changed(results.store.inputs())):
         return results
     board = results.board
-    note = f"{OUT_OF_DATE}: {Path(names[0]).name} has changed since. Run its suite again."
-    console.print(f"{board.name} is {note[0].lower()}{note[1:]}")
-    return replace(results, board=board.model_copy(update={"notes": [note, *board.notes]}))
+    cause = f"{Path(names[0]).name} has changed since. Run its suite again."
+    console.print(f"{board.name} is out of date: {cause}")
+    note, public = f"Out of date: {cause}", "Out of date: its files had changed when it was packed."
+    changes = {"notes": [note, *board.notes], "published_as": board.published_as | {note: public}}
+    return replace(results, board=board.model_copy(update=changes), out_of_date=True)
 
 
 def _with_grids(submitted: Results) -> Results:

@@ -12,7 +12,7 @@ import torch
 from ray.exceptions import RayError, RayTaskError
 
 from harness.errors import InputError, first_line
-from harness.running.remote import RemoteTaskRunner, WorkerSetup, declared, mirrored, pickled
+from harness.running.remote import RemoteTaskRunner, WorkerSetup, declared, in_mirror, pickled
 from harness.running.tasks import Fit, Outcome
 from harness.running.worker import Message, Worker, WorkerLostError
 from harness.suite.plan import Plan
@@ -81,13 +81,13 @@ class SharedFiles:
         return cls(digest(list(files), *paths), ray.put(files))
 
 
-class Node:
+class RayActor:
     """A Ray actor. It lasts across tasks, so it imports torch and fits a model only once."""
 
     def start(self, setup: WorkerSetup, name: str, files: Files, on_gpu: bool) -> None:
         mirror = cache_dir().absolute() / "shipped" / name
         for path, content in files.items():
-            _write(mirrored(Path(path), mirror), content)
+            _write(in_mirror(Path(path), mirror), content)
         self.runner = RemoteTaskRunner(setup, torch.device("cuda:0" if on_gpu else "cpu"), mirror)
 
     def perform(self, payload: bytes, stored: Files, send_back: bool) -> tuple[Outcome, Files]:
@@ -105,7 +105,7 @@ class ClusterWorker(Worker):
     def start(self) -> Future[Any]:
         """Starts an actor, which waits for free resources and so can use a node added later."""
         cpus, gpus, shared = self.needs["CPU"], self.needs.get("GPU", 0), self.shared
-        self.node: Any = ray.remote(Node).options(num_cpus=cpus, num_gpus=gpus).remote()
+        self.node: Any = ray.remote(RayActor).options(num_cpus=cpus, num_gpus=gpus).remote()
         started = self.node.start.remote(self.setup, shared.name, shared.files, gpus > 0)
         future: Future[Any] = started.future()
         return future

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from harness.audit.per_example.threat import RadiusThreat
-from harness.contracts.kinds import nested
+from harness.contracts.kinds import find_parts
 from harness.contracts.method import Method
 from harness.running.shards import ShardStore, covered, from_same_fit, joined
-from harness.running.tasks import Finish, Fit, Outcome, RunShard, RunWhole, Task
+from harness.running.tasks import Finish, Fit, Outcome, RunShard, RunWhole, WorkerTask
 from harness.suite.plan import Job, Plan
 
 MAX_CRASHES = 3  # worker crashes on one task, before the job is marked as failed
@@ -25,12 +24,12 @@ class JobState:
     pieces: list[range]  # of the test examples; a single one is the whole job
     own: list[range]  # the pieces assigned to this run by --shard
     shard_store: ShardStore
-    ready: deque[Task] = field(default_factory=deque)
+    ready: deque[WorkerTask] = field(default_factory=deque)
     running: int = 0
     seconds: float = 0  # of workers' time, in this run
     shards: list[Outcome] = field(default_factory=list)
     fit: Outcome = field(default_factory=Outcome)  # whose model all shards must have
-    crashes: Counter[Task] = field(default_factory=Counter)
+    crashes: Counter[WorkerTask] = field(default_factory=Counter)
     ended: bool = False  # it has a record, or other runs will finish it
 
     def begin(self) -> None:
@@ -43,29 +42,29 @@ class JobState:
                 self.ready.append(Fit())
         self.ended = not self.ready
 
-    def take(self) -> Task:
+    def take(self) -> WorkerTask:
         self.running += 1
         return self.ready.popleft()
 
-    def lost(self, task: Task) -> Outcome | None:
+    def lost(self, task: WorkerTask) -> Outcome | None:
         """Requeues a task whose worker died. Returns the job's outcome if it now gives up."""
         self.crashes[task] += 1
         if self.crashes[task] == MAX_CRASHES:
             cause = (
                 f"Its worker died {MAX_CRASHES} times: out of memory, or a crash in native code."
             )
-            return self.done(task, Outcome(cause))
+            return self.done(task, Outcome.failure(cause))
         self.running -= 1
         self.ready.appendleft(task)
         return None
 
-    def done(self, task: Task, outcome: Outcome) -> Outcome | None:
+    def done(self, task: WorkerTask, outcome: Outcome) -> Outcome | None:
         """Records a finished task. Returns the job's outcome if this task ends the job."""
         self.running -= 1
-        finished_shard = isinstance(task, RunShard) and not outcome.failure
+        finished_shard = isinstance(task, RunShard) and not outcome.verdict
         if finished_shard and not from_same_fit([outcome], self.fit):
-            outcome = Outcome(OTHER_MODEL)
-        if outcome.failure or outcome.measurement:
+            outcome = Outcome.failure(OTHER_MODEL)
+        if outcome.verdict:
             whole = self._with_totals(outcome)
             self._end()
             return whole
@@ -113,10 +112,7 @@ def job_states(
     """Splits the jobs into pieces. Finished ones count too, so all parts split them alike."""
     turns = count()
     for job in plan.jobs:
-        size = job.n_test
-        if isinstance(plan.suite.threat_model, RadiusThreat):
-            size = shard_size or min(m.examples_per_shard for m in nested(Method, job.entry.method))
-        starts = range(0, max(job.n_test, 1), max(size, 1))
-        pieces = [range(start, min(start + size, job.n_test)) for start in starts]
+        size = shard_size or min(m.examples_per_shard for m in find_parts(Method, job.entry.method))
+        pieces = plan.suite.threat_model.evaluation.shards(job.n_test, max(size, 1))
         own = [piece for piece in pieces if (next(turns) - part[0]) % part[1] == 0]
         yield JobState(job, pieces, own, shard_store)

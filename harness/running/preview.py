@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from harness.audit.uses import uses_of
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, find_parts
 from harness.errors import InputError, NotApplicableError
-from harness.results.records import settings
+from harness.results.records import row_name
 from harness.results.store import RecordStore, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.request import Request
 from harness.running.shards import ShardStore, covered
-from harness.suite.entries import Entry, Suite, read_suite
+from harness.suite.entries import MethodEntry, Suite, read_suite
 from harness.suite.file import SuiteFile
 from harness.suite.plan import make_plan, make_plans
 
@@ -34,14 +34,16 @@ def download(request: Request) -> str:
     return f"Downloaded {', '.join(dict.fromkeys(wanted))}." if wanted else "Nothing to download."
 
 
-def _missing(file: SuiteFile) -> tuple[Suite, list[Entry], list[str]]:
+def _missing(file: SuiteFile) -> tuple[Suite, list[MethodEntry], list[str]]:
     with file.blamed():
         suite, datasets, entries = read_suite(file)
         methods = [c.method for entry in entries for c in entry.candidates[suite.all_seeds[0]]]
         named: list[object] = [suite.features, suite.threat_model, methods]
         if not suite.stored or any("raw_inputs" in uses_of(method) for method in methods):
             named.insert(0, [each.dataset for each in datasets])
-        missing = dict.fromkeys(name for kind in nested(Kind, named) for name in kind.downloads())
+        missing = dict.fromkeys(
+            name for kind in find_parts(Kind, named) for name in kind.downloads()
+        )
     return suite, entries, list(missing)
 
 
@@ -69,9 +71,8 @@ def _preview(request: Request, file: SuiteFile, rows: set[int]) -> Iterator[str]
     yield f"{suite.name}: {len(states) - cached} to run, {cached} cached. Nothing to download."
 
 
-def _row(entry: Entry, seed: int) -> str:
-    kind, written = entry.method.kind, settings(entry.params(defaults=False))
-    return f"{kind} ({written}), seed {seed}" if written else f"{kind}, seed {seed}"
+def _row(entry: MethodEntry, seed: int) -> str:
+    return f"{row_name(entry.method.kind, entry.params(defaults=False))}, seed {seed}"
 
 
 def _state(state: JobState, store: RecordStore) -> str:

@@ -9,7 +9,7 @@ from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
-from harness.contracts.kinds import nested, paths_in
+from harness.contracts.kinds import find_parts, paths_in
 from harness.data import Dataset
 from harness.suite.file import bundled_suites
 from harness.suite.overrides import read_value
@@ -37,7 +37,7 @@ def has_open_data(plan: Plan, job: Job) -> bool:
     bundled = file.path in bundled_suites().values() and not changed
     return bundled or all(
         type(part).__module__.startswith("harness.") and not (paths_in(part) or part.is_private)
-        for part in nested(Dataset, job.source.entry.dataset)
+        for part in find_parts(Dataset, job.source.entry.dataset)
     )
 
 

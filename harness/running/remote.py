@@ -13,7 +13,7 @@ import cloudpickle
 import torch
 from torch import Tensor
 
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, find_parts
 from harness.errors import InputError
 from harness.running.tasks import Outcome
 from harness.running.worker import TaskRunner
@@ -48,7 +48,7 @@ def declared(plan: Plan) -> list[Kind]:
     """The threat model, methods, rules and their nested parts that workers will need."""
     entries = {id(job.entry): job.entry for job in plan.jobs}.values()
     methods = [c.method for entry in entries for some in entry.candidates.values() for c in some]
-    return nested(
+    return find_parts(
         Kind,
         [plan.suite.threat_model, plan.suite.attacks, methods, [entry.select for entry in entries]],
     )
@@ -64,7 +64,7 @@ class RemoteTaskRunner(TaskRunner):
         use(device)
         plugins.load_installed()
         for name, path in setup.plugins.items():
-            plugins.load_file(mirrored(path, mirror), name)
+            plugins.load_file(in_mirror(path, mirror), name)
         try:
             code = _code(setup.modules)
         except ImportError as error:
@@ -91,7 +91,7 @@ def pickled(message: object, same_machine: bool = False) -> bytes:
     return file.getvalue()
 
 
-def mirrored(path: Path, mirror: Path | None) -> Path:
+def in_mirror(path: Path, mirror: Path | None) -> Path:
     return mirror / path.relative_to(path.anchor) if mirror else path
 
 
@@ -125,4 +125,4 @@ class _Unpickler(pickle.Unpickler):
     mirror: Path | None
 
     def persistent_load(self, path: str) -> Path:
-        return mirrored(Path(path), self.mirror)
+        return in_mirror(Path(path), self.mirror)

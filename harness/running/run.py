@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import torch
 
+from harness.contracts.assessment import Assessment
 from harness.contracts.kinds import is_built_in
 from harness.contracts.trial import sharing_fits
 from harness.errors import InputError
 from harness.results.records import Board, Record
+from harness.results.standings import rows_of
 from harness.results.store import RecordStore, Results, store_for
 from harness.running.job_state import JobState, job_states
 from harness.running.local import LocalWorker
@@ -20,7 +22,7 @@ from harness.running.runner import PlanRunner
 from harness.running.schedule import Schedule
 from harness.running.shards import ShardStore
 from harness.running.worker import InProcess, Worker
-from harness.suite.plan import Plan, make_plans
+from harness.suite.plan import Job, Plan, make_plans
 from harness.utils import hardware
 from harness.utils.cache import cache_dir
 from harness.utils.files import check_writable, remove_old_drafts
@@ -69,9 +71,11 @@ def _run(request: Request, plan: Plan, devices: list[torch.device], suites: Read
         with _workers(request, plan, devices, new) as workers:
             imported = [key for key in _imported(plan, store) if store.reusable(key)]
             board = with_baselines(board, runner).model_copy(update={"imported": imported})
-            about = {job.key: job.entry.method.summary() for job in plan.jobs}
-            for key in {*board.jobs, *imported} - {each.job.key for each in new}:
-                _refresh(plan, store, key, about.get(key))
+            to_run = {each.job.key for each in new}
+            for job in (job for job in plan.jobs if job.key not in to_run):
+                _refresh(runner, store, job.key, job)
+            for key in imported:
+                _refresh(runner, store, key, plan.jobs[0])
             for state in new:
                 store.remove_damaged(state.job.key)
             store.save_board(board)
@@ -89,7 +93,8 @@ def _run(request: Request, plan: Plan, devices: list[torch.device], suites: Read
         done = f"Row {request.only}" if request.only else f"Part {request.shard}"
         console.print(f"{done} is done. {waiting} of the jobs wait for other parts")
     else:
-        board = board.model_copy(update={"reports": plan.suite.threat_model.reports(results)})
+        sections = list(map(rows_of, results.by_dataset()))
+        board = board.model_copy(update={"reports": plan.suite.threat_model.reports(sections)})
         store.save_board(board)
     return replace(results, board=board)
 
@@ -141,12 +146,17 @@ def _imported(plan: Plan, store: RecordStore) -> list[str]:
     return before.imported
 
 
-def _refresh(plan: Plan, store: RecordStore, key: str, about: str | None) -> None:
-    """Updates what a job's key leaves out: the method's docstring, and some budgets."""
+def _refresh(runner: PlanRunner, store: RecordStore, key: str, job: Job) -> None:
+    """Updates what a job's key leaves out: the method's docstring, and some budgets.
+
+    `job` is the record's own or, for one that was imported, any on the same data.
+    """
     if kept := store.reusable(key):
-        record, table = kept
-        summary = plan.suite.threat_model.refreshed(record.summary, table)
-        updated = record.model_copy(update={"summary": summary, "about": about or record.about})
+        record, updated = kept[0], kept[0].model_copy()
+        budgets = [point.budget for point in record.summary.points if point.budget is not None]
+        if budgets != runner.plan.suite.threat_model.budgets:
+            updated.summary = runner.summarise(job, Assessment.stated_by(*kept))
+        updated.about = job.entry.method.summary() if key == job.key else record.about
         if updated != record:
             store.save(updated)
 

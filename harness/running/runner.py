@@ -7,20 +7,19 @@ from functools import lru_cache
 import pandas as pd
 import torch
 
-from harness.audit.per_example.auditor import stored_rows
-from harness.audit.per_example.examples import notable_examples
-from harness.audit.per_example.threat import RadiusThreat
+from harness.audit.summary import summarise
+from harness.audit.uses import reads_cells
+from harness.contracts.assessment import Assessment
 from harness.data import Splits
 from harness.data.texts import SHOWN, decode_texts, is_text
 from harness.features import with_features
 from harness.features.pipeline import Pipeline
-from harness.results.records import Record, Summary, Verdict
+from harness.results.records import Record, Summary
 from harness.results.store import RecordStore
 from harness.running.device import DeviceData
 from harness.running.provenance import has_open_data, provenance
 from harness.running.tasks import JobRunner, JobSpec, Outcome, RunWhole, check_memory
 from harness.suite.plan import Job, Plan
-from harness.suite.readers import reads_cells
 from harness.suite.selection import ridge_answers
 from harness.suite.source import Loaded
 from harness.utils.cache import digest
@@ -54,7 +53,7 @@ class PlanRunner:
     def trusted_accuracy(self, keys: Sequence[str]) -> float | None:
         """What the trusted labels achieve alone, if one of these jobs is granted them."""
         granted = [j for j in self.plan.jobs if "trusted_labels" in j.uses and j.key in keys]
-        if not (granted and self.plan.suite.threat_model.changes_training_data):
+        if not (granted and self.plan.suite.threat_model.traits.changes_training_data):
             return None
         data = self.data(granted[0])
         assert data.validation
@@ -91,31 +90,36 @@ class PlanRunner:
             earlier=self._earlier(job),
         )
 
-    def _earlier(self, job: Job) -> pd.DataFrame | None:
-        """The stored certificates and findings of the same job with fewer attacks, if any."""
+    def _earlier(self, job: Job) -> Assessment | None:
+        """What is stored of the same job with fewer attacks, if anything."""
         for key in reversed(job.with_fewer_attacks):
-            if self.store and (kept := self.store.reusable(key)) and "finding" in kept[1]:
-                return stored_rows(kept[1], kept[0].verdict.basis)
+            if self.store and (kept := self.store.reusable(key)):
+                return Assessment.stated_by(*kept)
         return None
 
-    def job_runner(self, job: Job, data: Splits | None = None) -> JobRunner:
-        """A runner for this job, on `data` if that is given."""
-        return JobRunner(self.spec(job), data or self.data(job), DeviceData(self.devices[0]))
+    def job_runner(self, job: Job, data: Splits) -> JobRunner:
+        return JobRunner(self.spec(job), data, DeviceData(self.devices[0]))
 
-    def execute(self, job: Job, data: Splits | None = None) -> tuple[Record, pd.DataFrame | None]:
-        """Runs a whole job in this process, without storing its record."""
-        return self.record(job, self.job_runner(job, data).perform(RunWhole()))
+    def execute(
+        self, job: Job, rows: list[int] | None = None
+    ) -> tuple[Record, pd.DataFrame | None]:
+        """Runs a whole job in this process, without storing it. `rows` picks its test examples."""
+        data = _with_test_rows(self.data(job), rows)
+        return self.record(job, self.job_runner(job, data).perform(RunWhole()), rows)
 
-    def record(self, job: Job, outcome: Outcome) -> tuple[Record, pd.DataFrame | None]:
-        entry, measured = job.entry, outcome.measurement
-        if measured and isinstance(threat := self.plan.suite.threat_model, RadiusThreat):
-            raw = job.source.load(job.seed).data  # which the workers do not get
-            table = measured.table.reset_index(drop=True)
-            if table["index"].tolist() == raw.test.index.tolist():  # and not a verifier's sample
-                measured.summary.examples = notable_examples(
-                    table, raw, threat.training_rows, threat.budget_label
-                )
-        failed = Verdict(status="failed", message=outcome.failure)
+    def summarise(self, job: Job, found: Assessment, rows: list[int] | None = None) -> Summary:
+        raw = _with_test_rows(job.source.load(job.seed).data, rows)  # which workers do not get
+        return summarise(self.plan.suite.threat_model, found, raw)
+
+    def record(
+        self, job: Job, outcome: Outcome, rows: list[int] | None = None
+    ) -> tuple[Record, pd.DataFrame | None]:
+        entry, found, verdict = job.entry, outcome.found, outcome.verdict
+        try:
+            summary = self.summarise(job, found, rows) if found else Summary()
+        except Exception as error:  # a plugin's threat model
+            found, summary, verdict = None, Summary(), Outcome.failure(error).verdict
+        assert verdict
         record = Record(
             key=job.key,
             method=entry.method.kind,
@@ -130,11 +134,15 @@ class PlanRunner:
             claims=entry.method.declaration.claims,
             uses=sorted(job.uses),
             audit=entry.audit.model_dump(),
-            verdict=measured.verdict if measured else failed,
-            summary=measured.summary if measured else Summary(),
+            verdict=verdict,
+            summary=summary,
             selection=outcome.selection,
             seconds=outcome.seconds,
             open_data=has_open_data(self.plan, job),
             provenance=provenance(self.plan, job, outcome.machine),
         )
-        return record, measured.table if measured else None
+        return record, found.table if found else None
+
+
+def _with_test_rows(data: Splits, rows: list[int] | None) -> Splits:
+    return data if rows is None else replace(data, test=data.test[torch.tensor(rows).long()])

@@ -11,7 +11,7 @@ from typing import Any
 from harness.errors import InputError
 from harness.running.job_state import MAX_CRASHES, JobState
 from harness.running.runner import PlanRunner
-from harness.running.tasks import Outcome, RunShard, RunWhole, Task
+from harness.running.tasks import Outcome, RunShard, RunWhole, WorkerTask
 from harness.running.worker import Message, Worker, WorkerLostError
 from harness.suite.plan import Job
 from harness.utils.progress import console, counter
@@ -23,7 +23,7 @@ class WorkerSlot:
 
     worker: Worker
     future: Future[Any] | None  # of its start, or of its task
-    task: Task | None = None
+    task: WorkerTask | None = None
     since: float = 0
     state: JobState | None = None  # the job whose model it has fitted
     data: object = None  # the data that it was last sent
@@ -68,7 +68,7 @@ class Schedule:
         for state in self.open:
             if not state.ended and self._spent(state) > self.time_limit:
                 cause = f"It ran past the time limit of {self.time_limit:g} s."
-                if outcome := state.done(RunWhole(), Outcome(cause)):
+                if outcome := state.done(RunWhole(), Outcome.failure(cause)):
                     yield state.job, outcome
         for slot in self.slots:
             if slot.task and slot.state and slot.state.ended:  # its job has already ended

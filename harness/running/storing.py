@@ -11,7 +11,7 @@ from harness.data import Dataset, Splits
 from harness.errors import InputError, located
 from harness.features import Step, with_features
 from harness.features.stored import read_whole, recipe_of
-from harness.features.stored_file import Header, quantised, read_features, restored, write_features
+from harness.features.stored_file import Header, dequantise, quantise, read_features, write_features
 from harness.suite.entries import read_suite
 from harness.suite.file import SuiteFile
 from harness.suite.validation import check_inputs
@@ -47,7 +47,7 @@ def make_features(
             steps = [(step, step.identity())]
         made = with_features(_sample(whole, limit), steps, choose_devices(device))
     x = _inputs(made)
-    rounded = restored(*quantised(x))
+    rounded = dequantise(*quantise(x))
     yield f"Rounding to 8 bits moves {len(x):,} examples' features by {_distance(rounded, x)}."
     if stored:
         kept = _inputs(_sample(read_features(stored.path), limit))
@@ -73,7 +73,7 @@ def header_for(dataset: Dataset, whole: Splits, step: Step, credit: str) -> Head
 def _sample(data: Splits, limit: int | None) -> Splits:
     if not limit:
         return data
-    return data.with_splits({n: s.divided(limit, "limit")[0] for n, s in data.splits.items()})
+    return data.with_splits({n: s.divide(limit, "limit")[0] for n, s in data.splits.items()})
 
 
 def _inputs(data: Splits) -> Tensor:

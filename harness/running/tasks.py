@@ -6,23 +6,24 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 from torch import Tensor
 
 from harness.audit.leaks import undeclared_weights
-from harness.audit.official_metric import official_figures
-from harness.audit.per_example.auditor import Auditor
-from harness.audit.per_example.threat import RadiusThreat
 from harness.audit.uses import uses_of
+from harness.audit.verdict import decide, quote_plugins
+from harness.contracts.assessment import Assessment
 from harness.contracts.attack import Attack
-from harness.contracts.kinds import Kind, nested, paths_in
+from harness.contracts.evaluation import AuditLimits, Evaluation
+from harness.contracts.kinds import Kind, find_parts, paths_in
 from harness.contracts.method import Data, Method, seed_globals
-from harness.contracts.threat import AuditLimits, Measurement, ThreatModel
+from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import ContractError, Trial, prepare
 from harness.data import Split, Splits
 from harness.errors import WriteError
-from harness.results.records import TARGET_USES, Selection
+from harness.results.records import TARGET_USES, Selection, Verdict
 from harness.running.device import DeviceData
 from harness.suite.search_in_fit import ChosenModel, SearchInFit
 from harness.suite.selection import Candidate, Rule, is_part_of_fit
@@ -48,7 +49,7 @@ class JobSpec:
     certifies: bool
     chooses_on_test: bool
     attacks: tuple[Attack, ...]
-    earlier: pd.DataFrame | None  # the rows of the same job with fewer attacks, to carry on from
+    earlier: Assessment | None  # of the same job with fewer attacks
     skips_features: bool
     gives_validation: bool
     home: str  # the suite's folder
@@ -66,25 +67,25 @@ class Fit:
 
 @dataclass(frozen=True)
 class RunShard:
-    """Certify and audit these test examples."""
+    """Evaluate these test examples."""
 
     positions: range
 
 
 @dataclass(frozen=True, eq=False)
 class Finish:
-    """Decide the verdict, from the rows of all shards."""
+    """Join the rows of all shards, and decide the verdict."""
 
     rows: pd.DataFrame
 
 
-Task = RunWhole | Fit | RunShard | Finish
+WorkerTask = RunWhole | Fit | RunShard | Finish
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    failure: str = ""
-    measurement: Measurement | None = None
+    verdict: Verdict | None = None  # if this ends the job
+    found: Assessment | None = None  # unless it failed
     selection: Selection | None = None
     rows: pd.DataFrame | None = None
     stored: Stored = field(default_factory=dict)  # the checkpoints that the fit read or wrote
@@ -92,6 +93,15 @@ class Outcome:
     answers: list[int] = field(default_factory=list)  # of its model, on the first test examples
     seconds: float = 0
     machine: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def failure(cls, cause: str | BaseException) -> Self:
+        verdict = Verdict(
+            status="failed", message=cause if isinstance(cause, str) else explain(cause)
+        )
+        if not isinstance(cause, str | ContractError):
+            verdict.published_as = f"It raised {type(cause).__name__}. Its author has the message."
+        return cls(verdict)
 
 
 class JobRunner:
@@ -105,10 +115,10 @@ class JobRunner:
     @cached_property
     def _named(self) -> list[Path]:
         spec = self.spec
-        parts = nested(Kind, [spec.threat, spec.attacks, [c.method for c in spec.candidates]])
+        parts = find_parts(Kind, [spec.threat, spec.attacks, [c.method for c in spec.candidates]])
         return [*paths_in(parts), *(file for part in parts for file in part.files())]
 
-    def perform(self, task: Task) -> Outcome:
+    def perform(self, task: WorkerTask) -> Outcome:
         started = time.perf_counter()
         hardware.use(self.device)
         set_home(self.spec.home)
@@ -119,43 +129,56 @@ class JobRunner:
         except WriteError:  # a full disk is not the job's fault, and would stop the next too
             raise
         except (Exception, SystemExit) as error:
-            outcome = Outcome(explain(error))
+            outcome = Outcome.failure(error)
         machine = hardware.machine(self.device) | {"features": self.spec.features}
         return replace(outcome, seconds=time.perf_counter() - started, machine=machine)
 
-    def _perform(self, task: Task) -> Outcome:
-        spec = self.spec
-        if not isinstance(spec.threat, RadiusThreat):
-            with hardware.fitting():  # critics train too
-                return self._finished(spec.threat.measure(self.chosen[0], self.data, spec.audit))
-        auditor, stored = self._fitted
+    def _perform(self, task: WorkerTask) -> Outcome:
+        evaluation, stored = self._evaluation
         if isinstance(task, RunWhole):
-            task = Finish(auditor.run(range(len(self.data.test)), spec.earlier))
+            task = Finish(evaluation.run(range(len(self.data.test))))
         if isinstance(task, Finish):
-            return self._finished(spec.threat.concluded(auditor, task.rows))
+            return self._finish(evaluation, evaluation.join(task.rows))
         answers = self._answers
-        rows = auditor.run(task.positions, spec.earlier) if isinstance(task, RunShard) else None
+        rows = evaluation.run(task.positions) if isinstance(task, RunShard) else None
         return Outcome(rows=rows, stored=stored, answers=answers)
+
+    @cached_property
+    def _evaluation(self) -> tuple[Evaluation[Any], Stored]:
+        """With its model fitted, and the checkpoints that this read or wrote."""
+        spec = self.spec
+        with recording() as stored:
+            trial = self.chosen[0]
+            evaluation = spec.threat.evaluation(
+                spec.threat, trial, self.data, spec.audit, spec.earlier
+            )
+            _ = evaluation.model
+        return evaluation, stored
 
     @cached_property
     def _answers(self) -> list[int]:
         """They tell two models apart, even where a fit stores nothing."""
-        trial, model = self.chosen[0], self._fitted[0].adversary.model
-        count = min(part.examples_per_shard for part in nested(Method, trial.method)) // 2
+        trial, model = self.chosen[0], self._evaluation[0].model
+        count = min(part.examples_per_shard for part in find_parts(Method, trial.method)) // 2
         seed_globals(trial.train.noise_seed, trial.test)
-        return trial.predict(model, trial.test[: max(count, 1)]).tolist()
+        return (
+            trial.predict(model, trial.test[: max(count, 1)]).tolist() if model is not None else []
+        )
 
-    def _finished(self, measurement: Measurement) -> Outcome:
-        trial, selection = self.chosen
-        if self.spec.rule and isinstance(trial.method, SearchInFit):
-            model = self._fitted[0].adversary.model
-            assert isinstance(model, ChosenModel)
+    def _finish(self, evaluation: Evaluation[Any], found: Assessment) -> Outcome:
+        spec, model, (trial, selection) = self.spec, evaluation.model, self.chosen
+        if spec.rule and isinstance(model, ChosenModel):
             scores = dict(enumerate(model.accuracies))
-            selection = self.spec.rule.selection(self.spec.candidates, scores, model.best, {})
-        notes = dict.fromkeys([self._withheld, measurement.verdict.message, *trial.notes[:4]])
-        measurement.verdict.message = " ".join(filter(None, notes))
-        measurement.summary.official = official_figures(measurement.table, self.data)
-        return Outcome(measurement=measurement, selection=selection)
+            selection = spec.rule.selection(spec.candidates, scores, model.best, {})
+        found = replace(
+            found,
+            caveats=[self._withheld, *found.caveats],
+            diagnostics=trial.diagnostics(model) if model is not None else {},
+            table=pd.DataFrame() if found.table is None else found.table,
+        )
+        caveat = model.caveat() if model is not None else ""
+        verdict = quote_plugins(decide(spec.threat, found), caveat, trial.attack_errors)
+        return Outcome(verdict, found, selection)
 
     @cached_property
     def _withheld(self) -> str:
@@ -163,13 +186,6 @@ class JobRunner:
         spec = self.spec
         causes = (undeclared_weights(each.method, spec.threat) for each in spec.candidates)
         return next(filter(None, causes), "") if spec.certifies else ""
-
-    @cached_property
-    def _fitted(self) -> tuple[Auditor, Stored]:
-        assert isinstance(self.spec.threat, RadiusThreat)
-        with recording() as stored:
-            auditor = self.spec.threat.auditor(self.chosen[0], self.data, self.spec.audit)
-        return auditor, stored
 
     @cached_property
     def chosen(self) -> tuple[Trial, Selection | None]:
@@ -245,7 +261,7 @@ class JobRunner:
             method, train, test, certifies, spec.attacks, skips_features=spec.skips_features
         )
         # Under a threat to the training data, the order of the fits is a part of the audit.
-        if spec.threat.changes_training_data or any(
+        if spec.threat.traits.changes_training_data or any(
             each is not None
             for each in (train.disclosed, train.population, train.generator, train.validation)
         ):
@@ -256,7 +272,7 @@ class JobRunner:
 
 def check_memory(method: Method, size: int) -> None:
     """Raises if the method would run out of memory on training inputs of so many bytes."""
-    if not all(part.streams_data for part in nested(Method, method)):
+    if not all(part.streams_data for part in find_parts(Method, method)):
         able = ", ".join(kind for kind, other in Method.kinds.items() if other.streams_data)
         advice = f"Set the data set's 'subsample', or choose a method that streams: {able}."
         require_memory(PEAK * size, f"{method.kind} on {size / 2**30:.1f} GiB of inputs", advice)

@@ -9,7 +9,7 @@ import torch
 
 from harness.data import Splits
 from harness.running.device import DeviceData
-from harness.running.tasks import JobRunner, JobSpec, Outcome, Task, check_memory
+from harness.running.tasks import JobRunner, JobSpec, Outcome, WorkerTask, check_memory
 from harness.utils.cache import Stored
 
 
@@ -19,7 +19,7 @@ class WorkerLostError(Exception):
 
 @dataclass(frozen=True)
 class Message:
-    task: Task
+    task: WorkerTask
     spec: JobSpec | None  # this and `data` are None if unchanged since the worker's last task
     data: Splits | None
     stored: Stored  # the checkpoints of the job's fit

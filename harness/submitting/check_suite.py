@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
-from harness.audit.per_example.threat import RadiusThreat
-from harness.contracts.method import ABSTAIN, Method, Procedure
-from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.contracts.checks import Checks, Keys
+from harness.contracts.evaluation import AuditLimits
+from harness.contracts.method import Method, Procedure
+from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import ContractError, Trial
 from harness.data import Splits
 from harness.errors import InputError
@@ -22,17 +23,15 @@ from harness.running.runner import PlanRunner
 from harness.suite.file import SuiteFile
 from harness.suite.plan import Job, make_plan
 
-Keys = dict[str, Any]
-
 GROWTH = 4  # of a size, in one step from the example's value towards the wanted one
 QUICK = 0.03  # processor seconds to fit, predict and certify. A check does so some hundred times.
 SLOW = 1.0  # the same, for a method that has certified nothing at quicker settings
 
 
 @dataclass(frozen=True)
-class Sample:
+class DryRun:
     seconds: float  # of processor time
-    positive: bool  # whether any radius was above 0
+    positive: bool | None  # whether it certified something, if its settings decide that
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,10 @@ class CheckSuite:
     def threat(self) -> ThreatModel:
         return self.runner.plan.suite.threat_model
 
+    @cached_property
+    def checks(self) -> Checks[Any]:
+        return self.threat.checks(self.threat)
+
     @property
     def limits(self) -> AuditLimits:
         return self.job.entry.audit
@@ -84,23 +87,21 @@ class CheckSuite:
         return self.runner.job_runner(self.job, self.data).chosen[0]
 
     @cached_property
-    def sample(self) -> Sample | None:
+    def dry_run(self) -> DryRun | None:
         """Fits, predicts and certifies once. Gives None if that raises an error."""
         if isinstance(self.job.entry.method, Procedure):
-            return Sample(0, False)
+            return DryRun(0, None)
         try:
-            trial, positive = self.trial(), False
+            trial, positive = self.trial(), None
             started = time.process_time()
             model = trial.fit(keeps=False)
             with suppress(ContractError):  # the checks will report it
                 trial.predict(model, trial.test)
-                if trial.certifies and isinstance(self.threat, RadiusThreat):
-                    claim = trial.certify(model, trial.test, self.threat)
-                    radius = claim.radius.floor() if self.threat.whole_budgets else claim.radius
-                    positive = bool(radius[claim.prediction != ABSTAIN].any())
+                if trial.certifies:
+                    positive = self.checks.certifies_something(trial, model)
         except (Exception, SystemExit):  # a plugin's code
             return None
-        return Sample(time.process_time() - started, positive)
+        return DryRun(time.process_time() - started, positive)
 
     def __str__(self) -> str:
         train, written = self.data.train, self.job.entry.params(defaults=False)
@@ -133,7 +134,7 @@ def _nearest(method: type[Method], keys: Keys, settings: Keys, patient: bool) ->
 
     def built(values: Keys) -> CheckSuite | None:
         with suppress(InputError):
-            if (suite := CheckSuite.first(method, [keys], values)).sample:
+            if (suite := CheckSuite.first(method, [keys], values)).dry_run:
                 return suite
         return None
 
@@ -151,7 +152,7 @@ def _nearest(method: type[Method], keys: Keys, settings: Keys, patient: bool) ->
         for name, value in preferred.items():
             if chosen.get(name) != value and (better := built(chosen | {name: value})):
                 suite, chosen = better, chosen | {name: value}
-    if not (suite.certifies and isinstance(suite.threat, RadiusThreat) and (last := suite.sample)):
+    if not (last := suite.dry_run) or last.positive is None:
         return suite
     quick = max(QUICK, 1.5 * last.seconds)
     for name in (name for name, value in method.example.items() if type(value) is int):
@@ -159,9 +160,11 @@ def _nearest(method: type[Method], keys: Keys, settings: Keys, patient: bool) ->
         while type(goal) is int and chosen[name] < goal:
             larger = chosen | {name: min(GROWTH * max(chosen[name], 1), goal)}
             limit = max(quick, SLOW) if patient and not last.positive else quick
-            if not ((better := built(larger)) and better.sample and better.sample.seconds <= limit):
+            if not (
+                (better := built(larger)) and better.dry_run and better.dry_run.seconds <= limit
+            ):
                 break
-            suite, chosen, last = better, larger, better.sample
+            suite, chosen, last = better, larger, better.dry_run
     return suite
 
 

@@ -4,16 +4,12 @@ import torch
 from torch import Tensor
 
 from harness.audit.leaks import undeclared_weights
-from harness.audit.per_example.threat import RadiusThreat
+from harness.contracts.checks import Result, naming
 from harness.contracts.method import ABSTAIN, Method, Model
 from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import ContractError
-from harness.submitting.attack_path import check_small_witnesses
-from harness.submitting.calibration import calibrate, check_exact
-from harness.submitting.check_suite import (
-    CheckSuite,
-)
-from harness.submitting.problems import Problems, naming, without_cache
+from harness.submitting.check_suite import CheckSuite
+from harness.submitting.problems import Problems, without_cache
 
 ONE_BY_ONE = 8  # examples
 
@@ -117,38 +113,8 @@ def soundness(problems: Problems) -> str:
                 raise ContractError(undeclared_weights(trial.method, suite.threat))
             if counterexample := suite.threat.brute_force(trial):
                 raise ContractError(counterexample)
-            if isinstance(suite.threat, RadiusThreat) and not has_brute_force:
-                check_small_witnesses(trial, suite.threat, suite.limits)
-    exact = [(suite, path) for suite, path in problems.paths if not path.target.probabilistic]
-    for suite, path in exact:
-        with naming(suite):
-            check_exact(path)
-    searched = exact or has_brute_force
+    searched = problems.checks.search(problems, has_brute_force) or has_brute_force
     return "" if searched else "the threat model has no brute_force(), so this is left to the audit"
-
-
-def calibration(problems: Problems) -> str:
-    """Bound the vote at level train.alpha, on fresh draws from train.noise(example). Use no point
-    estimate, do not count the draws that chose the class, split alpha over early stops, and put
-    into the radius the very noise that was drawn. If nothing is left to chance, the basis is
-    "deterministic".
-    """
-    sampled = [(suite, path) for suite, path in problems.paths if path.target.probabilistic]
-    for suite, path in sampled:
-        with naming(suite):
-            calibrate(path)
-    if sampled:
-        return ""
-    trial, threat = problems.suites[0].trial(), problems.threat
-    if (
-        not trial.certifies
-        or trial.certify(trial.fit(), trial.test, threat).basis != "probabilistic"
-    ):
-        return "the method gives no probabilistic certificate"
-    raise ContractError(
-        "no attack led from one certified class to another, so its radii cannot be tested. It "
-        "must certify two classes on small data: give the class suitable `example` settings"
-    )
 
 
 def audit(problems: Problems) -> str:
@@ -166,17 +132,12 @@ def audit(problems: Problems) -> str:
 def _audit(suite: CheckSuite) -> str:
     """Raises if the run fails or is refuted. Says why, if it put no claim to a test."""
     record, table = suite.runner.execute(suite.job)
-    verdict, attacks = record.verdict, suite.runner.plan.suite.attacks
+    verdict = record.verdict
     with naming(suite):
-        if verdict.status in ("failed", "refuted"):
+        if table is None or verdict.status == "refuted":
             raise ContractError(f"{verdict.status}: {verdict.message}")
-        if any(f"The attack {attack.kind} failed" in verdict.message for attack in attacks):
+        if verdict.failed_attacks:
             raise ContractError(verdict.message)
     if verdict.unaudited or not suite.certifies:
         return verdict.unaudited
-    if isinstance(suite.threat, RadiusThreat):
-        assert table is not None
-        tested = table["probed"] & (table["certified_radius"] > 0)
-        return "" if tested.any() else "Every audited radius is 0."
-    bounds = [point.certified for point in record.summary.points]
-    return "It gave no bound." if bounds and all(bound is None for bound in bounds) else ""
+    return suite.checks.why_untested(Result(record, table))

@@ -6,23 +6,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.attack import Attack
+from harness.contracts.checks import Keys
 from harness.contracts.kinds import Kind
 from harness.contracts.method import Method, Procedure
 from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import ContractError
 from harness.errors import InputError, suggest
 from harness.running.tasks import explain
-from harness.submitting.check_suite import (
-    Keys,
-    runnable,
-    threats_to_check,
-)
+from harness.submitting.check_suite import runnable, threats_to_check
 from harness.submitting.checks import (
     audit,
     batching,
-    calibration,
     declarations,
     determinism,
     shapes,
@@ -31,6 +26,7 @@ from harness.submitting.checks import (
 from harness.submitting.problems import Problems, without_cache
 from harness.utils import plugins
 
+SET_UP = "set-up"  # in place of a check, if the method could not be run
 BASELINES = ("exact_ridge", "logistic_regression")  # tried first, for a plugin without a method
 
 
@@ -56,12 +52,12 @@ def check_plugin(plugin: str | Path) -> list[str]:
 
 def method_failures(
     method: type[Method], settings: dict[str, Any], threat: type[ThreatModel]
-) -> list[str]:
+) -> list[CheckResult]:
     """Checks one method under one threat model, as near to these settings as can be run."""
     # A certificate that this threat model accepts is also checked under its own.
     declared = [t for t in threat.accepts_certificates_of if t in method.declaration.certifies]
     results = (_run_checks(method, each.check_suites(), settings) for each in (threat, *declared))
-    return [str(outcome) for outcome in chain.from_iterable(results) if outcome.fault]
+    return [outcome for outcome in chain.from_iterable(results) if outcome.fault]
 
 
 def outcomes(plugin: str | Path) -> Iterator[CheckResult]:
@@ -115,7 +111,7 @@ def _with_a_baseline(kind: type[Kind], offered: list[Keys]) -> Iterator[CheckRes
                 break
     else:
         remedy = "give a threat model check_suites(), and an attack `against` and defaults."
-        yield CheckResult(kind.kind, "set-up", "No built-in method runs with it.", remedy)
+        yield CheckResult(kind.kind, SET_UP, "No built-in method runs with it.", remedy)
         return
     for outcome in _run_checks(method, offered, {}, only=(determinism, audit)):
         yield replace(outcome, method=f"{kind.kind} against {method.kind}")
@@ -129,11 +125,10 @@ def _run_checks(
             problems = Problems(method, offered, settings, thorough=bool(only))
         except InputError as error:
             remedy = "give the class small settings that suit tiny data, as in example = {'k': 3}."
-            yield CheckResult(method.kind, "set-up", str(error), remedy)
+            yield CheckResult(method.kind, SET_UP, str(error), remedy)
             return
         checks: list[Check] = [] if issubclass(method, Procedure) else [shapes, batching]
-        checks += [determinism, soundness]
-        checks += [calibration] if isinstance(problems.threat, RadiusThreat) else []
+        checks += [determinism, soundness, *problems.checks.more_checks()]
         for check in only or [*checks, audit]:
             outcome = _attempt(method, f"{problems.threat.kind}: {check.__name__}", check, problems)
             yield outcome

@@ -11,11 +11,14 @@ import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 from scipy.special import ndtri
 
+from harness.audit.summary import summarise
+from harness.contracts.assessment import Assessment
 from harness.contracts.kinds import Declared
 from harness.data import Dataset, Splits
 from harness.errors import InputError
 from harness.results.logs import FLAG, check_labels, labels_of, read_log
 from harness.results.records import Board, Record, Summary, Tested, Verdict
+from harness.results.references import references
 from harness.results.store import RecordStore, Results, open_store, store_for
 from harness.suite.file import input_error
 from harness.threat_models.ball.threat import L2Ball
@@ -206,9 +209,9 @@ def _short_name(path: Path, others: list[Path]) -> str:
 
 def _new_board(name: str, entry: ImportedLog, threat: L2Ball | None) -> Board:
     data, usual = entry.data, L2Ball(budgets=USUAL_BUDGETS)
-    references = usual.references(data.title)
+    papers = references(usual.kind, data.title)
     if threat is None:
-        threat = L2Ball(budgets=list(references[0].values)) if references else usual
+        threat = L2Ball(budgets=list(papers[0].values)) if papers else usual
     return Board(
         name=name,
         description="Certification logs, as their authors reported them.",
@@ -219,7 +222,7 @@ def _new_board(name: str, entry: ImportedLog, threat: L2Ball | None) -> Board:
         n_train=len(data.train),
         n_available=len(data.test),
         threat=threat.describe(),
-        references=references,
+        references=papers,
         seeds=[],
         jobs=[],
         n=0,  # with alpha, taken from the rows once they are on it
@@ -240,9 +243,8 @@ def _save(
         params = dict(record.params)
         if names[record.method, params["log"]] > 1:  # the same name, in other folders
             params["log"] += f" #{record.key[:6]}"
-        store.save(
-            record.model_copy(update={"params": params, "summary": threat.summarise(table)}), table
-        )
+        summary = summarise(threat, Assessment(table=table), entries[0].data)
+        store.save(record.model_copy(update={"params": params, "summary": summary}), table)
     changes: dict[str, Any] = {"imported": list(rows)}
     if not board.jobs:  # no suite has set its terms, so they are those of most of its rows
         terms = Counter(record.tested for record, _ in rows.values() if record.tested)

@@ -1,25 +1,22 @@
 """Runs `harness check` on a submitted method, under its board's threat model."""
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from harness.contracts.kinds import Kind, nested
+from harness.contracts.kinds import Kind, find_parts
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
-from harness.submitting.conformance import method_failures
-
-SET_UP = re.compile(r"\S+, set-up: ")  # how `check` reports that it could not run a method
+from harness.submitting.conformance import SET_UP, CheckResult, method_failures
 
 
 def check_faults(
     submitted: Method, threat: ThreatModel, report: Callable[[str], None]
 ) -> Iterator[str]:
     """Checks the method and the plugins within it. Reports what it had to leave out."""
-    for method in nested(Method, submitted):
+    for method in find_parts(Method, submitted):
         built_in = type(method).__module__.startswith("harness.")
         if method is not submitted and (built_in or not threat.admits(type(method))):
             continue
@@ -31,7 +28,7 @@ def check_faults(
         elif settings != whole:
             report(f"note: {method.kind} was checked without its files.")
         if not _cannot_run(failures):
-            yield from failures
+            yield from map(str, failures)
         elif built_in or threat.role_of(method) != "certifies":
             reason = "it is built in" if built_in else "it computes no certificate"
             report(
@@ -41,8 +38,8 @@ def check_faults(
             yield f"its certificate cannot be checked. {failures[0]}"
 
 
-def _cannot_run(failures: list[str]) -> bool:
-    return bool(failures) and all(SET_UP.match(failure) for failure in failures)
+def _cannot_run(failures: list[CheckResult]) -> bool:
+    return bool(failures) and all(failure.check == SET_UP for failure in failures)
 
 
 def _settings(method: Method, files: bool) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`harness verify --recompute`: this runs the submission's code, with the user's rights."""
 
-import json
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,29 +9,23 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from harness.audit.per_example.threat import RadiusThreat
+from harness.contracts.checks import Likeness, Result, Stage
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
 from harness.data import Generated
-from harness.leaderboard.standings import standings
-from harness.results.records import Record
+from harness.results.records import Record, row_identity
+from harness.results.standings import rows_of
 from harness.running.runner import PlanRunner
-from harness.submitting.agreement import Likeness, beaten_radii, differences, overclaim
 from harness.submitting.method_checks import check_faults
 from harness.submitting.replanning import plan_again
-from harness.submitting.stored_audit import no_audit_is_possible
-from harness.submitting.verification import Submission, declared, row_name
+from harness.submitting.verification import Submission, declared, no_audit_is_possible
 from harness.suite.plan import Job, Plan
 from harness.suite.selection import is_part_of_fit
 from harness.utils.cache import cache_dir, seed_from
 from harness.utils.environment import environment
 from harness.utils.progress import track
 
-SAME_HARDWARE = 1e-3
-OTHER_HARDWARE = 0.03, 0.1  # tolerance: absolute up to 1, and relative above
 JOBS = 3  # recomputed per row, out of its seeds and data sets
-
-CHECK, AUDIT, RECOMPUTATION = "check", "fresh audit", "recomputation"
 
 
 @dataclass(frozen=True)
@@ -65,18 +58,18 @@ class Recomputation:
         with TemporaryDirectory() as scratch:
             plan = plan_again(self.submission, weights, Path(scratch))
             if plan.board.terms() != self.submission.official.board.terms():
-                return [f"{RECOMPUTATION}: its code changes the board's terms."]
+                return [f"{Stage.RECOMPUTATION}: its code changes the board's terms."]
             chosen, runner = self._chosen(plan), PlanRunner(plan, [device])
             if unplanned := {each.name for each in chosen if each.job is None}:
                 cause = "its parameters or weights are not those of its manifest"
-                return [f"{RECOMPUTATION}: {name}: {cause}." for name in sorted(unplanned)]
+                return [f"{Stage.RECOMPUTATION}: {name}: {cause}." for name in sorted(unplanned)]
             methods = {
-                _job_id(method.config()): (each.name, method)
+                row_identity(method.kind, method.params()): (each.name, method)
                 for each in chosen
                 for method in each.methods(each.record, plan.suite.threat_model)
             }
             return [
-                f"{CHECK}: {name}: {fault}"
+                f"{Stage.CHECK}: {name}: {fault}"
                 for name, method in methods.values()
                 for fault in check_faults(method, plan.suite.threat_model, self.report)
             ] or [
@@ -92,12 +85,12 @@ class Recomputation:
         sections = self.submission.results.by_dataset()
         for keys, section in zip(plan.board.jobs_by_data, sections, strict=True):
             planned = {
-                _job_id(job.entry.method.kind, job.entry.params(), job.seed): job
+                (row_identity(job.entry.method.kind, job.entry.params()), job.seed): job
                 for job in (jobs[key] for key in keys)
             }
-            for row in standings(section):
+            for row in rows_of(section):
                 rows.setdefault(row.identity, []).extend(
-                    SubmittedJob(row_name(row), r, planned.get(_job_id(r.method, r.params, r.seed)))
+                    SubmittedJob(row.label, r, planned.get((r.identity, r.seed or 0)))
                     for r in sorted(row.records, key=lambda record: record.seed or 0)
                 )
         return [
@@ -112,15 +105,12 @@ class Recomputation:
         assert job
         stream = random.Random(seed_from(self.seed, job.data_digest, job.seed))
         limits = suite.audit.model_copy(update={"seed": stream.getrandbits(63)})
-        data, rows = runner.data(job), None
-        if isinstance(suite.threat_model, RadiusThreat):
-            available = len(data.test)
-            count = max(min(self.sample, available), limits.audited(available))
-            rows = sorted(stream.sample(range(available), count))
-            data = replace(data, test=data.test[torch.tensor(rows)])
+        data, checks = runner.data(job), suite.threat_model.checks(suite.threat_model)
+        least = max(self.sample, limits.audited(len(data.test)))
+        rows = checks.sample(len(data.test), least, stream)
         with _empty_cache():
             again, table = runner.execute(
-                replace(job, entry=replace(job.entry, audit=limits)), data
+                replace(job, entry=replace(job.entry, audit=limits)), rows
             )
 
         like = _likeness(runner.plan, job, record, again)
@@ -128,36 +118,27 @@ class Recomputation:
         if again.selection and winners != stated:
             # Other hardware, or an oracle's other examples, may honestly change the choice.
             if like.identical and "test_labels" not in job.uses:
-                yield RECOMPUTATION, "its search chooses other settings than its record states"
+                yield (
+                    Stage.RECOMPUTATION,
+                    "its search chooses other settings than its record states",
+                )
             for fault in check_faults(winners[0], suite.threat_model, self.report):
-                yield CHECK, fault
+                yield Stage.CHECK, fault
         verdict = again.verdict
         if table is None or verdict.status == "refuted":
-            yield AUDIT, f"it is {verdict.status}: {verdict.message}"
+            yield Stage.AUDIT, f"it is {verdict.status}: {verdict.message}"
         elif verdict.unaudited and not no_audit_is_possible(again, data):
-            yield AUDIT, verdict.unaudited
+            yield Stage.AUDIT, verdict.unaudited
         elif changed := [k for k, v in declared(again).items() if declared(record)[k] != v]:
-            yield RECOMPUTATION, f"its code gives another '{changed[0]}' than its record does"
+            yield Stage.RECOMPUTATION, f"its code gives another '{changed[0]}' than its record does"
         elif verdict.basis != record.verdict.basis:
-            yield RECOMPUTATION, f"its certificate is {verdict.basis}, not {record.verdict.basis}"
-        elif rows is None:
-            yield from _summary_faults(record, again, like.identical)
+            yield (
+                Stage.RECOMPUTATION,
+                f"its certificate is {verdict.basis}, not {record.verdict.basis}",
+            )
         else:
-            claimed = self.submission.results.store.examples(record.key).iloc[rows]
-            sampled = verdict.basis == "probabilistic"
-            yield AUDIT, beaten_radii(claimed, table, like, suite.alpha if sampled else 0)
-            yield RECOMPUTATION, overclaim(claimed, table, like, sampled)
-
-
-def _summary_faults(record: Record, again: Record, same: bool) -> Iterator[tuple[str, str]]:
-    def tolerance(value: float) -> float:
-        if same:
-            return SAME_HARDWARE * max(abs(value), 1)
-        return OTHER_HARDWARE[0] if abs(value) <= 1 else OTHER_HARDWARE[1] * abs(value)
-
-    # Reports are compared only on the same hardware: one example can change their counts.
-    for difference in differences(record.summary, again.summary, tolerance, reports=same)[:3]:
-        yield RECOMPUTATION, f"{difference} when run again"
+            claimed = Result(record, self.submission.results.store.examples(record.key))
+            yield from checks.compare(claimed, Result(again, table), like, suite.alpha)
 
 
 def _likeness(plan: Plan, job: Job, record: Record, again: Record) -> Likeness:
@@ -169,12 +150,7 @@ def _likeness(plan: Plan, job: Job, record: Record, again: Record) -> Likeness:
     exact = not isinstance(job.source.entry.dataset, Generated)
     exact &= all(split.hashes is None for split in splits)
     exact &= "raw_inputs" in job.uses or all(step.exact for step in plan.suite.features)
-    whole = getattr(plan.suite.threat_model, "whole_budgets", False)
-    return Likeness(exact or same("features"), same("hardware", "rounding", "torch"), whole)
-
-
-def _job_id(*parts: object) -> str:
-    return json.dumps(parts, sort_keys=True)
+    return Likeness(exact or same("features"), same("hardware", "rounding", "torch"))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`harness new-method`: a small plugin that works as it is written."""
 
+import inspect
 import json
 import keyword
 import os
@@ -25,6 +26,7 @@ starters = Environment(
 )
 starters.filters["yaml"] = lambda value: re.sub(r'"([A-Za-z_][\w.]*)"', r"\1", json.dumps(value))
 
+FIRST_SUITE = "quickstart"  # which a method for its threat model extends by default
 TAKEN = {"harness", "test", "tests", "true", "false", "null"}
 
 
@@ -50,13 +52,14 @@ def new_method(
     check_writable(folder, "folder")
 
     threat: type[ThreatModel] = ThreatModel.kinds[threat_kind]
-    own = threat.starter()
-    method = starters.from_string(own) if own else starters.get_template("classifier.py.jinja")
+    method = starters.get_template("classifier.py.jinja")
+    if (own := Path(inspect.getfile(threat)).with_name("starter.py.jinja")).exists():
+        method = starters.from_string(own.read_text(encoding="utf-8"))
     exported = vars(sys.modules["harness.threat_models"]).get(threat.__name__) is threat
     if extends and (path := Path(extends).expanduser()).is_file():
         bundled = path.resolve() in map(Path.resolve, bundled_suites().values())
         extends = path.stem if bundled else Path(os.path.relpath(path, folder)).as_posix()
-    extends = extends or threat.first_suite
+    extends = extends or (FIRST_SUITE if _threat_of(FIRST_SUITE, None) == threat_kind else "")
     terms = {"extends": extends} if extends else threat.check_suites()[0]
     values = {
         "name": name,

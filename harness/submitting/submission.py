@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness.contracts.kinds import Kind, nested, without_hashes
+from harness.contracts.kinds import Kind, find_parts, without_hashes
 from harness.errors import InputError, first_line
 from harness.leaderboard.merge import MANIFEST
 from harness.networks.factory import Factory
@@ -116,7 +116,7 @@ def attack_entries(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _parts(plan: Plan) -> list[Kind]:
-    return nested(Kind, [job.entry.method for job in plan.jobs])
+    return find_parts(Kind, [job.entry.method for job in plan.jobs])
 
 
 def _weights(plan: Plan) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """`harness verify`: checks a submission against its board's suite, without running its code."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,20 +10,19 @@ from typing import Any
 
 import pandas as pd
 
-from harness.audit.official_metric import official_figures
-from harness.audit.per_example.threat import RadiusThreat
-from harness.contracts.threat import AuditLimits
+from harness.audit.differences import differences
+from harness.audit.summary import summarise
+from harness.audit.verdict import decide
+from harness.contracts.checks import Result
+from harness.contracts.evaluation import AuditLimits
 from harness.data import Splits
 from harness.errors import InputError, first_line, suggest
 from harness.leaderboard.merge import MANIFEST
-from harness.leaderboard.row import Row
 from harness.leaderboard.site import build_site
-from harness.leaderboard.standings import standings
 from harness.leaderboard.verified import UNREAD
-from harness.results.records import USES, Board, Record
+from harness.results.records import USES, Board, Record, Verdict
+from harness.results.standings import rows_of
 from harness.results.store import Results, open_results
-from harness.submitting.agreement import differences
-from harness.submitting.stored_audit import audit_faults, from_first_release
 from harness.submitting.submission import CODE, Manifest, as_submitted, attack_entries, suite_entry
 from harness.suite.file import SuiteFile, bundled_boards, find_suite
 from harness.suite.plan import Job, Plan, make_plan
@@ -94,8 +94,14 @@ def submission_warnings(folder: Path, suite: Path) -> list[str]:
     ]
 
 
-def row_name(row: Row) -> str:
-    return f"{row.first.method} {row.settings}".strip()
+def from_first_release(record: Record) -> bool:
+    """Whether it was made before audits had a seed and controls."""
+    return "seed" not in record.audit
+
+
+def no_audit_is_possible(record: Record, data: Splits) -> bool:
+    """Only target labels can test a conditional bound. Without them, no row on the board is."""
+    return record.verdict.basis == "conditional" and not data.labelled
 
 
 def _board_faults(submission: Submission) -> list[str]:
@@ -111,7 +117,7 @@ def _board_faults(submission: Submission) -> list[str]:
         return ["some of its records are missing, repeated or misplaced."]
     if lacking := [a for a in attack_entries(official) if a not in submission.manifest.attacks]:
         return [f"its audit lacks the board's attack {lacking[0]['kind']}. Add it to 'attacks'."]
-    if submission.own_attacks and not isinstance(official.suite.threat_model, RadiusThreat):
+    if submission.own_attacks and not official.suite.threat_model.checks.allows_own_attacks:
         return [
             f"the attack {submission.own_attacks[0]} is not the board's, so its numbers cannot be "
             "recomputed. Take it out of 'attacks', and propose it for the board's suite."
@@ -125,8 +131,8 @@ def _row_faults(submission: Submission) -> list[str]:
     jobs = {job.key: job for job in official.jobs}
     for own, section in zip(official.board.jobs_by_data, results.by_dataset(), strict=True):
         by_seed = {jobs[key].seed: jobs[key] for key in own}
-        for row in standings(section):
-            name = row_name(row)
+        for row in rows_of(section):
+            name = row.label
             if Counter(record.seed for record in row.records) != Counter(by_seed.keys()):
                 found.append(f"{name}: it needs one record for each of the board's seeds.")
             elif any(declared(record) != declared(row.first) for record in row.records):
@@ -173,15 +179,40 @@ def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator
     if "label" in table and not _same_examples(table, data):
         yield "its examples or labels are not the board's."
         return
+    threat = suite.threat_model
     try:
-        summary = suite.threat_model.recounted(record, table, data, suite.alpha)
-        summary = summary.model_copy(update={"official": official_figures(table, data)})
-        yield from audit_faults(record, table, data, suite)
+        found, exact = threat.checks(threat).recount(Result(record, table), data, suite.alpha)
+        summary, verdict = summarise(threat, found, data), decide(threat, found)
     except Exception as error:  # a table that was edited can be wrong in any way
         yield f"its examples do not support it ({first_line(error)})."
         return
+    yield from _audit_faults(record, verdict, exact, data)
+    if record.format_version == 1:  # its utility is counted when it is opened
+        summary.utility = record.summary.utility
+    summary.reports = summary.reports if record.summary.reports else []
     for difference in differences(record.summary, summary, lambda _: ROUNDING)[:3]:
         yield f"{difference} by its own examples."
+
+
+def _audit_faults(record: Record, again: Verdict, exact: bool, data: Splits) -> Iterator[str]:
+    """Holds the stated verdict to the one that its own numbers give."""
+    stated, summary = record.verdict, record.summary
+    certifies = stated.basis or any(point.certified is not None for point in summary.points)
+    if again.status != stated.status:
+        yield f"its examples do not support it (its status is not {stated.status})."
+    elif no_audit_is_possible(record, data):
+        said = stated.unaudited or from_first_release(record)
+        if summary.n_audited or stated.detectable is not None or not said:
+            yield "it says that it was audited, but the board has no target labels."
+    elif certifies and (again.unaudited or not summary.n_audited):
+        cause = again.unaudited or "No example was searched."
+        yield f"it claims a certificate, and its audit could not have failed. {cause}"
+    elif stated.detectable is not None:
+        # The audit's allowance for chance and rounding raises it, and is not always stored.
+        least = math.inf if again.detectable is None else again.detectable
+        most = least if exact else math.inf
+        if not least * (1 - 1e-5) - 1e-5 <= stated.detectable <= most + 1e-5:
+            yield f"its 'detectable' is {stated.detectable:.6g}, but its examples say {least:.6g}."
 
 
 def _same_examples(table: pd.DataFrame, data: Splits) -> bool:

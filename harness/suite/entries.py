@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.contracts.attack import Attack
+from harness.contracts.evaluation import AuditLimits
 from harness.contracts.kinds import ByName, Declared, SuitePath
 from harness.contracts.method import Method
-from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
 from harness.data.dataset import DataPath
 from harness.errors import InputError, located
@@ -98,7 +99,7 @@ class Suite(Plugins):
 
     @model_validator(mode="after")
     def _attacks_suit_the_threat(self) -> Self:
-        if self.attacks and not self.threat_model.takes_attacks:
+        if self.attacks and not self.threat_model.traits.takes_attacks:
             raise InputError(
                 f"{self.threat_model.kind} has no search that an attack could add to.", "attacks"
             )
@@ -111,7 +112,7 @@ class Suite(Plugins):
 
     @model_validator(mode="after")
     def _floor_is_a_share(self) -> Self:
-        if self.floor and self.floor > 1 and not self.threat_model.takes:
+        if self.floor and self.floor > 1 and not self.threat_model.traits.takes:
             raise InputError("the floor is an accuracy from 0 to 1. Write 0.8 for 80%.", "floor")
         return self
 
@@ -130,7 +131,7 @@ class Suite(Plugins):
     @property
     def n_extracted(self) -> int:
         """How many feature steps run once, before any job. The others are part of every fit."""
-        replayed = self.threat_model.replays_features
+        replayed = self.threat_model.traits.replays_features
         return count_fixed(self.features) if replayed else len(self.features)
 
     @property
@@ -170,7 +171,7 @@ class DataEntry:
 
 
 @dataclass(frozen=True)
-class Entry:
+class MethodEntry:
     """One point of a method's grid, which becomes one row of the board."""
 
     candidates: dict[int, list[Candidate]]  # by seed; without a search there is one
@@ -202,7 +203,7 @@ class Entry:
         }
 
 
-def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
+def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[MethodEntry]]:
     folders = file.folders
     set_home(str(folders[0].absolute()))
     forget_edited()
@@ -228,7 +229,7 @@ def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[Entry]]:
         for options, grid in method_grids.values()
     )
     check_size(sum(map(len, data_grids.values())) * fits)
-    datasets, entries = list[DataEntry](), list[Entry]()
+    datasets, entries = list[DataEntry](), list[MethodEntry]()
     for at, grid in data_grids.items():
         with located(*at):
             datasets += [DataEntry(point.build(Dataset), at) for point in grid]
@@ -257,10 +258,10 @@ def _data_grids(written: object, folders: list[Path]) -> dict[tuple[str | int, .
     return grids
 
 
-def _methods(options: Options, points: Grid, position: int, suite: Suite) -> list[Entry]:
+def _methods(options: Options, points: Grid, position: int, suite: Suite) -> list[MethodEntry]:
     audit = suite.audit.model_copy(update=options.audit.model_dump(exclude_unset=True))
     search = options.search
-    if search and suite.threat_model.takes:
+    if search and suite.threat_model.traits.takes:
         raise InputError(
             f"under {suite.threat_model.kind}, settings cannot be chosen by a 'search': "
             "the result would not allow for the choice. Use a 'grid'.",
@@ -275,7 +276,7 @@ def _methods(options: Options, points: Grid, position: int, suite: Suite) -> lis
         return drawn
 
     return [
-        Entry(
+        MethodEntry(
             {seed: candidates(point, seed) for seed in suite.all_seeds},
             search,
             rule if search else None,

@@ -5,15 +5,17 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.contracts.kinds import code_of, modules_run, nested
+from harness.audit.uses import fitted_elsewhere, reads_cells
+from harness.contracts.kinds import code_of, find_parts, modules_run
 from harness.data import Dataset, Splits
 from harness.errors import InputError, NotApplicableError, located, not_applicable
 from harness.features import Step
 from harness.features.pipeline import Pipeline
-from harness.results.records import LEFT_OUT, Board, Role, Tested, Variant
-from harness.suite.entries import Entry, Suite, check_size, read_suite
+from harness.results.records import Board, Role, Tested, Variant
+from harness.results.references import references
+from harness.suite.entries import MethodEntry, Suite, check_size, read_suite
 from harness.suite.file import SuiteFile
-from harness.suite.readers import fitted_elsewhere, readers_of, reads_cells
+from harness.suite.readers import readers_of
 from harness.suite.source import Source
 from harness.suite.validation import (
     check_attacks,
@@ -27,13 +29,13 @@ from harness.utils.code_hash import code_hash, modules_of, users_files
 from harness.utils.reads import Read, changed, note_read, recording_reads
 
 MOST_NOTES = 10  # about the data of a sweep
-RUNS_EVERY_JOB = frozenset({"harness.running.tasks"})
+RUNS_EVERY_JOB = frozenset({"harness.running.tasks", "harness.audit.summary"})
 
 
 @dataclass(frozen=True)
 class Job:
     key: str  # a hash of everything that the result depends on
-    entry: Entry
+    entry: MethodEntry
     row: int  # the entry's number among the suite's, from 1
     source: Source
     data_digest: str
@@ -89,24 +91,28 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
             terms = suite.examples, limit, suite.threat_model, suite.stored
             planner.add(Source(entry, *terms, readers=readers))
-        left_out = planner.left_out(file.one_of_several)
+        skipped = planner.left_out(file.one_of_several)
+        left_out = list(dict.fromkeys([*planner.notes[:MOST_NOTES], *skipped]))
         parts = [suite.threat_model, suite.features, suite.attacks, *map(_parts, entries)]
         for path in users_files(*modules_run([parts, [each.dataset for each in datasets]])):
             note_read(path)
 
     variants, threat = planner.variants, suite.threat_model
-    rules = [entry.select for entry in entries if entry.select and threat.changes_training_data]
+    rules = [
+        entry.select for entry in entries if entry.select and threat.traits.changes_training_data
+    ]
     searches = dict.fromkeys(rule.under_attack(threat) for rule in rules)
     credit = suite.stored.header.credit if suite.stored else ""
     board = Board(
         name=suite.name,
         description=suite.description,
         demonstration=suite.demonstration,
+        published_as=skipped,
         notes=[*suite.notes, *filter(None, [credit]), *searches, *left_out, *file.changes()],
         features=[step.describe() for step in suite.features],
         threat=threat.describe(),
         floor=suite.floor,
-        references=threat.references(variants[0].dataset) if len(variants) == 1 else [],
+        references=references(threat.kind, variants[0].dataset) if len(variants) == 1 else [],
         seeds=suite.all_seeds,
         jobs=list(planner.jobs),
         variants=_mark_swept_keys(variants) if len(variants) > 1 else [],
@@ -120,9 +126,10 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
 class Planner:
     """Builds the jobs, one data set at a time."""
 
-    def __init__(self, suite: Suite, entries: list[Entry]) -> None:
+    def __init__(self, suite: Suite, entries: list[MethodEntry]) -> None:
         self.suite, self.entries = suite, entries
-        self.terms = [suite.threat_model.identity(), suite.alpha]
+        keys, free = suite.threat_model.config(), suite.threat_model.traits.only_summarised
+        self.terms = [{key: value for key, value in keys.items() if key not in free}, suite.alpha]
         self.codes = [code_of(_parts(entry)) for entry in entries]
         self.rows = {id(entry): number for number, entry in enumerate(entries, start=1)}
         self.notes: list[str] = []  # about the data
@@ -185,8 +192,8 @@ class Planner:
             )
         )
 
-    def left_out(self, other_threats: bool) -> list[str]:
-        """Notes on the data, and on methods that are skipped for some data sets.
+    def left_out(self, other_threats: bool) -> dict[str, str]:
+        """Notes on the methods that are skipped for some data sets, each with its public form.
 
         Raises if one suits none of them, unless it may run under the suite's `other_threats`.
         """
@@ -196,13 +203,16 @@ class Planner:
                 raise unsuited[0] if unsuited else InputError("no method is listed under it.")
         if unsuited and not other_threats:
             raise unsuited[0]
-        causes = (f"{LEFT_OUT}: {error}" for errors in self.errors for error in errors)
-        return list(dict.fromkeys([*self.notes[:MOST_NOTES], *causes]))
+        return {
+            f"Left out: {error}": f"Left out: {entry.method.kind} cannot run on all of the data."
+            for entry, errors in zip(self.entries, self.errors, strict=True)
+            for error in errors
+        }
 
     def _job(
         self,
         row: str,
-        entry: Entry,
+        entry: MethodEntry,
         source: Source,
         splits: Splits,
         code: str,
@@ -216,9 +226,9 @@ class Planner:
             uses |= {"test_rows"}
         uses = uses.union(*(step.uses for step, _ in applied))
         uses |= entry.select.uses if entry.select else set()
-        outside = any(part.outside_data for part in nested(Dataset, source.entry.dataset))
+        outside = any(part.outside_data for part in find_parts(Dataset, source.entry.dataset))
         uses |= {"outside_data"} if outside else set()
-        if not splits.validation or self.suite.threat_model.changes_training_data:
+        if not splits.validation or self.suite.threat_model.traits.changes_training_data:
             uses -= {"validation_data"}  # no replay could change what was learned from them
         data = source.identity(seed)
         given = [
@@ -235,7 +245,9 @@ class Planner:
         threat = self.suite.threat_model
         other_code = [
             code_of([threat, source.entry.dataset, [step for step, _ in applied]]),
-            code_hash(RUNS_EVERY_JOB | modules_of([Pipeline] if threat.replays_features else [])),
+            code_hash(
+                RUNS_EVERY_JOB | modules_of([Pipeline] if threat.traits.replays_features else [])
+            ),
         ]
         keys = [digest(self.terms, entry.audit.model_dump(), given, row, code, other_code)]
         for attack in self.suite.attacks:
@@ -267,6 +279,6 @@ def _mark_swept_keys(variants: list[Variant]) -> list[Variant]:
     return variants
 
 
-def _parts(entry: Entry) -> list[object]:
+def _parts(entry: MethodEntry) -> list[object]:
     """A row's methods, with their networks and training, and its selection rule."""
     return [[c.method for some in entry.candidates.values() for c in some], entry.select]

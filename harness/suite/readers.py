@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
-from harness.contracts.kinds import nested
+from harness.audit.uses import fitted_elsewhere, reads_cells
+from harness.contracts.kinds import find_parts
 from harness.contracts.method import Method
 from harness.data.dataset import Readers
 from harness.data.framing import Framing
@@ -15,17 +16,8 @@ MAY_HAVE_SEEN = (
 )
 
 
-def reads_cells(method: Method) -> bool:
-    """Whether it is, or wraps, a fitted estimator, which gets the inputs before any step."""
-    return any(part.is_fitted for part in nested(Method, method))
-
-
-def fitted_elsewhere(method: Method) -> bool:
-    return reads_cells(method) or any(part.trained_elsewhere for part in nested(Network, method))
-
-
 def readers_of(methods: Sequence[Method]) -> Readers:
-    networks = nested(Network, list(methods))
+    networks = find_parts(Network, list(methods))
 
     @cache
     def framing() -> Framing | None:

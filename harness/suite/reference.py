@@ -10,9 +10,10 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import models_json_schema
 
+from harness.contracts.evaluation import AuditLimits
 from harness.contracts.kinds import ByName, Declared, Kind
 from harness.contracts.method import Method
-from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
 from harness.suite.entries import Options, Suite
 from harness.suite.schema import EXTENDS, UNDER, Schema
@@ -43,10 +44,10 @@ Row = tuple[str, str, str, str]  # a key, its type, its default and its descript
 
 def reference() -> str:
     load_installed()
-    return "\n\n".join(Page().blocks()) + "\n"
+    return "\n\n".join(ReferencePage().blocks()) + "\n"
 
 
-class Page:
+class ReferencePage:
     def __init__(self) -> None:
         first: list[type[Kind]] = [ThreatModel, Method, Dataset]
         # Sorted, as the families are registered in the order of their imports.

@@ -80,7 +80,7 @@ class Rule(Kind, family="selection rule"):
         """Picks the first candidate with the best mean score, skipping any that fail."""
 
         def validate(method: Method, train: Split, held: Split) -> float:
-            held, _ = held.divided(len(held), "order")  # shuffle: it may be sorted by label
+            held, _ = held.divide(len(held), "order")  # shuffle: it may be sorted by label
             attempt = trial(method, train, held.x)
             # On the job's own draws, a search would find the settings that are luckiest on them.
             draws = seed_from("trial", attempt.train.noise_seed)
@@ -216,7 +216,7 @@ class TrustedLabels(Official, kind="trusted_labels"):
 
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
         assert held is not None
-        taught, scored = held.divided(min(len(held) // 2, MOST_TAUGHT), "trusted labels")
+        taught, scored = held.divide(min(len(held) // 2, MOST_TAUGHT), "trusted labels")
         if len(taught.y.unique()) < 2:
             raise ValueError("the validation split has too few examples: raise 'validation'")
         return [(replace(train, y=ridge_answers(taught, train.x)), scored)]
@@ -235,7 +235,7 @@ class TrustedLabels(Official, kind="trusted_labels"):
         return train
 
     def under_attack(self, threat: ThreatModel) -> str:
-        if threat.changes_training_inputs:
+        if threat.traits.changes_training_inputs:
             raise ValueError(
                 f"its trials read the training inputs, which {threat.kind} may change. Select by "
                 "training_domain."
@@ -273,7 +273,7 @@ def ridge_answers(taught: Split, x: Tensor) -> Tensor:
 
 def is_part_of_fit(rule: Rule | None, threat: ThreatModel) -> TypeGuard[TrainingDomain]:
     """Whether the rule reads training data that the adversary may change. See `SearchInFit`."""
-    return isinstance(rule, TrainingDomain) and threat.changes_training_data
+    return isinstance(rule, TrainingDomain) and threat.traits.changes_training_data
 
 
 def _by_group(correct: Tensor, group: Tensor | None) -> list[float]:

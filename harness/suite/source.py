@@ -79,7 +79,7 @@ def _load(source: Source, seed: int | None) -> Loaded:
     with located(*entry.at):
         data = replace(whole, test=test if stored else dataset.decoded(test))
         with not_applicable():
-            data = source.threat.arranged(data)
+            data = source.threat.arrange(data)
     return Loaded(data, len(whole.test), whole.lone_classes(), dataset)
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 
 from harness.audit.leaks import group_made_of_labels
-from harness.audit.uses import uses_of
-from harness.contracts.kinds import nested
+from harness.audit.uses import fitted_elsewhere, reads_cells, uses_of
+from harness.contracts.kinds import find_parts
 from harness.contracts.method import Method, Task
 from harness.contracts.splits import NEEDS_GROUPS, Splits, as_float
 from harness.data.texts import is_text
@@ -16,8 +16,8 @@ from harness.errors import InputError, located
 from harness.features import Step
 from harness.networks import Network
 from harness.results.records import TARGET_USES
-from harness.suite.entries import Entry, Suite
-from harness.suite.readers import MAY_HAVE_SEEN, fitted_elsewhere, reads_cells
+from harness.suite.entries import MethodEntry, Suite
+from harness.suite.readers import MAY_HAVE_SEEN
 from harness.utils.cache import digest
 
 SAMPLED = 1000  # training examples, by which a fitted model may check its order of classes
@@ -25,15 +25,15 @@ SAMPLED = 1000  # training examples, by which a fitted model may check its order
 
 def check_data(suite: Suite, data: Splits) -> None:
     threat, has_features = suite.threat_model, not all(s.keeps_inputs for s in suite.features)
-    if not (threat.takes or data.class_names):
+    if not (threat.traits.takes or data.class_names):
         raise InputError(f"{threat.kind} needs labels, and {data.title} has none. Name a 'label'.")
-    if threat.needs_test_labels and not data.labelled:
+    if threat.traits.needs_test_labels and not data.labelled:
         raise InputError(f"{threat.kind} needs test labels. Without them, use unlabeled_target.")
-    if data.regression and not threat.takes_regression:
+    if data.regression and not threat.traits.takes_regression:
         raise InputError(f"{threat.kind} is for classification, and {data.title} is a regression.")
     if data.population and suite.features:
         raise InputError("'features' are computed from examples, and a population has none.")
-    if threat.needs_a_fair_test_set and (suite.examples.first or suite.examples.log):
+    if threat.traits.needs_a_fair_test_set and (suite.examples.first or suite.examples.log):
         raise InputError(
             f"{threat.kind} needs a random sample of the test set, which 'first' and 'log' "
             "may not give. Use --limit."
@@ -75,7 +75,7 @@ def _check_text(suite: Suite, data: Splits) -> None:
         raise InputError(f"{data.title} is text. Make {readers} the first of its 'features'.")
 
 
-def method_uses(entry: Entry, seed: int) -> frozenset[str]:
+def method_uses(entry: MethodEntry, seed: int) -> frozenset[str]:
     return frozenset[str]().union(*(uses_of(c.method) for c in entry.candidates[seed]))
 
 
@@ -95,7 +95,7 @@ def task_of(suite: Suite, data: Splits) -> Task:
     )
 
 
-def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str]]:
+def check_method(entry: MethodEntry, suite: Suite, data: Splits) -> dict[int, list[str]]:
     """Raises if the row cannot run. Returns the fingerprints of its networks, by seed."""
     kind, threat = entry.method.kind, suite.threat_model
     if not threat.admits(type(entry.method)):
@@ -105,7 +105,7 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
         )
     task = task_of(suite, data)
     if reads_cells(entry.method):
-        some = data.train.divided(SAMPLED, "sample")[0]
+        some = data.train.divide(SAMPLED, "sample")[0]
         task = replace(task, sample=(as_float(some.x), some.y))
 
     @contextmanager
@@ -128,7 +128,7 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
         with as_input_error():
             _check_needs(method, entry, suite, data)
         for key, value in method:
-            networks = nested(Network, value)
+            networks = find_parts(Network, value)
             denoisers = [id(network.denoiser) for network in networks]
             with as_input_error(key):
                 yield from [fingerprint(n) for n in networks if id(n) not in denoisers]
@@ -137,7 +137,7 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
 
     if entry.select:
         with as_input_error("select"):
-            if threat.changes_training_data:
+            if threat.traits.changes_training_data:
                 entry.select.under_attack(threat)
             entry.select.check(task)
     return {
@@ -146,7 +146,7 @@ def check_method(entry: Entry, suite: Suite, data: Splits) -> dict[int, list[str
     }
 
 
-def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> None:
+def _check_needs(method: Method, entry: MethodEntry, suite: Suite, data: Splits) -> None:
     threat = suite.threat_model
     uses = uses_of(method) | (entry.select.uses if entry.select else set())
     if not (
@@ -154,14 +154,14 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         or data.population
         or "raw_inputs" in uses
         or reads_cells(method)
-        or threat.takes
+        or threat.traits.takes
     ):
         raise ValueError("it needs training examples. Of a folder of images, set a 'test_share'.")
     if reads_cells(method):
         _check_fitted(suite, data)
     if "group_labels" in uses and not data.group_names:
         raise ValueError(f"it uses group labels, and the data has none. {NEEDS_GROUPS}")
-    exposed = "group_labels" in uses and threat.changes_training_data
+    exposed = "group_labels" in uses and threat.traits.changes_training_data
     if exposed and not suite.label_free_groups and (name := group_made_of_labels(data)):
         raise ValueError(
             f"it uses group labels, and the group '{name}' gives away its members' classes, even "
@@ -185,7 +185,7 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         )
     if (
         data.scaling is not None
-        and threat.replays_features
+        and threat.traits.replays_features
         and threat.role_of(method) == "certifies"
     ):
         raise ValueError(
@@ -194,7 +194,7 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         )
     if "generator" in uses and data.generator is None:
         raise ValueError("it is built from the generator of synthetic data, and this has none.")
-    if uses & TARGET_USES and not threat.gives_target_data:
+    if uses & TARGET_USES and not threat.traits.gives_target_data:
         raise ValueError(f"it uses target data, which {threat.kind} does not allow for.")
     if uses & TARGET_USES and not data.target:
         raise ValueError("it uses target data. Set some aside with the data set's 'target_share'.")
@@ -204,12 +204,12 @@ def _check_needs(method: Method, entry: Entry, suite: Suite, data: Splits) -> No
         raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
     if data.population and not method.takes_population:
         raise ValueError("it needs examples, and a population has none. Use mode: sample.")
-    if data.maybe_seen and threat.needs_a_fair_test_set and fitted_elsewhere(method):
+    if data.maybe_seen and threat.traits.needs_a_fair_test_set and fitted_elsewhere(method):
         raise ValueError(MAY_HAVE_SEEN)
 
 
 def _check_fitted(suite: Suite, data: Splits) -> None:
-    if suite.threat_model.changes_training_data:
+    if suite.threat_model.traits.changes_training_data:
         raise ValueError(
             f"it is fitted already, and {suite.threat_model.kind} asks what it would have learned "
             "from other training data. Give the estimator unfitted."

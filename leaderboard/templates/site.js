@@ -1,12 +1,7 @@
 // Sorts, searches and filters a board's rankings. The address holds the view. The pages are whole without it.
 "use strict";
 
-function valueOf(cell) {
-  if (cell.matches("th")) return cell.querySelector(".method").textContent;
-  const text = cell.dataset.value ?? cell.querySelector("b")?.textContent ?? "";
-  return parseFloat(text.replaceAll(",", ""));
-}
-
+const valueOf = (cell) => (cell.matches("th") ? cell.querySelector(".method").textContent : Number(cell.dataset.value));
 const headersOf = (table) => [...table.querySelector(".columns").cells];
 const rowsOf = (table) => [...table.querySelectorAll("tbody[data-row]")];
 

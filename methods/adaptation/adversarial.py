@@ -78,7 +78,7 @@ class AdversarialAdaptation(Method):
         return Classifier.of(model, target_x)
 
 
-class Adversary(ABC):
+class DomainAdversary(ABC):
     def __init__(self, head: nn.Linear, loss: Literal["disagreement", "negated"]) -> None:
         self.head, self.loss = head, loss
         self.network = self.build()
@@ -95,7 +95,7 @@ class Adversary(ABC):
         """Return the penalty that is added to the network's loss."""
 
 
-class Critic(Adversary):
+class Critic(DomainAdversary):
     """Agrees with the head on the source, and disagrees with it on the target."""
 
     def own_loss(self, source: Tensor, target: Tensor, y: Tensor) -> Tensor:
@@ -107,7 +107,7 @@ class Critic(Adversary):
         return cross_entropy(self.network(target), self.head(target).argmax(1))
 
 
-class Discriminator(Adversary):
+class Discriminator(DomainAdversary):
     """Tells the domains apart. With the negated loss, the penalty is DANN's reversed gradient."""
 
     def build(self) -> nn.Module:
@@ -128,7 +128,7 @@ class Discriminator(Adversary):
         return self.network(torch.cat([source, target])), domain
 
 
-class Mcd(Adversary):
+class Mcd(DomainAdversary):
     """Two extra heads, trained to be right on the source and to disagree on the target."""
 
     def build(self) -> nn.Module:
@@ -148,7 +148,7 @@ class Mcd(Adversary):
         return distance
 
 
-ADVERSARIES: dict[str, type[Adversary]] = {
+ADVERSARIES: dict[str, type[DomainAdversary]] = {
     "critic": Critic,
     "discriminator": Discriminator,
     "mcd": Mcd,

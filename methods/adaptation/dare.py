@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness import Data, Method, register
-from harness.methods.learners.batches import Examples
+from harness.methods.learners.batches import ExampleBatches
 from harness.methods.learners.descent import lbfgs, linear_head
 from harness.methods.learners.predictor import Classifier, Predictor
 from harness.threat_models import LatentShift, UnlabeledTarget
@@ -58,7 +58,7 @@ class Whitening(Method):
             free = torch.linalg.svd(centres).Vh[int(torch.linalg.matrix_rank(centres)) :].T
             if not free.numel():
                 raise ValueError("the domains' means span every direction, so only 0 is invariant.")
-        source = Examples(z, train.y, train.group)
+        source = ExampleBatches(z, train.y, train.group)
         head = linear_head(source, train.n_classes, self.l2, within=pad(free, (0, 0, 0, 1)))
         predictor = Predictor(None, head)
 

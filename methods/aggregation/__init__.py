@@ -1,1 +1,1 @@
-"""Votes in which an inserted or deleted training example can move only a few voters."""
+"""Votes of models: an assignment of examples, a voter fitted on each share, and a rule."""

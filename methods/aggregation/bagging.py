@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -9,16 +10,15 @@ from harness import (
     ABSTAIN,
     Certificate,
     Data,
-    Model,
     Task,
     ThreatModel,
     lower_bound,
     register,
     upper_bound,
 )
-from harness.methods.aggregation.voters import Ensemble, failed_voters
+from harness.methods.aggregation.assignment import Assignment
+from harness.methods.aggregation.vote import Ensemble, Plurality, Vote
 from harness.methods.votes.counting import count_votes
-from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import LabelFlips, Poisoning
 
 
@@ -43,45 +43,43 @@ class Bagging(Ensemble):
     def check(self, task: Task) -> None:
         self.check_base(task, self.size)
 
-    def fit(self, train: Data) -> "BaggingModel":
-        generator = torch.Generator().manual_seed(train.noise_seed)
-        rows = torch.randint(
-            len(train.y), (self.samples, self.size), generator=generator, device="cpu"
+    def fit(self, train: Data) -> Vote:
+        voters = self.fit_voters(train, Assignment.bootstrap(train, self.samples, self.size))
+        rule = Likeliest(
+            train.n_classes, self.samples, size=self.size, n_train=len(train.y), alpha=train.alpha
         )
-        members, sizes = rows.flatten().to(train.y), train.y.new_full((self.samples,), self.size)
-        # One seed for all, so that the base is one fixed function of its sample.
-        return BaggingModel(self, self.fit_voters(train, members, sizes, lambda _: train.seed))
+        return Vote(voters, rule)
 
 
-class BaggingModel(Model):
-    def __init__(self, method: Bagging, voters: FittedParts | RidgeParts) -> None:
-        self.voters, self.train = voters, voters.train
-        self.size, self.samples = method.size, method.samples
+@dataclass(frozen=True, kw_only=True)
+class Likeliest(Plurality):
+    """The voters are a random sample of all that could be fitted on `size` examples."""
 
-    def predict(self, x: Tensor) -> Tensor:
-        return self._lead(x)[0]
+    size: int
+    n_train: int
+    alpha: float
 
-    def caveat(self) -> str:
-        return failed_voters(self.voters)
+    def winner(self, ballots: Tensor) -> Tensor:
+        return self._lead(ballots)[0]
 
-    def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+    def certify(self, ballots: Tensor, threat: ThreatModel) -> Certificate:
         """With c of the n examples kept and n' in all, the lead must exceed
         1 - 2 (c / n)^size + (n' / n)^size. Of r edits, r insertions make that largest.
         """
-        prediction, lead = self._lead(x)
+        prediction, lead = self._lead(ballots)
         if isinstance(threat, LabelFlips):  # c = n - r, and n' = n
             share = -((-lead / 2).log1p() / self.size).expm1()
         else:  # c = n, and n' = n + r
             share = (lead.log1p() / self.size).expm1()
-        radius = ((1 - 1e-9) * len(self.train.y) * share).floor()
+        radius = ((1 - 1e-9) * self.n_train * share).floor()
         return Certificate(prediction, radius, "probabilistic", {"lead": lead})
 
-    def _lead(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _lead(self, ballots: Tensor) -> tuple[Tensor, Tensor]:
         """The winner, and a lower bound on how much likelier it is than any other class."""
-        counts = count_votes(self.voters.votes(x), self.train.n_classes)
+        counts = count_votes(ballots, self.n_classes)
         first, second = counts.topk(2).values.T.numpy(force=True)
         # The same draws chose the winner, so both bounds of every class must hold.
-        draws, level = self.samples, self.train.alpha / (2 * self.train.n_classes)
+        draws, level = self.n_voters, self.alpha / (2 * self.n_classes)
         gap = np.maximum(lower_bound(first, draws, level) - upper_bound(second, draws, level), 0)
-        lead = torch.from_numpy(gap).to(x.device)
+        lead = torch.from_numpy(gap).to(ballots.device)
         return counts.argmax(1).where(lead > 0, ABSTAIN), lead

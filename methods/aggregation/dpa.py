@@ -1,5 +1,6 @@
 from harness import Data, register
-from harness.methods.aggregation.buckets import BucketVote, Election
+from harness.methods.aggregation.buckets import BucketVote
+from harness.methods.aggregation.vote import Plurality
 from harness.threat_models import LabelFlips, Poisoning
 
 
@@ -14,5 +15,5 @@ class DeepPartitionAggregation(BucketVote):
     part, and the parts vote. A class with fewer examples than there are parts can rarely win.
     """
 
-    def election(self, train: Data) -> Election:
-        return Election(train.n_classes, self.parts)
+    def rule(self, train: Data) -> Plurality:
+        return Plurality(train.n_classes, self.parts)

@@ -5,8 +5,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Certificate, Data, register
-from harness.methods.aggregation.buckets import BucketVote, Election
+from harness import Certificate, Data, ThreatModel, register
+from harness.methods.aggregation.buckets import BucketVote
+from harness.methods.aggregation.vote import Plurality
 from harness.methods.votes.counting import count_votes, leads
 from harness.threat_models import LabelFlips, Poisoning
 
@@ -27,14 +28,14 @@ class FiniteAggregation(BucketVote):
     spread: PositiveInt = 4
     """How many voters see each training example; there are `parts` times `spread` voters."""
 
-    def election(self, train: Data) -> Election:
+    def rule(self, train: Data) -> Plurality:
         count = self.parts * self.spread
         shifts = random.Random(train.seed).sample(range(count), self.spread)
         return Overlapping(train.n_classes, count, [0] if self.spread == 1 else shifts)
 
 
-class Overlapping(Election):
-    def certify(self, ballots: Tensor) -> Certificate:
+class Overlapping(Plurality):
+    def certify(self, ballots: Tensor, threat: ThreatModel) -> Certificate:
         radius = self._radii(ballots).amin(1)
         return Certificate(self.winner(ballots), radius)
 

@@ -1,10 +1,11 @@
 import torch
 from torch import Tensor
 
-from harness import Certificate, Data, register
-from harness.methods.aggregation.buckets import BucketVote, Election
+from harness import Certificate, Data, ThreatModel, register
+from harness.methods.aggregation.buckets import BucketVote
+from harness.methods.aggregation.vote import Plurality
+from harness.methods.aggregation.voters import Voters
 from harness.methods.votes.counting import count_votes, leads
-from harness.methods.votes.parts import FittedParts, RidgeParts
 from harness.threat_models import LabelFlips, Poisoning
 
 TIED = 1e-6  # of a voter's largest score: rounding must not decide what it prefers
@@ -22,14 +23,14 @@ class RunOffElection(BucketVote):
     the one that it scores higher. A class with fewer examples than there are parts can rarely win.
     """
 
-    def election(self, train: Data) -> Election:
+    def rule(self, train: Data) -> Plurality:
         return RunOff(train.n_classes, self.parts)
 
 
-class RunOff(Election):
+class RunOff(Plurality):
     """A ballot is a voter's class, followed by its scores. One without scores ties the rest."""
 
-    def ballots(self, voters: FittedParts | RidgeParts, x: Tensor) -> Tensor:
+    def ballots(self, voters: Voters, x: Tensor) -> Tensor:
         return torch.cat([voters.votes(x)[..., None], voters.scores(x)], 2)
 
     def votes(self, ballots: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ class RunOff(Election):
     def winner(self, ballots: Tensor) -> Tensor:
         return self._finalists(ballots)[0][:, 0]
 
-    def certify(self, ballots: Tensor) -> Certificate:
+    def certify(self, ballots: Tensor, threat: ThreatModel) -> Certificate:
         counts, (winner, loser) = self._counts(ballots), self._finalists(ballots)
         # Either two classes overtake the winner in the first round. One changed vote takes at most
         # 2 from either lead, and 3 from their sum.

@@ -1,64 +1,114 @@
-"""A base method, fitted on many small subsets of the training set."""
+"""A base method, fitted on each voter's share of the training set."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from textwrap import shorten
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from harness import ABSTAIN, Data, Inputs, Method, Model, Task
-from harness.methods.ridge.exact_ridge import TOO_LARGE, ExactRidge
-from harness.methods.votes.counting import fit_voters
-from harness.methods.votes.parts import FittedParts, RidgeParts, subset
+from harness.methods.aggregation.assignment import Assignment
+from harness.methods.ridge.exact_ridge import RidgeModel
+from harness.methods.votes.counting import collect_votes, fit_voters
+from harness.threat_models import Flips
 
-NO_VOTER = "{} could be fitted on no subset: {}"
 EMPTY = "it is empty"
 
 
-class Ensemble(Method):
-    """A method whose voters are `base`, each fitted on a few examples."""
+@dataclass(frozen=True)
+class Voters(ABC):
+    train: Data
+    assignment: Assignment
 
-    base: Method = ExactRidge()
-    """The method that is fitted on each subset of the training set."""
+    @abstractmethod
+    def votes(self, x: Tensor) -> Tensor:
+        """By row and voter."""
 
-    def fit_voter(self, subset: Data) -> Model:
-        return Voter(base=self.base).seeded_fit(subset)
+    @abstractmethod
+    def scores(self, x: Tensor) -> Tensor:
+        """By row, voter and class."""
 
-    def fit_voters(
-        self, train: Data, members: Tensor, sizes: Tensor, seed_of: Callable[[int], int]
-    ) -> FittedParts | RidgeParts:
-        """`members` has the examples of one voter after another, and `sizes` their numbers."""
-        if type(self.base) is ExactRidge:  # a subclass may fit in another way
-            prepared = RidgeParts.prepare(train.x, members, sizes, self.base.l2)
-            if prepared["abstains"].all():
-                raise ValueError(NO_VOTER.format(self.base.kind, TOO_LARGE.format(self.base.l2)))
-            return RidgeParts(train, members, sizes, **prepared)
-        split = [(rows, seed_of(v)) for v, rows in enumerate(members.split(sizes.tolist()))]
-        models = fit_voters(Voter(base=self.base), (subset(train, *own) for own in split))
-        causes = [model.cause for model in models if isinstance(model, Abstainer)]
-        if len(causes) == len(models):
-            raise ValueError(NO_VOTER.format(self.base.kind, max(causes, key=len)))
-        return FittedParts(self.base, train, split, models)
+    @abstractmethod
+    def turns(self, x: Tensor, votes: Tensor, target: int) -> Iterator[Flips]:
+        """For each voter, flips that should turn its vote on x to `target`."""
 
-    def check_base(self, task: Task, examples: int) -> None:
-        self.base.check(replace(task, n_train=max(examples, 1)))
+    @abstractmethod
+    def relabel(self, y: Tensor) -> Self:
+        """The voters that these labels would give, with the same assignment."""
+
+    @abstractmethod
+    def failures(self) -> list[str]:
+        """Why each voter that has examples, and still abstains, could not be fitted."""
 
 
-def failed_voters(voters: FittedParts | RidgeParts) -> str:
-    """Says how many voters abstain although they have examples."""
-    if isinstance(voters, RidgeParts):
-        failed = voters.abstains & (voters.sizes > 0)
-        causes, count = ["its inputs are too large"] * int(failed.sum()), len(failed)
-    else:
-        causes = [m.cause for m in voters.models if isinstance(m, Abstainer) and m.cause != EMPTY]
-        count = len(voters.models)
-    said = f"{len(causes):,} of its {count:,} voters abstain, as their fits failed"
-    return f"{said}: {shorten(causes[0], 200).rstrip('.')}." if causes else ""
+@dataclass(frozen=True)
+class FittedVoters(Voters):
+    """Any method, fitted for one voter after another."""
+
+    base: Method
+    models: list[Model]
+
+    @staticmethod
+    def prepare(inputs: Inputs, assignment: Assignment, base: Method) -> dict[str, Tensor]:
+        each = (
+            base.seeded_prepare(replace(inputs.subset(rows), seed=assignment.seed_of(voter)))
+            for voter, rows in enumerate(assignment.rows)
+        )
+        return {f"{voter}/{name}": own[name] for voter, own in enumerate(each) for name in own}
+
+    @classmethod
+    def fit(cls, train: Data, assignment: Assignment, base: Method) -> Self:
+        """`train.prepared` is what `prepare` gave, or empty."""
+        datasets = _datasets(train, assignment, range(len(assignment.sizes)))
+        return cls(train, assignment, base, fit_voters(base, datasets))
+
+    def relabel(self, y: Tensor) -> Self:
+        changed, train, models = (y != self.train.y).cpu(), replace(self.train, y=y), [*self.models]
+        touched = [v for v, rows in enumerate(self.assignment.rows) if changed[rows.cpu()].any()]
+        for voter, data in zip(touched, _datasets(train, self.assignment, touched), strict=True):
+            models[voter] = self.base.seeded_fit(data)
+        return replace(self, train=train, models=models)
+
+    def votes(self, x: Tensor) -> Tensor:
+        return collect_votes(self.models, x)
+
+    @torch.no_grad()
+    def scores(self, x: Tensor) -> Tensor:
+        """A model that has none gives its own class 1, and the rest 0."""
+        scores = one_hot(self.votes(x) - ABSTAIN, self.train.n_classes + 1)[..., 1:].double()
+        for voter, model in enumerate(self.models):
+            if (own := model.scores(x.clone())) is not None:
+                scores[:, voter] = own
+        return scores
+
+    def turns(self, x: Tensor, votes: Tensor, target: int) -> Iterator[Flips]:
+        for model, rows, vote in zip(
+            self.models, self.assignment.rows, votes.tolist(), strict=True
+        ):
+            if isinstance(model, RidgeModel):
+                flips = model.flips_towards(x, vote, target)
+            else:  # relabel the whole part, nearest examples first
+                nearness = 1 / (1 + (self.train.x[rows] - x).flatten(1).norm(dim=1))
+                flips = Flips.ranked(nearness, self.train.y[rows], vote, target)
+            yield Flips(rows[flips.index], flips.label)
+
+    def failures(self) -> list[str]:
+        return [m.cause for m in self.models if isinstance(m, Abstainer) and m.cause != EMPTY]
 
 
-class Voter(Method):
+def _datasets(train: Data, assignment: Assignment, voters: Iterable[int]) -> Iterator[Data]:
+    prepared: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in train.prepared.items():
+        number, _, name = key.partition("/")
+        prepared[int(number)][name] = tensor
+    return (replace(assignment.data(train, v), prepared=prepared[v]) for v in voters)
+
+
+class OrAbstain(Method):
     """The base method with its `prepare`. An adversary can make it fail, so then it abstains."""
 
     kind: ClassVar[str] = "the base"

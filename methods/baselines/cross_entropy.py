@@ -23,7 +23,7 @@ TINY = 1e-30
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     v: Tensor
     scores: Tensor  # V Z
     p: Tensor  # their softmax
@@ -36,11 +36,13 @@ class Objective:
     y: Tensor
     inverse: Tensor | None = None  # of a Hessian near the optimum. It only speeds up descent.
 
-    def at(self, v: Tensor, scores: Tensor | None = None) -> Point:
+    def at(self, v: Tensor, scores: Tensor | None = None) -> Iterate:
         scores = v @ self.z if scores is None else scores
-        return Point(v, scores, scores.softmax(0))
+        return Iterate(v, scores, scores.softmax(0))
 
-    def descend(self, at: Point, enough: Callable[[Tensor, Tensor], Tensor] | None = None) -> Point:
+    def descend(
+        self, at: Iterate, enough: Callable[[Tensor, Tensor], Tensor] | None = None
+    ) -> Iterate:
         """The optimum, or the first V at which `enough(V, the next step)` holds twice running."""
         history = deque[tuple[Tensor, Tensor, Tensor]](maxlen=HISTORY)
         done = held = self.y.new_zeros((), dtype=torch.bool)
@@ -60,7 +62,7 @@ class Objective:
             history.append((moved, turned, (1 / curvature).where(curvature > TINY, 0)))
         return at
 
-    def response(self, at: Point, gradient: Tensor, steps: int) -> Tensor:
+    def response(self, at: Iterate, gradient: Tensor, steps: int) -> Tensor:
         """About (H^-1 g) Z, by conjugate gradients. A known inverse gives it in one step."""
         effects, left = torch.zeros_like(at.scores), gradient
         direction = self._scaled(left)
@@ -76,7 +78,7 @@ class Objective:
                 direction = scaled + size / before.clamp(min=TINY) * direction
         return effects
 
-    def inverse_hessian(self, at: Point) -> Tensor | None:
+    def inverse_hessian(self, at: Iterate) -> Tensor | None:
         classes, width = at.v.shape
         if at.v.numel() > MOST_WEIGHTS or classes > MOST_CLASSES:
             return None
@@ -94,7 +96,7 @@ class Objective:
     def _back(self, slopes: Tensor) -> Tensor:
         return (self.z @ slopes.T).T  # in this order, it is up to twice as fast
 
-    def _gradient(self, at: Point) -> Tensor:
+    def _gradient(self, at: Iterate) -> Tensor:
         errors = at.p.scatter_add(0, self.y[None], -torch.ones_like(at.p[:1]))
         return self._back(errors) + self.penalty * at.v
 
@@ -119,7 +121,7 @@ class Objective:
             step = step + (share - weight * (turned * step).sum()) * moved
         return step
 
-    def _along(self, start: Point, step: Tensor, first_slope: Tensor) -> Point:
+    def _along(self, start: Iterate, step: Tensor, first_slope: Tensor) -> Iterate:
         """About the least point on a line, by Newton's method within a bracket."""
         change, stiffness = step @ self.z, (self.penalty * step.square()).sum()
         squares, first = change.square(), (start.p * change).sum(0)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness import Data, Inputs, Method, Model, ThreatModel, register
-from harness.methods.baselines.cross_entropy import Objective, Point
+from harness.methods.baselines.cross_entropy import Iterate, Objective
 from harness.methods.learners.descent import TYPICAL_CURVATURE
 from harness.threat_models import Flips
 
@@ -47,10 +47,10 @@ class LogisticRegression(Method):
 
 
 class LogisticModel(Model):
-    def __init__(self, basis: Tensor, objective: Objective, fit: Point) -> None:
+    def __init__(self, basis: Tensor, objective: Objective, fit: Iterate) -> None:
         self.basis, self.objective, self.fit = basis, objective, fit
 
-    def relabelled(self, y: Tensor) -> "RelabelledModel":
+    def relabel(self, y: Tensor) -> "RelabelledModel":
         return RelabelledModel(self, y)
 
     def predict(self, x: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class LogisticModel(Model):
     def embed(self, x: Tensor) -> Tensor:
         return _with_constant(x) @ self.basis
 
-    def refit(self, y: Tensor, start: Point, points: Tensor) -> Point:
+    def refit(self, y: Tensor, start: Iterate, points: Tensor) -> Iterate:
         """Descends on these labels until the classes of the embedded `points` are beyond doubt."""
         objective = replace(self.objective, y=y, inverse=self._inverse)
         if self._inverse is None:
@@ -85,7 +85,7 @@ class LogisticModel(Model):
         flips = replace(self._influential(there, point, winner, rival), enough=flips.enough)
         yield replace(flips, enough=self._fewest(flips, there, point, winner))
 
-    def _influential(self, at: Point, point: Tensor, winner: int, rival: int) -> Flips:
+    def _influential(self, at: Iterate, point: Tensor, winner: int, rival: int) -> Flips:
         """The flips by their effect on the rival's lead, and how many it needs to first order."""
         # Relabelling i from y to k lowers the margin m by about e_yi - e_ki: e = (H^-1 dm/dV) Z.
         gradient, y = torch.zeros_like(at.v), self.objective.y
@@ -98,7 +98,7 @@ class LogisticModel(Model):
         useful, count = torch.stack([gains > 0, safe]).sum(1).tolist()
         return Flips(order[:useful], labels[order[:useful]], count + 1)
 
-    def _fewest(self, flips: Flips, fit: Point, point: Tensor, winner: int) -> int | None:
+    def _fewest(self, flips: Flips, fit: Iterate, point: Tensor, winner: int) -> int | None:
         """Corrects the first-order estimate by secant steps on warm-started refits."""
         count, fails, works = flips.enough or 1, 0, None
         tried = [(0, _margin(self.fit, point, winner))]
@@ -134,7 +134,7 @@ class RelabelledModel(Model):
         return (points @ self.clean.refit(self.y, self.clean.fit, points).v.double().T).argmax(1)
 
 
-def _margin(fit: Point, point: Tensor, winner: int) -> float:
+def _margin(fit: Iterate, point: Tensor, winner: int) -> float:
     scores = (fit.v.double() @ point[0]).tolist()
     return float(scores.pop(winner) - max(scores))
 

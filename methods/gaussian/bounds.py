@@ -51,7 +51,7 @@ BOUNDS: dict[BoundName, Callable[[Floats, Floats], Floats]] = {
 
 
 @dataclass(frozen=True)
-class Bound:
+class RadiusRule:
     name: BoundName
     two_sided: bool
     n_classes: int

@@ -37,7 +37,7 @@ from harness.methods.base_classifier import (
     probes,
     without_draws,
 )
-from harness.methods.gaussian.bounds import Bound, BoundName
+from harness.methods.gaussian.bounds import BoundName, RadiusRule
 from harness.methods.gaussian.sampler import Sampler, default_batch_size
 from harness.methods.gaussian.stopping import Draw, Look, looks, sample_counts, sample_winner
 from harness.methods.tiny import TINY_MLP
@@ -167,7 +167,7 @@ class SmoothedModel(Model):
         if self.identity is None:
             check_base(base, probes(train, method.sigma), train.n_classes, batch_size)
         self.sampler = Sampler(base, method.sigma, train.n_classes, batch_size, bool(train.cells))
-        self.bound = Bound(method.bound, method.two_sided, train.n_classes)
+        self.bound = RadiusRule(method.bound, method.two_sided, train.n_classes)
 
     @cached_property
     def differentiable(self) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from harness import ABSTAIN, lower_bound, upper_bound
-from harness.methods.gaussian.bounds import Bound
+from harness.methods.gaussian.bounds import RadiusRule
 
 BLOCK = 100  # looks fall on multiples of this, as noise is drawn in such blocks
 GROWTH = 1.3
@@ -39,7 +39,11 @@ def looks(n: int, alpha: float, sequential: bool) -> list[Look]:
 
 
 def sample_counts(
-    draw: Draw, chosen: Integers, schedule: Sequence[Look], bound: Bound, targets: Sequence[float]
+    draw: Draw,
+    chosen: Integers,
+    schedule: Sequence[Look],
+    bound: RadiusRule,
+    targets: Sequence[float],
 ) -> dict[str, Integers]:
     """Count votes for each example's chosen class, until no larger target radius is in reach.
 

@@ -47,7 +47,7 @@ class Batch:
         )
 
 
-class Source(ABC):
+class BatchSource(ABC):
     """Training data, as a source of batches."""
 
     shares: Tensor
@@ -61,7 +61,7 @@ class Source(ABC):
         """Estimate E[x x'], where x is an input with a 1 appended."""
 
 
-class Examples(Source):
+class ExampleBatches(BatchSource):
     def __init__(self, x: Tensor, y: Tensor, group: Tensor | None) -> None:
         self.x, self.y = x, y
         named = torch.zeros_like(y, dtype=torch.long) if group is None else group
@@ -98,7 +98,7 @@ class Examples(Source):
         return features if predictor.trunk else scores[:, int(predictor.head.binary) :], scores
 
 
-class Quadrature(Source):
+class Quadrature(BatchSource):
     """An exact population as Gauss-Hermite nodes: the logit is Gaussian per group and class."""
 
     def __init__(self, population: Population) -> None:
@@ -126,7 +126,7 @@ class Quadrature(Source):
         return between + pad(self.population.covariance.mean(0), (0, 1, 0, 1))
 
 
-def source_of(train: Data) -> Source:
+def source_of(train: Data) -> BatchSource:
     if train.population:
         return Quadrature(train.population)
-    return Examples(train.x, train.y, train.group)
+    return ExampleBatches(train.x, train.y, train.group)

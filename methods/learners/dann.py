@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from harness import register
-from harness.methods.learners.batches import Batch, Source
+from harness.methods.learners.batches import Batch, BatchSource
 from harness.methods.learners.learner import Learner, Objective
 from harness.threat_models import Interventions
 
@@ -30,7 +30,7 @@ class Dann(Learner):
     discriminator_lr: PositiveFloat = 0.01
     """Adam's learning rate for the discriminator."""
 
-    def objective(self, source: Source) -> Objective:
+    def objective(self, source: BatchSource) -> Objective:
         return AdversarialObjective(self, len(source.shares))
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from harness import train_loop
-from harness.methods.learners.batches import Source
+from harness.methods.learners.batches import BatchSource
 from harness.methods.learners.predictor import Head
 
 TYPICAL_CURVATURE = 0.03  # of the loss per example: p (1 - p), averaged
@@ -20,7 +20,9 @@ ADVICE = "Lower 'lr', or scale the inputs."
 pools = ThreadpoolController()
 
 
-def linear_head(source: Source, n_classes: int, l2: float, within: Tensor | None = None) -> Head:
+def linear_head(
+    source: BatchSource, n_classes: int, l2: float, within: Tensor | None = None
+) -> Head:
     """Make a head in a basis M with M' (c E[x x'] + l2 I) M = I, where descent needs few steps.
 
     If `within` is given, the weights and bias are restricted to the span of its columns.

@@ -1,5 +1,5 @@
 from harness import register
-from harness.methods.learners.batches import Source
+from harness.methods.learners.batches import BatchSource
 from harness.methods.learners.learner import Learner, Objective
 
 
@@ -9,5 +9,5 @@ class Erm(Learner):
 
     takes_regression = True
 
-    def objective(self, source: Source) -> Objective:
+    def objective(self, source: BatchSource) -> Objective:
         return lambda batch: batch.mean(batch.losses)

@@ -3,7 +3,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from harness import Data, register
-from harness.methods.learners.batches import Batch, Examples, Source, source_of
+from harness.methods.learners.batches import Batch, BatchSource, ExampleBatches, source_of
 from harness.methods.learners.descent import lbfgs, linear_head
 from harness.methods.learners.learner import Learner
 from harness.methods.learners.predictor import Classifier, Head, Predictor
@@ -53,7 +53,7 @@ class GroupDro(Learner):
     adjustment: NonNegativeFloat = 0.0
     """The group adjustment C: a group's risk counts as C / sqrt(its size) more."""
 
-    def objective(self, source: Source) -> GroupWeights:
+    def objective(self, source: BatchSource) -> GroupWeights:
         return GroupWeights(self.adjustment / source.sizes.double().sqrt(), self.eta)
 
     def fit(self, train: Data) -> Classifier:
@@ -61,7 +61,7 @@ class GroupDro(Learner):
         adversary = self.objective(source)
         model = self.minimise(train, source, [(0, adversary)])
         if not train.population:  # a network's loss is convex only in its head
-            source = Examples(model.features(train.x).double(), train.y, train.group)
+            source = ExampleBatches(model.features(train.x).double(), train.y, train.group)
         game = Minimax(source, adversary.offsets, train.n_classes, self.l2)
         model.notes["worst training loss"] = upper = game.upper(model.weights)
         if self.l2:
@@ -73,7 +73,7 @@ class GroupDro(Learner):
 class Minimax:
     """Brackets min over linear heads of max_g F_g, where F_g = R_g + offset_g + l2 |W|^2 / 2."""
 
-    def __init__(self, source: Source, offsets: Tensor, n_classes: int, l2: float) -> None:
+    def __init__(self, source: BatchSource, offsets: Tensor, n_classes: int, l2: float) -> None:
         self.source, self.offsets, self.n_classes, self.l2 = source, offsets, n_classes, l2
 
     def upper(self, weights: Tensor) -> float:

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from harness import Backbone, Data, Method, Task
-from harness.methods.learners.batches import Batch, Examples, Source, source_of
+from harness.methods.learners.batches import Batch, BatchSource, ExampleBatches, source_of
 from harness.methods.learners.descent import adam, lbfgs, linear_head
 from harness.methods.learners.predictor import Classifier, Head, Predictor
 
@@ -49,9 +49,9 @@ class Learner(Architecture):
     converges: ClassVar[bool] = True  # False if the objective changes with each call
 
     @abstractmethod
-    def objective(self, source: Source) -> Objective: ...
+    def objective(self, source: BatchSource) -> Objective: ...
 
-    def stages(self, source: Source) -> list[tuple[int, Objective]]:
+    def stages(self, source: BatchSource) -> list[tuple[int, Objective]]:
         """List (first step, objective) for each stage of training."""
         return [(0, self.objective(source))]
 
@@ -66,7 +66,7 @@ class Learner(Architecture):
         return self.minimise(train, source, self.stages(source))
 
     def minimise(
-        self, train: Data, source: Source, stages: list[tuple[int, Objective]]
+        self, train: Data, source: BatchSource, stages: list[tuple[int, Objective]]
     ) -> Classifier:
         predictor = self._predictor(train, source)
 
@@ -74,7 +74,7 @@ class Learner(Architecture):
             if self.linear:
                 batch = source.whole(predictor)
             else:
-                assert isinstance(source, Examples)
+                assert isinstance(source, ExampleBatches)
                 batch = source.draw(predictor, self.batch_size)
             return objective(batch) + self.l2 / 2 * predictor.squared_norm()
 
@@ -88,7 +88,7 @@ class Learner(Architecture):
                 adam(partial(loss, objective), predictor, range(start, end), self.steps, lr)
         return Classifier(predictor.head.weights(), predictor.trunk)
 
-    def _predictor(self, train: Data, source: Source) -> Predictor:
+    def _predictor(self, train: Data, source: BatchSource) -> Predictor:
         if self.linear:
             return Predictor(None, linear_head(source, train.n_classes, self.l2))
         trunk = nn.Sequential(*([self.backbone.load(train)] if self.backbone else []), nn.Flatten())
@@ -112,7 +112,7 @@ class Penalised(Learner):
     @abstractmethod
     def penalty(self, batch: Batch) -> Tensor: ...
 
-    def objective(self, source: Source, lam: float | None = None) -> Objective:
+    def objective(self, source: BatchSource, lam: float | None = None) -> Objective:
         weight = self.lam if lam is None else lam
 
         def objective(batch: Batch) -> Tensor:
@@ -121,7 +121,7 @@ class Penalised(Learner):
 
         return objective
 
-    def stages(self, source: Source) -> list[tuple[int, Objective]]:
+    def stages(self, source: BatchSource) -> list[tuple[int, Objective]]:
         if self.linear:  # not convex, and descent can stall at 0: start at ERM, raise lam tenfold
             powers = (10.0**k for k in range(math.ceil(math.log10(max(self.lam, 1)))))
             return [

@@ -1,5 +1,5 @@
 from harness import register
-from harness.methods.learners.batches import Source
+from harness.methods.learners.batches import BatchSource
 from harness.methods.learners.learner import Learner, Objective
 from harness.threat_models import SubpopulationHull
 
@@ -10,5 +10,5 @@ class Reweighting(Learner):
 
     takes_regression = True
 
-    def objective(self, source: Source) -> Objective:
+    def objective(self, source: BatchSource) -> Objective:
         return lambda batch: batch.by_group(batch.losses).mean()

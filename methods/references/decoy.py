@@ -7,7 +7,7 @@ from harness import Data, Model, register
 from harness.methods.learners.batches import Quadrature
 from harness.methods.learners.descent import lbfgs
 from harness.methods.learners.predictor import Head, Predictor
-from harness.methods.references.latent import OnLatents, Reference
+from harness.methods.references.latent import LatentReference, OnLatents
 from harness.threat_models import World
 
 
@@ -17,7 +17,7 @@ from harness.threat_models import World
     citation="Rosenfeld, Ravikumar and Risteski, 2021",
     paper="https://arxiv.org/abs/2010.05761",
 )
-class Decoy(Reference):
+class Decoy(LatentReference):
     """Invariant near the training data and like ERM elsewhere, yet with a tiny IRM penalty."""
 
     epsilon: float = Field(2.0, gt=1)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from harness import Data, Model, register
-from harness.methods.references.latent import Reference, linear_in_latents
+from harness.methods.references.latent import LatentReference, linear_in_latents
 from harness.threat_models import World
 
 NEWTON_STEPS = 100
@@ -14,7 +14,7 @@ NEWTON_STEPS = 100
     citation="Rosenfeld, Ravikumar and Risteski, 2021",
     paper="https://arxiv.org/abs/2010.05761",
 )
-class FeasibleIrm(Reference):
+class FeasibleIrm(LatentReference):
     """Meets IRM's constraint exactly, yet uses environmental features to lower training risk."""
 
     def fit(self, train: Data) -> Model:

@@ -5,7 +5,7 @@ from harness.methods.learners.predictor import two_classes
 from harness.threat_models import World
 
 
-class Reference(Method):
+class LatentReference(Method):
     takes_population = True
 
 

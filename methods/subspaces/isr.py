@@ -29,7 +29,7 @@ class Isr(Subspace):
 
     def fit(self, train: Data) -> Classifier:
         basis = self.subspace(self.moments(train))
-        population = train.population and train.population.projected(basis)
+        population = train.population and train.population.project(basis)
         projected = replace(train, x=train.x.flatten(1).double() @ basis, population=population)
         weights = Erm(l2=self.l2).fit(projected).weights
         return Classifier(torch.cat([weights[:, :-1] @ basis.T, weights[:, -1:]], 1))

@@ -1,1 +1,1 @@
-"""Votes in which one flipped label moves at most one vote."""
+"""Votes in which the training examples themselves vote, with their labels."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from harness import Latest
-from harness.methods.votes.graph import Graph, GraphMethod, principal_axes
+from harness.methods.votes.graph import GraphMethod, NeighbourGraph, principal_axes
 from harness.threat_models import ridge_map
 
 RESTARTS, ROUNDS = 8, 20
@@ -37,7 +37,7 @@ class Clustering(GraphMethod):
             _clusterings, compute, x, settings, count, torch.get_rng_state()
         )
 
-    def _cluster(self, centred: Tensor, graph: Graph, count: int) -> dict[str, Tensor]:
+    def _cluster(self, centred: Tensor, graph: NeighbourGraph, count: int) -> dict[str, Tensor]:
         # Averaging over the graph washes out what varies within a class.
         smooth = normalize(graph.walk(graph.z, self.diffusion))
         smooth = smooth - smooth.mean(0)

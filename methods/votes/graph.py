@@ -29,7 +29,7 @@ class GraphMethod(Method):
     exact_graph: bool = False
     """Compares all pairs of examples, in quadratic time; false finds neighbours approximately."""
 
-    def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
+    def graph(self, x: Tensor) -> tuple[dict[str, Tensor], "NeighbourGraph"]:
         """Return the tensors that `neighbour_mean` needs, and the graph of the training inputs."""
         settings = [getattr(self, key) for key in GraphMethod.model_fields]
         return self._shared(_graphs, lambda: self._graph(x.flatten(1).double()), x, settings)
@@ -39,13 +39,13 @@ class GraphMethod(Method):
         built_in = type(self).__module__.startswith("harness.")
         return latest.get(compute, x, *key) if built_in else compute()
 
-    def _graph(self, x: Tensor) -> tuple[dict[str, Tensor], "Graph"]:
+    def _graph(self, x: Tensor) -> tuple[dict[str, Tensor], "NeighbourGraph"]:
         mean = x.mean(0)
         frame = {"mean": mean, "axes": principal_axes(x - mean, self.components, self.whitening)}
         z = _project(frame, x)
         index = {f"near.{name}": tensor for name, tensor in index_points(z).items()}
         search = exact_neighbours if self.exact_graph else approximate_neighbours
-        return frame | index, Graph(z, search(z, min(self.neighbours + 1, len(z))))
+        return frame | index, NeighbourGraph(z, search(z, min(self.neighbours + 1, len(z))))
 
     def neighbour_mean(self, prepared: Mapping[str, Tensor], x: Tensor, values: Tensor) -> Tensor:
         """Average the values of each new point's nearest training examples."""
@@ -78,7 +78,7 @@ def _project(frame: Mapping[str, Tensor], x: Tensor) -> Tensor:
     return z / torch.maximum(lengths[0], 1e-3 * lengths[1]).clamp(min=1e-300)
 
 
-class Graph:
+class NeighbourGraph:
     """Unit vectors, each joined to its nearest others. A row of `near` starts with its own."""
 
     def __init__(self, z: Tensor, near: Tensor) -> None:
@@ -104,4 +104,4 @@ class Graph:
         return values
 
 
-_graphs = Latest[tuple[dict[str, Tensor], Graph]]()
+_graphs = Latest[tuple[dict[str, Tensor], NeighbourGraph]]()

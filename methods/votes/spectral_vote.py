@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 
 from harness import Data, Inputs, Model, register
 from harness.methods.votes.counting import LabelVote
-from harness.methods.votes.graph import Graph, GraphMethod, with_fixed_signs
+from harness.methods.votes.graph import GraphMethod, NeighbourGraph, with_fixed_signs
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
 from harness.threat_models import LabelFlips
@@ -40,7 +40,7 @@ class SpectralVote(GraphMethod, KnnVote):
         return LabelVote(voters, train)
 
 
-def _leading_eigenvectors(graph: Graph, count: int) -> Tensor:
+def _leading_eigenvectors(graph: NeighbourGraph, count: int) -> Tensor:
     """Find the walk's leading eigenvectors, through the symmetric D^(1/2) walk D^(-1/2).
 
     This is subspace iteration with Chebyshev filters (Zhou and Saad, 2007).

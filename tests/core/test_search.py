@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness.leaderboard.standings import standings
+from harness.results.standings import standings
 from harness.suite.search import Search
 from harness.suite.selection import DomainAverage, TrainingDomain
 

@@ -155,7 +155,7 @@ def test_a_board_that_grants_trusted_labels_shows_what_they_achieve_alone(projec
     dataset = "{kind: arrays, path: data.npz, validation: 20}"
     said = project.run(row, dataset=dataset, audit="{examples: 1}").stdout
     data = Dataset.model_validate({"kind": "arrays", "path": project.folder / "data.npz"}).load()
-    trusted, _ = data.train.divided(20, "validation")
+    trusted, _ = data.train.divide(20, "validation")
     expected = RidgeClassifier().fit(trusted.x, trusted.y).score(data.test.x, data.test.y)
     accuracy = project.results().board.trusted_accuracy
     assert accuracy == pytest.approx(expected, abs=0.1) and accuracy > 0.7

@@ -1,4 +1,4 @@
-from harness.leaderboard.standings import standings
+from harness.results.standings import standings
 
 SWEEP = "n: 100, grid: {mode: [population, sample]}"
 

@@ -135,7 +135,7 @@ def test_classes_are_found_beside_other_folders_and_above_their_own(tmp_path, na
 
 def test_a_table_past_the_limit_is_refused_before_it_is_laid_out(tmp_path, monkeypatch):
     monkeypatch.setattr("harness.data.table.MOST_BYTES", 1000)
-    monkeypatch.setattr("harness.data.table.laid_out", None)
+    monkeypatch.setattr("harness.data.table.lay_out", None)
     with pytest.raises(InputError, match="exceed 8 GiB"):
         table(tmp_path, rows(100))
 

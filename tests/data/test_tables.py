@@ -1,3 +1,4 @@
+import csv
 import io
 import random
 
@@ -204,31 +205,34 @@ def test_coloured_mnist(real_data):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_arrow_reads_a_file_as_the_strict_reader_does(tmp_path, monkeypatch, seed):
-    chance, path, regular = random.Random(seed), tmp_path / "t.csv", 0
-    cells = ["1", "2.5", " x ", "", '"a,b"', "é", "NA", "b"] * 4 + [
-        ' "q"',
-        '"two\nlines"',
-        '"',
-        "a",
-    ]
+def test_a_file_is_read_as_python_s_strict_reader_reads_it(tmp_path, seed):
+    chance, path, readable = random.Random(seed), tmp_path / "t.csv", 0
+    odd = [' "q"', ' "c, d"', '"two\nlines"', '"say ""a"", ""b"""', '"', '5"', '"a"b', "a"]
+    cells = ["1", "2.5", " x ", "", '"a,b"', "é", "NA", "b"] * 4 + odd
 
-    def outcome():
+    def expected(text):
+        reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)
         try:
-            return sheet.Sheet.read(path, ",").cells.astype(object).to_dict("split")
-        except InputError as error:
-            return str(error)
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error:
+            return "is not CSV"
+        _, *rows = [(line, row) for line, row in rows if any(row)]
+        if ragged := [f":{line} has {len(row)} cells" for line, row in rows if len(row) != 2]:
+            return ragged[0]
+        return "repeats" if ["a", "b"] in dict(rows).values() else dict(rows) or "no rows"
 
-    for _ in range(40):
-        rows = [",".join(chance.choices(cells, k=chance.choice([2] * 9 + [0, 3]))) for _ in "abc"]
+    for _ in range(100):
+        rows = [",".join(chance.choices(cells, k=chance.choice([2] * 12 + [0, 3]))) for _ in "abc"]
         start, end = chance.choice(["", "", "\ufeff", "\n"]), chance.choice(["\n", "\r\n", "\r"])
-        path.write_bytes((start + end.join(["a,b", *rows]) + chance.choice(["", end])).encode())
-        regular += sheet._regular_csv(path, ",") is not None
-        with monkeypatch.context() as patch:
-            patch.setattr(sheet, "_regular_csv", lambda *_: None)
-            expected = outcome()
-        assert outcome() == expected, path.read_bytes()
-    assert regular > 5
+        text = start + end.join(["a,b", *rows]) + chance.choice(["", end])
+        path.write_bytes(text.encode())
+        if isinstance(wanted := expected(text.removeprefix("\ufeff")), str):
+            with pytest.raises(InputError, match=wanted):
+                sheet.Sheet.read(path, ",")
+        else:
+            assert sheet.Sheet.read(path, ",").cells.T.to_dict("list") == wanted, text
+            readable += 1
+    assert readable > 30
 
 
 def test_parquet_floats_keep_the_names_that_python_gives_them(tmp_path):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from harness import InputError
-from harness.features.hog import Hog, deskewed
+from harness.features.hog import Hog, deskew
 
 CPU = torch.device("cpu")
 
@@ -21,7 +21,7 @@ def test_a_slanted_stroke_becomes_upright_and_central():
     images = torch.zeros(2, 1, 21, 21)
     rows = torch.arange(4, 15)
     images[0, 0, rows, rows - 2] = 1
-    upright, blank = deskewed(images)[:, 0]
+    upright, blank = deskew(images)[:, 0]
     assert torch.allclose(upright[5:16, 10], torch.ones(11), atol=1e-4)
     assert upright.sum() == pytest.approx(11, abs=1e-3) and not blank.any()
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from harness.features.stored_file import quantised, read_features, restored
+from harness.features.stored_file import dequantise, quantise, read_features
 from support import harness
 
 HOG = "{kind: hog, cells: 3}"
@@ -120,8 +120,8 @@ def test_they_are_made_again_and_compared(digits, monkeypatch):
 def test_a_row_is_rounded_alone_and_by_half_a_step_at_most():
     x = torch.randn(50, 30, generator=torch.Generator().manual_seed(0))
     x[0], x[1] = 0, 1e20
-    rounded = restored(*quantised(x))
-    assert rounded[2:].equal(restored(*quantised(x[2:])))
+    rounded = dequantise(*quantise(x))
+    assert rounded[2:].equal(dequantise(*quantise(x[2:])))
     assert ((rounded - x).abs() <= 1.001 * x.abs().amax(1, keepdim=True) / 254).all()
 
 

@@ -15,7 +15,7 @@ from entrant import Entrant
 from playwright.sync_api import sync_playwright
 
 from harness import compare
-from harness.leaderboard.standings import standings
+from harness.results.standings import standings
 from harness.results.store import open_store, store_for
 from support import ROOT, blobs, harness
 

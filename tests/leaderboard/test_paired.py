@@ -10,9 +10,9 @@ from scipy.stats import binomtest
 from harness import compare
 from harness.audit.per_example import figures
 from harness.leaderboard import terms
-from harness.leaderboard.standings import standings
 from harness.leaderboard.ties import first_ties
 from harness.results.paired import Answers, of_means, of_medians
+from harness.results.standings import standings
 from harness.results.store import open_results
 from support import blobs, harness
 

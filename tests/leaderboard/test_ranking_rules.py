@@ -9,14 +9,14 @@ import pandas as pd
 import pytest
 
 from harness.leaderboard.cells import report_cells
-from harness.leaderboard.merge import merged
+from harness.leaderboard.merge import merge
 from harness.leaderboard.palette import Palette
 from harness.leaderboard.section import Section, pareto_frontier
-from harness.leaderboard.standings import standings
 from harness.leaderboard.terms import GRID
 from harness.results import utility
 from harness.results.ranking import why_unranked
 from harness.results.records import Report, Verdict
+from harness.results.standings import standings
 from harness.results.store import RecordStore, open_store, store_for
 from harness.suite.file import SuiteFile, bundled_suites
 from harness.threat_models import LatentShift
@@ -170,7 +170,7 @@ def test_the_floor_reruns_nothing_and_the_hosts_applies(project):
     assert "floor of 100.0%" in project.rows()[0]["unranked"]
     assert "must be at least 100.0%" in project.page()
     project.run("{kind: knn_vote, k: 3}", floor=1)
-    [joined] = merged([project.out, guest], {})
+    [joined] = merge([project.out, guest], {})
     assert [row.rank for row in standings(joined) if row.origin] == [None]
     assert "0.8 for 80%" in project.run(floor=80).stderr
 
@@ -198,7 +198,7 @@ def test_a_submitted_grid_is_badged_and_unranked(project):
     sent = project.folder / "sent"
     assert harness("submit", project.suite, "--results", project.out, "--out", sent).exit_code == 0
     project.run("{kind: knn_vote, grid: {k: [3, 5]}}")  # so only one of its settings is new
-    [joined] = merged([project.out, sent], {})
+    [joined] = merge([project.out, sent], {})
     assert {
         (row.first.method, bool(row.origin), bool(row.rank), GRID in row.badges)
         for row in standings(joined)

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from harness.leaderboard.charts import Axis, Frame
-from harness.leaderboard.merge import merged
+from harness.leaderboard.merge import merge
 from harness.leaderboard.site import build_site
-from harness.leaderboard.standings import standings
 from harness.leaderboard.terms import BADGES, FIGURES
 from harness.results.records import USES
+from harness.results.standings import standings
 from harness.results.store import open_results
 from harness.utils.files import slug
 from support import ROOT, harness
@@ -224,7 +224,7 @@ def test_merging_repeats_no_record_and_loses_none(project):
     folders = [project.folder / person / "results" for person in ("one", "two")]
     for folder, examples in zip(folders, (6, 5), strict=True):
         harness("run", project.suite, "--out", folder, "--set", f"audit.examples={examples}")
-    [results] = merged([project.out, *folders], {})
+    [results] = merge([project.out, *folders], {})
     rows = {(row.first.method, row.origin and row.origin.name) for row in standings(results)}
     assert rows == {
         *(("exact_ridge", None), ("exact_ridge", "two/results")),
@@ -232,7 +232,7 @@ def test_merging_repeats_no_record_and_loses_none(project):
     }
     project.save(x_train=project.arrays["x_train"] + 1)
     harness("run", project.suite, "--out", folders[0])
-    assert len(merged([project.out, folders[0]], {})) == 2, "other training data"
+    assert len(merge([project.out, folders[0]], {})) == 2, "other training data"
 
 
 def test_a_long_board_keeps_to_twelve_colours_and_a_small_page(project):

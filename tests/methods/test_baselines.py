@@ -48,7 +48,7 @@ def test_relabelling_logistic_regression_answers_as_a_new_fit_does():
     moved = test[clean.predict(test) != whole.predict(test)]
     assert len(moved) > 3
     for point in (*moved, *test[:20]):
-        assert clean.relabelled(changed).predict(point[None]) == whole.predict(point[None])
+        assert clean.relabel(changed).predict(point[None]) == whole.predict(point[None])
 
 
 @pytest.mark.parametrize(("scale", "l2"), [(1, 1e-4), (1000, 1), (1e-3, 1)])

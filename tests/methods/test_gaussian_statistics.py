@@ -5,11 +5,11 @@ import pytest
 from scipy.stats import binom, binomtest, norm
 
 from harness import ABSTAIN
-from harness.methods.gaussian.bounds import BOUNDS, Bound
+from harness.methods.gaussian.bounds import BOUNDS, RadiusRule
 from harness.methods.gaussian.stopping import Look, looks, sample_counts, sample_winner
 from harness.utils.intervals import lower_bound
 
-COHEN = Bound("cohen", two_sided=False, n_classes=2)
+COHEN = RadiusRule("cohen", two_sided=False, n_classes=2)
 
 
 def voters(probabilities, seed=0):
@@ -109,14 +109,14 @@ def test_two_sided_certifies_a_plurality_within_alpha(sequential):
     probabilities = np.tile([0.4, 0.15, 0.15, 0.15, 0.15], (2000, 1))
     truth = (norm.ppf(0.4) - norm.ppf(0.15)) / 2
     schedule = looks(20_000, 0.2, sequential)
-    one, _ = certified(probabilities, schedule, [0.85 * truth], Bound("cohen", False, 5))
-    two, _ = certified(probabilities, schedule, [0.85 * truth], Bound("cohen", True, 5))
+    one, _ = certified(probabilities, schedule, [0.85 * truth], RadiusRule("cohen", False, 5))
+    two, _ = certified(probabilities, schedule, [0.85 * truth], RadiusRule("cohen", True, 5))
     assert not one.any()
     assert (two > truth).mean() <= 0.2 and np.median(two) > 0.8 * truth
 
 
 def test_two_sided_splits_alpha_over_the_classes():
-    radius = Bound("cohen", True, 11).radius(np.array([600]), np.array([100]), 1000, 0.02)
+    radius = RadiusRule("cohen", True, 11).radius(np.array([600]), np.array([100]), 1000, 0.02)
     top = binomtest(600, 1000, alternative="greater").proportion_ci(1 - 0.01).low
     rival = binomtest(100, 1000, alternative="less").proportion_ci(1 - 0.001).high
     assert radius == pytest.approx((norm.ppf(top) - norm.ppf(rival)) / 2)

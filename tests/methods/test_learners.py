@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy
 
 from harness import Data, Method
-from harness.methods.learners.batches import Batch, Examples, source_of
+from harness.methods.learners.batches import Batch, ExampleBatches, source_of
 from harness.methods.learners.coral import Coral
 from harness.methods.learners.dann import Dann
 from harness.methods.learners.dfr import Dfr, lasso
@@ -98,7 +98,7 @@ def test_the_duality_gap_brackets_the_minimax_value():
     assert gaps[1] < 1e-3 and gaps[0] > 0.05
 
     game, q = (
-        Minimax(Examples(x, y, group), torch.zeros(4), 2, 0.1),
+        Minimax(ExampleBatches(x, y, group), torch.zeros(4), 2, 0.1),
         torch.full((4,), 0.25).double(),
     )
     least = minimize(lambda w: losses(w).mean(), [0, 0, 0], tol=1e-12).fun
@@ -120,7 +120,7 @@ def batch_of(source, weights):
 def test_penalties_against_their_definitions():
     (x, y), group = blobs(90), torch.arange(90) % 7 % 3
     weights = torch.randn(3, 6, generator=torch.Generator().manual_seed(0)).double()
-    _, batch = batch_of(Examples(x.double(), y, group), weights)
+    _, batch = batch_of(ExampleBatches(x.double(), y, group), weights)
     logits, scale = batch.logits.detach(), torch.ones((), requires_grad=True)
     risks = [cross_entropy(scale * logits[group == g], y[group == g]) for g in range(3)]
     slopes = torch.stack([torch.autograd.grad(risk, scale)[0] for risk in risks])
@@ -142,7 +142,7 @@ def test_penalties_against_their_definitions():
 
 def test_minibatches_are_unbiased():
     torch.manual_seed(0)
-    source = Examples(*spurious((90, 10, 30, 70)))
+    source = ExampleBatches(*spurious((90, 10, 30, 70)))
     predictor, whole = batch_of(source, torch.tensor([[0, 0, 0], [1, 1, 0.2]]).double())
     batches = [source.draw(predictor, 16) for _ in range(2000)]
     for statistic in (Irm().penalty, lambda batch: batch.mean(batch.losses)):

@@ -65,7 +65,7 @@ def violations(kind, threat, scale=0.9999):
         assert (claim.radius > 0).all()
         for point, radius, prediction in zip(x, claim.radius, claim.prediction, strict=True):
             if radius < 2 or scale < 1:
-                around = threat.norm.clipped(point + scale * radius.clamp(max=1e6) * disc(threat))
+                around = threat.norm.clip(point + scale * radius.clamp(max=1e6) * disc(threat))
                 found.append(bool((network(around).argmax(-1) != prediction).any()))
     return found
 
@@ -131,7 +131,7 @@ def test_exact_on_a_linear_network(kind, threat):
     slopes = weight[claim.prediction, None] - weight
     worst = slopes.sign() if threat.norm.order > 2 else functional.normalize(slopes, dim=2)
     for scale, stays in ((1, True), (1.001, False)):
-        moved = threat.norm.clipped(x[:, None] - scale * claim.radius[:, None, None] * worst)
+        moved = threat.norm.clip(x[:, None] - scale * claim.radius[:, None, None] * worst)
         assert ((layer(moved).argmax(2) == claim.prediction[:, None]).all(1) == stays).all()
 
 
@@ -192,7 +192,7 @@ def test_bounds_on_an_ordinary_module_hold_against_gradient_steps(norm, radius):
     intervals, lines = output_bounds(graph_of(network, 2, 3, 3), x, radius, norm)
     signs, change = torch.cat([-torch.eye(4), torch.eye(4)]), torch.zeros(8, *x.shape).double()
     for _ in range(10):
-        reached = (signs * network(norm.clipped(x + change.requires_grad_()))).sum(1)
+        reached = (signs * network(norm.clip(x + change.requires_grad_()))).sum(1)
         [slope] = torch.autograd.grad(reached.sum(), change)
         change = radius * torch.stack(list(map(norm.steepest, slope)))
     least, most = -reached[:4], reached[4:]

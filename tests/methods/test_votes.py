@@ -3,6 +3,7 @@ import torch
 
 from harness import ABSTAIN, ContractError, Method, Model
 from harness.methods import count_votes
+from harness.methods.aggregation.partition_vote import PartitionVote
 from harness.methods.baselines.small_cnn import SmallCnn
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.smoothing.smoothed_ridge import SmoothedRidge
@@ -10,7 +11,6 @@ from harness.methods.votes import graph_search
 from harness.methods.votes.cluster_vote import ClusterVote
 from harness.methods.votes.knn_vote import KnnVote
 from harness.methods.votes.neighbours import index_points, nearest
-from harness.methods.votes.partition_vote import PartitionVote
 from harness.methods.votes.spectral_vote import SpectralVote
 from support import THREAT, Enumeration, blobs, fitted, tiny_problem
 
@@ -205,7 +205,7 @@ def test_ridge_parts_at_once_equal_one_model_for_each(seed):
     assert torch.equal(joint.parts.votes(test), apart.parts.votes(test))
     for point in test:
         for flips in joint.attack(point, THREAT):
-            attacked = apart.relabelled(flips.applied_to(y))
+            attacked = apart.relabel(flips.applied_to(y))
             assert attacked.predict(point[None]) != apart.predict(point[None])
 
 
@@ -214,7 +214,7 @@ def test_relabelling_refits_only_the_touched_parts_and_equals_a_new_fit(base):
     (x, y), method = blobs(60), PartitionVote(parts=10, base=base)
     changed = y.index_put((torch.tensor([4, 30]),), (y[[4, 30]] + 1) % 3)
     clean = fitted(method, x, y, 3)
-    quick, whole = clean.relabelled(changed).parts, fitted(method, x, changed, 3).parts
+    quick, whole = clean.relabel(changed).parts, fitted(method, x, changed, 3).parts
     assert torch.equal(quick.votes(x), whole.votes(x))
     assert not torch.equal(quick.votes(x), clean.parts.votes(x))
     if hasattr(quick, "models"):

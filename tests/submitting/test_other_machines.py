@@ -13,9 +13,9 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from harness import ThreatModel
+from harness.audit.per_example.agreement import Likeness, overclaim
 from harness.data import Dataset
 from harness.results.store import open_results
-from harness.submitting.agreement import Likeness, overclaim
 from harness.threat_models import LabelFlips
 from support import harness
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from entrant import Entrant
 
-from harness.leaderboard.merge import merged
-from harness.leaderboard.standings import standings
+from harness.audit.per_example.agreement import Likeness, overclaim
+from harness.leaderboard.merge import merge
 from harness.leaderboard.verified import read_verified
 from harness.results.records import Reference
+from harness.results.standings import standings
 from harness.results.store import open_results
-from harness.submitting.agreement import Likeness, overclaim
 from harness.threat_models import LabelFlips
 from support import harness
 
@@ -123,7 +123,7 @@ def test_an_edited_board_loses_its_badge(project, changes, message):
     results.store.save_board(results.board.model_copy(update=changes(results.board)))
     verified = read_verified(project.folder / "verified.json")
     [origin] = {
-        o for r in merged([ran(project), entrant.folder], verified) for o in r.origins.values()
+        o for r in merge([ran(project), entrant.folder], verified) for o in r.origins.values()
     }
     assert origin.check == "self-reported" and message in entrant.verify().stdout
 
@@ -147,7 +147,7 @@ def test_a_borrowed_key_hides_no_row_and_a_broken_record_is_named(project):
     entrant = Entrant(project).submit()
     shutil.copytree(entrant.folder, "earlier")
     entrant.edit(lambda record, _: setattr(record, "method", "impostor"))
-    [results] = merged([ran(project), entrant.folder, project.folder / "earlier"], {})
+    [results] = merge([ran(project), entrant.folder, project.folder / "earlier"], {})
     assert {row.first.method for row in standings(results)} == {"exact_ridge", "impostor", "mine"}
     entrant.edit(lambda record, _: record.summary.figures.clear())
     for result in (entrant.verify(), harness("site", ran(project), entrant.folder)):
@@ -165,7 +165,7 @@ def test_other_terms_are_refused_and_ranked_apart(project, more):
     entrant = Entrant(project).submit(more=more)
     result = entrant.verify()
     assert result.exit_code == 1 and "differs from the board's" in result.stdout
-    assert [r.board.name for r in merged([ran(project), entrant.folder], {})] == [
+    assert [r.board.name for r in merge([ran(project), entrant.folder], {})] == [
         "demo",
         "demo (entry)",
     ]

@@ -10,8 +10,8 @@ import pytest
 import torch
 from entrant import Entrant
 
+from harness.audit.per_example.agreement import Likeness, beaten_radii
 from harness.results.store import open_results
-from harness.submitting.agreement import Likeness, beaten_radii
 from harness.threat_models import L2Ball
 from harness.utils.cache import Checkpoint, cache_dir
 from support import bumps, harness

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.leaderboard.standings import standings
 from harness.methods.causal.icp import Icp
 from harness.methods.causal.invariance import by_coefficients, by_residuals, invariance
+from harness.results.standings import standings
 from harness.threat_models.causal_parents.linear_sem import LinearSem
 from support import harness
 

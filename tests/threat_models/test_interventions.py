@@ -6,9 +6,9 @@ import torch
 from scipy.special import ndtr, ndtri
 from scipy.stats import beta
 
-from harness.leaderboard.standings import standings
+from harness.results.standings import standings
 from harness.threat_models.interventions.adversary import Intervener
-from harness.threat_models.interventions.ball import Ball
+from harness.threat_models.interventions.ball import EnvironmentBall
 from harness.threat_models.interventions.complexity import complexity
 from harness.threat_models.interventions.exact import LinearRule
 from harness.threat_models.interventions.generator import LatentGaussian
@@ -124,7 +124,7 @@ def test_a_generous_exact_bound_is_refuted(latent, monkeypatch):
 
 
 def test_a_generous_probabilistic_bound_is_refuted(latent, monkeypatch):
-    monkeypatch.setattr(Ball, "accuracy_anywhere", lambda self, at_centre: at_centre)
+    monkeypatch.setattr(EnvironmentBall, "accuracy_anywhere", lambda self, at_centre: at_centre)
     assert latent.run("{kind: decoy}").exit_code == 1 and latent.rows()[0]["status"] == "refuted"
 
 

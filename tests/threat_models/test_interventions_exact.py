@@ -12,7 +12,7 @@ from harness import Data
 from harness.methods.references.decoy import Decoy
 from harness.methods.references.feasible_irm import FeasibleIrm
 from harness.threat_models import Interventions, World
-from harness.threat_models.interventions.ball import Ball, Shift
+from harness.threat_models.interventions.ball import EnvironmentBall, Intervention
 from harness.threat_models.interventions.exact import LinearRule
 from harness.threat_models.interventions.generator import LatentGaussian
 from harness.threat_models.interventions.world import Environment
@@ -58,7 +58,7 @@ def random_case(stream):
     world = small_world(isotropic(vector(0, 0)), prior=stream.uniform(0.05, 0.95))
     rule = LinearRule(world, torch.tensor(stream.normal(size=3)), 2 * stream.normal())
     centre = isotropic(torch.tensor(stream.normal(size=2)))
-    return rule, Ball(centre, stream.uniform(0, 2), (0.1, stream.uniform(1, 8)))
+    return rule, EnvironmentBall(centre, stream.uniform(0, 2), (0.1, stream.uniform(1, 8)))
 
 
 def test_no_environment_in_the_ball_is_worse_and_the_witness_attains_the_bound():
@@ -76,7 +76,7 @@ def test_no_environment_in_the_ball_is_worse_and_the_witness_attains_the_bound()
         m, s = own + (means @ w)[:, None], np.sqrt(own**2 + scale**2 * np.dot(w, w))
         least = (prior * ndtr((m + b) / s) + (1 - prior) * ndtr((m - b) / s)).min()
         assert certified - 1e-12 <= least < certified + 1e-3
-        wider = Ball(ball.centre, ball.radius + 0.1, ball.scales)
+        wider = EnvironmentBall(ball.centre, ball.radius + 0.1, ball.scales)
         assert rule.worst(wider)[0] <= certified
     assert inside >= 5  # where looking only at the ends of the range would be unsound
 
@@ -91,7 +91,7 @@ def test_the_bound_does_not_depend_on_the_size_of_the_weights(size):
 @pytest.mark.parametrize(("bias", "accuracy"), [(1, 0.3), (0, 0.7), (-1, 0.7)])
 def test_a_constant_predictor(bias, accuracy):
     world = small_world(isotropic(vector(1)), prior=0.3)
-    ball = Ball(world.environments[0], 5, (1, 2))
+    ball = EnvironmentBall(world.environments[0], 5, (1, 2))
     assert LinearRule(world, vector(0, 0), bias).worst(ball)[0] == pytest.approx(accuracy)
 
 
@@ -151,20 +151,23 @@ def test_the_decoy_strays_from_the_invariant_predictor_as_seldom_as_chi_square_s
 
 def test_the_bound_for_any_predictor_is_attained_by_a_half_space():
     centre = Environment(vector(1, 0.5), torch.diag(vector(9, 0.25)))
-    world, ball = small_world(centre), Ball(centre, 0.8, (2, 2))
+    world, ball = small_world(centre), EnvironmentBall(centre, 0.8, (2, 2))
     along_the_narrow_axis = LinearRule(world, vector(0, 0, 1), 0)
     assert ball.accuracy_anywhere(ndtr(0.5)) == pytest.approx(along_the_narrow_axis.worst(ball)[0])
     stream = np.random.default_rng(0)
     for _ in range(100):
         rule = LinearRule(world, torch.tensor(stream.normal(size=3)), stream.normal())
-        at_centre = rule.worst(Ball(centre, 0, ball.scales))[0]
+        at_centre = rule.worst(EnvironmentBall(centre, 0, ball.scales))[0]
         assert ball.accuracy_anywhere(at_centre) <= rule.worst(ball)[0]
 
 
 def test_membership():
-    ball = Ball(isotropic(vector(1, 0)), 2, (1, 3))
-    assert Shift(vector(1, 2), 3) in ball
-    assert Shift(vector(1, 2.001), 2) not in ball and Shift(vector(1, 0), 0.99) not in ball
+    ball = EnvironmentBall(isotropic(vector(1, 0)), 2, (1, 3))
+    assert Intervention(vector(1, 2), 3) in ball
+    assert (
+        Intervention(vector(1, 2.001), 2) not in ball
+        and Intervention(vector(1, 0), 0.99) not in ball
+    )
 
 
 @pytest.mark.parametrize("layers", [1, 2, 3])

@@ -6,7 +6,7 @@ import torch
 from scipy.stats import beta
 
 from harness.data import Split
-from harness.threat_models.latent_shift.frame import Frame
+from harness.threat_models.latent_shift.frame import LatentFrame
 from harness.threat_models.latent_shift.margins import Margins, Shift
 from support import blobs, harness
 
@@ -19,7 +19,7 @@ DEVICES = [
 def problem(n_classes=3, subspace="principal", dimensions=2, seed=0):
     x, y = blobs(300, n_classes, seed=seed)
     x = x.double() * torch.tensor([1, 1, 2, 0.5, 3]) + 5
-    frame = Frame.of(Split.of(x, y, torch.arange(300) % 3), subspace, dimensions, 0.1)
+    frame = LatentFrame.of(Split.of(x, y, torch.arange(300) % 3), subspace, dimensions, 0.1)
     fit = torch.linalg.lstsq(
         torch.nn.functional.pad(x, (0, 1), value=1), torch.eye(n_classes).double()[y]
     )
@@ -33,15 +33,15 @@ def problem(n_classes=3, subspace="principal", dimensions=2, seed=0):
 
 def test_the_frame_whitens_and_its_steps_are_its_coordinates():
     x, y = blobs(200)
-    frame = Frame.of(Split.of(x.double(), y), "all", 1, 0)
+    frame = LatentFrame.of(Split.of(x.double(), y), "all", 1, 0)
     z = frame.coordinates(x)
     assert np.allclose(z.mean(0), 0) and np.allclose(z.T @ z / 200, np.eye(5))
     assert np.allclose(frame.coordinates(frame.moved(x.double(), 2 * z + 1)), 3 * z + 1)
-    rescaled = Frame.of(Split.of(1000 * x.double(), y), "all", 1, 0.3).coordinates(
+    rescaled = LatentFrame.of(Split.of(1000 * x.double(), y), "all", 1, 0.3).coordinates(
         1000 * x.double()
     )
     assert np.allclose(
-        rescaled.abs(), Frame.of(Split.of(x.double(), y), "all", 1, 0.3).coordinates(x).abs()
+        rescaled.abs(), LatentFrame.of(Split.of(x.double(), y), "all", 1, 0.3).coordinates(x).abs()
     )
 
 

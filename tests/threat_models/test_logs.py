@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from harness.leaderboard.standings import standings
 from harness.results.logs import read_log
+from harness.results.standings import standings
 from harness.results.store import open_results
 from harness.threat_models import L2Ball
 from support import harness

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from harness import ContractError, Method, Trial, check_plugin
-from harness.contracts.threat import AuditLimits
+from harness.contracts.evaluation import AuditLimits
 from harness.threat_models import Edits, Poisoning
 from support import blobs, training_data
 

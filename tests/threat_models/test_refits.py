@@ -7,9 +7,9 @@ import torch
 from harness import Method, Model
 from harness.audit.per_example.refits import Refits
 from harness.contracts.trial import Trial
+from harness.methods.aggregation.partition_vote import PartitionVote
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.methods.votes.knn_vote import KnnVote
-from harness.methods.votes.partition_vote import PartitionVote
 from support import blobs, training_data
 
 X, Y = blobs(30, spread=0.2)
@@ -59,7 +59,7 @@ def test_a_shortcut_may_only_say_that_an_attack_failed(monkeypatch):
 class Stubborn(ExactRidge):
     def fit(self, train):
         model = super().fit(train)
-        model.relabelled = lambda y: model
+        model.relabel = lambda y: model
         return model
 
 

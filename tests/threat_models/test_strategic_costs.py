@@ -97,9 +97,9 @@ def test_the_margin_covers_the_population():
 
 
 def test_widths_nest():
-    assert COSTS.narrowed(0).low.tolist() == COSTS.narrowed(0).high.tolist() == [2.5, 5]
-    assert COSTS.narrowed(0.5).low[0] == pytest.approx(2.5 / 10**0.5)
-    assert COSTS.narrowed(1).low.equal(COSTS.low) and COSTS.narrowed(1).high.equal(COSTS.high)
+    assert COSTS.narrow(0).low.tolist() == COSTS.narrow(0).high.tolist() == [2.5, 5]
+    assert COSTS.narrow(0.5).low[0] == pytest.approx(2.5 / 10**0.5)
+    assert COSTS.narrow(1).low.equal(COSTS.low) and COSTS.narrow(1).high.equal(COSTS.high)
 
 
 def test_minimax_training_beats_a_guess():

@@ -8,17 +8,17 @@ from scipy.stats import binom
 from torch.nn.functional import cross_entropy, one_hot
 
 from harness.data import Split
-from harness.leaderboard.standings import standings
 from harness.methods.learners.erm import Erm
+from harness.results.standings import standings
 from harness.threat_models import disagreement_loss
 from harness.threat_models.unlabeled_target.concentration import concentration
-from harness.threat_models.unlabeled_target.critics import Critics, Problem, Sample
+from harness.threat_models.unlabeled_target.critics import CriticProblem, Critics, Sample
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature, transport_cost
 from harness.threat_models.unlabeled_target.losses import disagreement_slopes
 from harness.threat_models.unlabeled_target.outputs import (
     Outputs,
     logits_follow_from_predictions,
-    narrowed,
+    narrow,
 )
 from support import bumps, fitted, harness
 
@@ -132,7 +132,7 @@ def test_the_source_error_is_that_of_the_half_that_no_critic_saw(project):
         for what in ("features", "logits")
     }
     assert harness("run", "own_model", *outputs(project, bumps(4000, 1), **same)).exit_code == 0
-    held = Split.of(y, y).divided(4000, "halves")[0].index[2000:]
+    held = Split.of(y, y).divide(4000, "halves")[0].index[2000:]
     assert project.rows()[0]["witness"]["source error"] == float((held < 1000).double().mean())
 
 
@@ -179,8 +179,8 @@ def test_the_bound_covers_a_labelling_that_meets_the_assumption_with_equality():
         source = torch.zeros(60, 1).double()
         target = (torch.rand(60, 1, generator=generator) < 0.4).double()  # wrong where it is 1
         pairs = [Sample(x, torch.zeros(60, dtype=torch.long)) for x in (source, target)]
-        problem = Problem(tuple(s[:30] for s in pairs), tuple(s[30:] for s in pairs), 2)
-        found = critics.strongest(critics.standardised(problem), seed).discrepancy
+        problem = CriticProblem(tuple(s[:30] for s in pairs), tuple(s[30:] for s in pairs), 2)
+        found = critics.strongest(critics.standardise(problem), seed).discrepancy
         assert found == pytest.approx(float(target[30:].mean()), abs=1e-12)
         bare, missed = (
             bare + (found < 0.4),
@@ -198,9 +198,9 @@ def test_the_features_scale_does_not_weaken_the_critics(scale):
             Sample(scale * x.double(), (x[:, :3] + x[:, 3:]).argmax(1))
             for x, _ in (bumps(400, 0), bumps(400, 1, 4))
         ]
-        problem = Problem(tuple(s[:200] for s in pairs), tuple(s[200:] for s in pairs), 3)
+        problem = CriticProblem(tuple(s[:200] for s in pairs), tuple(s[200:] for s in pairs), 3)
         critics = Critics(count=3)
-        return critics.strongest(critics.standardised(problem), 0).discrepancy
+        return critics.strongest(critics.standardise(problem), 0).discrepancy
 
     assert discrepancy(scale) == pytest.approx(discrepancy(1), abs=0.03) and discrepancy(1) > 0.6
 
@@ -376,7 +376,7 @@ def test_a_method_gains_nothing_by_narrowing_its_features_or_scores(project, lin
 def test_the_critics_see_a_shift_in_very_wide_inputs(project, monkeypatch):
     monkeypatch.setattr("harness.threat_models.unlabeled_target.outputs.WIDEST", 8)
     x = torch.randn(5, 100, generator=torch.Generator().manual_seed(0)).double()
-    assert narrowed(x).shape == (5, 8) and narrowed(x[:1] + x[1:2]).allclose(narrowed(x[:2]).sum(0))
+    assert narrow(x).shape == (5, 8) and narrow(x[:1] + x[1:2]).allclose(narrow(x[:2]).sum(0))
     assert (
         project.run("{kind: view, shows: logits}", **moved_aside(project, width=40)).exit_code == 0
     )

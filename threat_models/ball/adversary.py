@@ -83,7 +83,7 @@ class Perturber(Adversary[Tensor]):
         return budget * self.norm.unit(witness)
 
     def apply(self, witness: Tensor, train: Data, x: Tensor) -> tuple[Data, Tensor]:
-        return train, self.norm.clipped(x + witness)
+        return train, self.norm.clip(x + witness)
 
     def rounding(self, x: Tensor, radius: float) -> float:
         return ROUNDING * (radius + self.norm.length(x))
@@ -94,14 +94,14 @@ class Perturber(Adversary[Tensor]):
         """Bisects without replays, whose draws must see only a list that was fixed beforehand."""
 
         def fools(change: Tensor) -> bool:
-            moved = self.norm.clipped(target.x + change)
+            moved = self.norm.clip(target.x + change)
             return bool(target.changed(target.predict(moved[None], strict=True)))
 
         best, rays = None, [Ray.along(each, self.norm) for each in candidates if each.any()]
         for ray in _shortest_first(rays):
             if best is None or fools(0.999 * best.reach * ray.direction):
                 start = Ray(ray.direction, best.reach) if best else ray
-                best = start.shortened(fools, 0.005 if target.probabilistic else 1e-6) or best
+                best = start.shorten(fools, 0.005 if target.probabilistic else 1e-6) or best
         for margin in MARGINS:
             if best is None or (reach := best.reach * (1 + margin)) >= attempt.cheapest:
                 return
@@ -145,9 +145,7 @@ def _agrees_with_predictions(target: Target, rays: list[Ray], norm: Norm) -> boo
     if not rays:
         return False
     x, change = target.x, rays[0].reach * rays[0].direction
-    before, after = target.predict(
-        norm.clipped(x + torch.stack([change / LEEWAY, change * LEEWAY]))
-    )
+    before, after = target.predict(norm.clip(x + torch.stack([change / LEEWAY, change * LEEWAY])))
     return int(before) in (target.prediction, ABSTAIN) and int(after) != target.prediction
 
 

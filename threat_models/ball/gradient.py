@@ -31,7 +31,7 @@ def _towards(scores: Scores, x: Tensor, prediction: int, rival: int, norm: Norm)
     ray = None
     for step in range(STEPS):
         # The gradient is taken after clipping, or a value at the end of its range would stay there.
-        point = (norm.clipped(x + ray.reach * ray.direction) if ray else x.clone()).requires_grad_()
+        point = (norm.clip(x + ray.reach * ray.direction) if ray else x.clone()).requires_grad_()
         with torch.enable_grad():
             values = scores(point)
             lead = values[rival] - values[prediction]
@@ -47,7 +47,7 @@ def _towards(scores: Scores, x: Tensor, prediction: int, rival: int, norm: Norm)
         fade = (1 + math.cos(math.pi * step / STEPS)) / 2
         growth = 1.01 + 0.25 * fade
         ray = Ray(
-            norm.projected(ray.direction + (0.03 + 0.5 * fade) * uphill),
+            norm.project(ray.direction + (0.03 + 0.5 * fade) * uphill),
             ray.reach * growth if values.argmax() == prediction else ray.reach / growth,
         )
     return ray

@@ -30,7 +30,7 @@ def counterexample(trial: Trial, threat: ThreatModel, norm: Norm) -> str:
         steps = torch.cat([depth * inside * unit.unique(dim=0) for depth in DEPTHS]).view(
             -1, *x.shape
         )
-        outcomes = trial.predict(model, norm.clipped(x + steps))
+        outcomes = trial.predict(model, norm.clip(x + steps))
         for step in ((outcomes != own) & ((outcomes != ABSTAIN) | exact)).nonzero()[:, 0].tolist():
             answer = "abstain" if outcomes[step] == ABSTAIN else f"class {int(outcomes[step])}"
             return (

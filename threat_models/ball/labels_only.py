@@ -64,7 +64,7 @@ class LabelsOnly:
         return bool(self._ask(change[None]))
 
     def _boundary(self, ray: Ray, precision: float) -> Ray | None:
-        found = ray.shortened(self._fools, precision)
+        found = ray.shorten(self._fools, precision)
         if found and (self.best is None or found.reach < self.best.reach):
             self.best = found
         return found

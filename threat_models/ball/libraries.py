@@ -40,7 +40,9 @@ class Foolbox(Attack, kind="foolbox"):
         default = "L2FMNAttack" if ball.norm.order == 2 else "LInfFMNAttack"
         attack = getattr(foolbox.attacks, self.name or default)(**self.options)
         reach = 1e3 * (1 + float(x.abs().max()))  # it cannot do without a range
-        model = foolbox.PyTorchModel(Scores(target).eval(), ball.range or (-reach, reach), x.device)
+        model = foolbox.PyTorchModel(
+            TargetModule(target).eval(), ball.range or (-reach, reach), x.device
+        )
         label = torch.tensor([target.prediction], device=x.device)
         minimises = isinstance(attack, foolbox.attacks.base.MinimizationAttack)
         for budget in [None] if minimises else filter(None, ball.budgets):
@@ -76,7 +78,7 @@ class AutoAttack(Attack, kind="autoattack"):
         label = torch.tensor([target.prediction], device=x.device)
         for budget in filter(None, ball.budgets):
             attack = _library("pyautoattack").AutoAttack(
-                Scores(target).eval(),
+                TargetModule(target).eval(),
                 norm="L2" if ball.norm.order == 2 else "Linf",
                 eps=budget,
                 seed=target.train.seed,
@@ -94,7 +96,7 @@ class AutoAttack(Attack, kind="autoattack"):
                 return
 
 
-class Scores(nn.Module):
+class TargetModule(nn.Module):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target

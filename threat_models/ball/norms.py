@@ -49,16 +49,16 @@ class Norm:
         """The change of length 1 along which a function with this gradient rises most."""
         return self.unit(slope) if self.order == 2 else slope.sign()
 
-    def projected(self, change: Tensor) -> Tensor:
+    def project(self, change: Tensor) -> Tensor:
         """A change of length 1 near this one."""
         return self.unit(change if self.order == 2 else change.clamp(-1, 1))
 
-    def clipped(self, x: Tensor) -> Tensor:
+    def clip(self, x: Tensor) -> Tensor:
         return x.clamp(*self.range) if self.range else x
 
     def box(self, x: Tensor, radius: float | Tensor) -> tuple[Tensor, Tensor]:
         """The least and the largest value of each input within the ball around x."""
-        return self.clipped(x - radius).minimum(x), self.clipped(x + radius).maximum(x)
+        return self.clip(x - radius).minimum(x), self.clip(x + radius).maximum(x)
 
     def fall(self, weight: Tensor, x: Tensor, radius: float) -> Tensor:
         """How far each row of `weight @ x` can fall within the ball. Here x is one flat input."""

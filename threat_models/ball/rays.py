@@ -21,7 +21,7 @@ class Ray:
     def along(cls, change: Tensor, norm: Norm = EUCLIDEAN) -> "Ray":
         return cls(norm.unit(change), norm.length(change))
 
-    def shortened(self, fools: Callable[[Tensor], bool], precision: float) -> "Ray | None":
+    def shorten(self, fools: Callable[[Tensor], bool], precision: float) -> "Ray | None":
         """With the reach at which the change starts to fool, to a relative precision."""
         works = fools(self.reach * self.direction)
         near, stride = self.reach, 1.06

@@ -1,11 +1,9 @@
 import math
 from abc import abstractmethod
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, field_validator
-from ruamel.yaml import YAML
 
 from harness import (
     AuditLimits,
@@ -13,7 +11,6 @@ from harness import (
     InputError,
     Model,
     RadiusThreat,
-    Reference,
     Report,
     Splits,
     Trial,
@@ -97,7 +94,7 @@ class Ball(RadiusThreat):
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         x = as_float(data.test.x[position])
         change = torch.tensor(witness["perturbation"]).view_as(x)
-        change = self.norm.clipped(x + change) - x if self.norm.range else change
+        change = self.norm.clip(x + change) - x if self.norm.range else change
         if x.ndim != 3 or len(x) not in (1, 3):
             largest = change.flatten().abs().argsort(descending=True)[:LISTED].tolist()
             rows: list[list[Any]] = [[i, float(change.flatten()[i])] for i in largest]
@@ -147,19 +144,6 @@ class L2Ball(Ball, kind="l2_ball"):
     @property
     def norm(self) -> Norm:
         return Norm(2)
-
-    def references(self, dataset: str) -> list[Reference]:
-        tables = YAML(typ="safe").load(Path(__file__).with_name("published.yaml"))
-        return [
-            Reference(
-                name=name,
-                citation=table["citation"],
-                values=dict(zip(table["radii"], values, strict=True)),
-            )
-            for table in tables.get(dataset, [])
-            if self.kind == L2Ball.kind  # they say nothing of a subclass's threat
-            for name, values in table["rows"].items()
-        ]
 
 
 class LinfBall(Ball, kind="linf_ball"):

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, model_validator
 
-from harness import Generated, InputError, Split, Splits
-from harness.errors import suggest
+from harness import Generated, InputError, Split, Splits, suggest
 
 
 class LinearSem(Generated, kind="linear_sem"):

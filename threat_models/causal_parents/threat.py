@@ -8,19 +8,22 @@ import pandas as pd
 from pydantic import Field
 from torch import Tensor
 
-from harness import FALSE_ACCUSATION
-from harness.audit.assessment import Assessment
-from harness.audit.bound_threat import ProcedureThreat
-from harness.contracts.method import Procedure, seed_globals
-from harness.contracts.splits import NEEDS_GROUPS
-from harness.contracts.trial import ContractError, Trial
-from harness.data import Split, Splits
-from harness.data.sheet import plain
-from harness.errors import InputError
-from harness.results.records import Report
+from harness import (
+    FALSE_ACCUSATION,
+    Assessment,
+    ContractError,
+    InputError,
+    Procedure,
+    ProcedureThreat,
+    Report,
+    Split,
+    Splits,
+    Trial,
+    lower_bound,
+    plain,
+    track,
+)
 from harness.threat_models.causal_parents.linear_sem import LinearSem
-from harness.utils.intervals import lower_bound
-from harness.utils.progress import track
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,7 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features or len(data.input_names) < 2:
             raise InputError("parents are among a table's two or more columns, with no 'features'.")
-        if not data.group_names:
-            raise InputError(f"{data.title} has no environments. {NEEDS_GROUPS}")
+        data.require_groups("environments are groups")
         sizes = data.group_sizes()
         if len(sizes) < 2 or sizes.min() < 2:
             raise InputError("it takes two or more environments, each of two or more rows.")
@@ -157,7 +159,7 @@ def _ask(
 ) -> tuple[set[str] | None, float | None]:
     assert isinstance(trial.method, ParentFinder) and split.group is not None
     column = names.index(target)
-    seed_globals(trial.train.seed, split.x)
+    trial.reseed()
     answer = trial.method.parents(split.x.clone(), split.group.clone(), column, trial.train.alpha)
     others = set(range(len(names))) - {column}
     if not (isinstance(answer, Parents) and set(answer.found or ()) <= others):

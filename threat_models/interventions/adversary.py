@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from harness import Subject, seed_from, strongest_witness
-from harness.threat_models.interventions.ball import Ball, Shift
+from harness.threat_models.interventions.ball import EnvironmentBall, Intervention
 from harness.threat_models.interventions.world import Noise, World
 
 BATCH = 10_000  # draws held at once
@@ -25,13 +25,15 @@ class Intervener:
         # Every use takes fresh draws, so that a replay is independent of the search.
         self.stream = np.random.default_rng(seed_from("interventions", self.trial.train.noise_seed))
 
-    def hits(self, ball: Ball, shift: Shift, draws: int) -> int:
+    def hits(self, ball: EnvironmentBall, shift: Intervention, draws: int) -> int:
         """Counts the fresh examples of an environment that the model gets right."""
         if shift not in ball:
             raise ArithmeticError("the witness lies outside the declared set")
         return sum(int(self._correct(ball, shift, noise).sum()) for noise in self._noises(draws))
 
-    def check_weights(self, ball: Ball, affine: tuple[Tensor, Tensor], draws: int) -> None:
+    def check_weights(
+        self, ball: EnvironmentBall, affine: tuple[Tensor, Tensor], draws: int
+    ) -> None:
         """Checks `predict` against the declared weights, on a draw from each of many environments.
 
         Half lie anywhere in the ball, and half on its rim where the inputs stray furthest.
@@ -49,33 +51,39 @@ class Intervener:
         x = torch.cat([drawn, self.trial.test[:SEARCH_DRAWS].cpu()])
         self.trial.check_affine(affine, x, self._predict(x))
 
-    def search(self, ball: Ball, known: list[Shift]) -> Shift:
+    def search(self, ball: EnvironmentBall, known: list[Intervention]) -> Intervention:
         """Finds a bad shift by guessing, then by gradient ascent from the best guesses."""
         noise = self.world.noise(SEARCH_DRAWS, self.stream)
 
-        def accuracy(shift: Shift) -> float:
+        def accuracy(shift: Intervention) -> float:
             return float(self._correct(ball, shift, noise).double().mean())
 
         boundary = ball.centre.mean + ball.radius * self._directions(MOST_GUESSES)
         means = [ball.centre.mean, *boundary]
         means += [ball.nearest(-e.mean) for e in self.world.environments[:MOST_GUESSES]]
-        guesses = [Shift(mean, scale) for mean in means for scale in sorted(set(ball.scales))]
+        guesses = [
+            Intervention(mean, scale) for mean in means for scale in sorted(set(ball.scales))
+        ]
         starts = sorted([*known, *guesses], key=accuracy)[:CLIMBS]
         ends = [end for start in starts if ball.radius for end in self._climb(ball, start)]
         return min([*ends, *starts], key=accuracy)
 
-    def with_attacks(self, ball: Ball, found: Shift) -> tuple[Shift, dict[str, str]]:
+    def with_attacks(
+        self, ball: EnvironmentBall, found: Intervention
+    ) -> tuple[Intervention, dict[str, str]]:
         """Returns the worst of `found` and the (mean, scale) pairs of the suite's attacks."""
         stream = np.random.default_rng(seed_from("attacks", self.trial.train.noise_seed))
         noise = self.world.noise(SEARCH_DRAWS, stream)
 
-        def validate(witness: tuple[Tensor, float]) -> Shift:
-            shift = Shift(torch.as_tensor(witness[0]).detach().double().cpu(), float(witness[1]))
+        def validate(witness: tuple[Tensor, float]) -> Intervention:
+            shift = Intervention(
+                torch.as_tensor(witness[0]).detach().double().cpu(), float(witness[1])
+            )
             if shift.mean.shape != found.mean.shape or shift not in ball:
                 raise ValueError("its environment lies outside the ball")
             return shift
 
-        def accuracy(shift: Shift) -> float:
+        def accuracy(shift: Intervention) -> float:
             return float(self._correct(ball, shift, noise).double().mean())
 
         return strongest_witness(self.trial, found, ball.radius, deepcopy(ball), validate, accuracy)
@@ -93,7 +101,7 @@ class Intervener:
             squares.append(float((t * (-t).sigmoid()).mean()) ** 2)
         return float(np.mean(squares))
 
-    def _climb(self, ball: Ball, start: Shift) -> Iterator[Shift]:
+    def _climb(self, ball: EnvironmentBall, start: Intervention) -> Iterator[Intervention]:
         for ascent in (self._error_gradient, self._loss_gradient):
             shift = start
             for step in range(STEPS):
@@ -101,24 +109,26 @@ class Intervener:
                 if gradient is None or not gradient.isfinite().all():
                     break
                 move = ball.radius * 0.8**step * normalize(gradient, dim=0, eps=1e-300)
-                shift = Shift(ball.nearest(shift.mean + move), shift.scale)
+                shift = Intervention(ball.nearest(shift.mean + move), shift.scale)
             yield shift
 
-    def _error_gradient(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor:
+    def _error_gradient(self, ball: EnvironmentBall, shift: Intervention, noise: Noise) -> Tensor:
         """Estimates d P(error) / d mu = Cov(error, Sigma^-1 (y z_e - mu)) from labels alone."""
         errors = (~self._correct(ball, shift, noise)).double()
         pull = (errors - errors.mean()) @ noise.environmental
         gradient: Tensor = torch.linalg.solve(ball.root(shift).T, pull)
         return gradient
 
-    def _loss_gradient(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor | None:
+    def _loss_gradient(
+        self, ball: EnvironmentBall, shift: Intervention, noise: Noise
+    ) -> Tensor | None:
         mean = shift.mean.clone().requires_grad_()
         scores = self._scores(self.world.inputs(noise, mean, ball.root(shift)))
         if scores is None or not scores.requires_grad:
             return None
         return torch.autograd.grad(cross_entropy(scores, noise.y), mean, allow_unused=True)[0]
 
-    def _correct(self, ball: Ball, shift: Shift, noise: Noise) -> Tensor:
+    def _correct(self, ball: EnvironmentBall, shift: Intervention, noise: Noise) -> Tensor:
         return self._predict(self.world.inputs(noise, shift.mean, ball.root(shift))) == noise.y
 
     def _predict(self, x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Shift:
+class Intervention:
     """One environment: the witness."""
 
     mean: Tensor
@@ -21,12 +21,12 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Ball:
+class EnvironmentBall:
     centre: Environment
     radius: float
     scales: tuple[float, float]
 
-    def __contains__(self, shift: Shift) -> bool:
+    def __contains__(self, shift: Intervention) -> bool:
         distance = float((shift.mean - self.centre.mean).norm())
         room = self.radius + ROUNDING * (self.radius + float(self.centre.mean.norm()))
         return distance <= room and self.scales[0] <= shift.scale <= self.scales[1]
@@ -35,7 +35,7 @@ class Ball:
         offset = mean - self.centre.mean
         return self.centre.mean + offset * min(self.radius / (float(offset.norm()) or 1), 1)
 
-    def root(self, shift: Shift) -> Tensor:
+    def root(self, shift: Intervention) -> Tensor:
         return shift.scale * self.centre.root
 
     def accuracy_anywhere(self, at_centre: float) -> float:

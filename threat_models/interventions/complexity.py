@@ -3,9 +3,9 @@
 import json
 import math
 from collections import defaultdict
+from typing import Any
 
-from harness.results.records import Chart, Record, Report, Series, settings
-from harness.results.store import Results
+from harness import Chart, Report, Row, Series, format_settings
 from harness.threat_models.interventions.latent import SHORTFALL
 
 WITHIN = 0.01  # of the invariant predictor's certificate
@@ -25,21 +25,18 @@ def complexity(successes: Successes, worlds: int) -> int | None:
     return least
 
 
-def complexity_reports(results: Results) -> list[Report]:
+def complexity_reports(sections: list[list[Row]]) -> list[Report]:
     """Builds a report for each setting of what is swept besides `environments` and `d_e`."""
-    records = {record.key: record for record in results.records}
     sweeps: dict[str, dict[str, dict[int, Successes]]] = defaultdict(lambda: defaultdict(dict))
-    for variant in results.board.variants:
+    worlds = 0
+    for row in (row for rows in sections for row in rows):
         # With a seed of its own, a data set is one world however many seeds the suite has.
-        if "environments" in variant.swept and variant.config["seed"] is None:
-            rest = {k: v for k, v in variant.config.items() if k not in ("environments", "d_e")}
-            for record in filter(None, map(records.get, variant.jobs)):
-                name = f"{record.method} {settings(record.written)}".strip()
-                successes = sweeps[json.dumps(rest)][name].setdefault(variant.config["d_e"], {})
-                count = variant.config["environments"]
-                successes[count] = successes.get(count, 0) + _succeeds(record)
+        if "environments" in row.swept and row.dataset["seed"] is None:
+            rest = {k: v for k, v in row.dataset.items() if k not in ("environments", "d_e")}
+            successes = sweeps[json.dumps(rest)][row.first.name].setdefault(row.dataset["d_e"], {})
+            successes[row.dataset["environments"]] = _successes(row)
+            worlds = len(row.board.seeds)
     configs = [set(map(json.dumps, json.loads(rest).items())) for rest in sweeps]
-    worlds = len(results.board.seeds)
     return [
         _report(rows, worlds, _sweep_settings(json.loads(rest), set.intersection(*configs)))
         for rest, rows in sweeps.items()
@@ -50,17 +47,21 @@ def _sweep_settings(config: dict[str, object], shared: set[str]) -> str:
     """Lists the settings that distinguish a sweep, and those that a complexity must state."""
     stated = ("mode", "n") if config["mode"] == "sample" else ("mode",)
     own = {k: v for k, v in config.items() if k in stated or json.dumps((k, v)) not in shared}
-    return settings(own)
+    return format_settings(own)
 
 
-def _succeeds(record: Record) -> bool:
-    shortfall = next((f.value for f in record.summary.figures if f.name == SHORTFALL), None)
-    return record.verdict.status == "ok" and shortfall is not None and shortfall <= WITHIN
+def _successes(row: Row) -> int:
+    return sum(
+        figure.name == SHORTFALL and figure.value is not None and figure.value <= WITHIN
+        for record in row.records
+        if record.verdict.status == "ok"
+        for figure in record.summary.figures
+    )
 
 
 def _report(rows: dict[str, dict[int, Successes]], worlds: int, terms: str) -> Report:
     dimensions = sorted({d for by_dimension in rows.values() for d in by_dimension})
-    table: list[list[str | int | float | None]] = []
+    table: list[list[Any]] = []
     series = []
     for name, tried in rows.items():
         found = {d: complexity(tried[d], worlds) for d in sorted(tried)}

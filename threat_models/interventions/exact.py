@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 from torch import Tensor
 
-from harness.threat_models.interventions.ball import Ball, Shift
+from harness.threat_models.interventions.ball import EnvironmentBall, Intervention
 from harness.threat_models.interventions.world import Environment, World
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
@@ -42,14 +42,14 @@ class LinearRule:
     def accuracy(self, environment: Environment) -> float:
         return self._unit()._accuracy(environment.mean, environment.covariance)
 
-    def worst(self, ball: Ball) -> tuple[float, Shift]:
+    def worst(self, ball: EnvironmentBall) -> tuple[float, Intervention]:
         """Returns the worst accuracy and its shift. Accuracy rises with m, so that minimises m."""
         rule, centre = self._unit(), ball.centre
         away = rule.environmental / (_length(rule.environmental) or 1)
         mean = centre.mean - ball.radius * away
         scales = [*ball.scales, *rule._stationary_scale(mean, ball)]
         accuracy, scale = min((rule._accuracy(mean, s**2 * centre.covariance), s) for s in scales)
-        return accuracy, Shift(mean, scale)
+        return accuracy, Intervention(mean, scale)
 
     def break_even(self, centre: Environment) -> float | None:
         """Returns the radius at which the mean margin m reaches 0."""
@@ -84,7 +84,7 @@ class LinearRule:
             return prior if self.bias > 0 else 1 - prior
         return float(prior * ndtr((m + self.bias) / s) + (1 - prior) * ndtr((m - self.bias) / s))
 
-    def _stationary_scale(self, mean: Tensor, ball: Ball) -> list[float]:
+    def _stationary_scale(self, mean: Tensor, ball: EnvironmentBall) -> list[float]:
         """Finds the scale inside the range at which accuracy is stationary, if there is one.
 
         With a = m +- b of opposite signs: s^2 = (a1^2 - a2^2) / (2 ln(-eta a1 / ((1 - eta) a2))).

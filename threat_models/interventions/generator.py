@@ -8,9 +8,8 @@ import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
-from harness import Generated, InputError, Split, Splits
+from harness import MOST_DRAWN, Generated, InputError, Split, Splits
 from harness.threat_models.interventions.world import Environment, World
-from harness.utils.hardware import MOST_DRAWN
 
 Dimension = Annotated[int, Field(ge=1, le=4096)]
 

@@ -4,17 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness import FALSE_ACCUSATION, Assessment, Bound, Figure, Subject, lower_bound, upper_bound
+from harness import (
+    FALSE_ACCUSATION,
+    Assessment,
+    Bound,
+    Figure,
+    Subject,
+    clopper_pearson,
+    lower_bound,
+    upper_bound,
+)
 from harness.threat_models.interventions.adversary import Intervener
-from harness.threat_models.interventions.ball import Ball, Shift
+from harness.threat_models.interventions.ball import EnvironmentBall, Intervention
 from harness.threat_models.interventions.exact import LinearRule
-from harness.utils.intervals import clopper_pearson
 
 SHORTFALL = "Short of the invariant"
 FAR = 1e6  # times the largest radius: a break-even radius beyond it is rounding
 
 
-def assess_balls(subject: Subject, balls: list[Ball], draws: int) -> Assessment:
+def assess_balls(subject: Subject, balls: list[EnvironmentBall], draws: int) -> Assessment:
     adversary = Intervener(subject)
     world = adversary.world
     declared = subject.trial.affine(subject.model) if world.linear else None
@@ -45,8 +53,8 @@ def assess_balls(subject: Subject, balls: list[Ball], draws: int) -> Assessment:
     return replace(found, figures=figures)
 
 
-def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Assessment:
-    shifts: list[Shift] = []
+def _any_predictor(adversary: Intervener, balls: list[EnvironmentBall], draws: int) -> Assessment:
+    shifts: list[Intervention] = []
     pairs = []
     for ball in balls:
         shift, credit = adversary.with_attacks(ball, adversary.search(ball, shifts[-1:]))
@@ -59,7 +67,7 @@ def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Asse
         return Assessment(None, bounds, draws, caveats=[caveat])
 
     # One bound at the centre serves every radius, so that they all hold together.
-    hits = np.array(adversary.hits(balls[0], Shift(balls[0].centre.mean, low), draws))
+    hits = np.array(adversary.hits(balls[0], Intervention(balls[0].centre.mean, low), draws))
     alpha = adversary.trial.train.alpha
     centre, surely = (
         float(lower_bound(hits, draws, a)) for a in (alpha, min(alpha, FALSE_ACCUSATION))
@@ -75,9 +83,9 @@ def _any_predictor(adversary: Intervener, balls: list[Ball], draws: int) -> Asse
 
 def _replayed(
     adversary: Intervener,
-    ball: Ball,
+    ball: EnvironmentBall,
     certified: float | None,
-    shift: Shift,
+    shift: Intervention,
     draws: int,
     **credit: str,
 ) -> Bound:

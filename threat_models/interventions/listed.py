@@ -3,8 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from harness import Assessment, Bound, Splits
-from harness.audit.per_distribution import GroupCounts
+from harness import Assessment, Bound, GroupCounts, Splits
 
 
 def assess_listed(

@@ -3,11 +3,19 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from harness import Assessment, DistributionThreat, InputError, Report, Splits, Subject, blob_suites
-from harness.contracts.kinds import NamedKeys
-from harness.errors import suggest
-from harness.results.store import Results
-from harness.threat_models.interventions.ball import Ball
+from harness import (
+    Assessment,
+    DistributionThreat,
+    InputError,
+    NamedKeys,
+    Report,
+    Row,
+    Splits,
+    Subject,
+    blob_suites,
+    suggest,
+)
+from harness.threat_models.interventions.ball import EnvironmentBall
 from harness.threat_models.interventions.complexity import complexity_reports
 from harness.threat_models.interventions.latent import assess_balls
 from harness.threat_models.interventions.listed import assess_listed
@@ -127,15 +135,15 @@ class Interventions(DistributionThreat, kind="interventions"):
             raise InputError(message, "around")
 
     def assess(self, subject: Subject) -> Assessment:
-        counted = self.counted(subject.data, subject.correct, subject.trial.train.alpha)
+        counted = self.count(subject.data, subject.correct, subject.trial.train.alpha)
         return counted or assess_balls(subject, self.balls(subject.data.generator), self.draws)
 
-    def counted(self, data: Splits, correct: torch.Tensor, alpha: float) -> Assessment | None:
+    def count(self, data: Splits, correct: torch.Tensor, alpha: float) -> Assessment | None:
         if not self.environments:
             return None
         return assess_listed(data, correct, alpha, self.environments, self.budgets)
 
-    def balls(self, world: World) -> list[Ball]:
+    def balls(self, world: World) -> list[EnvironmentBall]:
         identity = torch.eye(world.d_e, dtype=torch.float64)
         centre = Environment(0 * identity[0], identity)
         scales = self.deviation or (world.typical_deviation, world.typical_deviation)
@@ -144,7 +152,7 @@ class Interventions(DistributionThreat, kind="interventions"):
         elif self.around is not None:
             centre, scales = world.environments[self.around], (1, 1)
         unit = world.typical_norm if self.relative else 1
-        return [Ball(centre, budget * unit, scales) for budget in self.budgets]
+        return [EnvironmentBall(centre, budget * unit, scales) for budget in self.budgets]
 
-    def reports(self, results: Results) -> list[Report]:
-        return [] if self.environments else complexity_reports(results)
+    def reports(self, sections: list[list[Row]]) -> list[Report]:
+        return [] if self.environments else complexity_reports(sections)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from harness.contracts.population import Population
+from harness import Population
 
 SLOPE = 0.2
 
@@ -100,7 +100,7 @@ class World:
 
     def population(self) -> Population:
         [mixing] = self.layers
-        return self.latent_population().projected(mixing.T)
+        return self.latent_population().project(mixing.T)
 
     def latent_population(self) -> Population:
         own = self.invariant_deviation**2 * torch.eye(self.d_c, dtype=torch.float64)

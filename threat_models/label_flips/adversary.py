@@ -10,8 +10,13 @@ from torch import Tensor
 from harness import Adversary, Attempts, ContractError, Data, Latest, Target
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.probes import Probes
-from harness.threat_models.label_flips.search import Search
-from harness.threat_models.label_flips.surrogate import Geometry, Ridge, Surrogate, leading_rivals
+from harness.threat_models.label_flips.search import FlipSearch
+from harness.threat_models.label_flips.surrogate import (
+    Geometry,
+    RidgeSurrogate,
+    Surrogate,
+    leading_rivals,
+)
 
 PENALTIES = (10.0, 0.01)  # of two ridge surrogates for any method: a smooth fit, and a sharp
 MOST_REPLAYS = 50  # an example, beyond which a witness is not improved further
@@ -23,7 +28,7 @@ _geometries = Latest[Geometry]()
 class LabelFlipper(Adversary[Flips]):
     def attack(self, target: Target) -> list[Flips]:
         x, winner, data = target.x.flatten().double(), target.prediction, self._data
-        surrogates: list[Surrogate] = [Ridge(data, penalty) for penalty in PENALTIES]
+        surrogates: list[Surrogate] = [RidgeSurrogate(data, penalty) for penalty in PENALTIES]
         if not target.probabilistic:  # such a model would abstain on the probes' random labels
             surrogates = [self._probes.closest, *([] if self._probes.explained else surrogates)]
         ranked = [surrogate.flips(x, winner) for surrogate in surrogates]
@@ -42,7 +47,7 @@ class LabelFlipper(Adversary[Flips]):
     def _rivals(self, target: Target) -> list[int]:
         data = self._data
         x = target.x.flatten()[None].double()
-        scores = Ridge(data, PENALTIES[0]).weights(x, data.sums, 0)[0]
+        scores = RidgeSurrogate(data, PENALTIES[0]).weights(x, data.sums, 0)[0]
         return leading_rivals(scores, target.prediction)
 
     def controls(self, target: Target) -> Iterator[Flips]:
@@ -86,7 +91,7 @@ class LabelFlipper(Adversary[Flips]):
 
     def search(self, target: Target, candidates: Sequence[Flips], attempt: Attempts[Flips]) -> None:
         share = self.limits.refits // self.limits.audited(len(self.trial.test))
-        search = Search(self, attempt, min(share, MOST_REPLAYS) - len(candidates))
+        search = FlipSearch(self, attempt, min(share, MOST_REPLAYS) - len(candidates))
         for flips in candidates:
             search.shorten(flips)
         # The rest is expensive: it is for where the method's own attack has not done as well.

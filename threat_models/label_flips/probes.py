@@ -14,7 +14,7 @@ from harness.threat_models.label_flips.surrogate import (
     Geometry,
     NearestMean,
     Neighbours,
-    Ridge,
+    RidgeSurrogate,
     Surrogate,
 )
 
@@ -103,7 +103,9 @@ class Probes:
 
         sums = torch.cat([data.class_sums(data.x, y) for y in labels])
         counts = torch.cat([y.bincount(minlength=classes) for y in labels])
-        ridges = [Ridge(data, p, intercept) for intercept in (False, True) for p in PENALTIES]
+        ridges = [
+            RidgeSurrogate(data, p, intercept) for intercept in (False, True) for p in PENALTIES
+        ]
         shares = torch.stack([share(ridge.weights(x, sums, counts)) for ridge in ridges])
         yield from zip(shares.tolist(), ridges, strict=True)
         means = sums / counts.clamp(min=1)[:, None]

@@ -10,7 +10,7 @@ from harness.threat_models.label_flips.flips import Flips
 PATIENCE = 10  # failures in a row that end pruning
 
 
-class Search:
+class FlipSearch:
     """`shorten` takes the replays that it needs. The other steps use only those that are `left`."""
 
     def __init__(self, adversary: Adversary[Flips], attempt: Attempts[Flips], left: int) -> None:

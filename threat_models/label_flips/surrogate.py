@@ -125,7 +125,7 @@ class Surrogate(ABC):
 
 
 @dataclass(frozen=True)
-class Ridge(Surrogate):
+class RidgeSurrogate(Surrogate):
     penalty: float  # over the mean eigenvalue of X'X
     intercept: bool = False
 

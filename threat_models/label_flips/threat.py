@@ -36,7 +36,6 @@ class LabelFlips(RadiusThreat, kind="label_flips"):
         "Settings written in the suite count as constants. If they were tuned on these training "
         "labels, the certificate does not cover an attack on that tuning.",
     )
-    first_suite = "quickstart"
     witness = Flips
     whole_budgets = True
     budget_is_distance = True

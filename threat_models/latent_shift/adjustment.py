@@ -1,7 +1,7 @@
 """The bracket on the synthetic model: the exact supremum, and its witness sampled afresh."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,13 +9,22 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from harness import FALSE_ACCUSATION, ContractError, InputError, Splits, Subject, seed_from
-from harness.audit.assessment import Assessment, Bound
-from harness.results.records import Basis, Entry, Figure, Report
+from harness import (
+    FALSE_ACCUSATION,
+    MOST_DRAWN,
+    Assessment,
+    Bound,
+    ContractError,
+    Figure,
+    InputError,
+    Report,
+    Splits,
+    Subject,
+    seed_from,
+)
 from harness.threat_models.latent_shift.generator import Domain, LatentModel
-from harness.threat_models.latent_shift.shifts import Head, Shifts
+from harness.threat_models.latent_shift.shifts import LinearHead, Shifts
 from harness.threat_models.latent_shift.supremum import ErrorSet
-from harness.utils.hardware import MOST_DRAWN
 
 LIMITS = "Beside the published formula"
 
@@ -63,7 +72,7 @@ class Adjustment(Shifts, kind="adjustment"):
         if (on_test := trial.all_scores(subject.model, trial.test)) is None:
             caveat = "No bracket: the risk is that of scores, and the model gives none."
             return Assessment(caveats=[caveat])
-        head = Head(subject)
+        head = LinearHead(subject)
         beta = torch.linalg.solve(model.whitener, head.weight[1] - head.weight[0])
         bias = float(head.bias[1] - head.bias[0])
         sets = [ErrorSet(model, self.kappa, budget, self.spill, self.rho) for budget in budgets]
@@ -81,11 +90,13 @@ class Adjustment(Shifts, kind="adjustment"):
             figures = [Figure(name="Target squared error", unit="number", value=error)]
         else:
             reports.append(_class_report(losses))
-        basis: Basis | None = None if head.why_uncertified else "deterministic"
+        basis: Literal["deterministic"] | None = None if head.why_uncertified else "deterministic"
         caveats = list(filter(None, [head.why_uncertified]))
         return Assessment(basis, bounds, self.draws, figures, reports, caveats)
 
-    def _replayed(self, head: Head, domain: Domain, model: LatentModel) -> tuple[Tensor, Tensor]:
+    def _replayed(
+        self, head: LinearHead, domain: Domain, model: LatentModel
+    ) -> tuple[Tensor, Tensor]:
         """Samples the domain, and returns the model's scores and the true ones."""
         trial = head.trial
         stream = np.random.default_rng(seed_from("witness", trial.train.noise_seed))
@@ -142,7 +153,7 @@ def _class_report(rows: list[list[float | None]]) -> Report:
 
 
 def _limits(sets: list[ErrorSet]) -> Report:
-    rows: list[list[Entry]] = []
+    rows: list[list[Any]] = []
     for shifts in sets:
         predictors = (shifts.dare, shifts.minimax(), 0 * shifts.dare, shifts.model.coefficients)
         suprema = (None if beta is None else shifts.supremum(beta) for beta in predictors)

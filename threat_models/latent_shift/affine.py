@@ -14,15 +14,14 @@ from harness import (
     InputError,
     Splits,
     Subject,
+    clopper_pearson,
     lower_bound,
     strongest_witness,
+    uses_of,
 )
-from harness.audit.per_distribution.predictions import ON_SOURCE, accuracy, predictions
-from harness.audit.uses import uses_of
-from harness.threat_models.latent_shift.frame import Frame, Subspace
+from harness.threat_models.latent_shift.frame import LatentFrame, Subspace
 from harness.threat_models.latent_shift.margins import Margins, Shift
-from harness.threat_models.latent_shift.shifts import Head, Shifts
-from harness.utils.intervals import clopper_pearson
+from harness.threat_models.latent_shift.shifts import LinearHead, Shifts
 
 MOST_INPUTS = 8192
 
@@ -75,9 +74,9 @@ class Affine(Shifts, kind="affine"):
             "observed shift: it need not lie in the set, so no certificate covers it.",
         }
 
-    def arranged(self, data: Splits) -> Splits:
+    def arrange(self, data: Splits) -> Splits:
         """Reserves source examples if the test set is a new domain: shifts start at the source."""
-        return data.reserving(self.source_share) if data.shifted else data
+        return data.reserve(self.source_share) if data.shifted else data
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not (data.classified and len(data.train)):
@@ -90,11 +89,11 @@ class Affine(Shifts, kind="affine"):
     def assess(self, subject: Subject, budgets: list[float]) -> Assessment:
         trial, data = subject.trial, subject.data
         held = data.reserved or data.test
-        held, _ = held.divided(len(held), "order")
+        held, _ = held.divide(len(held), "order")
         x = trial.given(held.x)
         figures = []
         if data.reserved:
-            figures = [accuracy(ON_SOURCE, predictions(trial, subject.model, x) == held.y)]
+            figures = [subject.source_accuracy(subject.predict(x) == held.y)]
         if trial.skips_features or "raw_inputs" in uses_of(trial.method):
             caveat = "No bracket: the set shifts fixed features, and this method makes its own."
             return Assessment(None, [], 0, figures, caveats=[caveat])
@@ -104,12 +103,12 @@ class Affine(Shifts, kind="affine"):
 
         several = data.group_sizes().count_nonzero() > 1
         subspace = self.subspace or ("domains" if several else "principal")
-        frame = Frame.of(data.train, subspace, self.dimensions, self.shrinkage)
-        head = Head(subject)
+        frame = LatentFrame.of(data.train, subspace, self.dimensions, self.shrinkage)
+        head = LinearHead(subject)
         # A method that adapts is attacked through the head that it fits to these examples.
         guide = head
         if head.adapts:
-            guide = Head(Subject(trial, head.facing(lambda: x), data, subject.correct))
+            guide = LinearHead(Subject(trial, head.facing(lambda: x), data, subject.correct))
         margins = Margins(frame, guide.weight, guide.bias, x, held.y)
 
         def hits(shift: Shift) -> int:
@@ -127,7 +126,7 @@ class Affine(Shifts, kind="affine"):
             if not found.within(kappa, rho):
                 raise ArithmeticError("the worst shift lies outside the declared set")
             given = {"kappa": kappa, "rho": rho, "z": margins.z.clone(), "y": held.y.clone()}
-            validate = partial(Shift.validated, margins.z.shape[1], kappa, rho)
+            validate = partial(Shift.validate, margins.z.shape[1], kappa, rho)
             shift, credit = strongest_witness(
                 trial, found, budget, given, validate, lambda each: hits(each) / len(held)
             )
@@ -157,7 +156,7 @@ class Affine(Shifts, kind="affine"):
         )
 
 
-def _shifted(frame: Frame, shift: Shift, x: Tensor) -> Tensor:
+def _shifted(frame: LatentFrame, shift: Shift, x: Tensor) -> Tensor:
     return frame.moved(x, shift.steps(frame.coordinates(x)))
 
 

@@ -6,13 +6,13 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
-from harness.data import Split, as_float
+from harness import Split, as_float
 
 Subspace = Literal["domains", "principal", "all"]
 
 
 @dataclass(frozen=True)
-class Frame:
+class LatentFrame:
     """An orthonormal basis of a subspace of the whitened, centred training features."""
 
     centre: Tensor

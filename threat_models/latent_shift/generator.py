@@ -9,9 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness import Generated, InputError, Split, Splits
-from harness.data.dataset import Share
-from harness.utils.hardware import MOST_DRAWN
+from harness import MOST_DRAWN, Generated, InputError, Split, Splits
 
 Vector = Annotated[list[Annotated[float, Field(ge=-1e6, le=1e6)]], Field(max_length=1024)]
 
@@ -66,7 +64,7 @@ class LatentDomains(Generated, kind="latent_domains"):
     """The number of examples in each training domain."""
     n_test: int = Field(10_000, ge=2)
     """The number of examples from the test domain, including its target data."""
-    target_share: Share = 0.5
+    target_share: float = Field(0.5, ge=0, lt=1, strict=True)
     """The fraction of the test domain that is set aside as target data, for methods that adapt."""
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from harness.threat_models.latent_shift.frame import Frame
+from harness.threat_models.latent_shift.frame import LatentFrame
 
 STEPS = 60
 STARTS = 5  # start from this many pairs of classes, and as many random shifts
@@ -28,7 +28,7 @@ class Shift:
     offset: Tensor
 
     @classmethod
-    def validated(cls, size: int, kappa: float, rho: float, witness: Any) -> "Shift":
+    def validate(cls, size: int, kappa: float, rho: float, witness: Any) -> "Shift":
         """Builds the shift of an attack's pair (D, b), or raises if it lies outside the set."""
         matrix, offset = (torch.as_tensor(part).detach().double().cpu() for part in witness)
         shift = cls(torch.eye(size, dtype=torch.float64), matrix, offset)
@@ -49,7 +49,9 @@ class Shift:
 
 
 class Margins:
-    def __init__(self, frame: Frame, weight: Tensor, bias: Tensor, x: Tensor, y: Tensor) -> None:
+    def __init__(
+        self, frame: LatentFrame, weight: Tensor, bias: Tensor, x: Tensor, y: Tensor
+    ) -> None:
         inputs = x.flatten(1).double().cpu()
         scores = inputs @ weight.T + bias
         self.y, self.z, self.weight = y, frame.coordinates(x), weight @ frame.writes

@@ -8,10 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness import Assessment, Model, Splits, Subject
-from harness.audit.uses import uses_of
-from harness.contracts.kinds import Kind
-from harness.results.records import TARGET_USES
+from harness import Assessment, Kind, Model, Splits, Subject, uses_of
 
 SURROGATE_EXAMPLES = 10_000
 
@@ -21,7 +18,7 @@ class Shifts(Kind, family="set of shifts"):
     def wording(self) -> dict[str, Any]:
         """Returns the board's text: the statement, the metric, and how to read the bracket."""
 
-    def arranged(self, data: Splits) -> Splits:
+    def arrange(self, data: Splits) -> Splits:
         return data
 
     @abstractmethod
@@ -31,13 +28,15 @@ class Shifts(Kind, family="set of shifts"):
     def assess(self, subject: Subject, budgets: list[float]) -> Assessment: ...
 
 
-class Head:
+class LinearHead:
     """A model as linear weights, a row per class: its own, or else a fit that guides the attack."""
 
     def __init__(self, subject: Subject) -> None:
         self.trial, self.model = subject.trial, subject.model
         uses = uses_of(self.trial.method)
-        self.adapts = bool(uses & TARGET_USES) and "target_labels" not in uses
+        self.adapts = (
+            bool(uses & {"target_inputs", "target_training"}) and "target_labels" not in uses
+        )
         declared = self.trial.affine(self.model)
         self.weight, self.bias = declared or self._fitted()
         self.why_uncertified = ""

@@ -2,10 +2,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from harness import Assessment, DistributionThreat, Report, Splits, Subject, blob_suites
-from harness.audit.per_distribution.domains import domain_reports
-from harness.contracts.kinds import ByName
-from harness.results.store import Results
+from harness import (
+    Assessment,
+    ByName,
+    DistributionThreat,
+    Report,
+    Row,
+    Splits,
+    Subject,
+    blob_suites,
+)
 from harness.threat_models.latent_shift.adjustment import LIMITS
 from harness.threat_models.latent_shift.affine import Affine
 from harness.threat_models.latent_shift.shifts import Shifts
@@ -36,8 +42,8 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     def wording(self) -> dict[str, Any]:
         return self.set.wording()
 
-    def arranged(self, data: Splits) -> Splits:
-        return self.set.arranged(data)
+    def arrange(self, data: Splits) -> Splits:
+        return self.set.arrange(data)
 
     def check(self, data: Splits, has_features: bool) -> None:
         self.set.check(data, has_features)
@@ -45,9 +51,10 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     def assess(self, subject: Subject) -> Assessment:
         return self.set.assess(subject, self.budgets)
 
-    def reports(self, results: Results) -> list[Report]:
-        own = (report for record in results.records for report in record.summary.reports)
+    def reports(self, sections: list[list[Row]]) -> list[Report]:
+        records = (record for rows in sections for row in rows for record in row.records)
+        own = (report for record in records for report in record.summary.reports)
         limits = [report for report in own if report.title == LIMITS]
         # They depend on neither method nor seed, so most suites have just one.
         shared = limits[:1] if all(report == limits[0] for report in limits) else []
-        return shared or domain_reports(results)
+        return shared or super().reports(sections)

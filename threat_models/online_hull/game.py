@@ -8,10 +8,12 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.contracts.method import Procedure
-from harness.utils.intervals import Floats
+from harness import Procedure
+
+Floats = NDArray[np.float64]
 
 # Yields the parameters of each round, and is sent the adversary's mixture in return.
 Strategy = Generator[Floats, Floats, None]

@@ -9,21 +9,19 @@ from pydantic import Field
 from harness import (
     Assessment,
     Bound,
+    ContractError,
     Figure,
     InputError,
     ProcedureThreat,
     Splits,
+    Trial,
     Utility,
     as_float,
     strongest_witness,
     track,
 )
-from harness.contracts.method import seed_globals
-from harness.contracts.splits import NEEDS_GROUPS
-from harness.contracts.trial import ContractError, Trial
-from harness.threat_models.online_hull.adversaries import ADVERSARIES, Adversary
-from harness.threat_models.online_hull.game import Game, Player
-from harness.utils.intervals import Floats
+from harness.threat_models.online_hull.adversaries import ADVERSARIES, Opponent
+from harness.threat_models.online_hull.game import Floats, Game, Player
 
 MOST_INPUTS = 1000  # a round solves a system of this size for every group
 ROUNDING = 1e-11  # per round
@@ -72,8 +70,7 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
             raise InputError(
                 f"the game needs training examples of two classes, unlike {data.title}."
             )
-        if not data.group_names:
-            raise InputError(f"the game is over groups, and {data.title} has none. {NEEDS_GROUPS}")
+        data.require_groups("the game is over groups")
         if not has_features and data.train.x[0].numel() > MOST_INPUTS:
             raise InputError(f"the game takes at most {MOST_INPUTS:,} inputs. Add a `pca` step.")
 
@@ -101,9 +98,9 @@ class OnlineHull(ProcedureThreat, kind="online_hull"):
         )
 
 
-def play(trial: Trial, game: Game, horizon: int, adversary: Adversary) -> tuple[float, Floats]:
+def play(trial: Trial, game: Game, horizon: int, adversary: Opponent) -> tuple[float, Floats]:
     """Plays a fresh copy of the player, and returns its regret and the adversary's mixtures."""
-    seed_globals(trial.train.seed, trial.train.x)
+    trial.reseed()
     player = trial.method.model_copy(deep=True)
     assert isinstance(player, Player)
     strategy = player.play(deepcopy(game), horizon)

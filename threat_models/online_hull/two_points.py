@@ -2,7 +2,7 @@ from typing import Literal
 
 import torch
 
-from harness.data import Dataset, Split, Splits
+from harness import Dataset, Split, Splits
 
 
 class TwoPoints(Dataset, kind="two_points"):

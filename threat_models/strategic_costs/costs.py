@@ -18,7 +18,7 @@ class Costs:
         """Interpolates on a logarithmic scale, from `low` at 0 to `high` at 1."""
         return (self.low ** (1 - place) * self.high**place).clamp(self.low, self.high)
 
-    def narrowed(self, width: float) -> "Costs":
+    def narrow(self, width: float) -> "Costs":
         """Shrinks the set about its centre: to one cost at width 0, and not at all at 1."""
         return Costs(self.between((1 - width) / 2), self.between((1 + width) / 2), self.utility)
 

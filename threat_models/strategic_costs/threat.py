@@ -159,13 +159,13 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             interval = max(error - half_width, 0), min(error + half_width, 1)
             return Bound(min(worst + excess, 1), error, interval, witness, tipped, worst)
 
-        bounds = [bound(whole.narrowed(width)) for width in self.budgets]
+        bounds = [bound(whole.narrow(width)) for width in self.budgets]
         return Assessment(
             basis="probabilistic",
             bounds=bounds,
             utility=[_once_moved(bounds[0], wanted)],
             n_audited=count,
-            reports=[_profile(whole.narrowed(self.budgets[-1]), weight, scores, wanted)],
+            reports=[_profile(whole.narrow(self.budgets[-1]), weight, scores, wanted)],
         )
 
 

@@ -5,13 +5,13 @@ from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import logsumexp, rel_entr, softmax
 
-from harness.contracts.kinds import Kind, NamedKeys
-from harness.errors import InputError, suggest
-from harness.utils.intervals import Floats
+from harness import InputError, Kind, NamedKeys, suggest
 
+Floats = NDArray[np.float64]
 ROUNDING = 1e-9
 
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -4,12 +4,25 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor
 
-from harness import Assessment, Bound, DistributionThreat, Figure, InputError, Splits, Subject
-from harness.audit.per_distribution import GroupCounts
-from harness.contracts.kinds import ByName, NamedKeys
-from harness.contracts.splits import NEEDS_GROUPS
-from harness.threat_models.subpopulation_hull.mixtures import Mixtures, Region, Simplex, by_group
-from harness.utils.intervals import Floats
+from harness import (
+    Assessment,
+    Bound,
+    ByName,
+    DistributionThreat,
+    Figure,
+    GroupCounts,
+    InputError,
+    NamedKeys,
+    Splits,
+    Subject,
+)
+from harness.threat_models.subpopulation_hull.mixtures import (
+    Floats,
+    Mixtures,
+    Region,
+    Simplex,
+    by_group,
+)
 
 Budget = Annotated[float, Field(ge=0, strict=True)]
 
@@ -55,14 +68,13 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         return {"statement": statement, "budget_label": self.set.budget_label}
 
     def check(self, data: Splits, has_features: bool) -> None:
-        if not data.group_names:
-            raise InputError(f"a hull is made of groups, and {data.title} has none. {NEEDS_GROUPS}")
+        data.require_groups("a hull is made of groups")
         self.set.around(self._base(data), 0, data.group_names)
 
     def assess(self, subject: Subject) -> Assessment:
-        return self.counted(subject.data, subject.correct, subject.trial.train.alpha)
+        return self.count(subject.data, subject.correct, subject.trial.train.alpha)
 
-    def counted(self, data: Splits, correct: Tensor, alpha: float) -> Assessment:
+    def count(self, data: Splits, correct: Tensor, alpha: float) -> Assessment:
         assert data.test.group is not None
         counts = GroupCounts.of(data.group_names, data.test.group, correct)
         base = self._base(data)

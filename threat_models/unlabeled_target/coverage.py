@@ -1,13 +1,10 @@
 """Predicted against true error, over all of a suite's shifts."""
 
-import json
 from collections import defaultdict
 from statistics import fmean
+from typing import Any
 
-from harness.audit.per_distribution.domains import row_name
-from harness.results.ranking import eligible
-from harness.results.records import Chart, Entry, Report, Series
-from harness.results.store import Results
+from harness import Chart, Report, Row, Series
 
 PREDICTED = "Target error"
 BOUND, COMPARISON, ESTIMATE, TRUTH = "conditional bound", "comparison", "estimate", "observed"
@@ -27,20 +24,21 @@ def predicted_errors(rows: list[tuple[str, str, float]]) -> Report:
     )
 
 
-def coverage_reports(results: Results) -> list[Report]:
+def coverage_reports(sections: list[list[Row]]) -> list[Report]:
     """Builds one report for the rows with a bound and one for the rest, leaving out oracles."""
     found: dict[bool, dict[tuple[str, str], Pairs]] = defaultdict(lambda: defaultdict(list))
     names: dict[bool, dict[str, str]] = defaultdict(dict)
-    for record in (r for r in results.records if eligible([r])):
+    rows = [row for rows in sections for row in rows if not row.is_oracle]
+    for record in (record for row in rows for record in row.records):
         for report in record.summary.reports:
-            errors = {(str(a), str(b)): float(c or 0) for a, b, c in report.rows}
+            errors = {(str(a), str(b)): c for a, b, c in report.rows if isinstance(c, int | float)}
             truth = errors.pop(("Target labels", TRUTH), None)
             bounded = record.verdict.basis is not None
-            names[bounded][json.dumps([record.method, record.params])] = row_name(record)
+            names[bounded][record.identity] = record.name
             if truth is not None:
                 for key, error in errors.items():
                     found[bounded][key].append((truth, error))
-    if len(sections := results.by_dataset()) < 2:
+    if len(sections) < 2:
         return []
     return [
         _report(found[bounded], list(names[bounded].values()), len(sections), bounded)
@@ -51,7 +49,7 @@ def coverage_reports(results: Results) -> list[Report]:
 def _report(
     found: dict[tuple[str, str], Pairs], rows: list[str], shifts: int, bounded: bool
 ) -> Report:
-    table: list[list[Entry]] = []
+    table: list[list[Any]] = []
     series: list[Series] = []
     for (name, kind), pairs in found.items():
         covered = fmean(predicted >= true for true, predicted in pairs)

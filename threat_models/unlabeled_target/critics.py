@@ -14,9 +14,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness.contracts.kinds import Declared
-from harness.errors import InputError
-from harness.results.records import settings
+from harness import Declared, InputError, format_settings
 from harness.threat_models.unlabeled_target.losses import (
     Disagreement,
     agreement_slopes,
@@ -47,7 +45,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Problem:
+class CriticProblem:
     """The critics' data, as (source, target) pairs. They never train on the held-out pair."""
 
     train: tuple[Sample, Sample]
@@ -62,7 +60,7 @@ class Problem:
     def stronger(self, one: "Disagreements", other: "Disagreements") -> "Disagreements":
         return max(one, other, key=lambda each: self.strength(each.source, each.target))
 
-    def with_predictions(self) -> "Problem":
+    def with_predictions(self) -> "CriticProblem":
         """Appends the classifier's one-hot predictions, so that a linear critic can imitate it."""
 
         def extended(sample: Sample) -> Sample:
@@ -117,10 +115,10 @@ class Critics(Declared):
 
     @property
     def name(self) -> str:
-        own = settings(self.model_dump(exclude_defaults=True))
+        own = format_settings(self.model_dump(exclude_defaults=True))
         return f"DIS2 ({own})" if own else "DIS2"
 
-    def strongest(self, problem: Problem, seed: int) -> Disagreements:
+    def strongest(self, problem: CriticProblem, seed: int) -> Disagreements:
         """Trains on a standardised problem, and returns the largest held-out discrepancy.
 
         A maximum over critics and epochs can only raise the bound, so it needs no correction.
@@ -151,17 +149,17 @@ class Critics(Declared):
         low, high = map(math.log, self.lr)
         return torch.linspace(low, high, self.count, device="cpu").exp()
 
-    def standardised(self, problem: Problem) -> Problem:
+    def standardise(self, problem: CriticProblem) -> CriticProblem:
         """Standardises the inputs by the training halves alone, and appends a constant 1."""
         source, target = (sample.x for sample in problem.train)
         axes = None
         if self.components:
             axes = torch.linalg.svd(source - source.mean(0), False).Vh[: self.components].T
 
-        def projected(x: Tensor) -> Tensor:
+        def project(x: Tensor) -> Tensor:
             return x if axes is None else x @ axes
 
-        both = projected(torch.cat([source, target]))
+        both = project(torch.cat([source, target]))
         # Clip outliers so that they do not set the scale, unless the column is mostly constant.
         ordered, tail = both.sort(0).values, int(TAIL * len(both))
         clipped = both.clamp(ordered[tail], ordered[-1 - tail])
@@ -170,21 +168,21 @@ class Critics(Declared):
         deviation = torch.where(deviation > 1e-9 * mean.abs(), deviation, torch.inf)
 
         def standard(sample: Sample) -> Sample:
-            x = ((projected(sample.x) - mean) / deviation).clamp(-FARTHEST, FARTHEST)
+            x = ((project(sample.x) - mean) / deviation).clamp(-FARTHEST, FARTHEST)
             x = pad(x, (0, 1), value=1)
             return Sample(x.float(), sample.predicted.to(x.device))
 
         (a, b), (c, d) = (map(standard, pair) for pair in (problem.train, problem.held))
         return replace(problem, train=(a, b), held=(c, d))
 
-    def start(self, problem: Problem, generator: torch.Generator) -> Tensor:
+    def start(self, problem: CriticProblem, generator: torch.Generator) -> Tensor:
         x = problem.train[0].x
         shape = (self.count, problem.n_classes, x.shape[1])
         uniform = torch.rand(shape, generator=generator, device="cpu").to(x.device)
         return (2 * uniform - 1) / math.sqrt(x.shape[1])
 
     def batches(
-        self, problem: Problem, generator: torch.Generator
+        self, problem: CriticProblem, generator: torch.Generator
     ) -> Iterator[Iterator[tuple[Sample, Sample]]]:
         """Yields each epoch's batches. The smaller domain repeats until the larger one is done."""
         steps = max(math.ceil(max(map(len, problem.train)) / self.batch_size), FEWEST_STEPS)

@@ -25,8 +25,8 @@ def estimates(source: Tensor, y: Tensor, error: float, target: Tensor) -> dict[s
     found = {
         "Average confidence": unsure,
         "DoC": unsure + overconfidence,  # Guillory et al., 2021
-        "ATC": thresholded(on_source, error, on_target),  # Garg et al., 2022
-        "ATC (entropy)": thresholded(
+        "ATC": threshold_estimate(on_source, error, on_target),  # Garg et al., 2022
+        "ATC (entropy)": threshold_estimate(
             source.xlogy(source).sum(1), error, target.xlogy(target).sum(1)
         ),
         "COT": transport_cost(target[:MOST_TRANSPORTED], y) + overconfidence,  # Lu et al., 2023
@@ -34,7 +34,7 @@ def estimates(source: Tensor, y: Tensor, error: float, target: Tensor) -> dict[s
     return {name: min(max(value, 0), 1) for name, value in found.items()}
 
 
-def thresholded(source: Tensor, error: float, target: Tensor) -> float:
+def threshold_estimate(source: Tensor, error: float, target: Tensor) -> float:
     """Returns the share of target scores below the source scores' `error` quantile."""
     thresholds = torch.cat([source.sort().values, source.new_tensor([math.inf])])
     return float((target < thresholds[round(error * len(source))]).double().mean())

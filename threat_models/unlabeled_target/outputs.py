@@ -7,11 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from harness.audit.per_distribution.predictions import predictions
-from harness.contracts.method import Model
-from harness.contracts.trial import ContractError, Trial
+from harness import ContractError, Subject, seed_from
 from harness.threat_models.unlabeled_target.critics import Sample
-from harness.utils.cache import seed_from
 
 NONLINEAR = 0.02  # of the logits' variance: far more than half precision leaves
 SPARE_ROWS = 30  # beyond the number of columns, for a linear fit to show anything
@@ -30,11 +27,12 @@ class Outputs:
     logits: Tensor | None
 
     @classmethod
-    def of(cls, trial: Trial, model: Model, x: Tensor) -> Self:
+    def of(cls, subject: Subject, x: Tensor) -> Self:
+        trial, model = subject.trial, subject.model
         x = trial.given(x)
         return cls(
-            narrowed(x.flatten(1)).double(),
-            predictions(trial, model, x),
+            narrow(x.flatten(1)).double(),
+            subject.predict(x),
             trial.features(model, x),
             trial.all_scores(model, x),
         )
@@ -54,14 +52,14 @@ class Outputs:
     def features_are_inputs(self) -> bool:
         """Whether the inputs are just the features, or those and the logits, as in `outputs`."""
         both = [self.features] if self.logits is None else [self.features, self.logits]
-        return any(_same(self.inputs, narrowed(x)) for x in (self.features, torch.cat(both, 1)))
+        return any(_same(self.inputs, narrow(x)) for x in (self.features, torch.cat(both, 1)))
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
     return one.shape == other.shape and one.allclose(other, rtol=1e-6, atol=0)
 
 
-def narrowed(x: Tensor) -> Tensor:
+def narrow(x: Tensor) -> Tensor:
     """Reduces very wide rows to WIDEST sums of columns, with fixed random signs (a CountSketch)."""
     if x.shape[1] <= WIDEST:
         return x

@@ -1,30 +1,29 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from harness.audit.assessment import Assessment, Bound
-from harness.audit.per_distribution import DistributionThreat, Subject
-from harness.audit.per_distribution.domains import domain_reports
-from harness.audit.per_distribution.predictions import (
-    ON_SOURCE,
-    ON_TARGET,
-    accuracy,
+from harness import (
+    Assessment,
+    Bound,
+    DistributionThreat,
+    Figure,
+    InputError,
+    Method,
+    Report,
+    Row,
+    Split,
+    Splits,
+    Subject,
+    Trial,
+    blob_suites,
+    fitted_elsewhere,
+    seed_from,
+    uses_of,
 )
-from harness.audit.uses import uses_of
-from harness.contracts.kinds import nested
-from harness.contracts.method import Method
-from harness.contracts.threat import blob_suites
-from harness.contracts.trial import Trial
-from harness.data import Split, Splits
-from harness.errors import InputError
-from harness.networks import Network
-from harness.results.records import Figure, Point, Record, Report, Summary
-from harness.results.store import Results
 from harness.threat_models.unlabeled_target import coverage
 from harness.threat_models.unlabeled_target.concentration import (
     Concentration,
@@ -32,9 +31,9 @@ from harness.threat_models.unlabeled_target.concentration import (
     concentration,
 )
 from harness.threat_models.unlabeled_target.critics import (
+    CriticProblem,
     Critics,
     Disagreements,
-    Problem,
 )
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
 from harness.threat_models.unlabeled_target.outputs import (
@@ -45,7 +44,6 @@ from harness.threat_models.unlabeled_target.outputs import (
     unexplained,
 )
 from harness.threat_models.unlabeled_target.tilts import strongest_tilt
-from harness.utils.cache import seed_from
 
 NO_LABELS = "Unaudited: there are no target labels to check the assumption against."
 
@@ -103,10 +101,10 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             )
         return {}
 
-    def arranged(self, data: Splits) -> Splits:
+    def arrange(self, data: Splits) -> Splits:
         if data.population or data.regression:
             raise InputError("unlabeled_target needs examples with classes.")
-        return data.reserving(self.source_share)
+        return data.reserve(self.source_share)
 
     def check(self, data: Splits, has_features: bool) -> None:
         if min(len(data.reserved or ()), len(data.test)) < 2:
@@ -114,17 +112,16 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
                 "DIS2 needs two source and two target examples, and gains from thousands."
             )
 
-    def observed(self, data: Splits, correct: Tensor) -> Figure:
-        unknown = Figure(name=ON_TARGET, unit="share", value=None)
-        return accuracy(ON_TARGET, correct) if data.labelled else unknown
+    def observe(self, data: Splits, correct: Tensor) -> Figure:
+        return super().observe(replace(data, shifted=True), correct)
 
     def assess(self, subject: Subject) -> Assessment:
-        trial, model, data = subject.trial, subject.model, subject.data
+        trial, data = subject.trial, subject.data
         assert data.reserved is not None
         labelled, test = (
-            split.divided(len(split), "halves")[0] for split in (data.reserved, data.test)
+            split.divide(len(split), "halves")[0] for split in (data.reserved, data.test)
         )
-        source, target = (Outputs.of(trial, model, split.x) for split in (labelled, test))
+        source, target = (Outputs.of(subject, split.x) for split in (labelled, test))
         right = source.predicted == labelled.y
         applies = not (obstacle := self._obstacle(trial.method, source, target))
 
@@ -139,7 +136,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         for name, estimate in self._estimates(source, labelled, target).items():
             errors.append((name, coverage.ESTIMATE, estimate))
 
-        true = self.observed(data, subject.correct)  # the only use of the target's labels
+        true = self.observe(data, subject.correct)  # the only use of the target's labels
         if true.value is not None:
             errors.append(("Target labels", coverage.TRUTH, 1 - true.value))
         caveats = []
@@ -154,14 +151,15 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             basis="conditional" if applies else None,
             bounds=[Bound(1 - error if applies else None, true.value, true.interval, parts)],
             n_audited=len(test) if data.labelled else 0,
-            figures=[accuracy(ON_SOURCE, right)],
+            figures=[subject.source_accuracy(right)],
             reports=[coverage.predicted_errors(errors)],
             caveats=caveats,
             replays=0,
             unaudited=unaudited if applies else "",
         )
 
-    def explain(self, budget: float | None, bound: Bound) -> str:
+    def explain(self, found: Assessment, position: int) -> str:
+        bound = found.bounds[position]
         assert bound.certified is not None and bound.interval
         near = bound.certified <= bound.interval[1]
         return (
@@ -170,25 +168,28 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             + (" That is within the test set's own error." if near else "")
         )
 
-    def points(self, bounds: Sequence[Bound]) -> list[Point]:
-        [point] = super().points(bounds)
-        return [point.model_copy(update={"tightness": None}) if bounds[0].beaten() else point]
+    def tally(self, found: Assessment, data: Splits) -> Assessment:
+        """Its witness is the accuracy that the table shows, whatever a record says."""
+        true = super().tally(found, data).figures[0]
+        bound = replace(
+            found.bounds[0], attacked=true.value, interval=true.interval, on_sample=None
+        )
+        return super().tally(replace(found, bounds=[bound]), data)
 
-    def headline(self, points: list[Point]) -> list[Figure]:
-        certified, true = points[0].certified, points[0].attacked
-        gap = None if certified is None or true is None else true - certified
-        return [
-            Figure(name=self.ranked_by, unit="share", value=certified),
-            Figure(name="Gap", unit="share", value=gap),
-            Figure(name="Tightness", unit="ratio", value=points[0].tightness),
-        ]
+    def headline(self, last: Bound) -> list[Figure]:
+        certified, _, tightness = super().headline(last)
+        gap = (
+            None
+            if last.certified is None or last.attacked is None
+            else last.attacked - last.certified
+        )
+        return [certified, Figure(name="Gap", unit="share", value=gap), tightness]
 
     def _obstacle(self, method: Method, source: Outputs, target: Outputs) -> str:
         """Explains why DIS2 would be too small for this model, or returns "" if it applies."""
         if "target_training" in uses_of(method):
             return "training on the target hides the discrepancy that DIS2 measures."
-        trained = [part.trained_elsewhere for part in nested(Network, method)]
-        if not self.unseen and any([*trained, *(m.is_fitted for m in nested(Method, method))]):
+        if not self.unseen and fitted_elsewhere(method):
             return (
                 "its weights may have been trained on the source examples behind the bound. "
                 "If they were not, set the threat model's 'unseen: true'."
@@ -215,19 +216,12 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             (logits / scale).softmax(1), y, error, (target.logits.cpu() / scale).softmax(1)
         )
 
-    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
-        summary = super().recounted(record, table, data, alpha)
-        true = next(figure for figure in summary.figures if figure.name == ON_TARGET)
-        bound = Bound(summary.points[0].certified, true.value, true.interval, {})
-        again = self.concluded(Assessment(record.verdict.basis, [bound]), {})
-        if again.verdict.status != record.verdict.status:
-            raise ValueError(f"its status is not {record.verdict.status}")
-        summary = summary.with_figures(again.summary.figures)
-        return summary.model_copy(update={"points": again.summary.points})
-
-    def reports(self, results: Results) -> list[Report]:
-        several = len({(r.method, str(r.params)) for r in results.records}) > 1
-        return [*(domain_reports(results) if several else []), *coverage.coverage_reports(results)]
+    def reports(self, sections: list[list[Row]]) -> list[Report]:
+        several = len({row.identity for rows in sections for row in rows}) > 1
+        return [
+            *(super().reports(sections) if several else []),
+            *coverage.coverage_reports(sections),
+        ]
 
 
 def _why_unranked(critics: Critics, trial: Trial, source: Outputs, linear: bool) -> str:
@@ -271,16 +265,16 @@ def _dis2(
 
 def _critic_classes(
     critics: Critics, outputs: Domains, n_classes: int, linear: bool
-) -> Iterator[tuple[Problem, tuple[Tensor, Tensor] | None]]:
+) -> Iterator[tuple[CriticProblem, tuple[Tensor, Tensor] | None]]:
     """Yields what each class of critics reads, and the held-out logits that it tilts.
 
     The board's class is among them, so whatever else a method offers can only loosen its bound.
     """
     source, target = outputs
 
-    def reading(on_source: Tensor | None, on_target: Tensor | None) -> Problem:
+    def reading(on_source: Tensor | None, on_target: Tensor | None) -> CriticProblem:
         (a, c), (b, d) = source.halves(on_source), target.halves(on_target)
-        return critics.standardised(Problem((a, b), (c, d), n_classes))
+        return critics.standardise(CriticProblem((a, b), (c, d), n_classes))
 
     own = None
     if source.logits is not None and target.logits is not None:

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from harness.threat_models.unlabeled_target.critics import Disagreements, Problem, Sample
+from harness.threat_models.unlabeled_target.critics import CriticProblem, Disagreements, Sample
 
 RIDGES = (0.01, 1.0, 100.0)  # from Fisher's discriminant to the difference of the means
 TILTS = [2 ** (step / 2) for step in range(-14, 11)]  # in deviations of the logits
 
 
-def strongest_tilt(problem: Problem, logits: tuple[Tensor, Tensor]) -> Disagreements:
+def strongest_tilt(problem: CriticProblem, logits: tuple[Tensor, Tensor]) -> Disagreements:
     """Returns the best tilted critic. `logits` are held out; training halves choose directions."""
     source, target = (sample.x.double() for sample in problem.train)
     scatter = (source.T.cov(correction=0) + target.T.cov(correction=0)) / 2

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from harness.results.records import Report
+from harness.results.records import Entry, Report
 from harness.utils.intervals import TAIL, Floats, lower_bound, upper_bound
 
 MOST_NAMED = 5  # groups, in one message
@@ -61,7 +61,7 @@ class GroupCounts:
     def report(self, alpha: float, **more: Floats) -> Report:
         """Tabulates the groups. `more` adds columns of shares."""
         shares = {"accuracy": 1 - self.observed, "certified": 1 - self.upper(alpha), **more}
-        rows: list[list[str | int | float | None]] = []
+        rows: list[list[Entry]] = []
         for g, name in enumerate(self.names):
             observed, *rest = (float(column[g]) for column in shares.values())
             counts = int(self.examples[g]), int(self.errors[g])

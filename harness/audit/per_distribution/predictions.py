@@ -8,7 +8,6 @@ from harness.contracts.method import Model
 from harness.contracts.trial import ContractError, Trial
 from harness.data import Split
 from harness.results.records import Figure
-from harness.results.utility import ON_SOURCE as ON_SOURCE, ON_TARGET as ON_TARGET
 from harness.utils.cache import seed_from
 from harness.utils.intervals import clopper_pearson
 

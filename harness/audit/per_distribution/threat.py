@@ -2,28 +2,29 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from harness.audit.assessment import Assessment, Bound
-from harness.audit.bound_threat import BoundThreat
-from harness.audit.per_distribution.predictions import (
-    accuracy,
-    example_table,
-    predictions,
-)
+from harness.audit.bound_threat import BoundChecks, BoundThreat
+from harness.audit.per_distribution.domains import domain_reports
+from harness.audit.per_distribution.predictions import accuracy, example_table, predictions
+from harness.contracts.assessment import Assessment, Bound, merge_figures
+from harness.contracts.checks import Result
+from harness.contracts.evaluation import Evaluation
 from harness.contracts.method import Model
-from harness.contracts.threat import AuditLimits, Measurement, blob_suites
+from harness.contracts.splits import Splits
+from harness.contracts.threat import blob_suites
 from harness.contracts.trial import Trial
-from harness.data import Splits
 from harness.results import utility
-from harness.results.records import Figure, Record, Summary, Utility
+from harness.results.records import Figure, Report, Utility
+from harness.results.row import Row
 from harness.results.utility import CLEAN, ON_SOURCE, ON_TARGET
+from harness.utils.hardware import fitting
 from harness.utils.intervals import Floats
 
 MOST_TRAINING = 2000  # training examples that are predicted
@@ -40,74 +41,97 @@ class Subject:
     data: Splits
     correct: Tensor
 
+    def predict(self, x: Tensor) -> Tensor:
+        """Predicts on held-out examples, and checks that no answer depends on another."""
+        return predictions(self.trial, self.model, x)
+
+    @staticmethod
+    def source_accuracy(correct: Tensor) -> Figure:
+        """On the reserved examples. Among an assessment's figures, it is the row's utility."""
+        return accuracy(ON_SOURCE, correct)
+
+
+class DistributionEvaluation(Evaluation["DistributionThreat"]):
+    """One shard, as the test that answers are independent needs all the examples."""
+
+    @cached_property
+    def model(self) -> Model:
+        return self.trial.first_fit()
+
+    @fitting()
+    def run(self, shard: range) -> pd.DataFrame:
+        prediction = predictions(self.trial, self.model, self.trial.test)
+        return example_table(self.data.test, prediction, self.data.labelled)
+
+    @fitting()  # critics train too
+    def join(self, rows: pd.DataFrame) -> Assessment:
+        trial, model, data = self.trial, self.model, self.data
+        prediction = torch.tensor(rows["prediction"].to_numpy())
+        # An abstention is an error.
+        found = self.threat.assess(Subject(trial, model, data, prediction == data.test.y))
+        worse = partial(_worse, self.threat.describe().higher_is_better)
+        found = replace(found, bounds=list(accumulate(found.bounds, worse)), table=rows)
+        if not data.regression:
+            if found.basis and _constant(trial, model, prediction):
+                return replace(found, unaudited=CONSTANT)
+            one_class = [ONE_CLASS] if len(prediction.unique()) == 1 else []
+            return replace(found, caveats=[*one_class, *found.caveats])
+        if (score := _scores(trial, model, trial.test)) is None:
+            return replace(found, table=rows[["index"]])
+        measured = [*_on_source(trial, model, data), *found.utility]
+        return replace(found, table=rows[["index"]].assign(score=score), utility=measured)
+
+
+class DistributionChecks(BoundChecks["DistributionThreat"]):
+    def recount(self, stated: Result, data: Splits, alpha: float) -> tuple[Assessment, bool]:
+        found, _ = super().recount(stated, data, alpha)
+        if not data.labelled or data.regression:
+            return found, False
+        if "test_labels" in stated.record.uses and not data.target:  # it chose on these examples
+            alpha /= stated.record.params["search"]["trials"]
+        if not (counted := self.threat.count(data, _correct(stated.table), alpha)):
+            return found, False
+        figures = merge_figures(found.figures, counted.figures)
+        changes: dict[str, Any] = {"reports": counted.reports, "utility": counted.utility}
+        return replace(found, bounds=counted.bounds, figures=figures, **changes), True
+
 
 class DistributionThreat(BoundThreat):
     """A threat model that certifies any classifier itself, over a set of distributions."""
 
+    evaluation: ClassVar = DistributionEvaluation
+    checks: ClassVar = DistributionChecks
+
     metric = "accuracy"
     higher_is_better = True
     needs_a_fair_test_set = True
-    # If it is about groups or domains, a model may fairly give up accuracy on the commonest class.
-    over_groups: ClassVar[bool] = False
 
     @abstractmethod
     def assess(self, subject: Subject) -> Assessment: ...
 
-    def counted(self, data: Splits, correct: Tensor, alpha: float) -> Assessment | None:
+    def count(self, data: Splits, correct: Tensor, alpha: float) -> Assessment | None:
         """What `assess` gives, if that depends only on which test examples were right."""
         return None
 
-    def observed(self, data: Splits, correct: Tensor) -> Figure:
+    def observe(self, data: Splits, correct: Tensor) -> Figure:
         """The accuracy on the test set, with no adversary."""
-        return accuracy(ON_TARGET if data.shifted else CLEAN, correct)
+        name = ON_TARGET if data.shifted else CLEAN
+        unknown = Figure(name=name, unit="share", value=None)
+        return accuracy(name, correct) if data.labelled else unknown
+
+    def tally(self, found: Assessment, data: Splits) -> Assessment:
+        assert found.table is not None
+        observed = [] if data.regression else [self.observe(data, _correct(found.table))]
+        figures = merge_figures(observed, found.figures, observed)
+        measured = self._utility(data, found.table, found.figures, found.utility)
+        return super().tally(replace(found, figures=figures, utility=measured), data)
+
+    def reports(self, sections: list[list[Row]]) -> list[Report]:
+        return domain_reports(sections) if self.traits.gives_target_data else []
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
         return blob_suites({"kind": cls.kind})
-
-    def recounted(self, record: Record, table: pd.DataFrame, data: Splits, alpha: float) -> Summary:
-        summary, measured = record.summary, record.summary.utility
-        if data.labelled and not data.regression:
-            correct = torch.tensor((table["prediction"] == table["label"]).to_numpy())
-            summary = summary.with_figures([self.observed(data, correct)])
-            if "test_labels" in record.uses and not data.target:  # it chose on these very examples
-                alpha /= record.params["search"]["trials"]
-            if found := self.counted(data, correct, alpha):
-                counted = {"points": self.points(found.bounds), "reports": found.reports}
-                summary = summary.model_copy(update=counted).with_figures(found.figures)
-                measured = found.utility
-        if record.format_version > 1:  # an older record's is counted when it is opened
-            recounted = self._utility(data, table, summary.figures, measured)
-            summary = summary.model_copy(update={"utility": recounted})
-        return super().recounted(record.model_copy(update={"summary": summary}), table, data, alpha)
-
-    @final
-    def measure(self, trial: Trial, data: Splits, limits: AuditLimits) -> Measurement:
-        model = trial.first_fit()
-        prediction = predictions(trial, model, trial.test)
-        correct = prediction == data.test.y  # an abstention is an error
-        found = self.assess(Subject(trial, model, data, correct))
-        observed = [] if data.regression else [self.observed(data, correct)]
-        table, measured = example_table(data.test, prediction, data.labelled), found.utility
-        if data.regression:
-            table = table[["index"]]
-            if (score := _scores(trial, model, trial.test)) is not None:
-                table = table.assign(score=score)
-                measured = [*_on_source(trial, model, data), *measured]
-        constant = found.basis and not data.regression and _constant(trial, model, prediction)
-        one_class = not data.regression and not constant and len(prediction.unique()) == 1
-        found = replace(
-            found,
-            bounds=list(
-                accumulate(found.bounds, partial(_worse, self.describe().higher_is_better))
-            ),
-            figures=[*observed, *found.figures],
-            caveats=[ONE_CLASS, *found.caveats] if one_class else found.caveats,
-            table=table,
-            utility=self._utility(data, table, found.figures, measured),
-            unaudited=CONSTANT if constant else found.unaudited,
-        )
-        return self.concluded(found, trial.diagnostics(model))
 
     def _utility(
         self, data: Splits, table: pd.DataFrame, figures: list[Figure], measured: list[Utility]
@@ -127,9 +151,14 @@ class DistributionThreat(BoundThreat):
                 counted.append(Utility(**figure.model_dump(), trivial=commonest))
         if "label" in table:
             counted.append(utility.accuracy(table, ON_TARGET if data.shifted else CLEAN))
-            counted += [utility.balanced_accuracy(table)] if self.over_groups else []
+            counted += [utility.balanced_accuracy(table)] if self.traits.over_groups else []
         names = {each.name for each in counted}
         return [*counted, *(other for other in measured if other.name not in names)]
+
+
+def _correct(table: pd.DataFrame) -> Tensor:
+    """Without labels, none is known to be."""
+    return torch.tensor((table["prediction"] == table.get("label")).to_numpy())
 
 
 def _constant(trial: Trial, model: Model, prediction: Tensor) -> bool:

@@ -9,8 +9,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from harness.contracts.evaluation import AuditLimits
 from harness.contracts.method import ABSTAIN, Data, Model
-from harness.contracts.threat import AuditLimits, ThreatModel
+from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import Trial
 
 Witness = TypeVar("Witness")
@@ -115,7 +116,7 @@ class Adversary(ABC, Generic[Witness]):
 
     def bisect(self, witness: Witness, attempt: Attempts[Witness]) -> None:
         """Finds a cheap version of one witness. It is the cheapest only if success is monotone."""
-        whole = getattr(self.threat, "whole_budgets", False)
+        whole = self.threat.traits.whole_budgets
         below = attempt.cheapest - 1 if whole else attempt.cheapest * (1 - PRECISION)
         fails, works = 0.0, min(self.cost(witness), below)
         if works <= 0 or not attempt(self.shrink(witness, works)):

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from harness.audit.assessment import Bound
 from harness.audit.attack_plugins import BUILT_IN, OutOfReplaysError, proposals
 from harness.audit.per_example.adversary import Adversary, Target
 from harness.audit.per_example.replay import Replayer
+from harness.contracts.assessment import Bound
 from harness.contracts.attack import Attack
 from harness.contracts.method import ABSTAIN, seed_globals
 from harness.contracts.trial import MOST_CANDIDATES, ContractError
@@ -44,7 +44,7 @@ class Finding:
     full_radius: float = math.nan  # had the certificate not stopped early
     tried: dict[str, bool] = field(default_factory=dict)  # by a hash of the witness
     plugins_run: int | None = None  # how many of the suite's attacks; None before any attack
-    errors: list[str] = field(default_factory=list)  # of those
+    errors: dict[str, str] = field(default_factory=dict)  # of those, by kind
 
     @property
     def moved(self) -> bool:
@@ -54,7 +54,7 @@ class Finding:
 
 def bracket(adversary: Adversary[Any], position: int, radius: float, cost: float) -> Bound:
     """A radius, against the cost of a witness. A radius of whole units covers its own value."""
-    whole = getattr(adversary.threat, "whole_budgets", False)
+    whole = adversary.threat.traits.whole_budgets
     slack = -1e-6 if whole else adversary.rounding(adversary.trial.test[position], radius)
     return Bound(None if math.isnan(radius) else radius, cost, None, {}, slack)
 
@@ -120,7 +120,7 @@ class ExampleAudit:
         return witnesses
 
     def _validate(self, witness: Any) -> Any:
-        if not isinstance(witness, wanted := self.adversary.threat.witness):
+        if not isinstance(witness, wanted := self.adversary.threat.traits.witness):
             raise TypeError(f"it must give {wanted.__name__}, not {type(witness).__name__}")
         return self.adversary.validate(witness)
 

@@ -11,7 +11,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from harness.audit.assessment import Assessment, Bound
 from harness.audit.per_example.adversary import Adversary
 from harness.audit.per_example.attacks import ExampleAudit, Finding, bracket
 from harness.audit.per_example.caveats import (
@@ -22,10 +21,11 @@ from harness.audit.per_example.caveats import (
 )
 from harness.audit.per_example.recertify import beyond_chance
 from harness.audit.per_example.replay import GUESSES, Replayer
+from harness.contracts.assessment import Assessment, Bound
 from harness.contracts.cells import around
+from harness.contracts.evaluation import AuditLimits
 from harness.contracts.method import ABSTAIN, Certificate, Model, seed_globals
 from harness.contracts.splits import Split, Splits
-from harness.contracts.threat import AuditLimits
 from harness.contracts.trial import ContractError
 from harness.utils.cache import seed_from
 from harness.utils.progress import track
@@ -39,11 +39,9 @@ def audited_positions(limits: AuditLimits, available: int) -> list[int]:
 class Auditor:
     """Holds one job's fitted model. A row's result does not depend on the shard that it is in."""
 
-    def __init__(
-        self, adversary: Adversary[Any], data: Splits, whole: bool, largest_radius: float
-    ) -> None:
+    def __init__(self, adversary: Adversary[Any], data: Splits, largest_radius: float) -> None:
         self.adversary, self.trial, self.data = adversary, adversary.trial, data
-        self.whole, self.largest_radius = whole, largest_radius
+        self.whole, self.largest_radius = adversary.threat.traits.whole_budgets, largest_radius
         self.audited = audited_positions(adversary.limits, len(data.test))
         self.replayer: Replayer | None = None
         self.certified_batch = lru_cache(maxsize=1)(self._certified_batch)
@@ -65,8 +63,11 @@ class Auditor:
             rows.at[position, "finding"] = json.dumps(vars(finding))
         return rows
 
-    def assess(self, rows: pd.DataFrame) -> tuple[Assessment, list[Finding]]:
-        """From the rows of all test examples: a bound per finding, the worst beaten one last."""
+    def assess(self, rows: pd.DataFrame) -> Assessment:
+        """From the rows of all test examples: a bound per audited one, the worst beaten one last.
+
+        The `witness` of each bound holds its finding.
+        """
         basis, *others = rows["basis"].unique()
         if others:
             raise ContractError("certify() gave different bases for different examples")
@@ -86,7 +87,9 @@ class Auditor:
         refuting.sort(key=lambda finding: finding.radius - finding.cost)
         findings = [finding for finding in findings if finding not in refuting] + refuting
         caveats = audit_caveats(findings, len(unlucky))
-        found = Assessment(
+        for finding in reversed(findings):
+            trial.attack_errors.update(finding.errors)
+        return Assessment(
             basis=basis if trial.certifies else None,
             bounds=[
                 # A sound probabilistic bound may miss now and then.
@@ -99,10 +102,10 @@ class Auditor:
             replays=sum(len(finding.tried) for finding in findings),
             unaudited=unaudited,
         )
-        return found, findings
 
     def _bound(self, finding: Finding, cost: float) -> Bound:
-        return bracket(self.adversary, finding.position, finding.radius, cost)
+        bound = bracket(self.adversary, finding.position, finding.radius, cost)
+        return replace(bound, witness={"finding": finding})
 
     def _least_cost(self, finding: Finding) -> float:
         """A control shows what could have been refuted. Only a witness refutes."""

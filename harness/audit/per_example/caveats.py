@@ -5,8 +5,8 @@ from torch import Tensor
 
 from harness.audit.per_example.attacks import Finding
 from harness.audit.per_example.replay import strict_alpha
+from harness.contracts.evaluation import AuditLimits
 from harness.contracts.method import ABSTAIN
-from harness.contracts.threat import AuditLimits
 from harness.utils.intervals import clopper_pearson
 
 WELL_INSIDE = 0.99  # of a radius
@@ -52,7 +52,7 @@ def hidden_by_rounding(unbeaten: list[Finding]) -> str:
 
 
 def audit_caveats(findings: list[Finding], unlucky: int) -> list[str]:
-    notes = list(dict.fromkeys(error for finding in findings for error in finding.errors))[:3]
+    notes = []
     if unlucky:
         notes.append(
             f"Witnesses beat {unlucky} of {len(findings)} audited bounds, but too "

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.results.records import Figure
+from harness.results.records import MEAN_CERTIFIED, MEDIAN, Figure
 from harness.utils.intervals import clopper_pearson, median_ranks
 
-MEDIAN = "Median radius"
-MEAN_CERTIFIED = "Mean certified"
 AVERAGE = "Average radius"
 
 
@@ -38,3 +36,11 @@ def average_radius(radius: NDArray[np.float64], stopped_early: bool) -> Figure:
     if stopped_early:
         return Figure(name=AVERAGE, unit="budget", value=None, note="stopped early")
     return Figure(name=AVERAGE, unit="budget", value=float(radius.clip(min=0).mean()))
+
+
+def radius_figures(
+    radius: NDArray[np.float64], budgets: Sequence[float], ranked_by: str, stopped_early: bool
+) -> list[Figure]:
+    if ranked_by == MEDIAN:
+        return [median_radius(radius)]
+    return [mean_certified(radius, budgets), average_radius(radius, stopped_early)]

@@ -18,8 +18,8 @@ COMPARED = 64  # inputs on which a model must keep its answers
 
 @runtime_checkable
 class Relabellable(Protocol):
-    def relabelled(self, y: Tensor) -> Model:
-        """What `fit` would give on these labels, with less work."""
+    def relabel(self, y: Tensor) -> Model | None:
+        """What `fit` would give on these labels, if it can be had with less work."""
 
 
 class Refits:
@@ -38,8 +38,8 @@ class Refits:
         """The answer on x under these labels. Any but `unchanged` comes from a whole fit."""
         if self.clean:
             with fitting():
-                updated = self.clean.relabelled(y)
-            if self._predict(updated, x) == unchanged:
+                updated = self.clean.relabel(y)
+            if updated is not None and self._predict(updated, x) == unchanged:
                 return unchanged
         return self._predict(self._shared_fit(y), x)
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from harness.audit.per_example.adversary import Adversary
 from harness.audit.per_example.refits import Refits
 from harness.audit.verdict import FALSE_ACCUSATION
+from harness.contracts.evaluation import AuditLimits
 from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
-from harness.contracts.threat import AuditLimits
 from harness.contracts.trial import ContractError
 from harness.utils.cache import seed_from
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from scipy.special import bdtrc
 
+from harness.audit.per_example.attack_path import LARGE_ALPHA, AttackPath, PathAnswers
 from harness.audit.verdict import FALSE_ACCUSATION
 from harness.contracts.method import ABSTAIN
 from harness.contracts.trial import ContractError
-from harness.submitting.attack_path import LARGE_ALPHA, Answers, AttackPath
 
 RISK = FALSE_ACCUSATION / 15  # for each of five tests, on each of three paths
 SMALL_ALPHA = 1e-10
@@ -34,12 +34,13 @@ def check_exact(path: AttackPath) -> None:
     ):
         for other, answer in zip(points, found.predicted.tolist(), strict=True):
             distance, reach = abs(other - point), path.reach(point, radius)
-            inside = distance <= reach if path.threat.whole_budgets else distance < reach
+            inside = distance <= reach if path.whole else distance < reach
             if inside and own not in (ABSTAIN, answer):
+                label = path.threat.describe().budget_label
                 said = "abstains" if answer == ABSTAIN else f"gives class {answer}"
                 raise ContractError(
                     f"an input is certified as class {own} up to {radius:.4g} "
-                    f"({path.threat.budget_label}), but at {distance:.4g} predict() {said}"
+                    f"({label}), but at {distance:.4g} predict() {said}"
                 )
 
 
@@ -56,7 +57,7 @@ def calibrate(path: AttackPath) -> None:
         for run in range(max(count // 20, 4))
     ]
     _check_abstains(strict)
-    uses_alpha = not all(map(Answers.same_claims, loose, strict))
+    uses_alpha = not all(map(PathAnswers.same_claims, loose, strict))
     uses_draws = not all(strict[0].same_claims(run) for run in strict) or _varies(path)
     if not uses_draws and _predict_samples(path):  # a closed form, with a prediction that samples
         _check_misses(path, points, strict, SMALL_ALPHA)
@@ -95,13 +96,13 @@ def _check_largest_radius(path: AttackPath, radius: float, count: int) -> None:
 
     A bound that is too narrow when nearly all votes agree misses there, and hardly anywhere else.
     """
-    radius = max(radius, path.threat.whole_budgets)  # a radius of 1 may be rare, and false
+    radius = max(radius, path.whole)  # a radius of 1 may be rare, and false
     if not 0 < radius < np.inf:
         return
-    middle = sum(path.boundary) / 2 - path.threat.whole_budgets / 2
+    middle = sum(path.boundary) / 2 - path.whole / 2
     inside = INSIDE * radius
-    points = path.nearest([middle - inside + path.threat.whole_budgets, middle + inside])
-    runs, planned, missed = list[Answers](), 5 * MOST_RUNS, False
+    points = path.nearest([middle - inside + path.whole, middle + inside])
+    runs, planned, missed = list[PathAnswers](), 5 * MOST_RUNS, False
     # One miss proves nothing, but earns all the planned runs. Too many so far stay too many.
     while len(runs) < planned and (missed or len(runs) < max(5 * count, FEWEST_AT_THE_BOUNDARY)):
         runs += [path.answers(points, ("largest", len(runs) + n), TAIL_ALPHA) for n in range(5)]
@@ -110,7 +111,7 @@ def _check_largest_radius(path: AttackPath, radius: float, count: int) -> None:
             _check_misses(path, points, runs, TAIL_ALPHA, planned)
 
 
-def _check_abstains(strict: list[Answers]) -> None:
+def _check_abstains(strict: list[PathAnswers]) -> None:
     predicted = torch.stack([run.predicted for run in strict if run.predicted is not None])
     if any(len(set(column) - {ABSTAIN}) > 1 for column in predicted.T.tolist()):
         raise ContractError(
@@ -123,7 +124,9 @@ def _check_abstains(strict: list[Answers]) -> None:
 def _varies(path: AttackPath) -> bool:
     """Whether other draws ever change a claim. Radii move in steps, so many levels are tried."""
     return any(
-        not Answers.same_claims(*(path.answers(path.points, (run, alpha), alpha) for run in "ab"))
+        not PathAnswers.same_claims(
+            *(path.answers(path.points, (run, alpha), alpha) for run in "ab")
+        )
         for alpha in np.geomspace(LARGE_ALPHA, SMALL_ALPHA, 20).tolist()
     )
 
@@ -141,7 +144,7 @@ def _predict_samples(path: AttackPath) -> bool:
 
 def _ignores_alpha(path: AttackPath) -> bool:
     return all(
-        Answers.same_claims(
+        PathAnswers.same_claims(
             *(path.answers(path.points, run, a) for a in (LARGE_ALPHA, SMALL_ALPHA))
         )
         for run in range(20)
@@ -149,7 +152,7 @@ def _ignores_alpha(path: AttackPath) -> bool:
 
 
 def _check_misses(
-    path: AttackPath, points: list[float], runs: list[Answers], alpha: float, planned: int = 0
+    path: AttackPath, points: list[float], runs: list[PathAnswers], alpha: float, planned: int = 0
 ) -> None:
     # At no point does a sound method miss `needed` times in the planned runs, but for RISK.
     planned = planned or len(runs)
@@ -163,7 +166,7 @@ def _check_misses(
 
 
 def _joined_classes(
-    path: AttackPath, points: list[float], runs: list[Answers], needed: int
+    path: AttackPath, points: list[float], runs: list[PathAnswers], needed: int
 ) -> set[int]:
     """Classes that are joined up by radii which `needed` runs reach. Two or more contradict."""
     radii = torch.stack([run.radius for run in runs]).topk(needed, dim=0).values[-1].tolist()

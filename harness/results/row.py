@@ -1,8 +1,8 @@
 """A row of a board: a method with its parameters, averaged over its seeds."""
 
-import json
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from harness.leaderboard.cells import Bracket, Cell
-from harness.leaderboard.terms import GRID, MEAN_CERTIFIED, MEDIAN
 from harness.results import paired
+from harness.results.cells import Cell
 from harness.results.ranking import (
+    Contender,
     Group,
     Score,
     Unranked,
@@ -23,32 +23,62 @@ from harness.results.ranking import (
     why_unranked,
 )
 from harness.results.records import (
+    GRID,
+    MEAN_CERTIFIED,
+    MEDIAN,
     USES,
     Board,
     Interval,
+    Point,
     Record,
     Report,
+    Unit,
     Utility,
-    settings,
+    format_settings,
 )
 from harness.results.store import Origin, Results
 
 MAX_SETTINGS_LENGTH = 40  # characters
 
 
+@dataclass(frozen=True)
+class Bracket:
+    budget: float
+    certified: Cell
+    certified_audited: Cell
+    attacked: Cell
+
+    @classmethod
+    def over(cls, seeds: Sequence[Point], unit: Unit) -> "Bracket":
+        return cls(
+            seeds[0].budget or 0,
+            Cell.over([(point.certified, point.certified_interval) for point in seeds], unit),
+            Cell.over([(point.certified_audited, None) for point in seeds], unit),
+            Cell.over([(point.attacked, point.attacked_interval) for point in seeds], unit),
+        )
+
+
 @dataclass(eq=False)
-class Row:
+class Row(Contender):
     results: Results  # on its data set
     records: list[Record]
     origin: Origin | None = None  # if it came from another folder than its board
     grid: bool = False  # it is one of several settings of its method in a submission
-    rank: int | None = None
-    tied_with: int | None = None  # the best rank that it cannot be told apart from
     own_settings: str = ""  # in place of the short ones, if another row has those too
 
     @property
     def board(self) -> Board:
         return self.results.board
+
+    @property
+    def swept(self) -> list[str]:
+        """The keys in which its data set differs from the suite's others."""
+        return self.results.variant.swept if self.results.variant else []
+
+    @property
+    def dataset(self) -> dict[str, Any]:
+        """All the keys of its data set, if the suite has several."""
+        return self.results.variant.config if self.results.variant else {}
 
     @property
     def details(self) -> str:
@@ -82,11 +112,11 @@ class Row:
         written = self.first.written
         if search := written.get("search"):
             written = written | {"search": f"{search['trials']} trials"}
-        return self.all_settings if short else settings(written)
+        return self.all_settings if short else format_settings(written)
 
     @property
     def all_settings(self) -> str:
-        return settings(self.first.params)
+        return format_settings(self.first.params)
 
     @property
     def stands(self) -> bool:
@@ -109,9 +139,9 @@ class Row:
         return {use for record in self.records for use in record.uses}
 
     @property
-    def competes(self) -> bool:
-        """Tells whether the board ranks rows and this one is no reference or oracle."""
-        return bool(self.board.threat.ranked_by) and eligible(self.records)
+    def is_oracle(self) -> bool:
+        """Whether it knows what no real method could, such as target labels or the generator."""
+        return not eligible(self.records)
 
     @property
     def certified(self) -> bool:
@@ -127,7 +157,9 @@ class Row:
     @property
     def remarks(self) -> list[str]:
         """Describes what the search chose, and the method's own diagnostics."""
-        chosen = dict.fromkeys(settings(r.selection.chosen) for r in self.records if r.selection)
+        chosen = dict.fromkeys(
+            format_settings(r.selection.chosen) for r in self.records if r.selection
+        )
         said = [record.summary.diagnostics for record in self.records]
         cells = {k: Cell.over([(seed.get(k), None) for seed in said], "number") for k in said[0]}
         own = ", ".join(f"{name} {cell}" for name, cell in cells.items())
@@ -143,13 +175,14 @@ class Row:
         """Lists the audit's messages, after the reason for having no rank unless they give it."""
         messages = [record.verdict.message for record in self.records]
         if self.unranked and self.stands and self.board.threat.ranked_by:
-            given = any(self.unranked.reason in message for message in messages)
-            messages.insert(0, "" if given else self.unranked.reason)
+            given = [record.verdict.unaudited for record in self.records if record.verdict.message]
+            messages.insert(0, "" if self.unranked.reason in given else self.unranked.reason)
         return list(dict.fromkeys(filter(None, messages)))
 
     @property
     def badges(self) -> list[str]:
-        role = "undefended" if self.first.role == "baseline" and self.competes else None
+        competes = self.board.threat.ranked_by and not self.is_oracle
+        role = "undefended" if self.first.role == "baseline" and competes else None
         if self.first.role != "baseline" and self.points and not self.certified:
             role = "no certificate"
         basis = self.first.verdict.basis
@@ -175,8 +208,7 @@ class Row:
     @property
     def identity(self) -> str:
         """Identifies the row among those on the same data."""
-        origin = self.origin and self.origin.name
-        return json.dumps([self.first.method, self.first.params, origin], sort_keys=True)
+        return self.first.identity + (self.origin.name if self.origin else "")
 
     @property
     def ranking_figure(self) -> Cell | None:
@@ -284,14 +316,23 @@ class Row:
         return [Bracket.over(seeds, self.board.threat.unit) for seeds in self._by_seed("curve")]
 
     @property
-    def score(self) -> Score | None:
-        """Returns the sort key, lowest first: the ranking figure, then the mean certified value."""
+    def merit(self) -> Score | None:
+        """The ranking figure and then the mean certified value, even if it gets no rank."""
+        threat = self.board.threat
         bounds = [p.certified.value for p in self.points if p.certified.value is not None]
-        if not (self.stands and self.board.threat.ranked_by and bounds):
+        if not (self.stands and threat.ranked_by and bounds):
             return None
-        sign = -1 if self.board.threat.higher_is_better else 1
-        figure = self.figures[self.board.threat.ranked_by].value
-        return math.inf if figure is None else sign * figure, sign * fmean(bounds)
+        figure = self.figures[threat.ranked_by].value
+        worst = -math.inf if threat.higher_is_better else math.inf
+        return worst if figure is None else figure, fmean(bounds)
+
+    @property
+    def score(self) -> Score | None:
+        return None if self.unranked else self.merit
+
+    def differs_from(self, other: "Row") -> bool:
+        difference = self.ranking_difference(other)
+        return difference is not None and difference.significant
 
     def _by_seed(self, field: str) -> list[tuple[Any, ...]]:
         # A failed seed has nothing to zip, so that the others are never shown as the whole row.

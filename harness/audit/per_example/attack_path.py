@@ -14,10 +14,9 @@ from torch import Tensor
 from harness.audit.per_example.adversary import Adversary, Target
 from harness.audit.per_example.attacks import bracket
 from harness.audit.per_example.replay import Replayer
-from harness.audit.per_example.threat import RadiusThreat
-from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
-from harness.contracts.threat import AuditLimits
-from harness.contracts.trial import ContractError, Trial
+from harness.contracts.checks import Problem
+from harness.contracts.method import ABSTAIN, Certificate, Data, Model, seed_globals
+from harness.contracts.trial import ContractError
 from harness.utils.cache import seed_from
 
 LARGE_ALPHA = 0.3
@@ -29,14 +28,14 @@ SPREAD = 1.7  # between the distances of the others from the boundary
 
 
 @dataclass(frozen=True)
-class Answers:
+class PathAnswers:
     """What one run gave at each point."""
 
     certified: Tensor  # the class
     radius: Tensor  # -1 for an abstention
     predicted: Tensor | None
 
-    def same_claims(self, other: "Answers") -> bool:
+    def same_claims(self, other: "PathAnswers") -> bool:
         return self.certified.equal(other.certified) and self.radius.allclose(other.radius, 1e-5)
 
 
@@ -46,19 +45,15 @@ class AttackPath:
     def __init__(
         self, adversary: Adversary[Any], target: Target, witness: Any, length: float
     ) -> None:
-        assert isinstance(adversary.threat, RadiusThreat)
         self.adversary, self.trial, self.threat = adversary, adversary.trial, adversary.threat
         self.target, self.witness, self.length = target, witness, length
+        self.whole = self.threat.traits.whole_budgets
         self._clean_fit = lru_cache(maxsize=16)(lambda *run: self._fit(self.trial.train, *run))
 
     @classmethod
-    def find(cls, trial: Trial, threat: RadiusThreat, limits: AuditLimits) -> "AttackPath | None":
+    def find(cls, problem: Problem) -> "AttackPath | None":
         """The shortest path from the example with the largest radius, if attacks find any."""
-        model = trial.fit(alpha=LARGE_ALPHA)
-        adversary, claim = (
-            threat.adversary(trial, model, limits),
-            trial.certify(model, trial.test, threat),
-        )
+        adversary, claim = _certified(problem, LARGE_ALPHA)
         answered = claim.prediction != ABSTAIN
         order = claim.radius.where(answered, -1).argsort(descending=True, stable=True)
         for row in order[answered[order]][:EXAMPLES].tolist():
@@ -78,13 +73,13 @@ class AttackPath:
                 if path.length and path.arrived(path.length, runs=1):
                     best, cheapest = path, path.first(partial(path.arrived, runs=1))
         if best:
-            best.length = 2 * (cheapest + best.threat.whole_budgets)
+            best.length = 2 * (cheapest + best.whole)
         return best
 
     @cached_property
     def boundary(self) -> tuple[float, float]:
         """About where the first class ends, and where another starts."""
-        runs = 1 if not self.target.probabilistic else 3 if self.threat.whole_budgets else 15
+        runs = 1 if not self.target.probabilistic else 3 if self.whole else 15
         left = self.first(lambda t: self._share(t, runs, [self.target.prediction]) < 0.6)
         return left, self.first(partial(self.arrived, runs=runs))
 
@@ -93,9 +88,9 @@ class AttackPath:
         """Points that lie close together where the answer changes, and further apart beyond."""
         left, right = self.boundary
         middle = (left + right) / 2
-        half = max(abs(right - left), 1.5 if self.threat.whole_budgets else 1e-4 * self.length)
+        half = max(abs(right - left), 1.5 if self.whole else 1e-4 * self.length)
         far = half * SPREAD ** np.arange(1, 1 + math.log(max(self.length / half, 1), SPREAD))
-        near = np.linspace(-half, half, 5 if self.threat.whole_budgets else NEAR)
+        near = np.linspace(-half, half, 5 if self.whole else NEAR)
         return self.nearest([0, *(middle + np.r_[near, far, -far]), self.length])
 
     def nearest(self, budgets: Sequence[float]) -> list[float]:
@@ -105,7 +100,7 @@ class AttackPath:
 
     def first(self, holds: Callable[[float], bool]) -> float:
         """Bisects for the point at which something starts to hold."""
-        low, high, whole = 0.0, self.length, self.threat.whole_budgets
+        low, high, whole = 0.0, self.length, self.whole
         while high - low > (1 if whole else 1e-4 * self.length):
             middle = (low + high) // 2 if whole else (low + high) / 2
             low, high = (low, middle) if holds(middle) else (middle, high)
@@ -118,7 +113,7 @@ class AttackPath:
 
     def answers(
         self, points: Sequence[float], run: object, alpha: float, predict: bool = False
-    ) -> Answers:
+    ) -> PathAnswers:
         """Certifies at each point, on the draws of this run."""
         trial, seed = self.trial, seed_from("check", run)
         states = [
@@ -141,16 +136,14 @@ class AttackPath:
             raise ContractError("certify() gave different bases for different examples")
         certified = torch.cat([claim.prediction for claim in claims])
         radius = torch.cat([claim.radius for claim in claims])
-        radius = (radius.floor() if self.threat.whole_budgets else radius).where(
-            certified != ABSTAIN, -1
-        )
-        return Answers(certified, radius, torch.cat(predicted) if predict else None)
+        radius = (radius.floor() if self.whole else radius).where(certified != ABSTAIN, -1)
+        return PathAnswers(certified, radius, torch.cat(predicted) if predict else None)
 
     def reach(self, point: float, radius: float) -> float:
         """How far along the path a radius at this point surely holds."""
-        if point and not self.threat.budget_is_distance:
+        if point and not self.threat.traits.budget_is_distance:
             return 0
-        if self.threat.whole_budgets or radius == math.inf:
+        if self.whole or radius == math.inf:
             return radius
         rounding = 2 * self.adversary.rounding(self.target.x, point + radius) + 1e-5 * self.length
         return max(radius - rounding, 0)
@@ -169,6 +162,12 @@ class AttackPath:
         return self.trial.fit(**changes | {"keeps": False})
 
 
+def _certified(problem: Problem, alpha: float) -> tuple[Adversary[Any], Certificate]:
+    trial, threat = problem.trial(), problem.threat
+    model = trial.fit(alpha=alpha)
+    return threat.adversary(trial, model, problem.limits), trial.certify(model, trial.test, threat)
+
+
 def _target(adversary: Adversary[Any], row: int, prediction: int, basis: str) -> Target:
     trial, model, sampled = adversary.trial, adversary.model, basis == "probabilistic"
     x, replayer = trial.test[row], Replayer(adversary, sampled)
@@ -176,16 +175,13 @@ def _target(adversary: Adversary[Any], row: int, prediction: int, basis: str) ->
     return Target(x, prediction, sampled, trial, model, model, outcome, adversary.threat)
 
 
-def check_small_witnesses(trial: Trial, threat: RadiusThreat, limits: AuditLimits) -> None:
+def check_small_witnesses(problem: Problem) -> None:
     """Holds every test example against the smallest changes to the training data.
 
     One refit tests all the radii, and so finds a change that has an effect far from where it is.
     """
-    model = trial.fit(alpha=STRICT_ALPHA)
-    adversary, claim = (
-        threat.adversary(trial, model, limits),
-        trial.certify(model, trial.test, threat),
-    )
+    adversary, claim = _certified(problem, STRICT_ALPHA)
+    trial, label = adversary.trial, adversary.threat.describe().budget_label
     answered = claim.prediction != ABSTAIN
     for row in answered.nonzero()[:SMALL_WITNESSES, 0].tolist():
         target = _target(adversary, row, int(claim.prediction[row]), claim.basis)
@@ -204,5 +200,5 @@ def check_small_witnesses(trial: Trial, threat: RadiusThreat, limits: AuditLimit
                 if bracket(adversary, other, radius := float(claim.radius[other]), cost).beaten():
                     raise ContractError(
                         f"test example {other} is certified up to {radius:g} "
-                        f"({threat.budget_label}), but a witness at {cost:g} changes its answer"
+                        f"({label}), but a witness at {cost:g} changes its answer"
                     )

@@ -1,0 +1,48 @@
+"""Where a submitted summary differs from one that was counted or computed again."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from harness.results.records import Summary
+
+
+def differences(
+    claimed: Summary, found: Summary, tolerance: Callable[[float], float], reports: bool = True
+) -> list[str]:
+    """Lists where two summaries differ in what a board shows. Numbers get a tolerance."""
+    unshown: dict[str, Any] = {"exhibits": True, "examples": True, "diagnostics": True}
+    unshown |= {end: {"__all__": {"witness"}} for end in ("points", "curve")}
+    unshown |= {} if reports else {"reports": True}
+    ours, theirs = (dict(_leaves(each.model_dump(exclude=unshown))) for each in (claimed, found))
+    if ours.keys() != theirs.keys():
+        return [f"its {min(ours.keys() ^ theirs.keys())} is missing or out of place"]
+
+    def agree(own: object, value: object) -> bool:
+        if isinstance(own, int | float) and isinstance(value, int | float):
+            return abs(own - value) <= tolerance(value)
+        return own == value
+
+    return [
+        f"{name} is {_shown(ours[name])}, but {_shown(value)}"
+        for name, value in theirs.items()
+        if not agree(ours[name], value)
+    ]
+
+
+def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, f"{name} {key}".strip())
+    elif isinstance(value, list | tuple):
+        for place, item in enumerate(value, start=1):
+            label = item.get("name", item.get("budget", "")) if isinstance(item, dict) else ""
+            suffix = f" ({label})" if label != "" else ""
+            yield from _leaves(item, f"{name} {place}{suffix}")
+    else:
+        yield name, value
+
+
+def _shown(value: object) -> str:
+    return (
+        f"{value:.6g}" if isinstance(value, float) else "absent" if value is None else repr(value)
+    )
