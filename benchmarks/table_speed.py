@@ -22,6 +22,4 @@ if __name__ == "__main__":
         table = Table(path=path, label="y", group="g")
         pandas = min(timed(pd.read_csv, path)[0] for _ in range(REPEATS))
         ours = min(timed(table.load)[0] for _ in range(REPEATS))
-    print(
-        f"table: {ours:.2f} s; pandas: {pandas:.2f} s; {ours / pandas:.1f} times (target: under 3)"
-    )
+    print(f"table: {ours:.2f} s; pandas: {pandas:.2f} s; {ours / pandas:.1f} times (target: 2)")

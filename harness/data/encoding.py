@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
@@ -23,13 +24,13 @@ DRESSED = r"[-+−(]?[$€£¥]? ?[-−]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0
 def normalise_categories(column: "pd.Series[str]", decimal: str) -> "pd.Series[str]":
     """Give the values that look alike, or are the same number, one spelling."""
     codes, distinct = column.factorize()
-    names = pd.Index([category(value, decimal) for value in distinct], dtype=column.dtype)
-    return pd.Series(names.take(codes), column.index)
+    merged, names = pd.Index([category(value, decimal) for value in distinct]).factorize()
+    return pd.Series(pd.Categorical.from_codes(merged[codes], names), column.index)
 
 
 def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
     """List the categories in sorted order, with numbers sorted by value."""
-    found = pd.concat(columns).drop_duplicates()
+    found = pd.concat(c.drop_duplicates().astype(str) for c in columns).drop_duplicates()
     if len(found) > MOST_CATEGORIES:
         raise InputError(
             f"column '{name}' has {len(found):,} different values, such as '{found.iloc[0]:.40}', "
@@ -68,7 +69,7 @@ def encode_categories(
 
 def lay_out(columns: Sequence[tuple[int, Tensor]]) -> Tensor:
     """Joins columns, each with its width. One of whole numbers holds codes, and becomes one-hot."""
-    x = torch.zeros(len(columns[0][1]), sum(width for width, _ in columns), dtype=torch.float64)
+    x = torch.from_numpy(np.zeros((len(columns[0][1]), sum(width for width, _ in columns))))
     for block, (_, values) in zip(x.split([w for w, _ in columns], 1), columns, strict=True):
         if values.is_floating_point():
             block.copy_(values)
@@ -93,34 +94,32 @@ def numbers(name: str, sheet: Sheet, decimal: str, strict: bool) -> Tensor:
     if decimal != ".":  # then 1.200 is no number
         column = column.str.replace(".", "x").str.replace(decimal, ".")
     try:
-        values = pd.Series(pa.array(column).cast(pa.float64()).to_numpy(), column.index)
+        values = np.require(pa.array(column).cast(pa.float64()), requirements="W")
     except pa.ArrowInvalid:  # it does not say where
-        values = column.where(column.str.fullmatch(NUMBER), "nan").astype(float)
-    bad = ~(values.abs() < math.inf)
+        values = np.array(column.where(column.str.fullmatch(NUMBER), "nan").astype(float))
+    bad = ~np.isfinite(values)
     if not (strict or bad.all()):
-        values = values.mask(bad)
-    elif bad.any() and (bad := bad & ~sheet.column(name).isin(GAPS)).any():
+        values[bad] = math.nan
+    elif bad.any() and (words := ~sheet.column(name).isin(GAPS) & bad).any():
         raise sheet.error(
             name,
-            bad,
+            words,
             f", where a plain number such as 1234{decimal}5 is expected. Fix or remove that row, "
             "declare it as 'missing', set 'decimal', or list the column under 'categorical' or "
             "'drop'.",
         )
-    return torch.tensor(values.to_numpy())[:, None]
+    return torch.from_numpy(values)[:, None]
 
 
-def standardise(inputs: Sequence[Tensor], numeric: Sequence[int]) -> Tensor:
-    """Scales these columns in place by the first split, and returns the means and deviations."""
-    scaling = torch.tensor([[0.0], [1.0]], dtype=torch.float64).repeat(1, inputs[0].shape[1])
-    for place in numeric:
-        known = (column := inputs[0][:, place])[~column.isnan()]
-        known = known if len(known) else column.new_zeros(1)
-        # NumPy adds in one order on any processor, so the data's digest is the same on all.
-        mean, deviation = float(known.numpy().mean()), float(known.numpy().std())
-        # A column that is constant but for rounding would blow any other value up.
-        scaling[0, place] = mean
-        scaling[1, place] = deviation if deviation > 1e-7 * abs(mean) else 1
-    for x in inputs:
-        x.sub_(scaling[0]).div_(scaling[1])
-    return scaling
+def standardise(column: Sequence[Tensor]) -> tuple[float, float]:
+    """Scales a column's splits in place by the first, and returns its mean and deviation."""
+    # NumPy adds in one order on any processor, so the data's digest is the same on all.
+    known = column[0].numpy()[:, 0]
+    known = known[~gaps] if (gaps := np.isnan(known)).any() else known
+    mean, deviation = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
+    # A column that is constant but for rounding would blow any other value up.
+    deviation = deviation if deviation > 1e-7 * abs(mean) else 1
+    for values in (split.numpy() for split in column):
+        values -= mean
+        values /= deviation
+    return mean, deviation

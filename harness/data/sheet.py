@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -135,8 +136,12 @@ class Sheet:
 
     def where(self, rows: NDArray[np.bool_]) -> Self:
         """Keep these rows. Arrow filters a column much faster than pandas selects from a frame."""
-        columns = {name: column.array[rows] for name, column in self.cells.items()}
-        return replace(self, cells=pd.DataFrame(columns, self.cells.index[rows], copy=False))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            kept = pool.map(lambda column: column.array[rows], [self.cells[n] for n in self.names])
+        columns = dict(zip(self.names, kept, strict=True))
+        return replace(
+            self, cells=pd.DataFrame(columns, self.lines.take(np.flatnonzero(rows)), copy=False)
+        )
 
     def column(self, name: str, *at: str | int) -> "pd.Series[str]":
         if plain(name) not in self.cells:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
@@ -191,9 +193,7 @@ class Table(Dataset, kind="table"):
                 sheets[0].column(name, key)
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
-        input_names, inputs = self._inputs(sheets, labels[0])
-        numeric = [place for place, name in enumerate(input_names) if name in sheets[0].names]
-        scaling = standardise(inputs, numeric) if self.standardise and numeric else None
+        input_names, inputs, scaling = self._inputs(sheets, labels[0])
         train, *test = map(Split.of, inputs, labels, groups)
         origins = {name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)}
         tested = test[0] if test else train[:0]
@@ -232,7 +232,10 @@ class Table(Dataset, kind="table"):
             for name in self.group_columns
         }
         values = [categories(name, columns) for name, columns in parts.items()]
-        codes = [positions(pd.concat(c), v) for c, v in zip(parts.values(), values, strict=True)]
+        codes = [
+            torch.cat([positions(column, own) for column in columns])
+            for columns, own in zip(parts.values(), values, strict=True)
+        ]
         combinations = pd.DataFrame(torch.stack(codes, 1).numpy()).groupby(list(range(len(codes))))
         found = combinations.first().index.to_frame().itertuples(index=False)
         names = [" / ".join(map(list.__getitem__, values, code)) for code in found]
@@ -259,25 +262,37 @@ class Table(Dataset, kind="table"):
                 )
         return found
 
-    def _inputs(self, sheets: list[Sheet], y: Tensor) -> tuple[list[str], list[Tensor]]:
-        """For fitted models alone, a cell that cannot be made a number is just not attacked."""
+    def _inputs(
+        self, sheets: list[Sheet], y: Tensor
+    ) -> tuple[list[str], list[Tensor], Tensor | None]:
+        """Their names, their values by sheet, and their means and deviations if they were scaled.
+
+        For fitted models alone, a cell that cannot be made a number is just not attacked.
+        """
         if self.text:
             texts = [sheet.column(self.text, "text") for sheet in sheets]
-            return [], encode_texts(texts, self.max_bytes)
+            return [], encode_texts(texts, self.max_bytes), None
         if not (wanted := self.input_columns(sheets[0])):
             raise InputError(f"{self.title()} has no column left to serve as an input.")
         withheld, strict = self._withheld(sheets[0], y, wanted), self._readers.numbers
         for name, why in withheld.items() if strict else ():
             raise InputError(f"{sheets[0].path}: the column '{name}' {why}")
         declared = {*map(plain, self.categorical), *sheets[0].categorical}
-        columns: list[tuple[list[str], list[Tensor]]] = []
-        for name in track([name for name in wanted if name not in withheld], "columns"):
+        scales: dict[str, tuple[float, float]] = {}
+
+        def encode(name: str) -> tuple[list[str], list[Tensor]] | None:
             with suppress(*([] if strict else [InputError])):
                 if name in declared or not looks_numeric(name, sheets, self.decimal):
-                    columns.append(encode_categories(name, sheets, self.decimal))
-                else:
-                    values = [numbers(name, sheet, self.decimal, strict) for sheet in sheets]
-                    columns.append(([name], values))
+                    return encode_categories(name, sheets, self.decimal)
+                values = [numbers(name, sheet, self.decimal, strict) for sheet in sheets]
+                if self.standardise:
+                    scales[name] = standardise(values)
+                return [name], values
+            return None
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            started = [pool.submit(encode, name) for name in wanted if name not in withheld]
+            columns = [own for each in track(started, "columns") if (own := each.result())]
         columns = columns or [([""], [torch.zeros(len(sheet.cells), 1) for sheet in sheets])]
         names = [name for own, _ in columns for name in own]
         size = 8 * len(names) * sum(len(sheet.cells) for sheet in sheets)
@@ -287,7 +302,8 @@ class Table(Dataset, kind="table"):
             raise InputError(f"with its categories, the table's inputs exceed 8 GiB. {advice}")
         require_memory(size, "the table's inputs", advice)
         blocks = ([(len(own), parts[s]) for own, parts in columns] for s in range(len(sheets)))
-        return names, list(map(lay_out, blocks))
+        scaling = torch.tensor([scales.get(name, (0, 1)) for name in names], dtype=torch.float64)
+        return names, list(map(lay_out, blocks)), scaling.T.contiguous() if scales else None
 
     def frames(self) -> Frames:
         sheets = self.sheets()
