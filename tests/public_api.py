@@ -1,9 +1,11 @@
-"""Lists the public API of the installed harness. Run under a release, it prints its fixture."""
+"""Lists the public API of the installed harness. Run in a release, it prints its fixture."""
 
 import dataclasses
 import inspect
 import json
+import re
 from importlib import import_module
+from pathlib import Path
 
 import typer
 from pydantic import BaseModel
@@ -28,6 +30,7 @@ def members(cls):
     """The public members that the project defines, inherited ones included."""
     own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "harness"]
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
+    names |= getattr(cls, "__class_vars__", set())  # which a subclass may set
     found = {}
     for name in sorted(name for name in names if not name.startswith(("_", "model_config"))):
         value = getattr(cls, name, None)  # as a caller sees it: a class method has no `cls`
@@ -103,6 +106,32 @@ def public_api():
     return python_names() | commands() | suite_keys()
 
 
+def shown_names(root):
+    """Every word that the users' manual under `root` sets as code."""
+    pages = {root / "README.md", *root.glob("docs/*.md")} - {root / "docs/architecture.md"}
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"(?s)```.*?```|`.+?`", text))))
+
+
+def documented_api(root):
+    """Without the Python names and the flags that the manual does not show."""
+    shown = shown_names(root) | {"()", "(abstract)"}
+    names = {
+        path: {name: arguments for name, arguments in own.items() if name in shown}
+        for path, own in python_names().items()
+        if path.rpartition(".")[2] in shown
+    }
+    for own in (own for own in names.values() if "budget_label" in own):
+        for word in ("identity", "reports", "starter"):  # shown, but not of a threat model
+            own.pop(word, None)
+    flags = {
+        command: [each for each in own if each[0] != "*" or each.strip("*=") in shown]
+        for command, own in commands()["commands"].items()
+    }
+    return names | {"commands": flags} | suite_keys()
+
+
 if __name__ == "__main__":
-    lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(public_api().items()))
+    api = documented_api(Path.cwd())
+    lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(api.items()))
     print("{\n" + ",\n".join(lines) + "\n}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.submitting import calibration
+from harness.audit.per_example import calibration
 from support import ROOT
 
 

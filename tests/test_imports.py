@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 import pytest
+from public_api import shown_names
 
 from support import ROOT
 
@@ -13,6 +14,7 @@ PUBLIC = ("harness", "harness.threat_models", "harness.methods")
 OUTSIDE_THE_CORE = ("harness.methods", "harness.threat_models", "harness.leaderboard")
 RECORDS = ("harness.results", "harness.errors")
 RECORDS += tuple(f"harness.utils.{name}" for name in ("files", "intervals", "own_files"))
+THREAT_FOLDERS = [f"threat_models/{f.parent.name}" for f in ROOT.glob("threat_models/*/threat.py")]
 # What people call, which puts the layers together.
 FRONT_DOORS = ("harness/cli", "harness/reporting", "harness/submitting", "harness/api.py")
 
@@ -50,18 +52,7 @@ RULES = {
     "threat_models": lambda name: not within(name, "harness.methods", "harness.leaderboard"),
     "methods": lambda name: within(name, "harness.methods") or public(name, *PUBLIC),
     "leaderboard": lambda name: within(name, "harness.leaderboard", *RECORDS),
-} | {
-    folder: written_as_an_outsider(folder)
-    for folder in (
-        "examples",
-        "threat_models/ball",
-        "threat_models/label_flips",
-        "threat_models/opposing_signals",
-        "threat_models/phrase_emission",
-        "threat_models/poisoning",
-        "threat_models/strategic_costs",
-    )
-}
+} | {folder: written_as_an_outsider(folder) for folder in ("examples", *THREAT_FOLDERS)}
 
 
 @pytest.mark.parametrize("folder", RULES)
@@ -92,9 +83,10 @@ def test_an_import_the_wrong_way_is_caught(folder, line):
 
 
 @pytest.mark.parametrize("package", PUBLIC)
-def test_every_public_name_is_there(package):
-    module = import_module(package)
+def test_every_public_name_is_there_and_in_the_manual(package):
+    module, shown = import_module(package), shown_names(ROOT)
     assert [name for name in module.__all__ if not hasattr(module, name)] == []
+    assert [name for name in module.__all__ if name not in shown] == []
 
 
 def test_the_site_is_built_without_torch():

@@ -2,6 +2,7 @@
 
 import ast
 import tomllib
+from collections import Counter
 from graphlib import TopologicalSorter
 
 from support import ROOT
@@ -69,3 +70,15 @@ def test_pyproject_lists_every_folder():
     folders = {module_name(file.with_name("__init__.py")) for p in shipped for file in files(p)}
     folders.add("harness.published")
     assert folders == set(settings["packages"]), "correct `packages` in pyproject.toml"
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(file.read_bytes()) for file in files("*.py"))
+    names = Counter(n.name for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ClassDef))
+    assert names["Trial"] == 1 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_runner_and_the_checks_know_no_base_class_of_threat_models():
+    for name, imported in import_graph().items():
+        if name.startswith(("harness.running", "harness.submitting")):
+            assert [other for other in imported if "audit.per_" in other] == [], name

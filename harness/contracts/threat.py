@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, final
+from typing import TYPE_CHECKING, Any, ClassVar, final
 
 from pydantic import Field, field_validator
 
@@ -19,6 +19,7 @@ from harness.results.records import Report, Role, ThreatDescription, Wording
 from harness.results.row import Row
 
 FLAGS, WORDS = Traits.__dataclass_fields__.keys(), Wording.model_fields.keys() - {"statement"}
+DEFAULTS = vars(Traits()) | vars(Wording.model_construct())
 
 
 class ThreatModel(Kind, family="threat model"):
@@ -107,6 +108,12 @@ class ThreatModel(Kind, family="threat model"):
 
     def _attributes(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A flag or a text that the class does not set reads as its default."""
+            return DEFAULTS[name] if name in DEFAULTS else super().__getattr__(name)
 
 
 # So that pydantic lets a subclass set these, and still refuses a misspelt one.

@@ -12,7 +12,7 @@ from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
 from harness.data.frames import Frames
 from harness.data.sheet import Sheet
-from harness.data.table import Names, Table
+from harness.data.table import Names, Tabular
 from harness.errors import InputError
 
 
@@ -47,7 +47,7 @@ class Adult(Dataset, kind="adult"):
         return AdultFiles(path=folder, label="income", standardise=self.standardise, **keys)
 
 
-class AdultFiles(Table):
+class AdultFiles(Tabular):
     header: ClassVar[list[str]] = [
         *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status"),
         *("occupation", "relationship", "race", "sex", "capital-gain", "capital-loss"),

@@ -78,7 +78,7 @@ OnlyPath = BeforeValidator(
 )
 
 
-class Table(Dataset, kind="table"):
+class Tabular(Dataset, kind="table"):
     """A CSV or Parquet file with a row per example. Columns of text become an input per value."""
 
     path: DataPath | None = None

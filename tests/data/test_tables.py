@@ -9,7 +9,7 @@ import torch
 from harness.data import sheet
 from harness.data.colored_mnist import ColoredMnist
 from harness.data.standard import Mnist
-from harness.data.table import Table
+from harness.data.table import Tabular
 from harness.errors import InputError
 
 CLEAN = """age,job,site,sick
@@ -26,7 +26,7 @@ def read(tmp_path):
         for name, content in (("train.csv", text), ("test.csv", tested)):
             (tmp_path / name).write_bytes(content.encode(encoding))
         paths = {"path": tmp_path / "train.csv", "test": tmp_path / "test.csv"}
-        return Table(**paths | {"label": "sick", "group": "site"} | keys).load()
+        return Tabular(**paths | {"label": "sick", "group": "site"} | keys).load()
 
     return read
 
@@ -147,7 +147,7 @@ def test_numbers_as_categories_and_groups_of_two_columns(read):
 def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
     clean, path = read(CLEAN), tmp_path / "rows.parquet"
     frame = pd.read_csv(tmp_path / "train.csv").astype({"job": "category", "site": "category"})
-    table = Table(path=path, test=path, label="sick", group="site")
+    table = Tabular(path=path, test=path, label="sick", group="site")
     frame.set_index(pd.Index([7, 3, 9, 1])).to_parquet(path)
     assert content(table.load()) == content(clean)
     frame.assign(job=pd.Categorical([1, 2, 1, 2])).to_parquet(path)
@@ -160,7 +160,7 @@ def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
     frame.assign(age=[1, None, 2, 3]).to_parquet(path)
     assert table.load().train.x[:, 0].isnan().tolist() == [False, True, False, False]
     with pytest.raises(ValueError, match="'skip_rows' applies only to a CSV file"):
-        Table(path=path, label="sick", skip_rows=1)
+        Tabular(path=path, label="sick", skip_rows=1)
     path.write_text(CLEAN)
     with pytest.raises(InputError, match="not a Parquet file"):
         table.load()
@@ -169,7 +169,7 @@ def test_parquet_gives_the_same_and_keeps_its_categories(read, tmp_path):
 def test_one_file_is_split_without_regard_to_its_labels(tmp_path):
     def split(labels):
         pd.DataFrame({"x": range(100), "y": labels}).to_csv(tmp_path / "rows.csv", index=False)
-        data = Table(path=tmp_path / "rows.csv", label="y", inputs="x", standardise=False).load()
+        data = Tabular(path=tmp_path / "rows.csv", label="y", inputs="x", standardise=False).load()
         return data.train.x[:, 0].tolist(), data.test.x[:, 0].tolist()
 
     train, test = split([0, 1] * 50)

@@ -10,8 +10,11 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import Report
-from harness.leaderboard.downloads import report_download
+from harness.leaderboard.downloads import Download
 from harness.leaderboard.export import ranking_text, reports_text
+from harness.leaderboard.table import Table
+from harness.results.cells import Cell
+from harness.results.standings import standings
 from harness.results.store import open_store, store_for
 from support import ROOT, harness
 
@@ -35,13 +38,14 @@ def mixed(project):
 
 
 def test_in_csv_a_number_is_a_number_and_a_text_is_text():
-    rows = [["-x", 2291, -0.16, "-1.5 ± 0.2"], ["007", 3, None, "–"], ["=1", 0, 1, "-2.0"]]
+    spread, alone = Cell(-1.5, "number", spread=0.2), Cell(-2.5, "number")
+    rows = [["-x", 2291, -0.16, spread], ["007", 3, None, None], ["=1", 0, 1, alone]]
     report = Report(title="", columns=["name", "n", "a", "b"], units={"a": "share"}, rows=rows)
-    assert list(csv.reader(io.StringIO(report_download(report).as_csv()))) == [
+    assert list(csv.reader(io.StringIO(Download(Table.of(report)).as_csv()))) == [
         ["name", "n", "a (%)", "b", "b: ±"],
         ["'-x", "2291", "-16", "-1.5", "0.2"],
         ["007", "3", "", "", ""],
-        ["'=1", "0", "100", "-2.0", ""],
+        ["'=1", "0", "100", "-2.5", ""],
     ]
 
 
@@ -63,6 +67,21 @@ def test_the_ranking_keeps_intervals_and_marks_what_is_not_valid(mixed):
     assert "liar l2=1 (refuted, not drawn)" in words and "(no certificate, under attack)" in words
     assert '.html#witnesses">See the counterexample' in mixed.page()
     assert '<h2 id="witnesses">Counterexamples' in mixed.row_pages()
+
+
+def test_every_download_has_the_attacked_values_and_the_quoted_rows():
+    board = open_store(store_for(ROOT / "published", "cifar10-label-flips"))
+    lines = json.loads(ranking_text([board], "json"))
+    texts = {form: ranking_text([board], form) for form in ("csv", "latex", "markdown")}
+    assert [line["method"] for line in csv.DictReader(io.StringIO(texts["csv"]))] == [
+        line["method"] for line in lines
+    ]
+    point = standings(board)[0].points[1]
+    attacked = lines[0][f"Attacked accuracy at {point.budget} (%)"]
+    assert attacked == pytest.approx(100 * point.attacked.value)
+    [quoted, *_] = (line["method"] for line in lines if line["status"] == "published")
+    for text in texts.values():
+        assert quoted.split()[0] in text and f"{attacked:g}" in text
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")

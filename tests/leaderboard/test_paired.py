@@ -9,8 +9,6 @@ from scipy.stats import binomtest
 
 from harness import compare
 from harness.audit.per_example import figures
-from harness.leaderboard import terms
-from harness.leaderboard.ties import first_ties
 from harness.results.paired import Answers, of_means, of_medians
 from harness.results.standings import standings
 from harness.results.store import open_results
@@ -56,13 +54,6 @@ def test_the_resampled_median_is_the_board_s(n):
     assert own.medians[0] == figures.median_radius(radius).value
     direct = [figures.median_radius(radius[stream.integers(n, size=n)]) for _ in range(50)]
     assert own.resampled_medians[:50].tolist() == [figure.value or 0 for figure in direct]
-    assert (terms.MEDIAN, terms.MEAN_CERTIFIED) == (figures.MEDIAN, figures.MEAN_CERTIFIED)
-
-
-def test_a_tie_is_with_the_best_row_that_no_test_tells_apart():
-    intervals = [(8, 12), (7, 9), (6, 8.5), (0, 1)]
-    assert list(first_ties(intervals, True)) == [None, 0, 0, None]
-    assert list(first_ties(intervals, True, lambda one, _: one == 0)) == [None, None, 1, None]
 
 
 ONE_LESS = """

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.leaderboard.cells import report_cells
 from harness.leaderboard.merge import merge
 from harness.leaderboard.palette import Palette
 from harness.leaderboard.section import Section, pareto_frontier
-from harness.leaderboard.terms import GRID
+from harness.leaderboard.table import Table
 from harness.results import utility
 from harness.results.ranking import why_unranked
-from harness.results.records import Report, Verdict
+from harness.results.records import GRID, Report, Verdict
 from harness.results.standings import standings
 from harness.results.store import RecordStore, open_store, store_for
 from harness.suite.file import SuiteFile, bundled_suites
@@ -68,7 +67,7 @@ def test_an_unaudited_row_stands_below_the_ranking(project):
         "{kind: knn_vote, k: 21, audit: {examples: 0}}", "{kind: knn_vote, k: 3}"
     ).stdout
     audited, unaudited = standings(project.results())
-    assert unaudited.score < audited.score and (audited.rank, unaudited.rank) == (1, None)
+    assert unaudited.merit > audited.merit and (audited.rank, unaudited.rank) == (1, None)
     assert printed.index("k=3") < printed.index("Not audited:") < printed.index("k=21")
     assert audited.detectable and f"refutes &gt; {audited.detectable}" in project.page()
     assert [row["detectable"] is None for row in project.rows(budget=0)] == [True, False]
@@ -185,11 +184,11 @@ def test_the_held_out_table_follows_the_same_rules(shifted):
     )
     results = shifted.results()
     [report] = results.board.reports
-    assert [row[:2] for row in report.rows] == [[1, "erm"], ["–", "constant"]]
+    assert [row[:2] for row in Table.of(report).texts()] == [["1", "erm"], ["–", "constant"]]
     assert "its source accuracy" in report.caption
     results.records[0].verdict = Verdict(status="refuted")
-    [report] = LatentShift().reports(results)
-    assert [row[0] for row in report.rows] == ["–", "–"] and "refuted" in report.caption
+    [report] = LatentShift().reports(list(map(standings, results.by_dataset())))
+    assert [row[0] for row in report.rows] == [None, None] and "refuted" in report.caption
 
 
 def test_a_submitted_grid_is_badged_and_unranked(project):
@@ -219,7 +218,7 @@ def test_the_frontier_is_the_points_that_nothing_dominates():
 
 def test_a_whole_share_is_written_as_a_percentage():
     report = Report(title="", columns=["n", "e"], units={"e": "share"}, rows=[[1, 1], [1000, 0]])
-    assert report_cells(report)[1] == [["1", "100.0"], ["1,000", "0.0"]]
+    assert Table.of(report).texts() == [["1", "100.0"], ["1,000", "0.0"]]
 
 
 def test_format_1_is_ranked_by_its_stored_examples(tmp_path):

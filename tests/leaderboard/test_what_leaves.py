@@ -77,9 +77,9 @@ def test_a_marker_in_every_input_is_in_no_output(project, data):
 def test_every_field_is_listed_or_rewritten():
     """A new field stays behind until someone decides that it may go."""
     for model, listed, rewritten in [
-        (Board, publishing.BOARD, "notes variants reports"),
+        (Board, publishing.BOARD, "notes published_as variants reports"),
         (Record, publishing.RECORD, "params written verdict summary selection provenance"),
-        (Verdict, publishing.VERDICT, "message"),
+        (Verdict, publishing.VERDICT, "message published_as"),
         (Summary, publishing.SUMMARY, "points curve reports exhibits examples"),
     ]:
         assert model.model_fields.keys() - listed == set(rewritten.split())

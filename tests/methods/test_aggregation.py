@@ -8,9 +8,9 @@ import torch
 
 from harness import ABSTAIN, Data, Method, Trial
 from harness.methods import content_hashes
-from harness.methods.aggregation.buckets import Election
 from harness.methods.aggregation.finite_aggregation import Overlapping
 from harness.methods.aggregation.run_off import RunOff
+from harness.methods.aggregation.vote import Plurality
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.threat_models import Edits, Poisoning
 from harness.utils.row_hashes import with_hashes
@@ -27,8 +27,8 @@ SMALL = [
 deterministic = pytest.mark.parametrize("method", list(map(Method.model_validate, SMALL)), ids=str)
 
 
-def claimed(election, ballots):
-    claim = election.certify(torch.as_tensor(ballots)[None])
+def claimed(rule, ballots):
+    claim = rule.certify(torch.as_tensor(ballots)[None], POISONING)
     return int(claim.prediction), int(claim.radius)
 
 
@@ -38,8 +38,8 @@ def ranked(scores):
 
 
 def test_known_tallies():
-    assert claimed(Election(4, 7), [1, 1, 1, 1, 1, 2, 3]) == (1, 2)
-    assert claimed(Election(4, 7), [1, 1, 1, 1, 1, 0, 3]) == (1, 1)
+    assert claimed(Plurality(4, 7), [1, 1, 1, 1, 1, 2, 3]) == (1, 2)
+    assert claimed(Plurality(4, 7), [1, 1, 1, 1, 1, 0, 3]) == (1, 1)
     assert claimed(Overlapping(4, 12, [0, 8, 10]), [3, 0, 0, 1, 1, 0, 0, 0, 3, 2, 0, 0]) == (0, 1)
     for logits, expected in [
         ("5076 1538 7406 6107 5428 5127 3246", (3, 2)),
@@ -51,16 +51,16 @@ def test_known_tallies():
         )
 
 
-def true_radii(election, choices):
+def true_radii(rule, choices):
     """For every table of ballots: its claim, and the most buckets that cannot change its winner."""
-    count = election.n_voters
+    count = rule.n_voters
     tables = torch.tensor(list(itertools.product(range(len(choices)), repeat=count)))
-    winners, claim = election.winner(choices[tables]), election.certify(choices[tables])
+    winners, claim = rule.winner(choices[tables]), rule.certify(choices[tables], POISONING)
     assert claim.prediction.equal(winners)
     # The fewest buckets that feed each set of voters, by the set's bits.
     cover = torch.full((2**count,), count)
     for buckets in itertools.product([0, 1], repeat=count):
-        fed = {(b + s) % count for b in range(count) if buckets[b] for s in election.shifts}
+        fed = {(b + s) % count for b in range(count) if buckets[b] for s in rule.shifts}
         within = torch.arange(2**count) & ~sum(2**voter for voter in fed) == 0
         cover[within] = cover[within].clamp(max=sum(buckets))
     differing = sum((column[:, None] != column).short() << n for n, column in enumerate(tables.T))
@@ -74,9 +74,9 @@ RANKINGS = torch.cat(
 
 
 @pytest.mark.parametrize(
-    ("election", "choices", "exact"),
+    ("rule", "choices", "exact"),
     [
-        (Election(3, 5), torch.arange(-1, 3), 1),
+        (Plurality(3, 5), torch.arange(-1, 3), 1),
         (Overlapping(3, 5), torch.arange(-1, 3), 1),
         (Overlapping(3, 7, [0, 3]), torch.arange(3), 0.95),
         (Overlapping(2, 11, [0, 1]), torch.arange(2), 0.95),
@@ -85,14 +85,14 @@ RANKINGS = torch.cat(
     ],
     ids=str,
 )
-def test_radii_against_every_table_of_ballots(election, choices, exact):
-    radius, truth = true_radii(election, choices)
+def test_radii_against_every_table_of_ballots(rule, choices, exact):
+    radius, truth = true_radii(rule, choices)
     assert (radius <= truth).all() and radius.min() == 0 < radius.max()
     assert (radius == truth).double().mean() >= exact
 
 
 def test_charging_a_bucket_for_one_voter_is_caught():
-    radius, truth = true_radii(Election(3, 7, [0, 3]), torch.arange(3))
+    radius, truth = true_radii(Plurality(3, 7, [0, 3]), torch.arange(3))
     assert (radius > truth).any()
 
 
@@ -183,7 +183,7 @@ def test_an_edit_that_a_plugin_makes_by_hand_keeps_them_too():
     train, hashes = with_stored_hashes()
     method = Method.model_validate({"kind": "dpa", "parts": 5})
     model = Trial(method, train, train.x, True).fit(x=train.x[:-1] + 0, y=train.y[:-1])
-    assert model.train.prepared["hashes"].equal(hashes[:-1])
+    assert model.voters.train.prepared["hashes"].equal(hashes[:-1])
 
 
 def test_one_deletion_changes_one_voter_however_ill_conditioned_the_parts_are():

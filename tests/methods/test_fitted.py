@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from harness import Data, report, run_suite
 from harness.contracts.given import giving
-from harness.data.table import Table
+from harness.data.table import Tabular
 from harness.results.store import open_results
 from harness.suite.file import SuiteFile
 from harness.suite.plan import make_plan
@@ -203,7 +203,7 @@ def test_a_pair_of_tables_is_matched_by_name(project):
         "{kind: fitted, object: m}", dataset=pair, threat_model=BALL, audit="{examples: 0}"
     )
     run_suite(project.suite, project.out, objects={"m": model})
-    tested = Table(path=project.folder / "test.csv", label="y").frames().test
+    tested = Tabular(path=project.folder / "test.csv", label="y").frames().test
     own, rows = model.predict(tested[["grade", "age"]]), project.rows("--examples")
     assert rows and all(["no", "yes"][row["prediction"]] == own[row["index"]] for row in rows)
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from harness import check_plugin
+from harness.audit.per_example import calibration
 from harness.contracts.threat import ThreatModel
-from harness.submitting import calibration
 from harness.utils.plugins import load_installed
 from support import built_in_methods, harness
 

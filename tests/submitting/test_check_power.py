@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness import ContractError, Method, check_plugin
-from harness.submitting import calibration, check_suite, checks
+from harness.audit.per_example import calibration
+from harness.submitting import check_suite
 from harness.submitting.conformance import method_failures, outcomes
 from harness.submitting.problems import Problems
 from harness.utils.plugins import load_file, load_installed
@@ -33,7 +34,7 @@ def fewer_refits(request, monkeypatch, however_slow_the_machine):
 def failures(kind, **settings):
     load_file(PLANTED)
     method = Method.kinds[kind]
-    return " ".join(method_failures(method, settings, method.declaration.certifies[0]))
+    return " ".join(map(str, method_failures(method, settings, method.declaration.certifies[0])))
 
 
 @pytest.mark.parametrize(
@@ -92,8 +93,9 @@ def test_wrong_statistics_are_caught(kind, settings, message):
     load_file(PLANTED)
     method = Method.kinds[kind]
     offered = method.declaration.certifies[0].check_suites()
+    problems = Problems(method, offered, settings, thorough=False)
     with pytest.raises(ContractError, match=re.escape(message)):
-        checks.calibration(Problems(method, offered, settings, thorough=False))
+        problems.checks.calibration(problems)
 
 
 def test_a_setting_that_cannot_run_hides_no_other():

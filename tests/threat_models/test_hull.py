@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import linprog, minimize
 from scipy.special import rel_entr
 
-from harness.audit.per_distribution import GroupCounts
+from harness import GroupCounts
 from harness.threat_models.subpopulation_hull import mixtures
 from harness.threat_models.subpopulation_hull.mixtures import Box, Cvar, Kl, Simplex, TotalVariation
 from harness.threat_models.subpopulation_hull.threat import bracket
