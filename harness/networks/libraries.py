@@ -194,7 +194,7 @@ class HuggingFaceNetwork(Published, kind="huggingface"):
                 advice = " Say how to 'train' a head." if min(wrong).startswith(HEAD) else ""
                 raise InputError(f"as a classifier, the model {fault} '{min(wrong)}'.{advice}")
         own = Preprocessing.of(folder)
-        return Scores(body, own.order), (own.mean, own.std)
+        return Logits(body, own.order), (own.mean, own.std)
 
     def with_scores(self, body: nn.Module, shape: tuple[int, ...], task: Task) -> nn.Module:
         if self.train or self.headless or self.classes:

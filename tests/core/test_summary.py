@@ -2,8 +2,11 @@ import math
 
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import binom
 
+from harness import Assessment, Split, Splits
+from harness.audit.summary import summarise
 from harness.threat_models import LabelFlips
 from harness.utils.intervals import clopper_pearson, median_ranks
 
@@ -15,8 +18,15 @@ def table(*rows):
     return pd.DataFrame(rows, columns=columns)
 
 
+def tally(budgets, examples):
+    split = Split.of(torch.zeros(len(examples), 1), torch.tensor(examples["label"]))
+    data = Splits("", ["a", "b"], split[:0], split)
+    return summarise(LabelFlips(budgets=budgets), Assessment(table=examples), data)
+
+
 def test_a_table_worked_by_hand():
-    summary = LabelFlips(budgets=[0, 9, 10]).summarise(
+    summary = tally(
+        [0, 9, 10],
         table(
             (0, 0, 9, 10, True),
             (0, 0, 4, 10, True),
@@ -24,7 +34,7 @@ def test_a_table_worked_by_hand():
             (0, 0, 20, NAN, False),
             (0, 1, 50, 51, True),  # wrong, however stable
             (0, -1, NAN, NAN, False),
-        )
+        ),
     )
     assert [p.certified for p in summary.points] == [4 / 6, 2 / 6, 1 / 6]
     assert [p.certified_audited for p in summary.points] == [3 / 4, 1 / 4, 0]
@@ -35,8 +45,8 @@ def test_a_table_worked_by_hand():
 
 def test_no_median_below_half_accuracy():
     rows = [(0, 0, 9, NAN, False), (0, 1, 9, NAN, False), (0, 1, 9, NAN, False)]
-    assert LabelFlips(budgets=[0]).summarise(table(*rows)).figures[1].value is None
-    assert LabelFlips(budgets=[0]).summarise(table(*rows[:2])).figures[1].value == 9
+    assert tally([0], table(*rows)).figures[1].value is None
+    assert tally([0], table(*rows[:2])).figures[1].value == 9
 
 
 def test_intervals_have_their_closed_forms():

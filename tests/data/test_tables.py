@@ -112,7 +112,7 @@ def test_a_table_as_a_spreadsheet_saves_it(read, text, keys):
         (CLEAN.replace("yes", "yes."), {}, "the training labels are no, yes."),
         (CLEAN.replace("north,no", "north"), {}, "train.csv:4 has 3 cells"),
         (CLEAN.replace('"', ""), {}, "train.csv:3 has 5 cells"),
-        (CLEAN.replace('senior"', "senior"), {}, "Check its quotes"),
+        (CLEAN.replace('senior"', "senior"), {}, "check its quotes"),
         (CLEAN.replace("job", "AGE"), {}, "two columns named 'age'"),
         (CLEAN.replace("job", ""), {}, "the column '' has no name"),
         (CLEAN, {"label": "ill"}, "no column 'ill'. Its columns are: age, job, site, sick."),

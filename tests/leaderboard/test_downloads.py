@@ -70,18 +70,18 @@ def test_the_ranking_keeps_intervals_and_marks_what_is_not_valid(mixed):
 
 
 def test_every_download_has_the_attacked_values_and_the_quoted_rows():
-    board = open_store(store_for(ROOT / "published", "cifar10-label-flips"))
+    board = open_store(store_for(ROOT / "published", "cifar10-l2-cpu"))
     lines = json.loads(ranking_text([board], "json"))
     texts = {form: ranking_text([board], form) for form in ("csv", "latex", "markdown")}
     assert [line["method"] for line in csv.DictReader(io.StringIO(texts["csv"]))] == [
         line["method"] for line in lines
     ]
-    point = standings(board)[0].points[1]
+    point = standings(board)[0].points[0]
     attacked = lines[0][f"Attacked accuracy at {point.budget} (%)"]
     assert attacked == pytest.approx(100 * point.attacked.value)
     [quoted, *_] = (line["method"] for line in lines if line["status"] == "published")
     for text in texts.values():
-        assert quoted.split()[0] in text and f"{attacked:g}" in text
+        assert quoted.split()[0] in text and "Cohen et al." in text and f"{attacked:g}" in text
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")

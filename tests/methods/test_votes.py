@@ -73,10 +73,10 @@ def test_one_flip_changes_one_network():
     before, after = (fitted(method, x, labels, 2) for labels in (y, torch.cat([1 - y[:1], y[1:]])))
     same = [
         torch.equal(one.network[0].weight, other.network[0].weight)
-        for one, other in zip(before.parts.models, after.parts.models, strict=True)
+        for one, other in zip(before.voters.models, after.voters.models, strict=True)
     ]
     assert sorted(same) == [False, True, True, True]
-    assert sorted(torch.cat([rows for rows, _ in before.parts.split]).tolist()) == list(range(40))
+    assert sorted(torch.cat(before.voters.assignment.rows).tolist()) == list(range(40))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_vote_of_parts_that_sample_and_abstain_keeps_its_answer():
 def test_parts_that_answer_at_random_get_no_certificate():
     x, y = blobs(20)
     model = fitted(PartitionVote(parts=20, base=Sampling(own_stream=True)), x, y, 3)
-    model.parts.models[-1] = fitted(
+    model.voters.models[-1] = fitted(
         Sampling(own_stream=False), x, y, 3
     )  # `fit` tries only the first
     with pytest.raises(ContractError, match="from call to call"):
@@ -201,8 +201,8 @@ def test_ridge_parts_at_once_equal_one_model_for_each(seed):
         fitted(PartitionVote(parts=1 + 2 * seed, base=base), x, y, n_classes)
         for base in (ExactRidge(), EachRidge())
     )
-    assert type(joint.parts) is not type(apart.parts)
-    assert torch.equal(joint.parts.votes(test), apart.parts.votes(test))
+    assert type(joint.voters) is not type(apart.voters)
+    assert torch.equal(joint.voters.votes(test), apart.voters.votes(test))
     for point in test:
         for flips in joint.attack(point, THREAT):
             attacked = apart.relabel(flips.applied_to(y))
@@ -214,11 +214,11 @@ def test_relabelling_refits_only_the_touched_parts_and_equals_a_new_fit(base):
     (x, y), method = blobs(60), PartitionVote(parts=10, base=base)
     changed = y.index_put((torch.tensor([4, 30]),), (y[[4, 30]] + 1) % 3)
     clean = fitted(method, x, y, 3)
-    quick, whole = clean.relabel(changed).parts, fitted(method, x, changed, 3).parts
+    quick, whole = clean.relabel(changed).voters, fitted(method, x, changed, 3).voters
     assert torch.equal(quick.votes(x), whole.votes(x))
-    assert not torch.equal(quick.votes(x), clean.parts.votes(x))
+    assert not torch.equal(quick.votes(x), clean.voters.votes(x))
     if hasattr(quick, "models"):
-        assert len(set(quick.models) - set(clean.parts.models)) in (1, 2)
+        assert len(set(quick.models) - set(clean.voters.models)) in (1, 2)
 
 
 def test_the_approximate_graph_finds_nearly_all_neighbours(monkeypatch):
