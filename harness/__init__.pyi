@@ -19,6 +19,7 @@ from .audit.per_distribution.threat import (
 from .audit.per_example.adversary import (
     Adversary as Adversary,
     Attempts as Attempts,
+    Stride as Stride,
     Target as Target,
 )
 from .audit.per_example.threat import RadiusThreat as RadiusThreat

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from harness.errors import InputError, suggest
+from harness.leaderboard.table import NOTHING
 from harness.results import paired
 from harness.results.paired import Answers, Difference
-from harness.results.records import MEAN_CERTIFIED, MEDIAN
 from harness.results.row import Row
 from harness.results.standings import standings
 from harness.results.store import Results
-from harness.utils.intervals import TAIL, Floats
+from harness.utils.intervals import Floats
 
 Lines = list[dict[str, Any]]
 
@@ -74,7 +74,7 @@ def _shares(first: Row, second: Row) -> Iterator[tuple[str, float | None, Floats
 def _measured(first: Row, second: Row) -> Lines:
     def line(name: str, budget: float | None, a: Floats, b: Floats, found: Difference) -> Any:
         gain = a.mean(0) - b.mean(0)
-        counted = name in ("accuracy", "certified accuracy")
+        counted = a.ndim == 2
         return {
             "measure": name,
             "budget": budget,
@@ -91,12 +91,8 @@ def _measured(first: Row, second: Row) -> Lines:
 
     table = [line(*each, paired.of_means(*each[2:])) for each in _shares(first, second)]
     if found := first.ranking_difference(second):
-        threat = first.board.threat
-        one, other = (
-            each.medians if threat.ranked_by == MEDIAN else each.certified(*threat.budgets)
-            for each in _answers(first, second)
-        )
-        table.insert(0, line(threat.ranked_by.lower(), None, one, other, found))
+        one, other = (np.array([(row.ranking_figure or NOTHING).value]) for row in (first, second))
+        table.insert(0, line(first.board.threat.ranked_by.lower(), None, one, other, found))
     return table
 
 
@@ -127,18 +123,12 @@ def page_data(rows: dict[str, Row]) -> dict[str, Any]:
         # A character per example: 0 if it is wrong, else 1 + the budgets that are certified.
         levels = own.correct + sum(own.certified(budget) for budget in threat.budgets)
         text = ["".join(map(chr, seed)) for seed in (ord("0") + levels.astype(int)).tolist()]
-        data = {"name": row.label, "levels": text, "radii": row.has_radii}
-        if row.has_radii and threat.ranked_by == MEDIAN:
-            data |= {"medians": own.medians.tolist(), "resampled": own.resampled_medians.tolist()}
-        return data
+        return {"name": row.label, "levels": text, "radii": row.has_radii}
 
     return {
         "index": answers.index[0].tolist(),
         "budgets": threat.budgets,
-        "budgetLabel": threat.budget_label,
-        "meanCertified": threat.ranked_by == MEAN_CERTIFIED,
         "z": paired.Z,
-        "outside": int(TAIL * paired.RESAMPLES),
         "seedFactor": paired.seed_factor(len(first.board.seeds)),
         "rows": {name: packed(*pair) for name, pair in known.items()},
     }

@@ -1,11 +1,13 @@
 """Merges results folders. Rows share a board only if they were measured on the same terms."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from harness.leaderboard.verified import Verified, seal
+from harness.results.ranking import grid_keys
 from harness.results.records import Record, Summary, row_identity
 from harness.results.store import (
     MANIFEST as MANIFEST,
@@ -25,20 +27,34 @@ def merge(folders: Sequence[Path], verified: Verified) -> list[Results]:
         taken = {origin.name for origin in origins.values() if origin} | {f.name for f in origins}
         base = folder.name
         names = (base, f"{folder.parent.name}/{base}", f"{base} {position + 1}")
-        submitted = (folder / MANIFEST).exists()
-        check = verified.get(seal(folder)) if submitted else None
+        sent = (folder / MANIFEST).exists()
+        check = verified.get(seal(folder)) if sent else None
         origin = Origin(next(name for name in names if name not in taken), check or "self-reported")
-        origins[folder] = origin if position or submitted else None
+        origins[folder] = origin if position or sent else None
 
     boards: list[Results] = []
+    submitted: dict[int, list[Results]] = defaultdict(list)  # by the place of their board
     # A board takes its text from its first folder, so unchecked folders come last.
     unchecked = {f for f, origin in origins.items() if origin and origin.check == "self-reported"}
     for folder in sorted(origins, key=unchecked.__contains__):
         for results in open_results(folder):
             if own := origins[folder]:
                 results = replace(results, origins={r.key: own for r in results.records})
-            _add(boards, results, own.name if own else folder.name)
-    return boards
+            place = _add(boards, results, own.name if own else folder.name)
+            submitted[place] += [results] if (folder / MANIFEST).exists() else []
+    return [_with_shared_grids(board, submitted[place]) for place, board in enumerate(boards)]
+
+
+def _with_shared_grids(joined: Results, submissions: list[Results]) -> Results:
+    """Settings of one method are a grid, also if each came in a submission of its own."""
+    keys = set(joined.grids)
+    for own, *parts in zip(*(each.by_dataset() for each in (joined, *submissions)), strict=True):
+        records = [record for part in parts for record in part.records]
+        gridded = grid_keys(records)
+        keys |= {
+            r.key for r in own.records if r.key in joined.origins and joined.place(r)[1] in gridded
+        }
+    return replace(joined, grids=frozenset(keys))
 
 
 def among_published(own: Results) -> Results:
@@ -64,11 +80,12 @@ def _identities(record: Record) -> tuple[str, str]:
     return record.identity, row_identity(record.method, record.written)
 
 
-def _add(boards: list[Results], results: Results, origin: str) -> None:
+def _add(boards: list[Results], results: Results, origin: str) -> int:
+    """Returns the place of their board."""
     for place, host in enumerate(boards):
         if host.board.terms() == results.board.terms() and _same_data(host, results):
             boards[place] = _joined(host, results, len(host.records))
-            return
+            return place
     board = results.board
     if any(host.board.name == board.name for host in boards):
         note = "Measured on other terms than the board of this name, and so ranked apart."
@@ -78,6 +95,7 @@ def _add(boards: list[Results], results: Results, origin: str) -> None:
         note = f"All that this page says, its tables too, is as {origin} reported it."
         board = board.model_copy(update={"notes": [note, *board.notes]})
     boards.append(replace(results, board=board))
+    return len(boards) - 1
 
 
 def _same_data(host: Results, guest: Results) -> bool:
@@ -118,9 +136,8 @@ def _joined(host: Results, guest: Results, tag: int) -> Results:
     }
     records = [*host.records, *(r.model_copy(update={"key": keys[r.key]}) for r in fresh)]
     origins = host.origins | {new: guest.origins[old] for old, new in keys.items()}
-    grids = host.grids | {new for old, new in keys.items() if old in guest.grids}
     elsewhere = host.elsewhere | {keys[r.key]: guest.place(r) for r in fresh}
     joined = Results(
-        board.model_copy(update=changes), records, host.store, origins, grids, elsewhere
+        board.model_copy(update=changes), records, host.store, origins, host.grids, elsewhere
     )
     return replace(joined, out_of_date=host.out_of_date)

@@ -7,7 +7,7 @@ from statistics import fmean
 from harness.leaderboard.ranking import MOST_OPEN, figure_columns
 from harness.leaderboard.table import NOTHING
 from harness.results.cells import Cell, Interval
-from harness.results.ranking import Contender, Score, rank
+from harness.results.ranking import Contender, Group, Score, rank
 from harness.results.records import Entry, Report
 from harness.results.row import Row
 from harness.results.standings import across
@@ -33,6 +33,12 @@ class Overall(Contender):
     def interval(self) -> Interval:
         return self.mean.interval or super().interval
 
+    def differs_from(self, other: "Overall") -> bool:
+        found = [row.ranking_difference(other.rows[place]) for place, row in self.rows.items()]
+        ends = [each.interval for each in found if each]
+        low, high = (sum(own[side] for own in ends) for side in (0, 1))
+        return len(ends) == len(found) and not low <= 0 <= high
+
 
 def overall(sections: Sequence[Sequence[Row]]) -> list[Overall]:
     """Ranks by the mean of the ranking figure, if several data sets share its unit."""
@@ -46,7 +52,9 @@ def overall(sections: Sequence[Sequence[Row]]) -> list[Overall]:
 def _line(rows: dict[int, Row], count: int) -> Overall:
     if len(rows) < count:
         return Overall(rows, unranked=f"It ran on {len(rows)} of the {count} data sets.")
-    if unranked := [row for row in rows.values() if row.unranked]:
+    # A vacuous bound on some data sets counts as what it is.
+    blocking = [row for row in rows.values() if row.group not in (None, Group.VACUOUS)]
+    if unranked := blocking or ([] if any(row.rank for row in rows.values()) else [*rows.values()]):
         why = unranked[0].unranked.reason if unranked[0].unranked else ""
         where = "" if len(unranked) == count else f"On {unranked[0].board.dataset}. "
         return Overall(rows, unranked=where + why)
@@ -76,9 +84,9 @@ def overall_report(lines: Sequence[Overall], datasets: Sequence[str]) -> Report 
     return Report(
         title="Overall ranking",
         caption=f"{column.heading}, as a mean over {len(datasets)} data sets; "
-        f"{'higher' if threat.higher_is_better else 'lower'} is better. A row must be ranked on "
-        "every one of them. Low and high are the means of the ends of its 95% intervals. ≈ names "
-        "the best rank whose interval overlaps the row's.",
+        f"{'higher' if threat.higher_is_better else 'lower'} is better. A row must be ranked, or "
+        "just vacuous, on every one of them. Low and high are the means of the ends of its 95% "
+        "intervals. ≈ names the best rank that paired tests do not tell it from.",
         columns=["#", "method", *numbers, "tie, or why it has no rank"],
         units=dict.fromkeys(numbers, best.mean.unit),
         rows=list(map(entries, lines)),

@@ -106,7 +106,6 @@ class Section:
         """Plots the ranking figure against utility. Only ranked rows can be on the frontier."""
         threat, floor = self.board.threat, self.board.floor
         key = threat.ranked_by
-        # Where a certified row has no figure, as with no median radius, nothing is certified.
         measured = [
             (row, row.utility, row.figures[key].value or 0)
             for row in self.drawn

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from harness.results.records import GRID, MEAN_CERTIFIED, MEDIAN, USES
+from harness.results.records import GRID, MEAN_CERTIFIED, MEDIAN, USES, WORST_CLASS
 
 
 class Meaning(NamedTuple):
@@ -24,6 +24,7 @@ FIGURES = {
     ),
     "Average radius": Meaning(True, "The mean certified radius. A wrong answer counts as 0."),
     MEAN_CERTIFIED: Meaning(True, "Certified accuracy, averaged over the board's budgets."),
+    WORST_CLASS: Meaning(True, "The least mean certified accuracy of any class, which is named."),
     "Certified worst case": Meaning(None, "What is proved for every shift in the largest budget."),
     "Certified accuracy": Meaning(True, "A lower bound on accuracy, found without target labels."),
     "Certified, listed prompts": Meaning(

@@ -8,9 +8,16 @@ from harness.methods.aggregation import (
     finite_aggregation,
     partition_vote,
     run_off,
+    white_box,
 )
 from harness.methods.aggregation.hashing import content_hashes
-from harness.methods.baselines import given_logits, logistic_regression, small_cnn, undefended
+from harness.methods.baselines import (
+    given_logits,
+    logistic_regression,
+    random_subspace,
+    small_cnn,
+    undefended,
+)
 from harness.methods.causal import icp
 from harness.methods.decoders import guarded, plain
 from harness.methods.estimators import estimator, fitted

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import pytest
+import torch
 
-from harness import Method
+from harness import Assessment, Method, Split, Splits
+from harness.audit.summary import summarise
 from harness.leaderboard.merge import merge
 from harness.leaderboard.verified import read_verified
 from harness.results.standings import standings
 from harness.results.store import open_results
+from harness.threat_models import L2Ball, LabelFlips
 from support import Project, harness
 
 PLUGIN = """
@@ -19,6 +22,17 @@ PLUGIN = """
     class Mine(KnnVote):
         "A vote."
     """
+
+
+def recount(record, table):
+    """Makes the summary follow from an edited table, as a careful forger would."""
+    budgets = [point.budget for point in record.summary.points]
+    threat = (LabelFlips if isinstance(budgets[0], int) else L2Ball)(budgets=budgets)
+    names = [str(label) for label in range(table["label"].max() + 1)]
+    split = Split.of(torch.zeros(len(table), 1), torch.tensor(table["label"]))
+    found = Assessment.stated_by(record, table.drop(columns="witness"))
+    summary = summarise(threat, found, Splits("", names, split[:0], split))
+    record.summary = summary.model_copy(update={"reports": record.summary.reports})
 
 
 @dataclass

@@ -77,6 +77,9 @@ class BoundThreat(ThreatModel):
             f"{bound.attacked:{form}}."
         )
 
+    def ranking_bounds(self, found: Assessment) -> list[Bound]:
+        return [bound.as_reported(self.describe().higher_is_better) for bound in found.bounds[-1:]]
+
     def tally(self, found: Assessment, data: Splits) -> Assessment:
         bounds = found.bounds or [Bound(None, None, None, {})] * len(self.budgets)
         credits = Counter(bound.witness["attack"] for bound in bounds if "attack" in bound.witness)
@@ -86,7 +89,7 @@ class BoundThreat(ThreatModel):
     def headline(self, last: Bound) -> list[Figure]:
         """The figures that sum up the bracket, from the bound at the largest budget."""
         words = self.describe()
-        unit = words.unit
+        unit, last = words.unit, last.as_reported(words.higher_is_better)
         return [
             Figure(name=words.ranked_by, unit=unit, value=last.certified),
             Figure(

@@ -10,7 +10,9 @@ def differences(
     claimed: Summary, found: Summary, tolerance: Callable[[float], float], reports: bool = True
 ) -> list[str]:
     """Lists where two summaries differ in what a board shows. Numbers get a tolerance."""
-    unshown: dict[str, Any] = {"exhibits": True, "examples": True, "diagnostics": True}
+    unshown: dict[str, Any] = dict.fromkeys(
+        ("exhibits", "examples", "diagnostics", "influences"), True
+    )
     unshown |= {end: {"__all__": {"witness"}} for end in ("points", "curve")}
     unshown |= {} if reports else {"reports": True}
     ours, theirs = (dict(_leaves(each.model_dump(exclude=unshown))) for each in (claimed, found))

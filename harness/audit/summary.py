@@ -1,6 +1,7 @@
 """The one place where a summary is written: when a job is run, verified or imported."""
 
 import pandas as pd
+from torch import Tensor
 
 from harness.contracts.assessment import Assessment, Bound
 from harness.contracts.splits import Splits
@@ -42,7 +43,16 @@ def summarise(threat: ThreatModel, found: Assessment, data: Splits) -> Summary:
         diagnostics=found.diagnostics,
         attacks=found.attacks,
         utility=found.utility,
+        influences=_influences(found.terms),
     )
+
+
+def _influences(samples: list[Tensor]) -> list[float]:
+    """Scaled so that the mean of all has the variance of the sum of the samples' means."""
+    count = sum(map(len, samples))
+    terms = (sample.double().cpu() for sample in samples if len(sample))
+    scaled = [(each - each.mean()) * count / len(each) for each in terms]
+    return [round(value, 2) for each in scaled for value in each.tolist()]
 
 
 def _official_figures(table: pd.DataFrame, data: Splits) -> list[Figure]:

@@ -20,14 +20,16 @@ def decide(threat: ThreatModel, found: Assessment) -> Verdict:
     unaudited = found.unaudited
     if found.basis and not (unaudited or found.n_audited):
         unaudited = "Not audited: no witness could be replayed."
-    shares = [share for b in found.bounds if (share := b.detectable(higher_is_better)) is not None]
+    shares = [bound.detectable(higher_is_better) for bound in threat.ranking_bounds(found)]
     return Verdict(
         status=status,
         message=" ".join(refutations[-1:] or filter(None, [unaudited, *found.caveats])),
         basis=found.basis,
         refits=len(found.bounds) if found.replays is None else found.replays,
         unaudited="" if refutations else unaudited,
-        detectable=None if refutations or unaudited else min(shares, default=None),
+        detectable=None
+        if refutations or unaudited
+        else min((share for share in shares if share is not None), default=None),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pandas as pd
+from torch import Tensor
 
 from harness.results.records import Basis, Exhibit, Figure, Interval, Record, Report, Utility
 
@@ -42,6 +43,10 @@ class Bound:
         low, high = self.ends(higher_is_better) or (0, 0)
         return replace(self, slack=max(low - high, 0))
 
+    def as_reported(self, higher_is_better: bool = True) -> Self:
+        """With the certificate that a board shows as its end, unless the sample's is beaten."""
+        return self if self.beaten(higher_is_better) else replace(self, on_sample=None)
+
     def detectable(self, higher_is_better: bool = True) -> float | None:
         """The smallest share by which a more generous certificate would have been beaten."""
         ends = self.ends(higher_is_better)
@@ -71,6 +76,9 @@ class Assessment:
     replays: int | None = None  # by default, one for each bound
     unaudited: str = ""  # why these attacks could not have refuted anything, as a sentence
     utility: list[Utility] = field(default_factory=list)  # a row must be useful to be ranked
+    # For paired tests of rows: a term for each example of each independent sample. But for a
+    # constant, the sum of the samples' means is about the certificate at the largest budget.
+    terms: list[Tensor] = field(default_factory=list)
 
     # The harness fills in the rest. `Summary` says what they are.
     diagnostics: dict[str, float] = field(default_factory=dict)

@@ -22,7 +22,7 @@ Keys = dict[str, Any]  # of a suite, or of one of its entries
 
 
 class Problem(Protocol):
-    """A method on one small suite. As text, it names the data and the settings."""
+    """A method on one suite. As text, it names the data and the settings."""
 
     @property
     def threat(self) -> Any: ...
@@ -32,6 +32,9 @@ class Problem(Protocol):
 
     @property
     def limits(self) -> AuditLimits: ...
+
+    @property
+    def certifies(self) -> bool: ...
 
     def trial(self) -> Trial: ...
 
@@ -44,6 +47,8 @@ class ProblemSet(Protocol):
     def certifies(self) -> bool: ...
 
     def easier(self) -> Iterator[Problem]: ...
+
+    def varied(self, stream: Random) -> Iterator[Problem]: ...
 
 
 @contextmanager
@@ -116,6 +121,10 @@ class Checks(ABC, Generic[T]):
         With it comes whether its bounds' slack is exact, and not just the least possible. Raises
         ValueError if the table contradicts the record.
         """
+
+    def hunt(self, problem: Problem, share: float, stream: Random) -> str:
+        """Describes a false claim on a board's own data, if a share of its time finds one."""
+        return ""
 
     def sample(self, n_test: int, least: int, stream: Random) -> list[int]:
         """The test examples on which a job is recomputed."""

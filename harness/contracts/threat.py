@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, final
 
 from pydantic import Field, field_validator
 
-from harness.contracts.assessment import Assessment
+from harness.contracts.assessment import Assessment, Bound
 from harness.contracts.checks import Checks
 from harness.contracts.evaluation import Evaluation
 from harness.contracts.kinds import Kind
@@ -19,7 +19,9 @@ from harness.results.records import Report, Role, ThreatDescription, Wording
 from harness.results.row import Row
 
 FLAGS, WORDS = Traits.__dataclass_fields__.keys(), Wording.model_fields.keys() - {"statement"}
-DEFAULTS = vars(Traits()) | vars(Wording.model_construct())
+DEFAULTS = vars(Traits()) | {
+    name: field.default for name, field in Wording.model_fields.items() if not field.is_required()
+}
 
 
 class ThreatModel(Kind, family="threat model"):
@@ -48,6 +50,10 @@ class ThreatModel(Kind, family="threat model"):
     @abstractmethod
     def explain(self, found: Assessment, position: int) -> str:
         """The row's message, if the bound at this position is beaten."""
+
+    def ranking_bounds(self, found: Assessment) -> list[Bound]:
+        """Those behind the figure that ranks a row. What it says of its audit is about them."""
+        return found.bounds
 
     @abstractmethod
     def tally(self, found: Assessment, data: Splits) -> Assessment:
@@ -91,7 +97,6 @@ class ThreatModel(Kind, family="threat model"):
     def traits(self) -> Traits:
         return Traits(**self._attributes(FLAGS))
 
-    @final
     def describe(self) -> ThreatDescription:
         words = {"statement": self.summary(), **self._attributes(WORDS), **self.wording()}
         return ThreatDescription(config=self.config(), budgets=self.budgets, **words)

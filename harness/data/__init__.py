@@ -5,6 +5,7 @@ from harness.contracts.splits import Split, Splits, as_float
 from harness.data import (
     adult,
     arrays,
+    assorted,
     blobs,
     clusters,
     colored_mnist,

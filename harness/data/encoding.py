@@ -25,7 +25,7 @@ def normalise_categories(column: "pd.Series[str]", decimal: str) -> "pd.Series[s
     """Give the values that look alike, or are the same number, one spelling."""
     codes, distinct = column.factorize()
     merged, names = pd.Index([category(value, decimal) for value in distinct]).factorize()
-    return pd.Series(pd.Categorical.from_codes(merged[codes], names), column.index)
+    return pd.Series(pd.Categorical.from_codes(merged[codes], pd.Index(names)), column.index)
 
 
 def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:

@@ -2,12 +2,26 @@
 
 import re
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 
 from harness.results.cells import Cell
-from harness.results.records import FORMAT_VERSION, Board, Entry, Record, Report, Utility
+from harness.results.records import (
+    FORMAT_VERSION,
+    MEAN_CERTIFIED,
+    MEDIAN,
+    Board,
+    Entry,
+    Figure,
+    Record,
+    Report,
+    Summary,
+    Utility,
+    Variant,
+)
 from harness.results.utility import CLEAN, ON_SOURCE, ON_TARGET, accuracy, balanced_accuracy
+from harness.utils.intervals import clopper_pearson
 
 # These describe what was released, and never change.
 OVER_GROUPS = ("subpopulation_hull", "interventions", "latent_shift", "unlabeled_target")
@@ -26,7 +40,12 @@ def migrate_board(board: Board) -> Board:
     published_as = {note: dated for note in board.notes if note.startswith("Out of date: ")}
     for note in (note for note in board.notes if note.startswith("Left out: ")):
         published_as[note] = ": ".join(note.split(": ")[:2]).removesuffix(".") + "."
-    changes = {"reports": list(map(_with_cells, board.reports)), "published_as": published_as}
+    changes: dict[str, object] = {
+        "reports": list(map(_with_cells, board.reports)),
+        "published_as": published_as,
+    }
+    if board.threat.ranked_by == MEDIAN:
+        changes["threat"] = board.threat.model_copy(update={"ranked_by": MEAN_CERTIFIED})
     return board.model_copy(update=changes | {"format_version": FORMAT_VERSION})
 
 
@@ -41,7 +60,7 @@ def _with_cells(report: Report) -> Report:
     return report.model_copy(update={"rows": [list(map(typed, row)) for row in report.rows]})
 
 
-def migrate_record(record: Record, board: Board, n_classes: int, examples: Path) -> Record:
+def migrate_record(record: Record, board: Board, data: Board | Variant, examples: Path) -> Record:
     """Before format 3, only its wording told which part of a message quoted an exception."""
     if record.format_version >= 3:
         return record
@@ -50,10 +69,31 @@ def migrate_record(record: Record, board: Board, n_classes: int, examples: Path)
     if raised := re.fullmatch(r"(\w+): .* \(at .*\)", message, re.DOTALL):
         published_as = f"It raised {raised[1]}. Its author has the message."
     verdict = record.verdict.model_copy(update={"published_as": published_as})
-    record = record.model_copy(update={"verdict": verdict})
+    summary = _with_mean_certified(record.summary, (record.tested or data).n)
+    record = record.model_copy(update={"verdict": verdict, "summary": summary})
     return (
-        record if record.format_version == 2 else _from_format_1(record, board, n_classes, examples)
+        record
+        if record.format_version == 2
+        else _from_format_1(record, board, len(data.class_names), examples)
     )
+
+
+def _with_mean_certified(summary: Summary, n: int) -> Summary:
+    """Some boards of radii were ranked by their median, and lacked this figure."""
+    names, shares = [f.name for f in summary.figures], [p.certified for p in summary.points]
+    if MEDIAN not in names or MEAN_CERTIFIED in names:
+        return summary
+    mean = None if None in shares else fmean(share or 0 for share in shares)
+    interval = None if mean is None else clopper_pearson(mean * n, n)
+    figures = list(summary.figures)
+    figures.insert(1, Figure(name=MEAN_CERTIFIED, unit="share", value=mean, interval=interval))
+    return summary.model_copy(update={"figures": figures})
+
+
+def detectable(record: Record, board: Board) -> float | None:
+    """Before format 3, a bound on a distribution gave it for any budget, and for the sample."""
+    of_the_figure = record.format_version >= 3 or board.threat.ranked_by == MEAN_CERTIFIED
+    return record.verdict.detectable if of_the_figure or not board.threat.budgets else None
 
 
 def _from_format_1(record: Record, board: Board, n_classes: int, examples: Path) -> Record:

@@ -7,7 +7,6 @@ the sample of seeds.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -19,7 +18,6 @@ from harness.results.records import Interval
 from harness.utils.intervals import TAIL, Floats
 
 Z = float(ndtri(1 - TAIL))
-RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -65,27 +63,6 @@ class Answers:
         """The share of these budgets at which each example is right and certified."""
         return np.asarray(np.mean([self.radius >= budget for budget in budgets], axis=0))
 
-    @cached_property
-    def medians(self) -> Floats:
-        """Each seed's median radius, as the board defines it: 0 if there is none."""
-        return np.sort(self._lengths, axis=1)[:, self.radius.shape[1] // 2]
-
-    @cached_property
-    def resampled_medians(self) -> Floats:
-        """Their mean over seeds in bootstrap samples, which are the same for every row."""
-        n = self.radius.shape[1]
-
-        def resampled(radius: Floats) -> Floats:
-            order = radius.argsort()
-            places = [c[order].cumsum().searchsorted(n // 2, "right") for c in _counts(n)]
-            return radius[order[places]]
-
-        return np.asarray(np.mean(list(map(resampled, self._lengths)), axis=0))
-
-    @property
-    def _lengths(self) -> Floats:
-        return np.fmax(self.radius, 0)
-
 
 def seed_factor(count: int) -> float:
     """Times the standard deviation of `count` values, it is half of Student's interval."""
@@ -110,19 +87,9 @@ def of_means(first: Floats, second: Floats) -> Difference:
     return Difference(float(by_seed.mean()), (centre - margin, centre + margin), p_value)
 
 
-def of_medians(first: Answers, second: Answers) -> Difference:
-    """Compares two median radii, by the percentiles of a paired bootstrap."""
-    by_seed = first.medians - second.medians
-    value, seeds = float(by_seed.mean()), seed_margin(by_seed)
-    resampled = np.sort(first.resampled_medians - second.resampled_medians)
-    low, high = resampled[[(outside := int(TAIL * RESAMPLES)) - 1, -outside]]
-    below, above = max(value - low, 0), max(high - value, 0)
-    return Difference(value, (value - math.hypot(below, seeds), value + math.hypot(above, seeds)))
-
-
-@lru_cache(maxsize=1)
-def _counts(n: int) -> NDArray[np.uint8]:
-    """How often each bootstrap sample holds each example."""
-    stream = np.random.default_rng(0)
-    draws = (stream.integers(n, size=n) for _ in range(RESAMPLES))
-    return np.stack([np.bincount(draw, minlength=n).astype(np.uint8) for draw in draws])
+def of_bounds(first: Floats, second: Floats, *margins: float) -> Difference:
+    """Compares two figures by seed, where no example can be paired. Each has a sampling margin."""
+    by_seed = first - second
+    value, margin = float(by_seed.mean()), math.hypot(*margins, seed_margin(by_seed))
+    p_value = 2 * float(ndtr(-Z * abs(value) / margin)) if margin else float(value == 0)
+    return Difference(value, (value - margin, value + margin), p_value)

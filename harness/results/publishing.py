@@ -89,6 +89,7 @@ def _summary(summary: Summary, open_data: bool) -> Summary:
             for name in ("points", "curve")
         },
         reports=list(map(_report, summary.reports)),
+        influences=summary.influences if open_data else [],  # they tell each example's group
         exhibits=[_exhibit(each, open_data) for each in summary.exhibits],
         examples=[_exhibit(each, open_data) for each in summary.examples if open_data],
     )

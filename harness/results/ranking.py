@@ -9,7 +9,15 @@ from enum import StrEnum
 from statistics import fmean
 from typing import Self, TypeVar
 
-from harness.results.records import NEVER_RANKED, Board, Interval, Record, Utility
+from harness.results.records import (
+    MEAN_CERTIFIED,
+    NEVER_RANKED,
+    Board,
+    Interval,
+    Record,
+    ThreatDescription,
+    Utility,
+)
 
 Score = tuple[float, ...]  # later entries break ties
 
@@ -27,6 +35,7 @@ class Group(StrEnum):
     """The headings under which a board lists its unranked rows, in their order."""
 
     UNRANKED = "Not ranked"
+    VACUOUS = "Vacuous"
     UNAUDITED = "Not audited"
     IMPORTED = "Imported"
     INVALID = "No valid result"
@@ -125,10 +134,10 @@ def why_unranked(
             return Unranked("Not audited: no example was attacked.", Group.UNAUDITED)
     if grid:
         return Unranked(
-            "Not ranked: its submission has several settings of this method, scored on the test "
+            "Not ranked: the submissions have several settings of this method, scored on the test "
             "set. Submit one setting, or a search."
         )
-    return None
+    return _vacuous(records, board.threat) if certificate else None
 
 
 def grid_keys(records: Sequence[Record]) -> set[str]:
@@ -151,6 +160,21 @@ def mean_utility(records: Sequence[Record]) -> Utility | None:
 
 def _certified(record: Record) -> bool:
     return any(point.certified is not None for point in record.summary.points)
+
+
+def _vacuous(records: Sequence[Record], threat: ThreatDescription) -> Unranked | None:
+    """At budget 0 a radius says no more than accuracy does."""
+    values = [f.value for r in records for f in r.summary.figures if f.name == threat.ranked_by]
+    where = ""
+    if threat.ranked_by == MEAN_CERTIFIED and any(threat.budgets):
+        values = [p.certified for r in records for p in r.summary.points if p.budget]
+        where = " at every budget above 0"
+    sign, worst = 1 if threat.higher_is_better else -1, threat.vacuous_at
+    if worst is None:
+        worst = float(sign < 0) if threat.unit == "share" else -sign * math.inf
+    if any(value is not None and sign * value > sign * worst + ROUNDING for value in values):
+        return None
+    return Unranked(f"Not ranked: its certificate is vacuous{where}.", Group.VACUOUS)
 
 
 def _imported(record: Record, board: Board) -> str:

@@ -31,7 +31,8 @@ USES = {
     "test_labels": "oracle: chosen on test labels",
     "test_rows": "may have been fitted on the test rows",
 }
-MEDIAN, MEAN_CERTIFIED = "Median radius", "Mean certified"  # figures that sum up radii
+# Figures that sum up radii. A board is ranked by the first.
+MEAN_CERTIFIED, MEDIAN, WORST_CLASS = "Mean certified", "Median radius", "Worst class"
 GRID = "grid scored on the test set"  # a badge
 NEVER_RANKED = frozenset({"generator", "target_labels", "test_labels", "test_rows"})
 TARGET_USES = frozenset({"target_inputs", "target_training", "target_labels"})
@@ -145,6 +146,8 @@ class Summary(BaseModel):
     attacks: dict[str, int] = {}  # how many of the best witnesses each attack found
     # A row is useful if any of these shows it. The floor and the trade-off chart use the first.
     utility: list[Utility] = []
+    # For paired tests of a bound on a distribution: how far each held-out example moves it.
+    influences: list[float] = []
 
 
 class Verdict(BaseModel):
@@ -234,6 +237,7 @@ class Wording(BaseModel):
     budget_label: str
     ranked_by: str  # the name of a figure; empty where rows are reports, and none is ranked
     unit: Unit = "share"  # of the metric
+    vacuous_at: float | None = None  # a bound that says nothing; for a share, 0 or 1 by default
     log_budget: bool = False
     reading: str = ""  # how the ends of the bracket and its tightness were found
     formula: str = ""  # what a certificate says, in symbols

@@ -8,10 +8,12 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from harness.results import paired
 from harness.results.cells import Cell
+from harness.results.migration import detectable
 from harness.results.ranking import (
     Contender,
     Group,
@@ -24,8 +26,6 @@ from harness.results.ranking import (
 )
 from harness.results.records import (
     GRID,
-    MEAN_CERTIFIED,
-    MEDIAN,
     USES,
     Board,
     Interval,
@@ -37,6 +37,7 @@ from harness.results.records import (
     format_settings,
 )
 from harness.results.store import Origin, Results
+from harness.utils.intervals import Floats
 
 MAX_SETTINGS_LENGTH = 40  # characters
 
@@ -232,16 +233,40 @@ class Row(Contender):
         return any(t is not None and t["attacked_radius"].notna().any() for t in self.outcomes)
 
     def ranking_difference(self, other: "Row") -> paired.Difference | None:
-        """Compares the two rows' ranking figures, if those are summaries of their radii."""
-        threat = self.board.threat
-        if threat.ranked_by not in (MEDIAN, MEAN_CERTIFIED):
+        """Tests the ranking figures: paired by example where that is stored, and always by seed."""
+        first, second = self._ranking_values, other._ranking_values
+        if first is None or second is None or len({len(first), len(second)} - {1}) > 1:
             return None
-        one, two = self.answers, other.answers
-        if not (one and two and self.has_radii and other.has_radii and one.pairs_with(two)):
+        one, two = self._by_example, other._by_example
+        if (
+            self.has_radii
+            and self.answers
+            and other.answers
+            and not self.answers.pairs_with(other.answers)
+        ):
             return None
-        if threat.ranked_by == MEDIAN:
-            return paired.of_medians(one, two)
-        return paired.of_means(one.certified(*threat.budgets), two.certified(*threat.budgets))
+        if one is not None and two is not None and one.shape[1] == two.shape[1]:
+            return paired.of_means(one, two)
+        margins = (max(map(abs, row._sampling_margins)) for row in (self, other))
+        return paired.of_bounds(first, second, *margins)
+
+    @cached_property
+    def _ranking_values(self) -> Floats | None:
+        """By seed."""
+        name = self.board.threat.ranked_by
+        values = [f.value for r in self.records for f in r.summary.figures if f.name == name]
+        return np.array(values, float) if values and None not in values else None
+
+    @cached_property
+    def _by_example(self) -> Floats | None:
+        """By seed and example: numbers whose mean is the ranking figure."""
+        if self.answers and self.has_radii:
+            return self.answers.certified(*self.board.threat.budgets)
+        influences = [record.summary.influences for record in self.records]
+        if self._ranking_values is None or len(set(map(len, influences))) > 1 or not influences[0]:
+            return None
+        centred = np.array(influences) - np.mean(influences, axis=1, keepdims=True)
+        return np.asarray(centred + self._ranking_values[:, None])
 
     @property
     def crossing(self) -> str:
@@ -263,15 +288,18 @@ class Row(Contender):
     @property
     def interval(self) -> Interval:
         """Returns an interval for the ranking figure, over test examples and seeds."""
+        cell, (below, above) = self.ranking_figure or Cell(None), self._sampling_margins
+        value, seeds = cell.value or 0, paired.seed_factor(len(self.records)) * (cell.spread or 0)
+        return value - math.hypot(below, seeds), value + math.hypot(above, seeds)
+
+    @property
+    def _sampling_margins(self) -> Interval:
         cell = self.ranking_figure or Cell(None)
-        value = cell.value or 0
-        low, high = cell.interval or (value, value)
-        sampled = self.points[-1].attacked
-        if not cell.interval and self.first.verdict.basis != "deterministic" and sampled.interval:
+        if not cell.interval and self.first.verdict.basis != "deterministic" and self.points:
             # A sampled bound has no interval of its own, and moves with the count behind it.
-            low, high = (value + end - (sampled.value or 0) for end in sampled.interval)
-        seeds = paired.seed_factor(len(self.records)) * (cell.spread or 0)
-        return value - math.hypot(value - low, seeds), value + math.hypot(high - value, seeds)
+            cell = self.points[-1].attacked
+        low, high = cell.interval or (cell.value or 0,) * 2
+        return (cell.value or 0) - low, high - (cell.value or 0)
 
     @property
     def n_audited(self) -> int:
@@ -280,7 +308,7 @@ class Row(Contender):
     @property
     def detectable_share(self) -> float | None:
         """The smallest overclaim that the audit of some seed would have refuted."""
-        shares = [r.verdict.detectable for r in self.records if r.verdict.detectable is not None]
+        shares = [share for r in self.records if (share := detectable(r, self.board)) is not None]
         return min(shares) if shares and self.stands else None
 
     @property

@@ -107,11 +107,12 @@ class RecordStore:
 
     def results(self, board: Board) -> "Results":
         records = map(self.record, dict.fromkeys([*board.jobs, *board.imported]))
-        classes = {key: v.class_names for v in board.variants for key in v.jobs}
+        own = {key: variant for variant in board.variants for key in variant.jobs}
 
         def current(record: Record) -> Record:
-            n_classes = len(classes.get(record.key, board.class_names))
-            return migrate_record(record, board, n_classes, self.folder / f"{record.key}.parquet")
+            return migrate_record(
+                record, board, own.get(record.key, board), self.folder / f"{record.key}.parquet"
+            )
 
         return Results(board, [current(record) for record in records if record], self)
 

@@ -1,9 +1,10 @@
 """Sets up a method on the small suites that a threat model provides for checks."""
 
 import json
+import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from harness.contracts.checks import Checks, Keys
 from harness.contracts.evaluation import AuditLimits
@@ -22,10 +24,6 @@ from harness.errors import InputError
 from harness.running.runner import PlanRunner
 from harness.suite.file import SuiteFile
 from harness.suite.plan import Job, make_plan
-
-GROWTH = 4  # of a size, in one step from the example's value towards the wanted one
-QUICK = 0.03  # processor seconds to fit, predict and certify. A check does so some hundred times.
-SLOW = 1.0  # the same, for a method that has certified nothing at quicker settings
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class CheckSuite:
     runner: PlanRunner
     job: Job
     data: Splits
+    patience: float | None = None  # processor seconds, after which a dry run stops its networks
 
     @classmethod
     def of(
@@ -50,7 +49,12 @@ class CheckSuite:
 
     @classmethod
     def first(
-        cls, method: type[Method], offered: list[Keys], settings: Keys, device: str = "cpu"
+        cls,
+        method: type[Method],
+        offered: list[Keys],
+        settings: Keys,
+        device: str = "cpu",
+        patience: float | None = None,
     ) -> "CheckSuite":
         """Builds the first of these suites that accepts the method with exactly these settings."""
         causes = []
@@ -64,7 +68,7 @@ class CheckSuite:
                     causes.append(str(error).removeprefix(f"{path}:1: "))
                     continue
             runner = PlanRunner(plan, [torch.device(device)])
-            return cls(runner, plan.jobs[0], runner.data(plan.jobs[0]))
+            return cls(runner, plan.jobs[0], runner.data(plan.jobs[0]), patience)
         raise InputError(causes[0] if causes else "the threat model has no check_suites().")
 
     @property
@@ -94,11 +98,14 @@ class CheckSuite:
         try:
             trial, positive = self.trial(), None
             started = time.process_time()
-            model = trial.fit(keeps=False)
-            with suppress(ContractError):  # the checks will report it
-                trial.predict(model, trial.test)
-                if trial.certifies:
-                    positive = self.checks.certifies_something(trial, model)
+            with _stopping_networks(self.patience):
+                model = trial.fit(keeps=False)
+                with suppress(ContractError):  # the checks will report it
+                    trial.predict(model, trial.test)
+                    if trial.certifies:
+                        positive = self.checks.certifies_something(trial, model)
+        except TooSlowError:
+            return DryRun(math.inf, None)
         except (Exception, SystemExit):  # a plugin's code
             return None
         return DryRun(time.process_time() - started, positive)
@@ -106,6 +113,8 @@ class CheckSuite:
     def __str__(self) -> str:
         train, written = self.data.train, self.job.entry.params(defaults=False)
         settings = f", with {json.dumps(written)}" if written else ""
+        if (dataset := self.job.source.entry.dataset).kind == "assorted":
+            return f"the data set 'assorted' {json.dumps({'kind': dataset.kind, **dataset.params(False)})}{settings}"
         if not (len(train) and self.data.class_names):
             return f"{self.data.title}{settings}"
         return (
@@ -114,72 +123,20 @@ class CheckSuite:
         )
 
 
-def runnable(
-    method: type[Method], offered: Iterable[Keys], settings: Keys, patient: bool = False
-) -> Iterator[CheckSuite]:
-    """The suites that the method runs on. Of those that differ only in shape, just the first.
-
-    If `patient`, its sizes grow until it certifies something, even if that makes it slow.
-    """
-    done = []
-    for keys in offered:
-        problem = keys | {"dataset": keys["dataset"] | {"shape": None}}
-        if problem not in done and (suite := _nearest(method, keys, settings, patient)):
-            done.append(problem)
-            yield suite
+class TooSlowError(BaseException):
+    """Passes through a method's own handling of errors."""
 
 
-def _nearest(method: type[Method], keys: Keys, settings: Keys, patient: bool) -> CheckSuite | None:
-    """Sets the method up as near to `settings`, or else its defaults, as runs in good time."""
+@contextmanager
+def _stopping_networks(seconds: float | None) -> Iterator[None]:
+    deadline = time.process_time() + (seconds or math.inf)
 
-    def built(values: Keys) -> CheckSuite | None:
-        with suppress(InputError):
-            if (suite := CheckSuite.first(method, [keys], values)).dry_run:
-                return suite
-        return None
+    def check(*_: object) -> None:
+        if time.process_time() > deadline:
+            raise TooSlowError
 
-    fields = method.model_fields
-    required = {name for name, field in fields.items() if field.is_required()}
-    defaults = {n: fields[n].default for n in method.example if n in fields.keys() - required}
-    wanted = {n: v for n, v in defaults.items() if isinstance(v, int | float | str)} | settings
-    chosen = small_settings(method, wanted)
-    if not (suite := built(chosen)):
-        # Keep every setting that does run, as a mistake may lie behind any of them.
-        preferred, chosen = chosen, {n: chosen[n] for n in required & chosen.keys()}
-        chosen |= method.example
-        if not (suite := built(chosen)):
-            return None
-        for name, value in preferred.items():
-            if chosen.get(name) != value and (better := built(chosen | {name: value})):
-                suite, chosen = better, chosen | {name: value}
-    if not (last := suite.dry_run) or last.positive is None:
-        return suite
-    quick = max(QUICK, 1.5 * last.seconds)
-    for name in (name for name, value in method.example.items() if type(value) is int):
-        goal = wanted.get(name, GROWTH**2 * method.example[name])
-        while type(goal) is int and chosen[name] < goal:
-            larger = chosen | {name: min(GROWTH * max(chosen[name], 1), goal)}
-            limit = max(quick, SLOW) if patient and not last.positive else quick
-            if not (
-                (better := built(larger)) and better.dry_run and better.dry_run.seconds <= limit
-            ):
-                break
-            suite, chosen, last = better, larger, better.dry_run
-    return suite
-
-
-def small_settings(method: type[Method], settings: Keys) -> Keys:
-    """The settings, with the class's `example` in place of larger sizes, networks and files."""
-    small = dict(method.example)
-    for name, value in settings.items():
-        field, kind = method.model_fields.get(name), isinstance(value, dict) and value.get("kind")
-        if field and field.annotation is Method and kind in Method.kinds:  # a wrapped method
-            small[name] = small_settings(Method.kinds[kind], value)
-        elif type(value) is int and type(small.get(name)) is int:
-            small[name] = min(value, small[name])
-        elif not isinstance(small.get(name), dict):
-            small[name] = value
-    return small
+    with register_module_forward_pre_hook(check) if seconds else nullcontext():
+        yield
 
 
 def threats_to_check(method: type[Method]) -> list[list[type[ThreatModel]]]:

@@ -14,7 +14,8 @@ from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import ContractError
 from harness.errors import InputError, suggest
 from harness.running.tasks import explain
-from harness.submitting.check_suite import runnable, threats_to_check
+from harness.submitting.check_settings import SettingsSearch
+from harness.submitting.check_suite import threats_to_check
 from harness.submitting.checks import (
     audit,
     batching,
@@ -23,7 +24,7 @@ from harness.submitting.checks import (
     shapes,
     soundness,
 )
-from harness.submitting.problems import Problems, without_cache
+from harness.submitting.problems import BoardTerms, Problems, without_cache
 from harness.utils import plugins
 
 SET_UP = "set-up"  # in place of a check, if the method could not be run
@@ -51,12 +52,16 @@ def check_plugin(plugin: str | Path) -> list[str]:
 
 
 def method_failures(
-    method: type[Method], settings: dict[str, Any], threat: type[ThreatModel]
+    method: type[Method],
+    settings: dict[str, Any],
+    threat: type[ThreatModel],
+    board: BoardTerms | None = None,
 ) -> list[CheckResult]:
     """Checks one method under one threat model, as near to these settings as can be run."""
     # A certificate that this threat model accepts is also checked under its own.
     declared = [t for t in threat.accepts_certificates_of if t in method.declaration.certifies]
-    results = (_run_checks(method, each.check_suites(), settings) for each in (threat, *declared))
+    results = [_run_checks(method, threat.check_suites(), settings, board=board)]
+    results += [_run_checks(method, each.check_suites(), settings) for each in declared]
     return [outcome for outcome in chain.from_iterable(results) if outcome.fault]
 
 
@@ -107,7 +112,7 @@ def _with_a_baseline(kind: type[Kind], offered: list[Keys]) -> Iterator[CheckRes
     built_in = [m for m in Method.kinds.values() if m.__module__.startswith("harness.methods")]
     for method in sorted(built_in, key=lambda method: method.kind not in BASELINES):
         with without_cache():
-            if next(runnable(method, offered, {}), None):
+            if next(SettingsSearch(method).runnable(offered, {}), None):
                 break
     else:
         remedy = "give a threat model check_suites(), and an attack `against` and defaults."
@@ -118,11 +123,15 @@ def _with_a_baseline(kind: type[Kind], offered: list[Keys]) -> Iterator[CheckRes
 
 
 def _run_checks(
-    method: type[Method], offered: list[Keys], settings: Keys, only: tuple[Check, ...] = ()
+    method: type[Method],
+    offered: list[Keys],
+    settings: Keys,
+    only: tuple[Check, ...] = (),
+    board: BoardTerms | None = None,
 ) -> Iterator[CheckResult]:
     with without_cache():
         try:
-            problems = Problems(method, offered, settings, thorough=bool(only))
+            problems = Problems(method, offered, settings, bool(only), board)
         except InputError as error:
             remedy = "give the class small settings that suit tiny data, as in example = {'k': 3}."
             yield CheckResult(method.kind, SET_UP, str(error), remedy)
@@ -132,7 +141,7 @@ def _run_checks(
         for check in only or [*checks, audit]:
             outcome = _attempt(method, f"{problems.threat.kind}: {check.__name__}", check, problems)
             yield outcome
-            if outcome.fault and check is shapes:  # the others would only repeat it
+            if outcome.fault and check in (shapes, soundness):  # the others would only repeat it
                 return
 
 

@@ -10,21 +10,23 @@ from harness.contracts.kinds import Kind, find_parts
 from harness.contracts.method import Method
 from harness.contracts.threat import ThreatModel
 from harness.submitting.conformance import SET_UP, CheckResult, method_failures
+from harness.submitting.problems import BoardTerms
 
 
 def check_faults(
-    submitted: Method, threat: ThreatModel, report: Callable[[str], None]
+    submitted: Method, threat: ThreatModel, shape: list[int], report: Callable[[str], None]
 ) -> Iterator[str]:
     """Checks the method and the plugins within it. Reports what it had to leave out."""
+    board = BoardTerms(threat.config(), shape)
     for method in find_parts(Method, submitted):
         built_in = type(method).__module__.startswith("harness.")
         if method is not submitted and (built_in or not threat.admits(type(method))):
             continue
         # Weights were made for the board's data, and not for the check's.
         settings, whole = _settings(method, files=False), _settings(method, files=True)
-        failures = method_failures(type(method), settings, type(threat))
+        failures = method_failures(type(method), settings, type(threat), board)
         if settings != whole and _cannot_run(failures):
-            failures = method_failures(type(method), whole, type(threat))
+            failures = method_failures(type(method), whole, type(threat), board)
         elif settings != whole:
             report(f"note: {method.kind} was checked without its files.")
         if not _cannot_run(failures):

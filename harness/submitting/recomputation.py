@@ -16,6 +16,7 @@ from harness.data import Generated
 from harness.results.records import Record, row_identity
 from harness.results.standings import rows_of
 from harness.running.runner import PlanRunner
+from harness.submitting.check_suite import CheckSuite
 from harness.submitting.method_checks import check_faults
 from harness.submitting.replanning import plan_again
 from harness.submitting.verification import Submission, declared, no_audit_is_possible
@@ -64,18 +65,18 @@ class Recomputation:
                 cause = "its parameters or weights are not those of its manifest"
                 return [f"{Stage.RECOMPUTATION}: {name}: {cause}." for name in sorted(unplanned)]
             methods = {
-                row_identity(method.kind, method.params()): (each.name, method)
+                row_identity(method.kind, method.params()): (each, method)
                 for each in chosen
                 for method in each.methods(each.record, plan.suite.threat_model)
             }
             return [
-                f"{Stage.CHECK}: {name}: {fault}"
-                for name, method in methods.values()
-                for fault in check_faults(method, plan.suite.threat_model, self.report)
+                f"{Stage.CHECK}: {each.name}: {fault}"
+                for each, method in methods.values()
+                for fault in self._check_faults(runner, each, method)
             ] or [
                 f"{stage}: {each.name}: {fault.rstrip('.')}."
                 for each in track(chosen, "recompute")
-                for stage, fault in self._job_faults(runner, each)
+                for stage, fault in self._job_faults(runner, each, 1 / len(chosen))
                 if fault
             ]
 
@@ -99,7 +100,16 @@ class Recomputation:
             for each in random.Random(self.seed).sample(row, min(JOBS, len(row)))
         ]
 
-    def _job_faults(self, runner: PlanRunner, submitted: SubmittedJob) -> Iterator[tuple[str, str]]:
+    def _check_faults(
+        self, runner: PlanRunner, submitted: SubmittedJob, method: Method
+    ) -> Iterator[str]:
+        assert submitted.job
+        shape = list(runner.data(submitted.job).test.x.shape[1:])
+        return check_faults(method, runner.plan.suite.threat_model, shape, self.report)
+
+    def _job_faults(
+        self, runner: PlanRunner, submitted: SubmittedJob, share: float
+    ) -> Iterator[tuple[str, str]]:
         """Runs one job again, under the board's own audit. Gives each fault with its stage."""
         record, job, suite = submitted.record, submitted.job, self.submission.official.suite
         assert job
@@ -108,10 +118,14 @@ class Recomputation:
         data, checks = runner.data(job), suite.threat_model.checks(suite.threat_model)
         least = max(self.sample, limits.audited(len(data.test)))
         rows = checks.sample(len(data.test), least, stream)
+        hunted = ""
         with _empty_cache():
             again, table = runner.execute(
                 replace(job, entry=replace(job.entry, audit=limits)), rows
             )
+            if again.verdict.status == "ok" and again.verdict.basis:
+                hunted = checks.hunt(CheckSuite(runner, job, data), share, stream)
+        yield Stage.AUDIT, hunted
 
         like = _likeness(runner.plan, job, record, again)
         stated, winners = (submitted.methods(each, suite.threat_model) for each in (record, again))
@@ -122,7 +136,7 @@ class Recomputation:
                     Stage.RECOMPUTATION,
                     "its search chooses other settings than its record states",
                 )
-            for fault in check_faults(winners[0], suite.threat_model, self.report):
+            for fault in self._check_faults(runner, submitted, winners[0]):
                 yield Stage.CHECK, fault
         verdict = again.verdict
         if table is None or verdict.status == "refuted":

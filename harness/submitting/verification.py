@@ -20,7 +20,8 @@ from harness.errors import InputError, first_line, suggest
 from harness.leaderboard.merge import MANIFEST
 from harness.leaderboard.site import build_site
 from harness.leaderboard.verified import UNREAD
-from harness.results.records import USES, Board, Record, Verdict
+from harness.results.migration import detectable
+from harness.results.records import FORMAT_VERSION, USES, Board, Record, Verdict
 from harness.results.standings import rows_of
 from harness.results.store import Results, open_results
 from harness.submitting.submission import CODE, Manifest, as_submitted, attack_entries, suite_entry
@@ -63,7 +64,7 @@ def stored_faults(submission: Submission) -> list[str]:
         with TemporaryDirectory() as scratch:
             build_site([submission.results], Path(scratch))
         found = _row_faults(submission)
-    if found and any(map(from_first_release, submission.results.records)):
+    if found and any(r.format_version < FORMAT_VERSION for r in submission.results.records):
         found.append("an earlier version of the harness made it. Run its suite and submit again.")
     return [f"stored records: {fault}" for fault in found]
 
@@ -186,15 +187,21 @@ def _record_faults(submission: Submission, record: Record, job: Job) -> Iterator
     except Exception as error:  # a table that was edited can be wrong in any way
         yield f"its examples do not support it ({first_line(error)})."
         return
-    yield from _audit_faults(record, verdict, exact, data)
+    shown = detectable(record, submission.results.board) is not None
+    yield from _audit_faults(record, verdict, exact, shown, data)
     if record.format_version == 1:  # its utility is counted when it is opened
         summary.utility = record.summary.utility
+    if record.format_version < 3:  # which had fewer figures
+        stated = {figure.name for figure in record.summary.figures}
+        summary.figures = [figure for figure in summary.figures if figure.name in stated]
     summary.reports = summary.reports if record.summary.reports else []
     for difference in differences(record.summary, summary, lambda _: ROUNDING)[:3]:
         yield f"{difference} by its own examples."
 
 
-def _audit_faults(record: Record, again: Verdict, exact: bool, data: Splits) -> Iterator[str]:
+def _audit_faults(
+    record: Record, again: Verdict, exact: bool, shown: bool, data: Splits
+) -> Iterator[str]:
     """Holds the stated verdict to the one that its own numbers give."""
     stated, summary = record.verdict, record.summary
     certifies = stated.basis or any(point.certified is not None for point in summary.points)
@@ -207,7 +214,7 @@ def _audit_faults(record: Record, again: Verdict, exact: bool, data: Splits) -> 
     elif certifies and (again.unaudited or not summary.n_audited):
         cause = again.unaudited or "No example was searched."
         yield f"it claims a certificate, and its audit could not have failed. {cause}"
-    elif stated.detectable is not None:
+    elif stated.detectable is not None and shown:
         # The audit's allowance for chance and rounding raises it, and is not always stored.
         least = math.inf if again.detectable is None else again.detectable
         most = least if exact else math.inf

@@ -38,26 +38,12 @@ function ofMeans(name, rows, score, counted = true) {
   };
 }
 
-function ofMedians([a, b]) {
-  const bySeed = minus(a.medians, b.medians);
-  const [value, seeds] = [mean(bySeed), seedMargin(bySeed)];
-  const sorted = minus(a.resampled, b.resampled).sort((x, y) => x - y);
-  const [below, above] = [value - sorted[data.outside - 1], sorted.at(-data.outside) - value];
-  return {
-    name: `Median radius (${data.budgetLabel})`,
-    show: (number) => number.toLocaleString("en", { maximumSignificantDigits: 5 }),
-    values: [mean(a.medians), mean(b.medians)],
-    interval: [value - Math.hypot(Math.max(below, 0), seeds), value + Math.hypot(Math.max(above, 0), seeds)],
-  };
-}
-
 function measures(rows) {
   const lines = [ofMeans("Accuracy (%)", rows, (level) => +(level > 0))];
   if (!rows.every((row) => row.radii)) return lines;
   const { budgets } = data;
   lines.push(...budgets.map((budget, k) => ofMeans(`Certified at ${budget} (%)`, rows, (level) => +(level > k + 1))));
-  if (rows[0].medians) lines.unshift(ofMedians(rows));
-  if (data.meanCertified) lines.unshift(ofMeans("Mean certified (%)", rows, (level) => Math.max(level - 1, 0) / budgets.length, false));
+  lines.unshift(ofMeans("Mean certified (%)", rows, (level) => Math.max(level - 1, 0) / budgets.length, false));
   return lines;
 }
 
@@ -71,7 +57,7 @@ function draw() {
   body.replaceChildren();
   for (const { name, show, values, interval, p, only } of lines) {
     const result = interval[0] > 0 ? "A is better" : interval[1] < 0 ? "B is better" : "cannot be told apart";
-    const chance = p === undefined ? "–" : p < 0.001 ? "< 0.001" : p.toFixed(3);
+    const chance = p < 0.001 ? "< 0.001" : p.toFixed(3);
     const counts = only?.map((list) => list.length.toLocaleString("en")) ?? ["–", "–"];
     const line = body.insertRow();
     for (const text of [name, show(values[0] - values[1]), result, ...values.map(show), chance, ...counts]) {

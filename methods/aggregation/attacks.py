@@ -11,7 +11,7 @@ from harness import Data, Method, ThreatModel
 from harness.methods.aggregation.hashing import content_hashes, content_order
 from harness.methods.aggregation.vote import Vote
 from harness.methods.aggregation.voters import FittedVoters, OrAbstain
-from harness.methods.votes.counting import count_votes, vote_margin
+from harness.methods.votes.counting import count_votes, leads, vote_margin
 from harness.threat_models import Edits, Flips, near_copies
 
 # What is inserted to turn a bucket, the mildest first: the test input times so much, so often.
@@ -19,13 +19,16 @@ POISONS = ((1, 1), (100, 1), (1, 2), (1, 4), (1, 16))
 CANDIDATES = 4  # inputs that are hashed, for each bucket: 98% of the buckets get one
 
 
-def flip_voters(vote: Vote, x: Tensor, threat: ThreatModel) -> Iterator[Flips]:
-    """Turns the cheapest of some disjoint voters to the nearest rival, until the lead is gone."""
+def flip_voters(
+    vote: Vote, x: Tensor, threat: ThreatModel, rival: int | None = None
+) -> Iterator[Flips]:
+    """Turns the cheapest of some disjoint voters to a rival, by default the nearest."""
     voters = vote.voters
     votes = voters.votes(x[None])
-    winner, rival, lead = torch.cat(
-        vote_margin(count_votes(votes, voters.train.n_classes))
-    ).tolist()
+    counts = count_votes(votes, voters.train.n_classes)
+    winner, nearest, _ = torch.cat(vote_margin(counts)).tolist()
+    rival = nearest if rival is None else rival
+    lead = int(leads(counts, votes.new_full((1, 1), winner))[0, rival]) - 1
     turns = zip(votes[0].tolist(), voters.turns(x, votes[0], rival), strict=True)
     offers = [(1 + (own == winner), flips) for own, flips in turns if own != rival and flips]
     indices, labels, progress = [], [], list[float]()

@@ -107,15 +107,28 @@ class RidgeModel(Model):
         rows = torch.arange(len(self.y), device=x.device)[None]
         return next(flips_towards(target, self.n_classes, rows, *given))
 
+    def turning_costs(self, x: Tensor) -> Tensor:
+        """By row and class, the fewest flips with which that class catches up with the winner."""
+        weights, (best, margins) = self.weights(x), self._margins(x)
+        most = weights.abs() + weights * (self.y == best)
+        costs = []
+        for rival, margin in enumerate(margins.T):
+            gains = (most - weights * (self.y == rival)).sort(descending=True).values
+            costs.append(1 + (gains.cumsum(1) < margin[:, None]).sum(1))
+        return torch.stack(costs, 1)
+
     def _safe_flips(self, x: Tensor, weights: Tensor) -> Tensor:
+        return safe_flips(weights, self.y, *self._margins(x))
+
+    def _margins(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The winner, as a column, and its margin over each class."""
         scores, tolerance = self.fitted_values(x)
         best = winner(scores, tolerance).unsqueeze(1)
         classes = torch.arange(self.n_classes, device=x.device)
         # A lower class wins once the margin is down to the tolerance, and a higher one once it is
         # below minus that. Half a tolerance more, on the safe side, absorbs all rounding.
         slack = torch.where(classes < best, -1.5, 0.5) * tolerance
-        margins = (scores.gather(1, best) - scores + slack).scatter(1, best, torch.inf)
-        return safe_flips(weights, self.y, best, margins)
+        return best, (scores.gather(1, best) - scores + slack).scatter(1, best, torch.inf)
 
 
 def flips_towards(target: int, n_classes: int, *models: Tensor) -> Iterator[Flips]:

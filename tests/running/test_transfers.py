@@ -45,7 +45,7 @@ def test_a_worker_uploads_its_data_once_for_all_jobs(project):
     data = runner.data(plan.jobs[0])
     with Traffic() as traffic:
         for job in plan.jobs:
-            assert worker.perform(Message(RunWhole(), runner.spec(job), data, {})).measurement
+            assert worker.perform(Message(RunWhole(), runner.spec(job), data, {})).found
     for host in (data.train.x, data.train.y, data.test.x):
         assert sum(each is host for each in traffic.uploaded) == 1
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import ContractError, Method, check_plugin
 from harness.audit.per_example import calibration
-from harness.submitting import check_suite
+from harness.submitting import check_settings
 from harness.submitting.conformance import method_failures, outcomes
 from harness.submitting.problems import Problems
 from harness.utils.plugins import load_file, load_installed
@@ -20,7 +20,7 @@ PLANTED = Path(__file__).with_name("planted.py")
 @pytest.fixture(autouse=True)
 def however_slow_the_machine(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(check_suite, "QUICK", 60)
+    monkeypatch.setattr(check_settings, "QUICK", 60)
     monkeypatch.setattr(calibration, "SECONDS", 600)
     monkeypatch.setattr(calibration, "MOST_RUNS", 300)
 

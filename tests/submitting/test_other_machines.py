@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from entrant import Entrant
+from entrant import Entrant, recount
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from harness import ThreatModel
 from harness.audit.per_example.agreement import Likeness, overclaim
 from harness.data import Dataset
 from harness.results.store import open_results
-from harness.threat_models import LabelFlips
 from support import harness
 
 HOG = "[{kind: hog, deskew: true, cells: 3}, {kind: normalize, centre: false}]"
@@ -48,9 +46,9 @@ def test_plain_kernels_against_vectorised_ones(project, monkeypatch):
     def inflate(record, table):
         table[["certified_radius", "attacked_radius"]] += 1
         record.verdict.detectable = None
-        record.summary = threat.refreshed(record.summary, table)
+        recount(record, table)
 
-    entrant, threat = Entrant(project), ThreatModel.model_validate(here.board.threat.config)
+    entrant = Entrant(project)
     entrant.folder = project.folder / "entry"
     assert entrant.recompute().exit_code == 0
     entrant.edit(inflate)
@@ -62,11 +60,11 @@ def table(radii):
 
 
 def test_features_that_were_rounded_otherwise_are_allowed_for():
-    stream, like = np.random.default_rng(0), Likeness(features=False, hardware=False, whole=True)
+    stream, like = np.random.default_rng(0), Likeness(features=False, hardware=False)
 
     def refused(change):
         truth = stream.uniform(0, 2400, 100)
-        return bool(overclaim(table(change(truth).clip(0)), table(truth), like, sampled=False))
+        return bool(overclaim(table(change(truth).clip(0)), table(truth), like, False, whole=True))
 
     def at_the_median(truth):  # and the largest radii are lowered, to look like noise
         rank = truth.argsort().argsort()
@@ -83,7 +81,7 @@ def test_a_record_gains_nothing_by_claiming_other_features_where_all_are_alike(
     def inflate(record, table):
         table.loc[:1, ["certified_radius", "attacked_radius"]] += 1
         record.verdict.detectable = None
-        record.summary = LabelFlips(budgets=[0, 2, 5]).refreshed(record.summary, table)
+        recount(record, table)
         record.provenance.update(features="others", hardware="another")
 
     monkeypatch.chdir(project.folder)

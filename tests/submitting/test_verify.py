@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from entrant import Entrant
+from entrant import Entrant, recount
 
 from harness.audit.per_example.agreement import Likeness, overclaim
 from harness.leaderboard.merge import merge
@@ -14,7 +14,6 @@ from harness.leaderboard.verified import read_verified
 from harness.results.records import Reference
 from harness.results.standings import standings
 from harness.results.store import open_results
-from harness.threat_models import LabelFlips
 from support import harness
 
 
@@ -45,7 +44,7 @@ def inflate(record, table):
     table["certified_radius"] += 1
     table["attacked_radius"] += 1
     record.verdict.detectable = None
-    record.summary = LabelFlips(budgets=[0, 2, 5]).refreshed(record.summary, table)
+    recount(record, table)
 
 
 def relabel(record, table):
@@ -218,14 +217,18 @@ def test_another_device_s_draws_are_allowed_for():
         )
 
     truth = stream.uniform(0.1, 1, 100)
-    assert not any(overclaim(run(), run(), like=ELSEWHERE, sampled=True) for _ in range(200))
-    assert all(overclaim(run(1.1), run(), like=ELSEWHERE, sampled=True) for _ in range(20))
-    assert overclaim(run(), run(), like=Likeness(True, True), sampled=True)
+    assert not any(
+        overclaim(run(), run(), like=ELSEWHERE, sampled=True, whole=False) for _ in range(200)
+    )
+    assert all(
+        overclaim(run(1.1), run(), like=ELSEWHERE, sampled=True, whole=False) for _ in range(20)
+    )
+    assert overclaim(run(), run(), like=Likeness(True, True), sampled=True, whole=False)
     balanced = run(np.where(np.arange(100) % 2, 2, 0.9))
-    assert overclaim(balanced, run(), like=ELSEWHERE, sampled=True)
+    assert overclaim(balanced, run(), like=ELSEWHERE, sampled=True, whole=False)
     exact = run()
     raised = exact.assign(certified_radius=1.001 * exact["certified_radius"])
-    assert overclaim(raised, exact, like=ELSEWHERE, sampled=False)
+    assert overclaim(raised, exact, like=ELSEWHERE, sampled=False, whole=False)
 
 
 def test_bad_folders(project):

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from entrant import Entrant
+from entrant import Entrant, recount
 
 from harness.audit.per_example.agreement import Likeness, beaten_radii
 from harness.results.store import open_results
-from harness.threat_models import L2Ball
 from harness.utils.cache import Checkpoint, cache_dir
 from support import bumps, harness
 
@@ -173,7 +172,7 @@ def test_a_submitted_radius_is_held_against_the_fresh_witnesses(entrant):
 
     def raise_one(record, table):  # too few to differ from other hardware's rounding
         table.loc[table["certified_radius"][~table["searched"]].idxmax(), "certified_radius"] *= 2
-        record.summary = L2Ball(budgets=[0.1, 0.3, 0.5]).refreshed(record.summary, table)
+        recount(record, table)
 
     entrant.edit(lambda record, _: record.provenance.update(hardware="another"))
     assert entrant.recompute().exit_code == 0

@@ -14,6 +14,7 @@ from harness import (
     ContractError,
     Data,
     Model,
+    Stride,
     Target,
     ThreatModel,
     Trial,
@@ -24,12 +25,14 @@ from harness.threat_models.ball.labels_only import LabelsOnly
 from harness.threat_models.ball.norms import Norm
 from harness.threat_models.ball.prior import Prior
 from harness.threat_models.ball.rays import Ray
+from harness.threat_models.ball.steps import ball_steps, lead_slopes
 
 ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
 MARGINS = (0, 0.001, 0.01, 0.03, 0.1, 0.3)  # past the bisection's result, until a replay confirms
 LEEWAY = 1.3  # between where scores and predictions change
 POOL = 2000  # inputs among which the labels-only attack picks its starts
 STARTS = 10
+MOST_RIVALS = 64
 # The labels-only attack's steps, over the distance to the boundary. Noisy labels need wide ones.
 SPREAD, NOISY_SPREAD = 0.05, 0.5
 
@@ -66,6 +69,22 @@ class Perturber(Adversary[Tensor]):
         for other in torch.cat([others.to(test), test[: 10 * STARTS]]):
             if target.changed(target.predict(other[None])):
                 yield other - target.x
+
+    def steps(self, stride: Stride[Tensor]) -> Iterator[Tensor]:
+        return ball_steps(stride, self.norm, self.class_means)
+
+    def distance(self, one: Tensor, other: Tensor) -> float:
+        return self.norm.length(one - other)  # clipping can only bring them closer
+
+    def margins(self, target: Target) -> Tensor:
+        """The distance to each class, were the scores linear."""
+        margins = super().margins(target).double()
+        rivals = margins.argsort()[:MOST_RIVALS]
+        if target.probabilistic or not (found := lead_slopes(target, target.x, rivals)):
+            return margins
+        leads, slopes = (each.double() for each in found)
+        distances = self.norm.distance(-leads, -slopes.flatten(1), target.x.flatten().double())
+        return torch.full_like(margins, torch.inf).index_put((rivals,), distances)
 
     def validate(self, witness: Tensor) -> Tensor:
         x = self.trial.test[0]

@@ -29,7 +29,6 @@ class Ball(RadiusThreat):
     """An adversary adds to one input any change that is shorter than r in some norm."""
 
     budget_label = "radius"
-    ranked_by = "Mean certified"
     witness = torch.Tensor
     budget_is_distance = True
     usual_for_images: ClassVar[list[Any]] = [0.25, 0.5, 1]

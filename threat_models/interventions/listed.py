@@ -19,7 +19,9 @@ def assess_listed(
         certified = 1 - float(counts.upper(alpha)[within].max())
         attacked, interval = counts.accuracy(np.eye(1, len(names), worst)[0])
         bounds.append(Bound(certified, attacked, interval, {"environment": names[worst]}))
+    weights = np.array([name == names[worst] for name in data.group_names], float)
     return Assessment(
+        terms=counts.terms(weights, data.test.group, correct),
         basis="probabilistic",
         bounds=bounds,
         n_audited=int(counts.examples.sum()),

@@ -7,10 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from harness import Adversary, Attempts, ContractError, Data, Latest, Target
+from harness import Adversary, Attempts, ContractError, Data, Latest, Stride, Target
 from harness.threat_models.label_flips.flips import Flips
 from harness.threat_models.label_flips.probes import Probes
 from harness.threat_models.label_flips.search import FlipSearch
+from harness.threat_models.label_flips.steps import flip_steps
 from harness.threat_models.label_flips.surrogate import (
     Geometry,
     RidgeSurrogate,
@@ -34,6 +35,31 @@ class LabelFlipper(Adversary[Flips]):
         ranked = [surrogate.flips(x, winner) for surrogate in surrogates]
         rival = self._rivals(target)[0]
         return [*ranked, data.in_order(data.nearest(x[None], cosine=False)[0], winner, rival)]
+
+    def steps(self, stride: Stride[Flips]) -> Iterator[Flips]:
+        target, rival = stride.target, stride.rival
+        ranked = self._lists.get(lambda: self._towards(target, rival), target.x, rival)
+        return flip_steps(stride, self._y, *ranked)
+
+    def distance(self, one: Flips, other: Flips) -> float:
+        return int((one.applied_to(self._y) != other.applied_to(self._y)).count_nonzero())
+
+    def _towards(self, target: Target, rival: int) -> tuple[list[Flips], Tensor]:
+        x, winner, data = target.x.flatten().double(), target.prediction, self._data
+        nearest = data.nearest(x[None], cosine=False)[0]
+        surrogates: list[Surrogate] = [RidgeSurrogate(data, penalty) for penalty in PENALTIES]
+        ranked = [data.in_order(nearest, winner, rival)]
+        ranked += [surrogate.towards(x, winner, rival) for surrogate in surrogates]
+        if not target.probabilistic:
+            ranked.insert(0, self._probes.closest.towards(x, winner, rival))
+            if not self._probes.explained:
+                alike = self._probes.most_alike(target.x, winner)
+                ranked.insert(2, data.in_order(alike, winner, rival))
+        return list(map(self.validate, ranked)), nearest.cpu()
+
+    @cached_property
+    def _lists(self) -> Latest[tuple[list[Flips], Tensor]]:
+        return Latest()
 
     @cached_property
     def _data(self) -> Geometry:

@@ -121,7 +121,11 @@ class Surrogate(ABC):
     data: Geometry
 
     @abstractmethod
-    def flips(self, x: Tensor, winner: int) -> Flips: ...
+    def flips(self, x: Tensor, winner: int) -> Flips:
+        """Towards the cheapest rival."""
+
+    @abstractmethod
+    def towards(self, x: Tensor, winner: int, rival: int) -> Flips: ...
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,9 @@ class RidgeSurrogate(Surrogate):
     def flips(self, x: Tensor, winner: int) -> Flips:
         return self.data.cheapest(self.weights(x[None], self.data.x, 1)[0], winner)
 
+    def towards(self, x: Tensor, winner: int, rival: int) -> Flips:
+        return Flips.ranked(self.weights(x[None], self.data.x, 1)[0], self.data.y, winner, rival)
+
 
 @dataclass(frozen=True)
 class Neighbours(Surrogate):
@@ -161,20 +168,23 @@ class Neighbours(Surrogate):
             flips.index, flips.label, max(int(votes[winner] - strength[rival]), 0) // 2 + 1
         )
 
+    def towards(self, x: Tensor, winner: int, rival: int) -> Flips:
+        return self.data.in_order(self.data.nearest(x[None], self.cosine)[0], winner, rival)
+
 
 @dataclass(frozen=True)
 class NearestMean(Surrogate):
     def flips(self, x: Tensor, winner: int) -> Flips:
         means, _ = self._means(self.data.y)
         rivals = leading_rivals(-(x - means).norm(dim=1), winner)[:MEAN_RIVALS]
-        options = (self._greedy(x, winner, rival) for rival in rivals)
+        options = (self.towards(x, winner, rival) for rival in rivals)
         return min(options, key=lambda flips: flips.enough or len(self.data.y))
 
     def _means(self, y: Tensor) -> tuple[Tensor, Tensor]:
         counts = y.bincount(minlength=self.data.n_classes).clamp(min=1)
         return self.data.class_sums(self.data.x, y) / counts[:, None], counts
 
-    def _greedy(self, x: Tensor, winner: int, rival: int) -> Flips:
+    def towards(self, x: Tensor, winner: int, rival: int) -> Flips:
         """Takes a few of the best flips to first order, then moves the means, and so on."""
         data, y = self.data, self.data.y
         index, sides = y[:0], x.new_zeros(data.n_classes)

@@ -70,7 +70,7 @@ class Affine(Shifts, kind="affine"):
             "reading": "A certificate is a lower bound on a fixed linear head's accuracy under "
             "every shift in the set, from the held-out examples that none can turn. The witness is "
             "one shift for all of those examples. The worst case is at the largest budget, and "
-            "tightness is the safe share's ratio to the witness. A real target domain is an "
+            "tightness is the certificate's ratio to the witness. A real target domain is an "
             "observed shift: it need not lie in the set, so no certificate covers it.",
         }
 
@@ -153,6 +153,7 @@ class Affine(Shifts, kind="affine"):
             figures,
             caveats=list(filter(None, [head.why_uncertified])),
             refutations=refutations,
+            terms=[margins.safe(self.kappa * budgets[-1], self.rho * budgets[-1])],
         )
 
 

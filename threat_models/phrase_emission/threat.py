@@ -60,6 +60,7 @@ class PhraseEmission(ProcedureThreat, kind="phrase_emission"):
     title = "Phrase emission"
     metric = "emission probability"
     unit = "number"
+    vacuous_at = 1.0
     higher_is_better = False
     budget_label = "tokens generated"
     ranked_by = "Certified, listed prompts"

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from harness import Adversary, Attempts, ContractError, Data, Target
+from harness import Adversary, Attempts, ContractError, Data, Stride, Target
 from harness.threat_models.poisoning.edits import Edits, near_copies
+from harness.threat_models.poisoning.steps import STRETCH, poisoning_steps
 
 NEAR = 0.1  # the share of the other classes' examples that choose the rival
-STRETCH = 100  # of an input, after which it outweighs the rest in a linear model
+MIXES = (1, 3, 1 / 3)  # insertions for each deletion
 OUTLIERS = 256  # at most
 FAR = 3  # an outlier's length, over the length of the whole centred training set
 
@@ -28,6 +29,9 @@ class Poisoner(Adversary[Edits]):
         # Half of the data stays, as a method may need that much.
         own = nearest[train.y[nearest] == target.prediction][: len(train.y) // 2]
         yield Edits(own, copies.x[:0], copies.y[:0])
+        for ratio in MIXES:
+            count = min(len(own), int(len(copies) / ratio))
+            yield Edits(own[:count], copies.x[: int(ratio * count)], copies.y[: int(ratio * count)])
         yield Edits.inserting(self._outliers, rival)
 
     def controls(self, target: Target) -> Iterator[Edits]:
@@ -36,6 +40,16 @@ class Poisoner(Adversary[Edits]):
         for chosen in (train.y == target.prediction, train.y != rival):
             rows = chosen.nonzero()[:, 0]
             yield Edits(rows, train.x[rows], torch.full_like(rows, rival))
+
+    def steps(self, stride: Stride[Edits]) -> Iterator[Edits]:
+        return poisoning_steps(stride, self._nearest(stride.target.x), self._deviation)
+
+    def distance(self, one: Edits, other: Edits) -> float:
+        """Equal insertions count once if they stand at the same place, as along a walk."""
+        both = min(len(one.y), len(other.y))
+        same = (one.x[:both] == other.x[:both]).flatten(1).all(1) & (one.y[:both] == other.y[:both])
+        shared = same.sum() + torch.isin(one.deleted, other.deleted).sum()
+        return len(one) + len(other) - 2 * int(shared)
 
     def validate(self, witness: Edits) -> Edits:
         train = self.trial.train
@@ -95,6 +109,10 @@ class Poisoner(Adversary[Edits]):
     def _inputs(self) -> Tensor:
         """Flat, and with 0 in any missing cell."""
         return self.trial.train.x.flatten(1).nan_to_num()
+
+    @cached_property
+    def _deviation(self) -> float:
+        return float(self._inputs[:1000].std().nan_to_num()) or 1
 
     @cached_property
     def _outliers(self) -> Tensor:

@@ -53,7 +53,7 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
     reading = (
         "The worst error on the test examples is found exactly, and a certificate adds the DKW "
         "margin for the population; it needs no interval. The witness is a cost, under which the "
-        "agents are moved and classified again. Tightness compares the two on the test examples. "
+        "agents are moved and classified again. Tightness is the ratio of the two. "
         "Clean accuracy is with nobody moving."
     )
 
@@ -145,6 +145,8 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
         wanted, whole, count = data.test.y == 1, self.disclosed(data), len(scores)
         excess, half_width = margin(count, trial.train.alpha), margin(count, 0.025)
 
+        misjudged: list[Tensor] = []  # under each witness
+
         def bound(costs: Costs) -> Bound:
             least, most = (costs.gain(weight, cost) for cost in (costs.high, costs.low))
             gain, _ = worst_gain(scores, wanted, least, most)
@@ -152,7 +154,9 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             room = ROUNDING * (size + most)
             _, worst = worst_gain(scores, wanted, least - room, most + room)
             cost = cost_with_gain(costs, weight, gain)
-            error, tipped = _replayed(subject, affine, costs, cost, scores)
+            wrong, tipped = _replayed(subject, affine, costs, cost, scores)
+            error = float(wrong.double().mean())
+            misjudged.append(wrong)
             gamed = cost.isfinite().nonzero()[:MOST_SHOWN, 0].tolist()
             named = {_names(data)[j]: float(cost[j]) for j in gamed}
             witness = {"gain": float(gain), "cost": named}
@@ -165,6 +169,7 @@ class StrategicCosts(DistributionThreat, kind="strategic_costs"):
             bounds=bounds,
             utility=[_once_moved(bounds[0], wanted)],
             n_audited=count,
+            terms=misjudged[-1:],
             reports=[_profile(whole.narrow(self.budgets[-1]), weight, scores, wanted)],
         )
 
@@ -187,8 +192,8 @@ def _names(data: Splits) -> list[str]:
 
 def _replayed(
     subject: Subject, affine: tuple[Tensor, Tensor], costs: Costs, cost: Tensor, scores: Tensor
-) -> tuple[float, float]:
-    """Returns the error after each agent's best move, and the share decided by rounding."""
+) -> tuple[Tensor, float]:
+    """Returns who is misjudged after each agent's best move, and the share decided by rounding."""
     trial, weight = subject.trial, affine[0][1] - affine[0][0]
     move = costs.best_move(weight, cost)
     if not costs.allows(move, cost):
@@ -206,8 +211,7 @@ def _replayed(
             f"rounding decides {int(tipped.sum()):,} of its {len(x):,} answers. Compute in "
             "float64, and declare weights that do not cancel."
         )
-    wrong = accepted != (subject.data.test.y == 1)
-    return float(wrong.double().mean()), float(tipped.double().mean())
+    return accepted != (subject.data.test.y == 1), float(tipped.double().mean())
 
 
 def _profile(costs: Costs, weight: Tensor, scores: Tensor, wanted: Tensor) -> Report:

@@ -85,12 +85,14 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
                 caveats.append(
                     f"'{counts.names[g]}' has no weight in the base, and is not covered."
                 )
+        worst = regions[-1].worst(counts.observed)
         return Assessment(
             basis="probabilistic",
             bounds=[bracket(region, counts, alpha) for region in regions],
             n_audited=len(data.test),
             figures=_train_weighted(data, counts),
-            reports=[counts.report(alpha, base=base, witness=regions[-1].worst(counts.observed))],
+            reports=[counts.report(alpha, base=base, witness=worst)],
+            terms=counts.terms(worst, data.test.group, correct),
             caveats=caveats,
         )
 

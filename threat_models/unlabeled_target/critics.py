@@ -6,7 +6,7 @@ rates, and small data still gets many steps. All train together, as one matrix p
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeVar
 
 import torch
@@ -60,6 +60,14 @@ class CriticProblem:
     def stronger(self, one: "Disagreements", other: "Disagreements") -> "Disagreements":
         return max(one, other, key=lambda each: self.strength(each.source, each.target))
 
+    def strongest(self, on_source: Tensor, on_target: Tensor) -> "Disagreements":
+        """Of several critics, each with a row that marks the examples on which it differs."""
+        source, target = (marks.double().mean(1) for marks in (on_source, on_target))
+        top = self.strength(source, target).argmax()
+        return Disagreements(
+            float(source[top]), float(target[top]), (on_source[top], on_target[top])
+        )
+
     def with_predictions(self) -> "CriticProblem":
         """Appends the classifier's one-hot predictions, so that a linear critic can imitate it."""
 
@@ -77,6 +85,7 @@ class Disagreements:
 
     source: float = 0
     target: float = 0
+    marks: tuple[Tensor, Tensor] | None = field(default=None, compare=False)  # those examples
 
     @property
     def discrepancy(self) -> float:
@@ -135,11 +144,8 @@ class Critics(Declared):
                 raw.grad = self._gradient(raw * rates, source, target)
                 raw *= 1 - rates * self.weight_decay
                 optimiser.step()
-            on_source, on_target = (_disagreement(raw, sample) for sample in problem.held)
-            top = problem.strength(on_source, on_target).argmax()
-            best = problem.stronger(
-                best, Disagreements(float(on_source[top]), float(on_target[top]))
-            )
+            marks = (_disagreement(raw, sample) for sample in problem.held)
+            best = problem.stronger(best, problem.strongest(*marks))
         if not raw.isfinite().all():
             raise ArithmeticError("the critics diverged, so they bound nothing. Lower their 'lr'.")
         return best
@@ -211,9 +217,6 @@ class Critics(Declared):
 
 
 def _disagreement(weights: Tensor, sample: Sample) -> Tensor:
-    """Returns each critic's disagreement rate. Every class differs from an abstention."""
-    differing = sum(
-        ((weights @ x.T).max(1).indices != predicted).sum(1)
-        for x, predicted in zip(sample.x.split(ROWS), sample.predicted.split(ROWS), strict=True)
-    )
-    return torch.as_tensor(differing).double() / len(sample)
+    """Marks where each critic differs. Every class differs from an abstention."""
+    answers = [(weights @ x.T).max(1).indices for x in sample.x.split(ROWS)]
+    return torch.cat(answers, 1) != sample.predicted

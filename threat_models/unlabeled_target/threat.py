@@ -128,10 +128,10 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         linear = linear_in_inputs(source, target)
         held = (len(each.predicted) - each.half for each in (source, target))
         added = concentration(next(held), next(held), trial.train.alpha, self.concentration)
-        error, parts = _dis2(self.critics, trial, (source, target), right, linear, added)
+        error, parts, terms = _dis2(self.critics, trial, (source, target), right, linear, added)
         errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, error)]
         for other in self.compare:
-            compared, _ = _dis2(other, trial, (source, target), right, linear, added)
+            compared, *_ = _dis2(other, trial, (source, target), right, linear, added)
             errors.append((other.name, coverage.COMPARISON, compared))
         for name, estimate in self._estimates(source, labelled, target).items():
             errors.append((name, coverage.ESTIMATE, estimate))
@@ -155,6 +155,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             reports=[coverage.predicted_errors(errors)],
             caveats=caveats,
             replays=0,
+            terms=terms,
             unaudited=unaudited if applies else "",
         )
 
@@ -244,7 +245,7 @@ def _dis2(
     right: Tensor,
     linear: bool,
     added: Concentration,
-) -> tuple[float, dict[str, float]]:
+) -> tuple[float, dict[str, float], list[Tensor]]:
     """Computes DIS2 and its terms: err_T = err_S + D(truth), with D(critic) assumed >= D(truth)."""
     source, found = outputs[0], Disagreements()
     for problem, logits in _critic_classes(critics, outputs, trial.train.n_classes, linear):
@@ -260,7 +261,14 @@ def _dis2(
         "discrepancy": found.discrepancy,
         "concentration": added.constant + added.share * (error + found.source),
     }
-    return min(sum(parts.values()), 1), parts | {"error if the critic were right": found.target}
+    nowhere = (torch.zeros(len(each.predicted) - each.half) for each in outputs)
+    on_source, on_target = (marks.double().cpu() for marks in found.marks or nowhere)
+    terms = [right[source.half :].cpu() + on_source, -on_target]
+    return (
+        min(sum(parts.values()), 1),
+        parts | {"error if the critic were right": found.target},
+        terms,
+    )
 
 
 def _critic_classes(

@@ -29,21 +29,18 @@ def strongest_tilt(problem: CriticProblem, logits: tuple[Tensor, Tensor]) -> Dis
         direction, centre = direction / spread, (source @ direction).mean() / spread
         steps = [sample.x.double() @ direction - centre for sample in problem.held]
         for tilt in (sign * tilt for tilt in TILTS for sign in (1, -1)):
-            on_source, on_target = (
+            marks = (
                 _differing(sample, own, tilt * step)
                 for sample, own, step in zip(problem.held, logits, steps, strict=True)
             )
-            top = problem.strength(on_source, on_target).argmax()
-            best = problem.stronger(
-                best, Disagreements(float(on_source[top]), float(on_target[top]))
-            )
+            best = problem.stronger(best, problem.strongest(*marks))
     return best
 
 
 def _differing(sample: Sample, logits: Tensor, added: Tensor) -> Tensor:
-    """Returns, for each class, the share of predictions changed by adding `added` to its logit."""
+    """Marks, for each class, the predictions that are changed by adding `added` to its logit."""
     own = one_hot(sample.predicted.clamp(min=0), logits.shape[1]).bool()
     top, rival = logits[own][:, None], logits.masked_fill(own, -torch.inf).amax(1, keepdim=True)
     tilted = logits + added[:, None]
     changed = torch.where(own, tilted < rival, tilted > top) | (sample.predicted < 0)[:, None]
-    return changed.double().mean(0)
+    return changed.T

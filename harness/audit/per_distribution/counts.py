@@ -45,6 +45,11 @@ class GroupCounts:
         value, low, high = (float(np.clip(1 - mixture @ rate, 0, 1)) for rate in rates)
         return value, (low, high)
 
+    @staticmethod
+    def terms(mixture: Floats, group: Tensor, correct: Tensor) -> list[Tensor]:
+        """A mixture's accuracy, as an `Assessment` takes it for paired tests."""
+        return [weight * correct[group == g] for g, weight in enumerate(mixture.tolist())]
+
     def caveats(self, alpha: float) -> list[str]:
         """Names the groups in which not even a perfect score would certify one half."""
         flawless = GroupCounts(self.names, self.examples, np.zeros_like(self.errors))

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
@@ -17,6 +18,7 @@ from harness.contracts.trial import Trial
 Witness = TypeVar("Witness")
 Given = TypeVar("Given", contravariant=True)
 
+MEANS_FROM = 5000  # training examples
 PRECISION = 1e-4  # relative, of a search over budgets that are not whole numbers
 
 
@@ -53,6 +55,18 @@ class Target:
     def outcome(self, witness: Any) -> int:
         """The model's answer under a witness. It spends one of the attack's replays."""
         return self._outcome(witness)
+
+
+@dataclass(frozen=True)
+class Stride(Generic[Witness]):
+    """Where a walk from the target stands, and how far its next step should go."""
+
+    target: Target
+    witness: Witness | None  # None at the start
+    rival: int  # the class to head for
+    size: float  # in the budget's unit
+    generator: torch.Generator  # on the CPU
+    radii: Callable[[Tensor], Tensor]  # of a batch of inputs; negative for another class
 
 
 class Attempts(Protocol[Given]):
@@ -129,6 +143,37 @@ class Adversary(ABC, Generic[Witness]):
                 works = middle
             else:
                 fails = middle
+
+    def steps(self, stride: Stride[Witness]) -> Iterable[Witness]:
+        """Witnesses that cost about `stride.size` more than the last, the best guesses first.
+
+        There may be no end to them. The walk keeps the one that lowers the claimed radius most.
+        """
+        cost = 0 if stride.witness is None else self.cost(stride.witness)
+        for witness in map(self.validate, self.attack(stride.target)):
+            if self.cost(witness) > cost:
+                yield self.shrink(witness, cost + stride.size)
+
+    def distance(self, one: Witness, other: Witness) -> float:
+        """At least what it costs to turn the case under one witness into that under the other."""
+        return math.inf
+
+    def margins(self, target: Target) -> Tensor:
+        """For each class, a guess at how hard it is to make that the answer, on any scale."""
+        with torch.no_grad():
+            scores = None if target.probabilistic else target.scores(target.x[None])
+        if scores is None:
+            scores = -torch.cdist(target.x.reshape(1, -1).nan_to_num().double(), self.class_means)
+        return scores[0, target.prediction] - scores[0]
+
+    @cached_property
+    def class_means(self) -> Tensor:
+        """Of some training inputs, flat and in float64."""
+        train = self.trial.train
+        rows = slice(None, None, len(train.y) // MEANS_FROM + 1)
+        x = train.x[rows].reshape(-1, self.trial.test[0].numel()).nan_to_num().double()
+        sums = x.new_zeros(train.n_classes, x.shape[1]).index_add_(0, train.y[rows], x)
+        return sums / train.y[rows].bincount(minlength=train.n_classes).clamp(min=1)[:, None]
 
     def content(self, witness: Witness) -> dict[str, Tensor]:
         """The witness as the record stores it. By default a tensor, or a dataclass of tensors."""

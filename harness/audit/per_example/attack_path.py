@@ -13,7 +13,7 @@ from torch import Tensor
 
 from harness.audit.per_example.adversary import Adversary, Target
 from harness.audit.per_example.attacks import bracket
-from harness.audit.per_example.replay import Replayer
+from harness.audit.per_example.hunt import target_of
 from harness.contracts.checks import Problem
 from harness.contracts.method import ABSTAIN, Certificate, Data, Model, seed_globals
 from harness.contracts.trial import ContractError
@@ -57,7 +57,9 @@ class AttackPath:
         answered = claim.prediction != ABSTAIN
         order = claim.radius.where(answered, -1).argsort(descending=True, stable=True)
         for row in order[answered[order]][:EXAMPLES].tolist():
-            target = _target(adversary, row, int(claim.prediction[row]), claim.basis)
+            target = target_of(
+                adversary, row, int(claim.prediction[row]), claim.basis == "probabilistic"
+            )
             if path := cls._shortest(adversary, target):
                 return path
         return None
@@ -168,13 +170,6 @@ def _certified(problem: Problem, alpha: float) -> tuple[Adversary[Any], Certific
     return threat.adversary(trial, model, problem.limits), trial.certify(model, trial.test, threat)
 
 
-def _target(adversary: Adversary[Any], row: int, prediction: int, basis: str) -> Target:
-    trial, model, sampled = adversary.trial, adversary.model, basis == "probabilistic"
-    x, replayer = trial.test[row], Replayer(adversary, sampled)
-    outcome = partial(replayer.replay, x=x, draws=None)
-    return Target(x, prediction, sampled, trial, model, model, outcome, adversary.threat)
-
-
 def check_small_witnesses(problem: Problem) -> None:
     """Holds every test example against the smallest changes to the training data.
 
@@ -184,7 +179,9 @@ def check_small_witnesses(problem: Problem) -> None:
     trial, label = adversary.trial, adversary.threat.describe().budget_label
     answered = claim.prediction != ABSTAIN
     for row in answered.nonzero()[:SMALL_WITNESSES, 0].tolist():
-        target = _target(adversary, row, int(claim.prediction[row]), claim.basis)
+        target = target_of(
+            adversary, row, int(claim.prediction[row]), claim.basis == "probabilistic"
+        )
         for witness in islice(adversary.attack(target), 1):
             witness = adversary.validate(adversary.shrink(witness, 1))
             train, x = adversary.apply(witness, trial.train, target.x)

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 from functools import lru_cache
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ from harness.audit.per_example.caveats import (
     hidden_by_rounding,
     why_unaudited,
 )
+from harness.audit.per_example.hunt import Hunt
 from harness.audit.per_example.recertify import beyond_chance
+from harness.audit.per_example.renaming import knows_the_classes
 from harness.audit.per_example.replay import GUESSES, Replayer
+from harness.audit.per_example.walk import Effort, Stop, Walker
 from harness.contracts.assessment import Assessment, Bound
 from harness.contracts.cells import around
 from harness.contracts.evaluation import AuditLimits
@@ -29,6 +33,10 @@ from harness.contracts.splits import Split, Splits
 from harness.contracts.trial import ContractError
 from harness.utils.cache import seed_from
 from harness.utils.progress import track
+
+WALK = "a walk along its radii"
+HUNTED = 0.5  # witnesses that the hunt tries, for each replay on the seeded sample
+SURVEYED = 50  # examples among which it looks for the least slack, for each one in that sample
 
 
 def audited_positions(limits: AuditLimits, available: int) -> list[int]:
@@ -83,7 +91,11 @@ class Auditor:
         prediction = torch.tensor(rows["prediction"].array)
         unaudited = why_unaudited(findings, prediction, self.adversary.limits)
         unaudited = unaudited or hidden_by_rounding([f for f in findings if f not in beaten])
-        refuting = [finding for finding in beaten if finding not in unlucky]
+        refuting, counts = [finding for finding in beaten if finding not in unlucky], not unaudited
+        n_audited, replays = sum(f.searched for f in findings), sum(len(f.tried) for f in findings)
+        if trial.certifies and not (refuting or unaudited):
+            refuting = self._hunt(rows, findings, replays) if basis == "deterministic" else []
+            unaudited = "" if refuting else knows_the_classes(self.adversary, rows, test.y)
         refuting.sort(key=lambda finding: finding.radius - finding.cost)
         findings = [finding for finding in findings if finding not in refuting] + refuting
         caveats = audit_caveats(findings, len(unlucky))
@@ -96,12 +108,28 @@ class Auditor:
                 self._bound(f, math.inf if f in unlucky else self._least_cost(f))
                 for f in findings
             ],
-            n_audited=sum(finding.searched for finding in findings),
+            n_audited=n_audited,
             caveats=[*caveats, at_chance(prediction, test.y, trial.train.n_classes)],
-            table=_table(test, rows, findings, counts=bool(refuting) or not unaudited),
-            replays=sum(len(finding.tried) for finding in findings),
+            table=_table(test, rows, findings, counts=bool(refuting) or counts),
+            replays=replays,
             unaudited=unaudited,
         )
+
+    def _hunt(self, rows: pd.DataFrame, findings: list[Finding], replays: int) -> list[Finding]:
+        """A false radius beyond the seeded sample, or one that only a walk reaches."""
+        adversary, limits = self.adversary, self.adversary.limits
+        effort, stream = Effort(min(HUNTED * replays, limits.refits)), Random(limits.seed)
+        chosen = stream.sample(range(len(rows)), min(len(rows), SURVEYED * len(findings)))
+        prediction, radius = (rows[name].tolist() for name in ("prediction", "certified_radius"))
+        claims = ((row, Stop(None, 0, prediction[row], radius[row])) for row in chosen)
+        if not (found := Hunt(Walker(adversary, False, effort, stream, False)).run(claims)):
+            return []
+        (row, end), known = found, {finding.position: finding for finding in findings}
+        finding = known.get(row) or Finding(row, prediction[row], radius[row])
+        finding.cost, finding.outcome, finding.attack = end.distance, end.answer, WALK
+        content = adversary.content(end.other.witness)
+        finding.witness = {name: values.tolist() for name, values in content.items()}
+        return [finding]
 
     def _bound(self, finding: Finding, cost: float) -> Bound:
         bound = bracket(self.adversary, finding.position, finding.radius, cost)

@@ -16,6 +16,8 @@ from harness.audit.per_example.attacks import Finding
 from harness.audit.per_example.auditor import audited_positions
 from harness.audit.per_example.calibration import calibrate, check_exact
 from harness.audit.per_example.caveats import why_unaudited
+from harness.audit.per_example.hunt import find_contradiction
+from harness.audit.per_example.walk import Effort
 from harness.contracts.assessment import Assessment, Bound
 from harness.contracts.checks import (
     Checks,
@@ -37,6 +39,10 @@ from harness.utils.mapped import map_rows
 NO_CONTROLS = (
     "Not audited: too few attacks changed its answer, and the version that made it ran no controls."
 )
+
+# Witnesses that are tried, and seconds of processor time: whichever runs out first.
+VARIETY, ON_THE_BOARD = (20_000, 45.0), (20_000, 90.0)
+PROBLEMS = 40  # among which the first is shared
 
 Paths = list[tuple[Problem, AttackPath]]
 
@@ -67,7 +73,7 @@ class RadiusChecks(Checks[ThreatModel]):
         return self._along_paths(problems, check_exact, probabilistic=False)
 
     def more_checks(self) -> list[Callable[[ProblemSet], str]]:
-        return [self.calibration]
+        return [self.calibration, self.variety]
 
     def calibration(self, problems: ProblemSet) -> str:
         """Bound the vote at level train.alpha, on fresh draws from train.noise(example). Use no
@@ -85,6 +91,34 @@ class RadiusChecks(Checks[ThreatModel]):
             "no attack led from one certified class to another, so its radii cannot be tested. It "
             "must certify two classes on small data: give the class suitable `example` settings"
         )
+
+    def variety(self, problems: ProblemSet) -> str:
+        """The certificate claims too much on some data. Derive it for every rival class, for ties
+        and duplicates, for any mix of changes, and for all that is derived from the training set.
+        """
+        if not problems.certifies:
+            return "the method gives no certificate of its own"
+        stream, whole, tested = Random(0), Effort(*VARIETY), False
+        for problem in problems.varied(stream):
+            effort = Effort(*(limit / PROBLEMS for limit in VARIETY))
+            try:
+                found = find_contradiction(problem, effort, stream)
+            except Exception:  # it makes no claim on data that it cannot run on
+                found = None
+            if found:
+                with naming(problem):
+                    raise ContractError(found)
+            tested |= found is not None
+            whole.spent += max(effort.spent, effort.visits / 4)
+            if whole.used >= 1:
+                break
+        return "" if tested else "it certified nothing on any of these problems"
+
+    def hunt(self, problem: Problem, share: float, stream: Random) -> str:
+        if not problem.certifies:
+            return ""
+        effort = Effort(*(share * limit for limit in ON_THE_BOARD))
+        return find_contradiction(problem, effort, stream) or ""
 
     def _along_paths(
         self, problems: ProblemSet, check: Callable[[AttackPath], None], probabilistic: bool
@@ -118,7 +152,7 @@ class RadiusChecks(Checks[ThreatModel]):
         if table["searched"].sum() > audited["searched"].sum():
             raise ValueError("it was audited on other examples than the board's")
         unaudited = _why_unaudited(table, audited, limits)
-        if "finding" in table and bool(unaudited) != bool(record.verdict.unaudited):
+        if "finding" in table and unaudited and not record.verdict.unaudited:
             raise ValueError("its 'unaudited' is not what its own examples give")
         claims = [f for f in _findings(table) if f.radius >= 0] if "finding" in table else []
         bounds = [Bound(f.radius, min(f.cost, f.control_cost), None, {}).excuse() for f in claims]

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.results.records import MEAN_CERTIFIED, MEDIAN, Figure
+from harness.results.records import MEAN_CERTIFIED, MEDIAN, WORST_CLASS, Figure
 from harness.utils.intervals import clopper_pearson, median_ranks
-
-AVERAGE = "Average radius"
 
 
 def median_radius(radius: NDArray[np.float64]) -> Figure:
@@ -31,16 +29,18 @@ def mean_certified(radius: NDArray[np.float64], budgets: Sequence[float]) -> Fig
     return Figure(name=MEAN_CERTIFIED, unit="share", value=share, interval=interval)
 
 
-def average_radius(radius: NDArray[np.float64], stopped_early: bool) -> Figure:
+def worst_class(
+    radius: NDArray[np.float64],
+    labels: NDArray[np.int64],
+    names: Sequence[str],
+    budgets: Sequence[float],
+) -> Figure:
+    """The least mean certified accuracy of any class."""
+    figures = {int(c): mean_certified(radius[labels == c], budgets) for c in np.unique(labels)}
+    worst = min(figures, key=lambda label: figures[label].value or 0)
+    return figures[worst].model_copy(update={"name": WORST_CLASS, "note": names[worst]})
+
+
+def average_radius(radius: NDArray[np.float64]) -> Figure:
     """The ACR of Zhai et al., 2020: a wrong answer counts as 0."""
-    if stopped_early:
-        return Figure(name=AVERAGE, unit="budget", value=None, note="stopped early")
-    return Figure(name=AVERAGE, unit="budget", value=float(radius.clip(min=0).mean()))
-
-
-def radius_figures(
-    radius: NDArray[np.float64], budgets: Sequence[float], ranked_by: str, stopped_early: bool
-) -> list[Figure]:
-    if ranked_by == MEDIAN:
-        return [median_radius(radius)]
-    return [mean_certified(radius, budgets), average_radius(radius, stopped_early)]
+    return Figure(name="Average radius", unit="budget", value=float(radius.clip(min=0).mean()))

@@ -1,12 +1,18 @@
 """Certified and attacked accuracy and tightness, from a row per example."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.audit.per_example.figures import radius_figures
+from harness.audit.per_example.figures import (
+    average_radius,
+    mean_certified,
+    median_radius,
+    worst_class,
+)
 from harness.contracts.assessment import Assessment, Bound
 from harness.contracts.threat import ThreatModel
 from harness.results.records import Figure, Interval
@@ -27,7 +33,7 @@ class AccuracyBound(Bound):
         return self.of_radii
 
 
-def tally_radii(threat: ThreatModel, found: Assessment) -> Assessment:
+def tally_radii(threat: ThreatModel, found: Assessment, names: Sequence[str]) -> Assessment:
     table, budgets, whole = found.table, threat.budgets, threat.traits.whole_budgets
     assert table is not None
     correct = (table["prediction"] == table["label"]).to_numpy()
@@ -58,7 +64,13 @@ def tally_radii(threat: ThreatModel, found: Assessment) -> Assessment:
     dense = np.union1d(np.linspace(0, max(budgets), CURVE_POINTS).round(9), budgets)
     witnesses = f"witnesses for {fell.sum()} of {len(fell)}" if searched.any() else "not audited"
     known = radius if certifies else np.zeros(len(table))
-    figures = radius_figures(known, budgets, threat.describe().ranked_by, stopped_early)
+    lengths = [median_radius(known), *([] if whole else [average_radius(known)])]
+    unknown = {"value": None, "interval": None, "note": "stopped early"}
+    figures = [
+        mean_certified(known, budgets),
+        *(figure.model_copy(update=unknown) if stopped_early else figure for figure in lengths),
+        worst_class(known, table["label"].to_numpy(), names, budgets),
+    ]
     clean = accuracy(table)
     return replace(
         found,

@@ -21,7 +21,7 @@ from harness.contracts.method import ABSTAIN, Model
 from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel, blob_suites
 from harness.contracts.trial import Trial
-from harness.results.records import MEDIAN, Exhibit
+from harness.results.records import MEAN_CERTIFIED, Exhibit, ThreatDescription
 
 LARGEST_RADIUS = 1e9  # a constant classifier's is infinite, which JSON cannot hold
 
@@ -72,7 +72,7 @@ class RadiusThreat(ThreatModel):
     metric = "accuracy"
     higher_is_better = True
     takes_attacks = True
-    ranked_by = MEDIAN  # or "Mean certified"
+    ranked_by = MEAN_CERTIFIED
     reading = (
         "Certified on every test example, and attacked on those audited. Tightness compares the "
         "certificate with the cheapest attack found, at the median audited example: 1 is exact."
@@ -93,6 +93,10 @@ class RadiusThreat(ThreatModel):
         """Larger claims are cut down to this."""
         return LARGEST_RADIUS
 
+    def describe(self) -> ThreatDescription:
+        """A median could be bought with one class, or with accuracy."""
+        return super().describe().model_copy(update={"ranked_by": MEAN_CERTIFIED})
+
     def explain(self, found: Assessment, position: int) -> str:
         assert found.table is not None
         worst, count = found.bounds[position].witness["finding"], len(found.bounds)
@@ -109,7 +113,11 @@ class RadiusThreat(ThreatModel):
         assert table is not None
         label, audited = self.describe().budget_label, "witness" in table  # a log was not
         shown = notable_examples(table, data, self.training_rows, label) if audited else []
-        return replace(tally_radii(self, found), reports=by_class(table, data), examples=shown)
+        return replace(
+            tally_radii(self, found, data.class_names),
+            reports=by_class(table, data),
+            examples=shown,
+        )
 
     @classmethod
     def usual_settings(cls, data: Splits) -> dict[str, Any]:
