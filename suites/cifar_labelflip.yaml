@@ -16,7 +16,7 @@ dataset: {kind: cifar10}
 features:
   - {kind: stored, path: cifar10_dinov2s_224.safetensors}
   - {kind: normalize}
-threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 4000, 4500]}
+threat_model: {kind: label_flips, budgets: [0, 100, 175, 400, 1000, 2000, 3000, 4000, 4500, 4800]}
 audit: {examples: 50, refits: 2500}
 methods:
   - {kind: matched_vote, linear: 0.75}

@@ -8,7 +8,7 @@ dataset: {kind: mnist}
 features:
   - {kind: hog, deskew: true, cells: 5}
   - {kind: normalize, centre: false}
-threat_model: {kind: poisoning, budgets: [0, 100, 250, 500, 750, 1000]}
+threat_model: {kind: poisoning, budgets: [0, 100, 250, 500, 1000, 1500, 2000, 2500, 3000]}
 audit: {examples: 20}
 methods:
   - {kind: dpa, parts: &parts 2400, base: &base {kind: exact_ridge, l2: 0.1}}

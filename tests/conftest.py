@@ -7,6 +7,7 @@ import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
+from harness.audit.per_example import checks
 from harness.contracts.kinds import Kind
 from harness.utils.plugins import load_installed
 from processes import Telling
@@ -44,6 +45,10 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("HARNESS_DATA_DIR", raising=False)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     own_kinds(monkeypatch)
+    # Searches that would use all their time on a sound method. `test_hunt.py` gives them more.
+    monkeypatch.setattr(checks, "VARIETY", (100, 1.0))
+    monkeypatch.setattr(checks, "PROBLEMS", 2)
+    monkeypatch.setattr(checks, "ON_THE_BOARD", (20, 1.0))
     resolve = socket.getaddrinfo
 
     def loopback_only(host, *args, **options):

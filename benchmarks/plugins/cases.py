@@ -1,8 +1,10 @@
 """The boards, and every method that is tried on them."""
 
+import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from inspect import getmodule
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -108,6 +110,14 @@ MLP = LINEAR | {"hidden": [16]}
 FLIP, SAMPLED_FLIP = "flips, deterministic", "flips, probabilistic"
 RADIUS, SAMPLED_RADIUS = "ℓ2, deterministic", "ℓ2, probabilistic"
 CUBE, EDIT = "ℓ∞", "poisoning"
+
+UNSEEN = Path(__file__).parents[1] / "unseen"
+UNSEEN_BOARDS = {
+    "flips": ("flips", board(DIGITS, FLIPS, audit={"examples": 20, "refits": 1000})),
+    "poisoning": (EDIT, DIGIT_EDITS | {"audit": {"examples": 20}}),
+    "l2": ("ℓ2", DIGIT_BALL | {"audit": {"examples": 16, "queries": 500}}),
+    "linf": (CUBE, DIGIT_CUBE | {"audit": {"examples": 50, "queries": 500}}),
+}
 
 
 def write_shift(path: Path) -> None:
@@ -285,6 +295,21 @@ def mutants_of(case: Case) -> Iterator[Case]:
         yield Case(f"{case.kind}/{name}", *how)
 
 
+def unseen() -> Iterator[Case]:
+    """Plugins that were written without sight of the checks. A false one brings its evidence."""
+    for file in sorted(UNSEEN.glob("*.py")):
+        source, (certificate, on) = file.read_text("utf-8"), UNSEEN_BOARDS[file.stem.split("_")[0]]
+        said = {
+            node.targets[0].id: ast.literal_eval(node.value)
+            for node in ast.parse(source).body
+            if isinstance(node, ast.Assign)
+            and ast.unparse(node.targets[0]) in ("SOUND", "SETTINGS")
+        }
+        evidence = None if said["SOUND"] else lambda problem: getmodule(problem.method).evidence()
+        how = file.stem, said["SOUND"], evidence, said["SETTINGS"], source
+        yield Case(f"unseen/{file.stem}", f"unseen, {certificate}", on, *how)
+
+
 def all_cases() -> list[Case]:
     certifying = list(certifying_built_ins())
     stepped, edited = (BLOB_CUBE, truth.gradient_steps), (DIGIT_EDITS, truth.replayed_edits)
@@ -314,4 +339,4 @@ def all_cases() -> list[Case]:
         else case
         for case in certifying
     ]
-    return [*plugins(), *planted, *certifying, *without_mutants, *others]
+    return [*unseen(), *plugins(), *planted, *certifying, *without_mutants, *others]

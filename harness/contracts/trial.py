@@ -216,7 +216,15 @@ class Trial:
         radius = _per_example(claim.radius, count, "radii").cpu().double()
         if not (radius[prediction != ABSTAIN] >= 0).all():
             raise ContractError("a radius is negative or NaN: to claim nothing, give 0")
-        details = {name: _per_example(v, count, name).cpu() for name, v in claim.details.items()}
+        details = {}
+        for name, given in claim.details.items():  # a row of numbers gets a column for each
+            values = torch.as_tensor(given)
+            columns = (
+                {f"{name}.{c}": own for c, own in enumerate(values.T)}
+                if values.ndim == 2
+                else {name: values}
+            )
+            details |= {key: _per_example(own, count, key).cpu() for key, own in columns.items()}
         return replace(claim, prediction=prediction, radius=radius, details=details)
 
     def _classes(self, predictions: Tensor) -> Tensor:

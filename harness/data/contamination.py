@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import binom, hypergeom
+from scipy.special import bdtrc
 from torch import Tensor
 
 from harness.contracts.splits import Split, Splits
@@ -42,6 +42,8 @@ def check_apart(train: Split, test: Split) -> None:
     """
     if not (copies := int(repeated_rows(train, test).sum())):
         return
+    from scipy.stats import hypergeom  # slow to import
+
     _, first, counts = np.unique(train.stored.numpy(), return_index=True, return_counts=True)
     twins, share = int(counts[counts > 1].sum()), copies / len(test)
     chance = hypergeom.sf(copies - 1, len(train) + len(test), copies + twins, len(test))
@@ -118,4 +120,4 @@ def gives_class_away(name: str, cells: "pd.Series[str]", y: Tensor) -> bool:
     alike, chance = (labels[1:] == labels[:-1]).sum(), ((np.bincount(labels) / len(y)) ** 2).sum()
     clear = alike / (len(y) - 1) - chance > 0.2 * (1 - chance)
     runs = len(y) - alike == len(np.unique(labels)) > 1  # sorted by class
-    return bool(runs or (clear and binom.sf(alike - 1, len(y) - 1, chance) < UNLIKELY))
+    return bool(runs or (clear and bdtrc(alike - 1, len(y) - 1, chance) < UNLIKELY))

@@ -114,7 +114,8 @@ class CheckSuite:
         train, written = self.data.train, self.job.entry.params(defaults=False)
         settings = f", with {json.dumps(written)}" if written else ""
         if (dataset := self.job.source.entry.dataset).kind == "assorted":
-            return f"the data set 'assorted' {json.dumps({'kind': dataset.kind, **dataset.params(False)})}{settings}"
+            own = dataset.params(defaults=False)
+            return f"the data set {json.dumps({'kind': dataset.kind} | own)}{settings}"
         if not (len(train) and self.data.class_names):
             return f"{self.data.title}{settings}"
         return (

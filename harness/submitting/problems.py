@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from harness.contracts.checks import Keys, naming
 from harness.contracts.method import Method
-from harness.data.assorted import Assorted
+from harness.data import Dataset
 from harness.data.blobs import MOST_INPUTS
 from harness.errors import InputError
 from harness.submitting.check_settings import SettingsSearch, small_settings
@@ -70,15 +70,21 @@ class Problems:
         """Problems without end, which differ in what real boards differ in."""
         refused = 0
         while refused < MOST_REFUSED:
-            dataset, settings = self._dataset(stream), self.settings
-            if stream.random() < 0.3:  # whole numbers such as k then reach the small problems
-                settings = settings | {
-                    k: v for k, v in self.method.example.items() if type(v) is int
-                }
+            dataset = self._dataset(stream)
+            settings = self._smaller(stream) if stream.random() < 0.5 else self.settings
             keys = {"dataset": dataset, "threat_model": self._threat(dataset)}
             suite = self.search.nearest(keys, settings)
             refused = 0 if suite else refused + 1
             yield from filter(None, [suite])
+
+    def _smaller(self, stream: Random) -> Keys:
+        """Sizes such as k, from the example's up to the submitted. A search covers these better."""
+        fields, settings = self.method.model_fields, dict(self.settings)
+        for name, least in self.method.example.items():
+            most = settings.get(name, fields[name].default if name in fields else None)
+            if type(least) is int and type(most) is int and 0 < least < most:
+                settings[name] = round(least * (most / least) ** stream.random() ** 2)
+        return settings
 
     def _dataset(self, stream: Random) -> Keys:
         n_classes, shape = stream.choice(CLASSES), stream.choice(SHAPES)
@@ -100,7 +106,7 @@ class Problems:
         keys: Keys = self.offered[0]["threat_model"]
         if dataset["range"] != RANGES[0]:
             with suppress(InputError):
-                return keys | self.threat.usual_settings(Assorted.model_validate(dataset).read())
+                return keys | self.threat.usual_settings(Dataset.model_validate(dataset).read())
         return keys
 
 

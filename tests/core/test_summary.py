@@ -39,14 +39,22 @@ def test_a_table_worked_by_hand():
     assert [p.certified for p in summary.points] == [4 / 6, 2 / 6, 1 / 6]
     assert [p.certified_audited for p in summary.points] == [3 / 4, 1 / 4, 0]
     assert [p.attacked for p in summary.points] == [3 / 4, 3 / 4, 1 / 4]
-    assert [figure.value for figure in summary.figures] == [4 / 6, 6, 0.5]
-    assert (summary.n_audited, summary.figures[2].note) == (4, "witnesses for 2 of 3")
+    assert [figure.value for figure in summary.figures] == pytest.approx(
+        [4 / 6, 7 / 18, 6, 7 / 18, 0.5]
+    )
+    assert (summary.n_audited, summary.figures[-1].note) == (4, "witnesses for 2 of 3")
+
+
+def test_the_worst_class_is_named():
+    rows = [(0, 0, 9, NAN, False), (1, 1, 4, NAN, False), (1, 0, 9, NAN, False)]
+    worst = tally([0, 5], table(*rows)).figures[3]
+    assert (worst.name, worst.value, worst.note) == ("Worst class", 0.25, "b")
 
 
 def test_no_median_below_half_accuracy():
     rows = [(0, 0, 9, NAN, False), (0, 1, 9, NAN, False), (0, 1, 9, NAN, False)]
-    assert tally([0], table(*rows)).figures[1].value is None
-    assert tally([0], table(*rows[:2])).figures[1].value == 9
+    assert tally([0], table(*rows)).figures[2].value is None
+    assert tally([0], table(*rows[:2])).figures[2].value == 9
 
 
 def test_intervals_have_their_closed_forms():

@@ -274,9 +274,8 @@ def test_the_page_compares_two_rows_as_python_does(page, project, threat, method
     lines = page.locator(".differences tbody tr").all()
     for line, row in zip(lines, expected.itertuples(), strict=True):
         cells = line.locator("td").all_inner_texts()
-        scale = 1 if row.measure == "median radius" else 100
         shown = [float(number) for number in re.findall(r"-?[\d.]+", cells[1])]
-        wanted = [scale * value for value in (row.difference, row.low, row.high)]
+        wanted = [100 * value for value in (row.difference, row.low, row.high)]
         assert shown == pytest.approx(wanted, abs=0.006)
         assert ("better" in cells[2]) == row.significant
         if row.p_value > 0.001:

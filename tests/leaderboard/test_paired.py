@@ -5,14 +5,15 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import binomtest
 
-from harness import compare
-from harness.audit.per_example import figures
-from harness.results.paired import Answers, of_means, of_medians
+from harness import GroupCounts, compare
+from harness.audit.summary import _influences
+from harness.results.paired import Answers, of_bounds, of_means
 from harness.results.standings import standings
 from harness.results.store import open_results
-from support import blobs, harness
+from support import blobs, harness, spurious
 
 
 def answers(radius):
@@ -32,28 +33,17 @@ def test_shares_agree_with_mcnemar_s_exact_test(wins, losses):
 
 
 def test_equal_methods_are_seldom_told_apart():
-    stream, medians, shares = np.random.default_rng(0), [], []
+    stream, shares = np.random.default_rng(0), []
     for _ in range(150):
         a, b = map(answers, 10 + stream.normal(size=60) + stream.normal(size=(2, 60)))
-        medians.append(of_medians(a, b).significant)
         shares.append(of_means(a.certified(10), b.certified(10)).significant)
-    assert np.mean(medians) < 0.08 and np.mean(shares) < 0.08
+    assert np.mean(shares) < 0.08
 
 
 def test_seeds_that_vary_widen_the_interval():
     steady, lucky = np.zeros((2, 3, 1000))
     steady[:, :100], lucky[0, :300] = 1, 1
     assert of_means(steady, 0 * steady).significant and not of_means(lucky, 0 * lucky).significant
-
-
-@pytest.mark.parametrize("n", [7, 8])
-def test_the_resampled_median_is_the_board_s(n):
-    radius, stream = np.random.default_rng(1).permutation(n) + 1.0, np.random.default_rng(0)
-    radius[0] = -np.inf
-    own = answers(radius)
-    assert own.medians[0] == figures.median_radius(radius).value
-    direct = [figures.median_radius(radius[stream.integers(n, size=n)]) for _ in range(50)]
-    assert own.resampled_medians[:50].tolist() == [figure.value or 0 for figure in direct]
 
 
 ONE_LESS = """
@@ -65,7 +55,7 @@ class OneLess(ExactRidge):
 
         def less(x, threat):
             claim = certify(x, threat)
-            return replace(claim, radius=(claim.radius - 1).clamp(0))
+            return replace(claim, radius=(claim.radius - 3).clamp(0))
 
         model.certify = less
         return model
@@ -77,7 +67,10 @@ def close_rows(project):
     (x, y), (x_test, y_test) = blobs(300), blobs(60, seed=1)
     project.save(x_train=x.numpy(), y_train=y.numpy(), x_test=x_test.numpy(), y_test=y_test.numpy())
     methods = ("{kind: exact_ridge}", "{kind: one_less}", "{kind: knn_vote, grid: {k: [3, 31]}}")
-    assert project.run(*methods, plugins=project.plugin(ONE_LESS)).exit_code == 0
+    threat = f"{{kind: label_flips, budgets: {list(range(0, 60, 2))}}}"
+    assert (
+        project.run(*methods, plugins=project.plugin(ONE_LESS), threat_model=threat).exit_code == 0
+    )
     return project
 
 
@@ -112,3 +105,49 @@ def test_comparing_from_the_command_line_and_from_python(close_rows):
     for name, message in (("knn_vote", "several rows"), ("knn_vot", "Did you mean 'knn_vote'")):
         with pytest.raises(ValueError, match=message):
             compare("1", name, close_rows.out)
+
+
+SLIPS = """
+@register("slips")
+class Slips(Erm):
+    share: float = 0
+
+    def fit(self, train):
+        model = super().fit(train)
+        predict, share = model.predict, self.share
+        model.predict = lambda x: predict(x) ^ (x[:, 0].abs() * 1000 % 1 < share).long()
+        model.affine = lambda: None
+        return model
+"""
+
+
+def test_bounds_on_a_distribution_are_tied_by_a_paired_test(grouped):
+    x, y, group = spurious((2000,) * 4, seed=1)
+    grouped.save(x_test=x.numpy(), y_test=y.numpy(), group_test=group.numpy())
+    threat = "{kind: subpopulation_hull, budgets: [0]}"
+    methods = "{kind: slips, grid: {share: [0, 0.0003, 0.012]}}"
+    grouped.run(methods, plugins=grouped.plugin(SLIPS), threat_model=threat)
+    best, alike, worse = standings(grouped.results())
+    assert worse.first.params["share"] == 0.012 and worse.interval[1] > best.interval[0]
+    assert (alike.tied_with or alike.rank, worse.tied_with) == (1, None)
+    line = compare("1", "3", grouped.out).iloc[0]
+    assert line["measure"] == "certified worst case" and line["significant"]
+
+
+def test_the_paired_interval_of_a_mixture_has_its_level():
+    stream, sizes, mixture, missed = np.random.default_rng(0), [400, 60], np.array([0.3, 0.7]), []
+    group = torch.repeat_interleave(torch.tensor(sizes))
+    for _ in range(400):
+        shared, rows = stream.random(460) < 0.8, []
+        for _ in range(2):
+            correct = torch.tensor(shared ^ (stream.random(460) < 0.1))
+            terms = GroupCounts.terms(mixture, group, correct)
+            rows.append(np.array([_influences(terms)]) + float(sum(t.mean() for t in terms)))
+        missed.append(of_means(*rows).significant)
+    assert 0.02 < np.mean(missed) < 0.08
+
+
+def test_exact_bounds_are_paired_by_seed():
+    by_seed = np.array([0.5, 0.7, 0.9])
+    assert of_bounds(by_seed + np.array([0.01, 0.012, 0.011]), by_seed, 0, 0).significant
+    assert not of_bounds(by_seed + 0.01, by_seed, 0.01, 0.01).significant

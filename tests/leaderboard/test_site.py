@@ -283,21 +283,23 @@ def test_the_front_page_ranks_a_board_over_all_its_data_sets(project):
     np.savez(project.folder / "noisy.npz", **project.arrays | {"y_train": noisy})
     data = "[{kind: arrays, path: data.npz}, {kind: arrays, path: noisy.npz}]"
     project.run("{kind: knn_vote, grid: {k: [3, 21]}}", "{kind: logistic_regression}", dataset=data)
-    medians = [
+    figures = [
         {row.settings: row.ranking_figure.value for row in standings(section)}
         for section in project.results().by_dataset()
     ]
-    means = {k: (medians[0][k] + medians[1][k]) / 2 for k in ("k=21", "k=3")}
-    assert medians[0]["k=21"] != means["k=21"] > means["k=3"]
+    means = {k: (figures[0][k] + figures[1][k]) / 2 for k in ("k=21", "k=3")}
+    assert figures[0]["k=21"] != means["k=21"] > means["k=3"]
     with (project.out / "site/boards/demo/report-1.csv").open(encoding="utf-8") as file:
         first, second, last = csv.DictReader(file)
-    assert [(row["#"], float(row["mean"])) for row in (first, second)] == [
-        ("1", means["k=21"]),
-        ("2", means["k=3"]),
+    assert [(row["#"], float(row["mean (%)"])) for row in (first, second)] == [
+        ("1", pytest.approx(100 * means["k=21"])),
+        ("2", pytest.approx(100 * means["k=3"])),
     ]
     assert last["#"] == "" and "no certificate" in last["tie, or why it has no rank"]
     front = Page(project.out / "site" / "index.html").text
-    assert re.search(rf"{means['k=21']:g}0*median radius, as a mean over 2 data sets", front)
+    assert re.search(
+        rf"{100 * means['k=21']:.1f}.*mean certified, as a mean over 2 data sets", front
+    )
     assert "Overall ranking" in harness("results", project.out).stdout
 
 

@@ -80,7 +80,7 @@ def test_every_field_is_listed_or_rewritten():
         (Board, publishing.BOARD, "notes published_as variants reports"),
         (Record, publishing.RECORD, "params written verdict summary selection provenance"),
         (Verdict, publishing.VERDICT, "message published_as"),
-        (Summary, publishing.SUMMARY, "points curve reports exhibits examples"),
+        (Summary, publishing.SUMMARY, "points curve reports exhibits examples influences"),
     ]:
         assert model.model_fields.keys() - listed == set(rewritten.split())
 

@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 from typing import ClassVar
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +12,7 @@ from harness.methods import content_hashes
 from harness.methods.aggregation.finite_aggregation import Overlapping
 from harness.methods.aggregation.run_off import RunOff
 from harness.methods.aggregation.vote import Plurality
+from harness.methods.aggregation.white_box import NEVER, cheapest_gain
 from harness.methods.ridge.exact_ridge import ExactRidge
 from harness.threat_models import Edits, Poisoning
 from harness.utils.row_hashes import with_hashes
@@ -223,3 +225,59 @@ def test_ridge_voters_that_are_solved_together_vote_as_they_do_alone(declared, d
     assert together.voters.votes(test).equal(alone.voters.votes(test))
     assert (together.voters.votes(test) == ABSTAIN).any()
     assert together.certify(test, POISONING).radius.equal(alone.certify(test, POISONING).radius)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_neighbour_bound_against_every_mix_of_edits(seed):
+    """Inputs lie on a line, so an edit deletes some ranks, or inserts a label at the front."""
+    stream = np.random.default_rng(seed)
+    n, k, n_classes = stream.integers([3, 1, 2], [9, 7, 4]).tolist()
+    labels = stream.choice(n_classes, n, p=stream.dirichlet(np.ones(n_classes))).tolist()
+    method = Method.model_validate({"kind": "nearest_neighbours", "k": k})
+    x, origin = torch.arange(1.0, n + 1)[:, None], torch.zeros(1, 1)
+    claim = (model := fitted(method, x, torch.tensor(labels), n_classes)).certify(origin, POISONING)
+
+    def winner(nearest):
+        return np.bincount(np.array(nearest[:k], int), minlength=n_classes).argmax()
+
+    cheapest = min(
+        kept.count(False) + len(inserted)
+        for kept in itertools.product([True, False], repeat=n)
+        for count in range(k + 1)
+        for inserted in itertools.combinations_with_replacement(range(n_classes), count)
+        if winner([*inserted, *itertools.compress(labels, kept)]) != winner(labels)
+    )
+    assert (claim.prediction, claim.radius) == (winner(labels), cheapest - 1)
+    [edits] = model.attack(origin[0], POISONING)
+    kept = [label for row, label in enumerate(labels) if row not in edits.deleted]
+    assert len(edits) <= cheapest and winner(edits.y.tolist() + kept) != winner(labels)
+
+
+def test_the_cheapest_turns_against_every_choice():
+    stream = np.random.default_rng(0)
+    for _ in range(200):
+        one = stream.integers(1, 9, 5)
+        two = np.where(stream.random(5) < 0.3, NEVER, one + stream.integers(0, 9, 5))
+        costs, needed = np.stack([0 * one, one, two]), int(stream.integers(1, 6))
+        choices = np.array(list(itertools.product(range(3), repeat=5)))
+        truth = costs[choices, np.arange(5)].sum(1)[choices.sum(1) >= needed].min()
+        assert cheapest_gain(*map(torch.tensor, (one, two, needed))) == truth
+
+
+@pytest.mark.parametrize(("n", "n_classes", "parts"), [(7, 2, 3), (5, 3, 2), (6, 2, 1)])
+@pytest.mark.parametrize("base", [{"kind": "exact_ridge"}, {"kind": "knn_vote", "k": 3}], ids=str)
+def test_white_box_parts_against_every_labelling(n, n_classes, parts, base):
+    x, test = tiny_problem(n, n)
+    white, plain = (
+        Method.model_validate({"kind": kind, "parts": parts, "base": base})
+        for kind in ("white_box_vote", "partition_vote")
+    )
+    every = Enumeration(white, x, test, n_classes)
+    radii, truth = torch.stack([claim.radius for claim in every.claims()]), every.true_radii()
+    assert (radii.clamp(max=n) <= truth).all()
+    assert (radii.clamp(max=n) == truth)[:, :-1].double().mean() > (
+        0.999 if n_classes == 2 else 0.9
+    )
+    y = every.labellings[radii.clamp(max=n - 1).sum(1).argmax()]
+    gains = [fitted(each, x, y, n_classes).certify(test, THREAT).radius for each in (white, plain)]
+    assert (gains[0] >= gains[1]).all() and (gains[0] > gains[1]).any()

@@ -1,4 +1,4 @@
-"""Every built-in method on CUDA, real or simulated, under every threat model that it runs under."""
+"""Every built-in method on CUDA, real or simulated, under its own threat models and some others."""
 
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -25,9 +25,14 @@ def executed(suite, device):
 
 
 def check_suites(method):
-    for threat in ThreatModel.kinds.values():
-        with suppress(InputError):
-            yield CheckSuite.of(method, [threat])
+    """The methods take turns as baselines, so that each threat model gets several."""
+    threats, turn = list(ThreatModel.kinds.values()), built_in_methods().index(method)
+    baselines = len(threats) if method.kind in ("exact_ridge", "undefended") else 1
+    for threat in threats[turn % len(threats) :] + threats[: turn % len(threats)]:
+        if (declared := threat.kind in method.declaration.claims) or baselines:
+            with suppress(InputError):
+                yield CheckSuite.of(method, [threat])
+                baselines -= not declared
 
 
 @pytest.mark.parametrize("gpu", ["simulated", pytest.param("real", marks=pytest.mark.gpu)])

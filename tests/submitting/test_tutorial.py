@@ -10,13 +10,13 @@ import tomllib
 import jsonschema
 import pytest
 
-from harness import load_results, run_suite
+from harness import Method, load_results, run_suite
 from harness.suite.file import SuiteFile, bundled_suites
 from support import blocks, harness
 
 
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
-    """On a small board. `.ci/run` follows it as it is written, from a wheel."""
+    """On a small board."""
     monkeypatch.chdir(tmp_path)
     scripts = (b.replace("cifar_labelflip", "quickstart") for b in blocks("docs/tutorial.md", "sh"))
     (install, *first), later = (script.splitlines() for script in scripts)
@@ -32,9 +32,9 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     assert "my_vote" in page and "smoothed_ridge" in page and "self-reported" not in page
     assert set(load_results()["method"]) == {"my_vote"}
 
-    for command in later:  # each in its own process, as the last loads another copy of the plugin
-        arguments = [sys.executable, "-m", "harness", *shlex.split(command)[1:]]
-        subprocess.run(arguments, check=True, capture_output=True)
+    for command in later:
+        Method.kinds.pop("my_vote")  # as in a new process: each loads its own copy of the plugin
+        assert harness(*shlex.split(command)[1:]).exit_code == 0
     assert set(json.loads((tmp_path / "verified.json").read_text()).values()) == {"recomputed"}
     exec(blocks("docs/tutorial.md", "python")[0])
     assert "my_vote" in capsys.readouterr().out

@@ -141,7 +141,7 @@ def attack(threat, witnesses):
 def test_a_sequence_of_mixtures_refutes_a_regret_bound(project, monkeypatch):
     from harness.threat_models.online_hull import adversaries, threat
 
-    monkeypatch.setattr(threat, "ADVERSARIES", {"blended": adversaries.blended})
+    monkeypatch.setattr(threat, "ADVERSARIES", {"blended": adversaries.blend})
     plugins = project.plugin(
         attack("OnlineHull", "[[[1, 0], [0, 1]] * (budget // 2), [[2, -1]]]")
         + """
@@ -161,7 +161,7 @@ def test_a_sequence_of_mixtures_refutes_a_regret_bound(project, monkeypatch):
 def test_an_environment_is_tried_and_held_to_the_ball(latent, monkeypatch):
     from harness.threat_models.interventions import adversary, ball
 
-    centre = ball.Shift  # in place of the search
+    centre = ball.Intervention  # in place of the search
     monkeypatch.setattr(
         adversary.Intervener, "search", lambda _, b, known: centre(b.centre.mean, b.scales[0])
     )

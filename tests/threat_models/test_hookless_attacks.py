@@ -53,7 +53,8 @@ def auditor(method, threat, x, y, count, **limits):
     train = training_data(method, x[count:], y[count:], classes)
     splits = Split.of(train.x, train.y), Split.of(x[:count], y[:count])
     data = Splits("Data", list(map(str, range(classes))), *splits)
-    found = threat.auditor(Trial(method, train, x[:count], True), data, AuditLimits(**limits))
+    trial = Trial(method, train, x[:count], True)
+    found = threat.evaluation(threat, trial, data, AuditLimits(**limits))._auditor
     found.adversary.model.attack = lambda x, threat: ()
     return found
 

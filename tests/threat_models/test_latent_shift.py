@@ -6,6 +6,7 @@ import torch
 from scipy.stats import beta
 
 from harness.data import Split
+from harness.leaderboard.table import Table
 from harness.threat_models.latent_shift.frame import LatentFrame
 from harness.threat_models.latent_shift.margins import Margins, Shift
 from support import blobs, harness
@@ -190,12 +191,12 @@ def test_domainbeds_table(shifted):
 
     by_seed = accuracies(lambda r: r.selection and "test_labels" not in r.uses)
     cells = [f"{a.mean():.1f} ± {a.std(ddof=1) / 3**0.5:.1f}" for a in (*by_seed, by_seed.mean(0))]
-    assert validated.rows == [[1, "erm", *cells, "", ""]]
-    assert [row[0] for row in oracle.rows + fixed.rows] == ["–", 1, "–", "–"]
+    assert Table.of(validated).texts() == [["1", "erm", *cells, "", ""]]
+    assert [row[0] for row in oracle.rows + fixed.rows] == [None, 1, None, None]
     gain = accuracies(lambda r: r.params.get("refit") == "head") - accuracies(
         lambda r: r.params.get("hidden")
     )
-    assert breakdown.rows[-1][4].startswith(f"{gain.mean():.1f} ±")
+    assert Table.of(breakdown).texts()[-1][4].startswith(f"{gain.mean():.1f} ±")
     latex = harness("results", shifted.out, "--reports", "--format", "latex").stdout
     assert cells[-1].replace("±", r"$\pm$") in latex and r"target\_oracle" in latex
     assert cells[-1] in shifted.page()

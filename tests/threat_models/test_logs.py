@@ -5,9 +5,9 @@ import re
 import pytest
 
 from harness.results.logs import read_log
+from harness.results.references import references
 from harness.results.standings import standings
 from harness.results.store import open_results
-from harness.threat_models import L2Ball
 from support import harness
 
 HEADER = "idx\tlabel\tpredict\tradius\tcorrect\ttime\n"
@@ -36,7 +36,7 @@ def test_the_authors_logs_give_every_cell_of_their_tables(project, real_data):
     for dataset, title in (("cifar10", "CIFAR-10"), ("imagenet", "ImageNet")):
         head, _, *lines = (folder / f"reported/vary_noise_{dataset}.md").read_text().splitlines()
         radii = list(map(float, re.findall(r"r = ([\d.]+)", head)))
-        quoted = {ref.name: ref.values for ref in L2Ball(budgets=[0]).references(title)}
+        quoted = {ref.name: ref.values for ref in references("l2_ball", title)}
         for line in lines:
             sigma, *printed = re.findall(r"\d\.\d\d", line)
             log = f"certify/{dataset}/.*/noise_{sigma}/test/sigma_{sigma}"
@@ -57,7 +57,7 @@ def test_the_quoted_envelopes_are_the_authors(real_data):
         text = (folder / f"our_{dataset}_certified_outer_envelop.tex").read_text()
         radii, values = re.findall(r"& \$([\d.]+)\$", text), re.findall(r"}\$([\d.]+)", text)
         printed = dict(zip(map(float, radii), map(float, values), strict=True))
-        assert L2Ball(budgets=[0]).references(title)[-1].values == printed
+        assert references("l2_ball", title)[-1].values == printed
 
 
 def test_a_log_becomes_an_imported_row_beside_the_published_ones(project):

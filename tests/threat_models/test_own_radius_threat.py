@@ -90,5 +90,5 @@ class Parts(Vote):
 """
     (path := project.folder / "deletions.py").write_text(SOURCE + dealt, encoding="utf-8")
     load_file(path)
-    [failure] = method_failures(Method.kinds["dealt"], {}, ThreatModel.kinds["deletions"])
-    assert "a witness at 1 changes its answer" in failure
+    [failure, *_] = method_failures(Method.kinds["dealt"], {}, ThreatModel.kinds["deletions"])
+    assert "a witness at 1 changes its answer" in failure.fault

@@ -23,6 +23,7 @@ from harness.utils.cache import digest
 STRICT_ALPHA = 1e-13  # of each claim and answer that confirms a contradiction
 ROUNDINGS = 20  # times the audit's allowance: a walk seeks out the worst-conditioned points
 MOST_ROUNDS = 60
+COMBED = 8  # times as many steps are tried at the boundary
 LEAST_STEP = 0.05  # of the cost so far, so that a loose radius still leads across the boundary
 LONGEST_STEP = 1e6
 
@@ -88,7 +89,7 @@ class Walker:
 
     def probe(self, target: Target, start: Stop, rival: int, width: int) -> float:
         """Spends the whole radius in one step. Returns the share of it that is left."""
-        size = self._inside(target, start.radius)
+        size = self._just_inside(target, start.radius)
         best = self._round(target, [start], rival, size, [width])
         return (self._left(best, start) + self.whole) / (start.radius + self.whole) if best else 1
 
@@ -103,12 +104,19 @@ class Walker:
                 return
             trail.append(best)
             if best.certified not in (start.certified, ABSTAIN):
-                shorter = self.adversary.shrink(best.witness, self._inside(target, start.radius))
-                self._visit_all(target, trail, [shorter])
+                if (size := self._just_inside(target, start.radius)) > 0:
+                    self._visit_all(target, trail, [self.adversary.shrink(best.witness, size)])
+                if self.whole and self.every_claim:
+                    self._comb(target, trail, rival, COMBED * width)
                 return
             blind = len(trail) > 4 and not any(stop.radius > 0 for stop in trail[-4:])
             if blind or (best.cost > start.radius and not self.every_claim):
                 return
+
+    def _comb(self, target: Target, trail: list[Stop], rival: int, width: int) -> None:
+        """Tries many steps from the last radius above 0. There, one rare step may be enough."""
+        last = max(place for place, stop in enumerate(trail[:-1]) if stop.radius > 0)
+        self._round(target, trail[: last + 1], rival, trail[last].radius, [width])
 
     def certify(self, model: Model, x: Tensor, witnesses: Sequence[Any]) -> list[Stop]:
         claim = self.trial.certify(model, x, self.adversary.threat)
@@ -218,6 +226,10 @@ class Walker:
         if self.whole:
             return radius
         return radius * (1 - 1e-4) - ROUNDINGS * self.adversary.rounding(target.x, radius) - 1e-12
+
+    def _just_inside(self, target: Target, radius: float) -> float:
+        """A witness made for this cost is covered, even if rounding lengthens it."""
+        return self._inside(target, radius) * (1 if self.whole else 1 - 1e-5)
 
     def _again(self, target: Target, stop: Stop) -> tuple[Stop, int]:
         """The claim and the answer of a new fit, on draws that the search has not seen."""
