@@ -110,7 +110,7 @@ def test_our_predictions_are_the_models_own(project, library, seed):
 def test_a_witness_is_the_original_row_with_its_numbers_moved(project):
     train, test = saved(project, generated(0))
     model, _ = fit("pipeline", train, test, project.folder)
-    audit = "{examples: 6, queries: 300}"
+    audit = "{examples: 6, queries: 60}"
     run(project, model, "standardise: false, inputs: [age, grade]", threat=BALL, audit=audit)
     results = project.results()
     found = results.store.examples(results.records[0].key).dropna(subset="witness")

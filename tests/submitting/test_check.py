@@ -7,6 +7,7 @@ import pytest
 from harness import check_plugin
 from harness.audit.per_example import calibration
 from harness.contracts.threat import ThreatModel
+from harness.submitting import check_settings
 from harness.utils.plugins import load_installed
 from support import built_in_methods, harness
 
@@ -22,6 +23,7 @@ def in_a_folder(tmp_path, monkeypatch):
 def test_every_built_in_method_conforms(kind, monkeypatch):
     monkeypatch.setattr(calibration, "SECONDS", 0.3)
     monkeypatch.setattr(calibration, "FEWEST_AT_THE_BOUNDARY", 0)
+    monkeypatch.setattr(check_settings, "QUICK", 0)
     assert check_plugin(kind) == []
 
 

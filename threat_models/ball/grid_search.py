@@ -9,6 +9,7 @@ from harness.threat_models.ball.norms import Norm
 STRICT = FALSE_ACCUSATION / 1e5  # the alpha of each of some thousands of predictions
 DIRECTIONS = 180
 DEPTHS = (0.5, 0.9995)  # of the radius
+DESCENTS = 2  # examples, each of which takes a certificate per input
 FARTHEST = 100
 ROUNDING = 1e-5  # what float32 may move a boundary by, over the size of the input
 
@@ -22,7 +23,8 @@ def counterexample(trial: Trial, threat: ThreatModel, norm: Norm) -> str:
         x = trial.test[example]
         # Predictions that sample are expensive, and calibration tests those radii more finely.
         directions = [_around(x, DIRECTIONS if exact else DIRECTIONS // 10), trial.test - x]
-        directions += [_descent(trial, model, threat, x, radius)] if exact else []
+        if exact and example < DESCENTS:
+            directions.append(_descent(trial, model, threat, x, radius))
         rows = torch.cat([each.flatten(1) for each in directions])
         # A linear function falls most at a corner of a cube, where no grid of directions may point.
         unit = torch.stack([way(row) for way in (norm.unit, norm.steepest) for row in rows])
@@ -53,5 +55,4 @@ def _descent(trial: Trial, model: Model, threat: ThreatModel, x: Tensor, radius:
     For any multiple of the true radius, it points at the nearest boundary, in any dimension.
     """
     steps = 0.01 * radius * torch.eye(x.numel()).to(x).view(-1, *x.shape)
-    ahead, behind = (trial.certify(model, x + side * steps, threat).radius for side in (1, -1))
-    return (behind - ahead).nan_to_num(0, 0, 0).to(x)[None]
+    return (radius - trial.certify(model, x + steps, threat).radius).nan_to_num(0, 0, 0).to(x)[None]
