@@ -1,5 +1,7 @@
 """Figures computed independently of this code, on real CIFAR-10 features."""
 
+from functools import cache
+
 import pytest
 import torch
 
@@ -15,12 +17,18 @@ from support import THREAT, fitted
 RIDGE, SMOOTHED = ExactRidge(l2=1000), SmoothedRidge(l2=1000, q=0.12)
 
 
+pytestmark = pytest.mark.xdist_group("reference figures")
+
+
+@cache
+def loaded(path):
+    data = Dataset.model_validate({"kind": "arrays", "path": path}).load()
+    return data, *Normalize().apply(data.train.x, data.test.x, torch.device("cpu"))
+
+
 @pytest.fixture
 def certify(real_data):
-    data = Dataset.model_validate(
-        {"kind": "arrays", "path": real_data("cifar10_dinov2s_112.npz")}
-    ).load()
-    train, test = Normalize().apply(data.train.x, data.test.x, torch.device("cpu"))
+    data, train, test = loaded(real_data("cifar10_dinov2s_112.npz"))
 
     def on_first(count, method):
         claim = fitted(method, train, data.train.y, 10).certify(test[:count], THREAT)

@@ -165,16 +165,15 @@ def _certified(record: Record) -> bool:
 def _vacuous(records: Sequence[Record], threat: ThreatDescription) -> Unranked | None:
     """At budget 0 a radius says no more than accuracy does."""
     values = [f.value for r in records for f in r.summary.figures if f.name == threat.ranked_by]
-    where = ""
-    if threat.ranked_by == MEAN_CERTIFIED and any(threat.budgets):
-        values = [p.certified for r in records for p in r.summary.points if p.budget]
-        where = " at every budget above 0"
+    if threat.ranked_by == MEAN_CERTIFIED and any(threat.budgets) and any(values):
+        points = (p for r in records for p in [*r.summary.curve, *r.summary.points])
+        values = [point.certified for point in points if point.budget]
     sign, worst = 1 if threat.higher_is_better else -1, threat.vacuous_at
     if worst is None:
         worst = float(sign < 0) if threat.unit == "share" else -sign * math.inf
     if any(value is not None and sign * value > sign * worst + ROUNDING for value in values):
         return None
-    return Unranked(f"Not ranked: its certificate is vacuous{where}.", Group.VACUOUS)
+    return Unranked("Not ranked: its certificate is vacuous.", Group.VACUOUS)
 
 
 def _imported(record: Record, board: Board) -> str:

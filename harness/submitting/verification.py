@@ -64,7 +64,8 @@ def stored_faults(submission: Submission) -> list[str]:
         with TemporaryDirectory() as scratch:
             build_site([submission.results], Path(scratch))
         found = _row_faults(submission)
-    if found and any(r.format_version < FORMAT_VERSION for r in submission.results.records):
+    records = submission.results.records
+    if found and any(from_first_release(r) or r.format_version < FORMAT_VERSION for r in records):
         found.append("an earlier version of the harness made it. Run its suite and submit again.")
     return [f"stored records: {fault}" for fault in found]
 

@@ -15,7 +15,10 @@ METHODS = [
     {"kind": "spectral_vote", "k": 1},
     {"kind": "cluster_vote", "linear": 0.75},
     {"kind": "matched_vote"},
-    *({"kind": kind, "parts": 1} for kind in ("partition_vote", "dpa", "run_off")),
+    *(
+        {"kind": kind, "parts": 1}
+        for kind in ("partition_vote", "white_box_vote", "dpa", "run_off")
+    ),
     {"kind": "finite_aggregation", "parts": 1, "spread": 2},
     {"kind": "bagging", "samples": 40},
     {"kind": "nearest_neighbours", "k": 1},

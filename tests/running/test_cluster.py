@@ -33,6 +33,7 @@ def cluster(telling, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or they starve beside other tests
     with ExitStack() as stack:
         sockets = stack.enter_context(TemporaryDirectory())  # their paths must be short
         monkeypatch.setenv("RAY_TMPDIR", sockets)

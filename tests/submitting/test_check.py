@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 
-from harness import check_plugin
+from harness import Method, check_plugin
 from harness.audit.per_example import calibration
 from harness.contracts.threat import ThreatModel
 from harness.submitting import check_settings
+from harness.submitting.check_settings import SettingsSearch
 from harness.utils.plugins import load_installed
 from support import built_in_methods, harness
 
@@ -19,11 +20,19 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def every_other(suites):
+    suites = list(suites)
+    return iter(suites[1::2] or suites)
+
+
 @pytest.mark.parametrize("kind", [method.kind for method in built_in_methods()])
 def test_every_built_in_method_conforms(kind, monkeypatch):
     monkeypatch.setattr(calibration, "SECONDS", 0.3)
     monkeypatch.setattr(calibration, "FEWEST_AT_THE_BOUNDARY", 0)
     monkeypatch.setattr(check_settings, "QUICK", 0)
+    if Method.kinds[kind].declaration.certifies:  # their own tests hold them to brute force too
+        every = SettingsSearch.runnable
+        monkeypatch.setattr(SettingsSearch, "runnable", lambda *a, **k: every_other(every(*a, **k)))
     assert check_plugin(kind) == []
 
 

@@ -36,6 +36,7 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
         Method.kinds.pop("my_vote")  # as in a new process: each loads its own copy of the plugin
         assert harness(*shlex.split(command)[1:]).exit_code == 0
     assert set(json.loads((tmp_path / "verified.json").read_text()).values()) == {"recomputed"}
+    Method.kinds.pop("my_vote")
     exec(blocks("docs/tutorial.md", "python")[0])
     assert "my_vote" in capsys.readouterr().out
 
@@ -119,7 +120,7 @@ def test_published_rows_join_only_on_the_same_terms_and_data(project):
     def methods(*changes):
         flags = (f"--set={change}" for change in ("methods=[{kind: knn_vote, k: 100}]", *changes))
         said = harness("run", "quickstart", "--out", project.out, "--set=audit.examples=1", *flags)
-        return re.findall(r"(\w+)[ *]+certified  ", said.stdout)
+        return re.findall(r"(\w+_\w+)[ *]+certified  ", said.stdout)
 
     joined = methods()
     assert joined.count("knn_vote") == 1 and joined.count("exact_ridge") == 2

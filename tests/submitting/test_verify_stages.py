@@ -10,6 +10,7 @@ import pytest
 import torch
 from entrant import Entrant, recount
 
+from harness.audit.per_example import auditor, checks
 from harness.audit.per_example.agreement import Likeness, beaten_radii
 from harness.results.store import open_results
 from harness.utils.cache import Checkpoint, cache_dir
@@ -103,7 +104,21 @@ def test_a_method_without_a_certificate_need_not_run_in_check(entrant):
     assert result.exit_code == 0 and "cannot run on the check's data" in result.stdout
 
 
-def test_the_keepers_seed_picks_the_examples(entrant):
+@pytest.fixture
+def no_hunt(monkeypatch):
+    monkeypatch.setattr(auditor, "SURVEYED", 0)
+    monkeypatch.setattr(checks.RadiusChecks, "hunt", lambda *_: "")
+
+
+def test_the_hunt_finds_one_false_radius_whatever_the_seed(entrant, monkeypatch):
+    monkeypatch.setattr(auditor, "SURVEYED", 0)
+    submit(entrant, "{kind: plane, beyond: 9}")
+    monkeypatch.setattr(checks, "ON_THE_BOARD", (400, 60.0))
+    for result in (entrant.recompute("--sample", 1, seed=seed) for seed in range(3)):
+        assert stages(result) == {"fresh audit"} and "test example 0 is" in result.stdout
+
+
+def test_the_keepers_seed_picks_the_examples(entrant, no_hunt):
     submit(entrant, "{kind: plane, beyond: 9}")
     outcomes = [entrant.recompute("--sample", 1, seed=seed) for seed in range(6)]
     assert {frozenset(stages(each)) for each in outcomes} == {
@@ -116,7 +131,7 @@ def test_the_keepers_seed_picks_the_examples(entrant):
     assert "Give both" in entrant.verify("--seed", 1).stderr
 
 
-def test_the_fresh_audit_has_the_boards_limits_and_not_the_rows(entrant):
+def test_the_fresh_audit_has_the_boards_limits_and_not_the_rows(entrant, no_hunt):
     submit(entrant, "{kind: plane, beyond: 9, audit: {examples: 2}}")
     slow = "{kind: logistic_regression, audit: {examples: 2}}"
     entrant.board.write(slow, audit="{examples: 12, queries: 300}")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.audit.per_example import auditor
 from support import blocks
 
 WEAK = """
@@ -73,7 +74,11 @@ def run(project):
     return with_attacks
 
 
-def test_an_attack_tightens_and_refutes_stored_rows_without_certifying_again(run, project):
+def test_an_attack_tightens_and_refutes_stored_rows_without_certifying_again(
+    run, project, monkeypatch
+):
+    monkeypatch.setattr(auditor, "SURVEYED", 0)  # the hunt certifies attacked data
+    monkeypatch.setattr(auditor, "knows_the_classes", lambda *_: "")
     (sound, doubled), calls = run("[]")
     assert calls and (sound.verdict.status, doubled.verdict.status) == ("ok", "ok")
     assert "Not audited" in sound.verdict.unaudited, "only the control reached it"

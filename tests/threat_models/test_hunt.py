@@ -141,7 +141,7 @@ def test_an_exact_radius_is_left_alone(kind, threat, settings):
 @pytest.mark.parametrize(("kind", "threat", "settings"), FALSE[:1] + FALSE[2:], ids=str)
 def test_it_is_found_on_varied_problems(kind, threat, settings, monkeypatch):
     monkeypatch.setattr(checks, "VARIETY", (20_000, math.inf))
-    monkeypatch.setattr(checks, "PROBLEMS", 40)
+    monkeypatch.setattr(checks, "PROBLEMS", 200)
     method = Method.kinds[kind]
     problems = Problems(method, method.declaration.certifies[0].check_suites(), settings, False)
     with pytest.raises(ContractError, match="assorted"):

@@ -198,6 +198,6 @@ def test_domainbeds_table(shifted):
     )
     assert Table.of(breakdown).texts()[-1][4].startswith(f"{gain.mean():.1f} ±")
     latex = harness("results", shifted.out, "--reports", "--format", "latex").stdout
-    assert cells[-1].replace("±", r"$\pm$") in latex and r"target\_oracle" in latex
+    assert cells[-1].replace("±", r"{\scriptsize $\pm$") in latex and r"target\_oracle" in latex
     assert cells[-1] in shifted.page()
     assert (shifted.out / "site/boards/demo/report-1.tex").read_text(encoding="utf-8") in latex
