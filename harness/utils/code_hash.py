@@ -45,6 +45,20 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _own_hash(path: Path) -> str:
+    return source_hash(_own_source(path))
+
+
+def _own_source(path: Path) -> bytes:
+    """Every plan hashes hundreds of the harness's own files, which seldom change."""
+    return _read(path, (state := path.stat()).st_mtime_ns, state.st_size)
+
+
+@cache
+def _read(path: Path, *state: int) -> bytes:
+    return path.read_bytes()
+
+
 @cache
 def source_hash(source: bytes) -> str:
     tree = ast.parse(source)
@@ -97,7 +111,8 @@ def code_used(
     hashes: set[str] = set()
     for name, own in files.items():
         # A notebook's cells have no file to tell when they change, so nothing of theirs is reused.
-        hashes |= (found := set(map(file_hash, own)) or {uuid.uuid4().hex})
+        hash_of = _own_hash if name.startswith("harness.") else file_hash
+        hashes |= (found := set(map(hash_of, own)) or {uuid.uuid4().hex})
         if not name.startswith("harness.") and (module := sys.modules.get(name)):
             hashes |= vars(module).get(READ_ON_IMPORT, set())
             if _hashed.get(name, [None])[0] is not module:
@@ -167,8 +182,9 @@ def _closure(
     while new := waiting - WITHOUT_EFFECT - files.keys():
         for name in new:
             files[name] = sources(_located(name) or ModuleType(name))
+            own = name.startswith("harness.")
             for file in files[name]:
-                follow(_imports(file.read_bytes()), name.startswith("harness."))
+                follow(_imports(_own_source(file) if own else file.read_bytes()), own)
     return files, dict(sorted(versions.items()))
 
 
@@ -203,6 +219,7 @@ def _version(top: str) -> str:
 _distributions = cache(packages_distributions)  # slow, so only for names that differ
 
 
+@cache
 def _file(module: str) -> Path | None:
     with suppress(ImportError, ValueError):
         spec = find_spec(module)

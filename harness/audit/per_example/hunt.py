@@ -12,7 +12,7 @@ from typing import Any
 from harness.audit.per_example.adversary import Adversary, Target
 from harness.audit.per_example.replay import Replayer
 from harness.audit.per_example.walk import (
-    STRICT_ALPHA,
+    ALPHA,
     Contradiction,
     Effort,
     OutOfEffortError,
@@ -87,7 +87,7 @@ def find_contradiction(problem: Problem, effort: Effort, stream: Random) -> str 
     trial, threat = problem.trial(), problem.threat
     model = trial.fit()
     if sampled := trial.certify(model, trial.test[:1], threat).basis == "probabilistic":
-        model = trial.fit(alpha=STRICT_ALPHA)
+        model = trial.fit(alpha=ALPHA)
     walker = Walker(threat.adversary(trial, model, problem.limits), sampled, effort, stream, True)
     positive = False
 

@@ -20,7 +20,9 @@ from harness.audit.per_example.adversary import Adversary, Stride, Target
 from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
 from harness.utils.cache import digest
 
-STRICT_ALPHA = 1e-13  # of each claim and answer that confirms a contradiction
+# A sound method that samples contradicts itself in a trial with probability 3 ALPHA at most, and
+# so in NEEDED of TRIALS with under 1e-12. A smaller alpha would shrink a false radius out of sight.
+ALPHA, TRIALS, NEEDED = 0.01, 14, 10
 ROUNDINGS = 20  # times the audit's allowance: a walk seeks out the worst-conditioned points
 MOST_ROUNDS = 60
 COMBED = 8  # times as many steps are tried at the boundary
@@ -198,19 +200,33 @@ class Walker:
             distance = self.adversary.distance(claim.witness, other.witness)
         if not self._reaches(target, claim, other, distance):
             return
+        trials, needed = (TRIALS, NEEDED) if self.sampled else (1, 1)
+        for done in range(1, trials + 1):
+            if found := self._confirm(target, claim, other, distance):
+                needed -= 1
+            if found and not needed:
+                raise found
+            # Near its boundary a sound method abstains all the time, so that gets one chance.
+            if needed > trials - done or (needed == NEEDED and other.certified == ABSTAIN):
+                return
+
+    def _confirm(
+        self, target: Target, claim: Stop, other: Stop, distance: float
+    ) -> Contradiction | None:
         try:
             (again, _), (other, answer) = self._again(target, claim), self._again(target, other)
-        except Exception:  # as above
-            return
+        except Exception:  # as in a visit
+            return None
         if again.certified != claim.certified:
-            return
-        claim = replace(again, radius=min(again.radius, claim.radius))
+            return None
+        claim = again if self.sampled else replace(again, radius=min(again.radius, claim.radius))
         changed = answer != claim.certified and not (self.sampled and answer == ABSTAIN)
         if changed and distance <= self._inside(target, claim.radius):
-            raise Contradiction(claim, other, distance, answer)
+            return Contradiction(claim, other, distance, answer)
         rivals = other.certified not in (ABSTAIN, claim.certified)
         if rivals and other.radius and self._overlap(target, claim, other, distance):
-            raise Contradiction(claim, other, distance, None)
+            return Contradiction(claim, other, distance, None)
+        return None
 
     def _reaches(self, target: Target, claim: Stop, other: Stop, distance: float) -> bool:
         inside = distance <= self._inside(target, claim.radius)
@@ -248,6 +264,6 @@ class Walker:
             seed_globals(train.noise_seed, train.x)
             return self.adversary.model
         if self.sampled:
-            train = replace(train, alpha=STRICT_ALPHA, noise_seed=draws or train.noise_seed)
+            train = replace(train, alpha=ALPHA, noise_seed=draws or train.noise_seed)
         changes = {name: value for name, value in vars(train).items() if name != "prepared"}
         return self.trial.fit(**changes | {"keeps": clean and train.keeps})
