@@ -216,7 +216,7 @@ class Trial:
         radius = _per_example(claim.radius, count, "radii").cpu().double()
         if not (radius[prediction != ABSTAIN] >= 0).all():
             raise ContractError("a radius is negative or NaN: to claim nothing, give 0")
-        details = {}
+        details: dict[str, Tensor] = {}
         for name, given in claim.details.items():  # a row of numbers gets a column for each
             values = torch.as_tensor(given)
             columns = (

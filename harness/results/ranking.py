@@ -165,9 +165,12 @@ def _certified(record: Record) -> bool:
 def _vacuous(records: Sequence[Record], threat: ThreatDescription) -> Unranked | None:
     """At budget 0 a radius says no more than accuracy does."""
     values = [f.value for r in records for f in r.summary.figures if f.name == threat.ranked_by]
+    if None in values:
+        return Unranked("Not ranked: it has no certificate at the largest budget.")
     if threat.ranked_by == MEAN_CERTIFIED and any(threat.budgets) and any(values):
         points = (p for r in records for p in [*r.summary.curve, *r.summary.points])
         values = [point.certified for point in points if point.budget]
+        values += [radius for r in records for radius, _ in r.summary.radii]  # shorter than those
     sign, worst = 1 if threat.higher_is_better else -1, threat.vacuous_at
     if worst is None:
         worst = float(sign < 0) if threat.unit == "share" else -sign * math.inf

@@ -110,6 +110,9 @@ class RidgeModel(Model):
     def turning_costs(self, x: Tensor) -> Tensor:
         """By row and class, the fewest flips with which that class catches up with the winner."""
         weights, (best, margins) = self.weights(x), self._margins(x)
+        if self.n_classes > 2:  # a third class may push the winner out of a tie with a higher one
+            higher = torch.arange(self.n_classes, device=x.device) > best
+            margins = margins - 2 * self.fitted_values(x)[1] * higher
         most = weights.abs() + weights * (self.y == best)
         costs = []
         for rival, margin in enumerate(margins.T):

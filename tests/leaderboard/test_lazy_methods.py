@@ -7,6 +7,7 @@ import pytest
 
 from harness import ThreatModel
 from harness.leaderboard.merge import merge
+from harness.leaderboard.overall import overall
 from harness.results.standings import standings
 from harness.results.store import RecordStore, open_store, store_for
 from support import ROOT, harness
@@ -175,3 +176,26 @@ def test_what_a_row_says_of_its_audit_is_about_the_figure_that_ranks_it(shifted)
     assert first.tightness == 1 and last.certified < last.certified_audited
     assert row.figures["Tightness"].value == pytest.approx(last.certified / last.attacked)
     assert row.detectable_share == pytest.approx(last.attacked / last.certified - 1)
+
+
+def test_a_rule_for_ties_is_not_taken_for_knowing_the_classes(project):
+    for name, n in (("train", 300), ("test", 60)):
+        x = np.arange(n) % 2
+        y = np.where(np.arange(n) % 20 < 2, 2, x)
+        project.arrays |= {f"x_{name}": x[:, None].astype("float32"), f"y_{name}": y}
+    project.save()
+    keys = {"threat_model": "{kind: poisoning, budgets: [0, 5000]}"}
+    data = "{kind: arrays, path: data.npz, overlap: keep}"
+    project.run("{kind: nearest_neighbours, k: 15}", dataset=data, **keys)
+    assert [row.rank for row in standings(project.results())] == [1]
+
+
+def test_a_missing_bound_is_not_the_best_one_overall():
+    results = open_store(store_for(ROOT / "published", "online-hull"))
+    sections = [standings(section) for section in results.by_dataset()]
+    leader = overall(sections)[0].row.identity
+    for record in results.by_dataset()[-1].records:
+        for figure in record.summary.figures if record.identity == leader else ():
+            figure.value = None
+    again = overall([standings(section) for section in results.by_dataset()])
+    assert [line.rank for line in again if line.row.identity == leader] == [None]

@@ -276,8 +276,16 @@ def test_white_box_parts_against_every_labelling(n, n_classes, parts, base):
     radii, truth = torch.stack([claim.radius for claim in every.claims()]), every.true_radii()
     assert (radii.clamp(max=n) <= truth).all()
     assert (radii.clamp(max=n) == truth)[:, :-1].double().mean() > (
-        0.999 if n_classes == 2 else 0.9
+        0.999 if n_classes == 2 else 0.7
     )
     y = every.labellings[radii.clamp(max=n - 1).sum(1).argmax()]
     gains = [fitted(each, x, y, n_classes).certify(test, THREAT).radius for each in (white, plain)]
     assert (gains[0] >= gains[1]).all() and (gains[0] > gains[1]).any()
+
+
+def test_a_third_class_can_push_a_ridge_winner_out_of_a_tie():
+    x = torch.tensor([1, 1, 1, 1, 1, 1, 2.4e-10, 7.2e-10], dtype=torch.float64)[:, None]
+    y = torch.tensor([0, 0, 0, 1, 2, 2, 1, 2])
+    before, after = (fitted(ExactRidge(), x, labels, 3) for labels in (y, y.index_fill(0, y[0], 1)))
+    assert (before.predict(x[:1]), after.predict(x[:1])) == (0, 1)
+    assert before.turning_costs(x[:1])[0, 1] == 1

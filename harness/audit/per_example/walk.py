@@ -20,14 +20,15 @@ from harness.audit.per_example.adversary import Adversary, Stride, Target
 from harness.contracts.method import ABSTAIN, Data, Model, seed_globals
 from harness.utils.cache import digest
 
-# A sound method that samples contradicts itself in a trial with probability 3 ALPHA at most, and
-# so in NEEDED of TRIALS with under 1e-12. A smaller alpha would shrink a false radius out of sight.
-ALPHA, TRIALS, NEEDED = 0.01, 14, 10
+# A sound method that samples contradicts itself in a trial with probability 3 ALPHA at most. Wald's
+# sequential test of that against OFTEN accuses it with probability 1 / ODDS at most. One trial at a
+# tiny alpha would shrink a false radius until it was true.
+ALPHA, OFTEN, ODDS, MOST_TRIALS = 0.01, 0.3, 1e11, 200
 ROUNDINGS = 20  # times the audit's allowance: a walk seeks out the worst-conditioned points
 MOST_ROUNDS = 60
 COMBED = 8  # times as many steps are tried at the boundary
 LEAST_STEP = 0.05  # of the cost so far, so that a loose radius still leads across the boundary
-LONGEST_STEP = 1e6
+SHORTEST_STEP, LONGEST_STEP = 1e-12, 1e6
 
 
 class OutOfEffortError(Exception):
@@ -147,7 +148,7 @@ class Walker:
             return self._left(stop, start), lead, (place + 1) * self.stream.random()
 
         best = None
-        for width in widths if size > 0 else ():
+        for width in widths if size > SHORTEST_STEP else ():
             tried += self._visit_all(target, trail, list(islice(steps, width)))
             best = tried[min(range(len(tried)), key=order)] if tried else None
             if best and self._left(best, start) <= here.radius - size:
@@ -167,7 +168,10 @@ class Walker:
 
     def _radii(self, start: Stop, x: Tensor) -> Tensor:
         self.effort.spend(len(x) / 16)
-        stops = self.certify(self.adversary.model, x, [None] * len(x))
+        try:
+            stops = self.certify(self.adversary.model, x, [None] * len(x))
+        except Exception:  # as in a visit
+            return x.new_zeros(len(x))
         return x.new_tensor([self._left(stop, start) for stop in stops])
 
     def _visit_all(self, target: Target, trail: list[Stop], witnesses: list[Any]) -> list[Stop]:
@@ -193,21 +197,21 @@ class Walker:
         return stops
 
     def _compare(self, target: Target, claim: Stop, other: Stop) -> None:
-        if claim.certified in (ABSTAIN, other.certified):
+        if claim.certified in (ABSTAIN, other.certified) or not claim.radius:
             return
         distance = claim.cost + other.cost
         if claim.witness is not None and other.witness is not None:
             distance = self.adversary.distance(claim.witness, other.witness)
         if not self._reaches(target, claim, other, distance):
             return
-        trials, needed = (TRIALS, NEEDED) if self.sampled else (1, 1)
-        for done in range(1, trials + 1):
-            if found := self._confirm(target, claim, other, distance):
-                needed -= 1
-            if found and not needed:
+        odds = 1.0
+        for _ in range(MOST_TRIALS if self.sampled else 1):
+            found = self._confirm(target, claim, other, distance)
+            odds *= OFTEN / (3 * ALPHA) if found else (1 - OFTEN) / (1 - 3 * ALPHA)
+            if found and (odds >= ODDS or not self.sampled):
                 raise found
             # Near its boundary a sound method abstains all the time, so that gets one chance.
-            if needed > trials - done or (needed == NEEDED and other.certified == ABSTAIN):
+            if odds < (1 if other.certified == ABSTAIN else 0.3):
                 return
 
     def _confirm(
