@@ -11,7 +11,7 @@ dataset: {kind: mnist}
 features:
   - {kind: hog, deskew: true}
   - {kind: pca, components: 64}
-threat_model: {kind: label_flips, budgets: [0, 600, 1000, 2000, 3000, 4000, 5000, 5500, 6000]}
+threat_model: {kind: label_flips, budgets: [0, 600, 1000, 2000, 3000, 5000, 5500]}
 audit: {examples: 50, refits: 2500}
 methods:
   - {kind: matched_vote}
@@ -19,8 +19,6 @@ methods:
   - {kind: knn_vote, k: 6300}
   - {kind: exact_ridge, l2: 5000}
   - {kind: partition_vote, parts: 4000}
-  - {kind: partition_vote, parts: 100}
-  - {kind: white_box_vote, parts: 100, audit: {examples: 10}}
   # These certify insertions and deletions too, and are slower to refit.
   - {kind: nearest_neighbours, k: 5000}
   - {kind: dpa, parts: 2400, audit: &few {examples: 10, queries: 100}}
