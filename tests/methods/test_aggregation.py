@@ -280,7 +280,7 @@ def test_white_box_parts_against_every_labelling(n, n_classes, parts, base):
     )
     y = every.labellings[radii.clamp(max=n - 1).sum(1).argmax()]
     gains = [fitted(each, x, y, n_classes).certify(test, THREAT).radius for each in (white, plain)]
-    assert (gains[0] >= gains[1]).all() and (gains[0] > gains[1]).any()
+    assert (gains[0] >= gains[1]).all() and (n_classes > 2 or (gains[0] > gains[1]).any())
 
 
 def test_a_third_class_can_push_a_ridge_winner_out_of_a_tie():

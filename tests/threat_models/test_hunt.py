@@ -90,6 +90,30 @@ class RunnerUp(ExactRidge):
         model.certify, model.attack = certify, lambda x, threat: ()
         return model
 
+@register("one_more", certifies=[LabelFlips])
+class OneMore(Method):
+    "The label of a random one of the 21 nearest. Its sampled radius may be one too large."
+    extra: int = 1
+
+    def fit(self, train):
+        vote, extra = KnnVote(k=21), self.extra
+        vote = vote.fit(replace(train, prepared=vote.prepare(train)))
+
+        class Sampled(Model):
+            def certify(self, x, threat):
+                counts = vote._counts(x).double()
+                streams = zip(counts, map(train.noise, x))
+                draws = [torch.multinomial(c, 4000, True, generator=own) for c, own in streams]
+                hits, winner = count_votes(torch.stack(draws), train.n_classes).max(1)
+                share = torch.tensor(lower_bound(hits.numpy(), 4000, train.alpha / train.n_classes))
+                radius = (21 * (share - 0.5)).clamp(min=0).floor() + extra
+                return Certificate(winner.where(share > 0.5, ABSTAIN), radius, "probabilistic")
+
+            def predict(self, x):
+                return self.certify(x, None).prediction
+
+        return Sampled()
+
 @register("normalised_units", certifies=[LinfBall])
 class NormalisedUnits(IntervalBounds):
     "Its radius is in the units of the normalised input."
@@ -107,12 +131,14 @@ FALSE = [
     ("few_rivals", BALL, {"scored": False}),
     ("unmixed", EDITS, {"k": 100}),
     ("sized", EDITS, {}),
+    ("one_more", FLIPS, {}),
     ("ridge_runner_up", FLIPS, {}),  # which happens to be right on the digits
 ]
 SOUND = [
     ("few_rivals", BALL, {"rivals": 99}),
     ("nearest_neighbours", EDITS, {"k": 100}),
     ("exact_ridge", FLIPS, {}),
+    ("one_more", FLIPS, {"extra": 0}),
 ]
 
 
@@ -138,7 +164,9 @@ def test_an_exact_radius_is_left_alone(kind, threat, settings):
     assert hunted(kind, threat, settings, 400) == ""
 
 
-@pytest.mark.parametrize(("kind", "threat", "settings"), FALSE[:1] + FALSE[2:], ids=str)
+@pytest.mark.parametrize(
+    ("kind", "threat", "settings"), [FALSE[at] for at in (0, 2, 3, 5)], ids=str
+)
 def test_it_is_found_on_varied_problems(kind, threat, settings, monkeypatch):
     monkeypatch.setattr(checks, "VARIETY", (20_000, math.inf))
     monkeypatch.setattr(checks, "PROBLEMS", 200)

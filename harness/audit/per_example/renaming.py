@@ -50,6 +50,6 @@ def knows_the_classes(adversary: Adversary[Any], rows: pd.DataFrame, labels: Ten
         return ""
     return (
         f"Not ranked: when the classes are renamed, its mean radius falls from {before.mean():.4g} "
-        f"to {after.mean():.4g}, and on random labels it is still right. So it has the classes from "
-        "elsewhere than the training labels."
+        f"to {after.mean():.4g}, and on random labels it is still right. So it has the classes "
+        "from elsewhere than the training labels."
     )
