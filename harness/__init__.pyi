@@ -12,6 +12,7 @@ from .audit.attack_plugins import (
 )
 from .audit.bound_threat import ProcedureThreat as ProcedureThreat
 from .audit.per_distribution.counts import GroupCounts as GroupCounts
+from .audit.per_distribution.coverage import Match as Match
 from .audit.per_distribution.threat import (
     DistributionThreat as DistributionThreat,
     Subject as Subject,
@@ -56,8 +57,9 @@ from .data.dataset import DataPath as DataPath, Dataset as Dataset, Generated as
 from .data.hub_files import HubModel as HubModel, HubName as HubName
 from .errors import InputError as InputError, suggest as suggest
 from .networks import Backbone as Backbone, Network as Network, Training as Training
+from .networks.augmentation import domainbed_views as domainbed_views
 from .networks.outputs import class_order as class_order
-from .networks.training import train_loop as train_loop
+from .networks.training import in_training as in_training, train_loop as train_loop
 from .results.pictures import picture as picture
 from .results.records import (
     Chart as Chart,

@@ -8,6 +8,7 @@ from typing import Any
 from tabulate import SEPARATING_LINE, tabulate
 
 from harness.errors import InputError
+from harness.leaderboard.coverage import coverage_report
 from harness.leaderboard.downloads import Download
 from harness.leaderboard.escaping import csv_line, latex_text, markdown_text, printable
 from harness.leaderboard.overall import overall, overall_report
@@ -100,11 +101,11 @@ def _table_text(table: Table, form: str) -> str:
 
 
 def board_reports(results: Results) -> list[Report]:
-    """The tables over a board's data sets."""
+    """The tables over a board's data sets, and those of their real shifts."""
     sections = results.by_dataset()
-    lines = overall(list(map(standings, sections))) if sections[1:] else []
-    ranking = overall_report(lines, [section.board.dataset for section in sections])
-    return [*results.board.reports, *filter(None, [ranking])]
+    rows = list(map(standings, sections))
+    ranking = overall_report(overall(rows) if rows[1:] else [], [s.board.dataset for s in sections])
+    return [*results.board.reports, *filter(None, [ranking, *map(coverage_report, rows)])]
 
 
 def reports_text(suites: Sequence[Results], form: str) -> str:

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from harness.leaderboard.charts import Axis, Frame, Key
 from harness.leaderboard.comparison import comparable
+from harness.leaderboard.coverage import by_target, coverage_report
 from harness.leaderboard.palette import GREY, Palette
 from harness.leaderboard.ranking import Ranking, ranking_table, row_id
-from harness.results.records import Board
+from harness.results.records import Board, Report
 from harness.results.row import Row
 
 MOST_DRAWN = 60  # rows in one chart
@@ -55,6 +56,17 @@ class Section:
     @cached_property
     def table(self) -> Ranking:
         return ranking_table(self.board, self.rows)
+
+    @cached_property
+    def coverage(self) -> Report | None:
+        return coverage_report(self.rows)
+
+    @cached_property
+    def targets(self) -> list[tuple[float, str]]:
+        """The budget that each real target needs, in order, with its name."""
+        firsts = (shifts[0] for shifts in by_target(self.rows).values())
+        needs = ((shift.budget.value, shift.target or "the real target") for shift in firsts)
+        return sorted((budget, name) for budget, name in needs if budget is not None)
 
     @cached_property
     def comparable(self) -> dict[str, Row]:

@@ -12,6 +12,7 @@ from harness.errors import InputError, first_line
 from harness.leaderboard import ranking
 from harness.leaderboard.charts import Frame, Key, by_position, wrap
 from harness.leaderboard.comparison import page_data
+from harness.leaderboard.coverage import findings
 from harness.leaderboard.downloads import Download
 from harness.leaderboard.escaping import printable
 from harness.leaderboard.links import host, source_file
@@ -91,7 +92,12 @@ def build_site(suites: Sequence[Results], folder: Path, more: Mapping[str, str] 
             files[f"source/{module}.html"] = _render("source.html", module=module, code=code)
     # Led by the boards on which most methods bring a certificate of their own.
     pages.sort(key=lambda page: (page.board.demonstration, -page.certifying, page.name))
-    files["index.html"] = _render("index.html", pages=pages, matrix=_matrix(pages))
+    if found := findings([(page.name, each.rows) for page in pages for each in page.sections]):
+        threats = sorted({title for own in found.values() for title in own})
+        files["shifts.html"] = _render("shifts.html", findings=found, threats=threats)
+    files["index.html"] = _render(
+        "index.html", pages=pages, matrix=_matrix(pages), shifts=len(found)
+    )
     index = folder / "index.html"
     earlier = index.is_file() and MASTHEAD in index.read_bytes()
     write_own(folder, files, only_these=True, unlisted=earlier)

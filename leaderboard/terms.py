@@ -42,6 +42,7 @@ FIGURES = {
         False, "How far the certificate is below that of the optimal invariant predictor."
     ),
     "Target squared error": Meaning(False, "The mean squared error on the new domain."),
+    "Squared error": Meaning(False, "The mean squared error on the test set, with no adversary."),
     "Target's ‖b‖": Meaning(False, "How far the new domain's mean moved, within the subspace."),
     "Added per ln T": Meaning(False, "How much the attacked regret grows with ln(rounds)."),
     "K, any prompt": Meaning(

@@ -18,7 +18,7 @@ from harness.methods.baselines import (
     small_cnn,
     undefended,
 )
-from harness.methods.causal import icp
+from harness.methods.causal import anchor, icp
 from harness.methods.decoders import guarded, plain
 from harness.methods.estimators import estimator, fitted
 from harness.methods.full_batch import optimisers
@@ -26,7 +26,8 @@ from harness.methods.gaussian import gaussian_smoothing, recipes
 from harness.methods.gaussian.gaussian_smoothing import RandomizedSmoothing
 from harness.methods.learners import coral, dann, dfr, erm, group_dro, irm, reweighting, vrex
 from harness.methods.learners.batches import Batch
-from harness.methods.learners.learner import Penalised
+from harness.methods.learners.learner import Learner, Penalised
+from harness.methods.learners.state import TrainingState
 from harness.methods.players import fixed_step, follow_the_leader, minimax
 from harness.methods.propagation import interval_bounds, linear_bounds, lipschitz_margin, milp
 from harness.methods.references import decoy, feasible_irm, invariant
@@ -54,9 +55,11 @@ from harness.methods.votes.counting import (
 __all__ = [
     "Batch",
     "LabelVote",
+    "Learner",
     "Penalised",
     "RandomizedLabelSmoothing",
     "RandomizedSmoothing",
+    "TrainingState",
     "certify_vote",
     "collect_votes",
     "content_hashes",

@@ -1,25 +1,21 @@
-# Needs PACS/DOMAIN/CLASS/IMAGE in HARNESS_DATA_DIR.
 name: pacs-latent-shift
 description: PACS, each domain held out in turn. What linear heads are certified against, and what they score on the real new domain.
 floor: 0.4
 seeds: [0, 1, 2]
-dataset: {kind: domains, path: PACS, size: 96, target_share: 0.5}
+dataset: {kind: domains, path: PACS}
+obtain: >-
+  PACS is by Li, Yang, Song and Hospedales (2017). Its original images, of 227 pixels, are in the folder PACS of
+  https://github.com/MachineLearning2020/Homework3-PACS. Put that folder in HARNESS_DATA_DIR.
 features:
-  - {kind: pretrained, model: timm/resnet18.a1_in1k, size: 160, precision: auto}
-threat_model: {kind: latent_shift, budgets: [0, 0.5, 1, 2, 4]}
+  - {kind: pretrained, model: facebook/dinov2-small, size: 224}
+threat_model: {kind: latent_shift, budgets: [0, 1, 2, 4, 8]}
 notes:
-  - The images are downscaled to 96 pixels, so accuracies are not comparable with published ones.
-  - Half of the held-out domain is tested on. The other half is the target data of the rows that declare it.
+  - As in DomainBed, 80% of the held-out domain is tested on. The rest is the target data of the rows that declare it.
 methods:
-  - kind: erm
-    search: {trials: 3, l2: &l2 {log_uniform: [1e-3, 1e-1]}}
-    select: &rules [domain_average, leave_one_domain_out, oracle]
-  - {kind: dare, search: {trials: 3, l2: *l2}, select: *rules}
-  - {kind: erm, l2: 0.01}
-  - {kind: dare, l2: 0.01}
-  - {kind: dare_jit, l2: 0.01, search: {trials: 4, shrinkage: {choice: [0.1, 0.5, 0.9, 0.99]}}, select: leave_one_domain_out}
-  - {kind: vrex, l2: 0.01}
-  - {kind: irm, l2: 0.01, lam: 10}
-  - {kind: coral, per_class: true, l2: 0.01}
-  - {kind: group_dro, l2: 0.01, steps: 200}
-  - {kind: target_oracle, base: {kind: erm, l2: 0.01}, l2: 0.01}
+  - {kind: erm, search: {trials: 4, l2: &l2 {log_uniform: [1e-3, 1]}}, select: leave_one_domain_out}
+  - {kind: dare, search: &both {trials: 4, l2: *l2, shrinkage: {choice: [0.1, 0.5, 0.9, 0.99]}}, select: leave_one_domain_out}
+  - {kind: dare_jit, search: *both, select: leave_one_domain_out}
+  - {kind: vrex, search: &penalty {trials: 3, l2: *l2}, select: domain_average}
+  - {kind: coral, per_class: true, search: *penalty, select: domain_average}
+  - {kind: erm, l2: 0.03}
+  - {kind: target_oracle, base: {kind: erm, l2: 0.03}, l2: 0.03}

@@ -23,6 +23,7 @@ from harness.threat_models.phrase_emission.decoder import Decoder, NextToken
 from harness.threat_models.phrase_emission.threat import PhraseEmission
 from harness.threat_models.poisoning.edits import Edits, near_copies
 from harness.threat_models.poisoning.threat import Poisoning
+from harness.threat_models.shift_interventions.threat import ShiftInterventions
 from harness.threat_models.strategic_costs import two_gaussians  # noqa: F401 (makes its kind known)
 from harness.threat_models.strategic_costs.costs import Costs
 from harness.threat_models.strategic_costs.threat import StrategicCosts
@@ -55,6 +56,7 @@ __all__ = [
     "Player",
     "Poisoning",
     "Radius",
+    "ShiftInterventions",
     "StrategicCosts",
     "Strategy",
     "SubpopulationHull",

@@ -14,7 +14,8 @@ def differences(
         ("exhibits", "examples", "diagnostics", "influences"), True
     )
     unshown |= {end: {"__all__": {"witness"}} for end in ("points", "curve")}
-    unshown |= {} if reports else {"reports": True}
+    if not reports:  # near a threshold, rounding could change their words
+        unshown |= {"reports": True, "coverage": {"__all__": {"outcome", "left_out"}}}
     ours, theirs = (dict(_leaves(each.model_dump(exclude=unshown))) for each in (claimed, found))
     if ours.keys() != theirs.keys():
         return [f"its {min(ours.keys() ^ theirs.keys())} is missing or out of place"]

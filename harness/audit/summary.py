@@ -43,6 +43,7 @@ def summarise(threat: ThreatModel, found: Assessment, data: Splits) -> Summary:
         diagnostics=found.diagnostics,
         attacks=found.attacks,
         utility=found.utility,
+        coverage=found.coverage,
         influences=_influences(found.terms),
     )
 

@@ -7,7 +7,16 @@ from typing import Any, Self
 import pandas as pd
 from torch import Tensor
 
-from harness.results.records import Basis, Exhibit, Figure, Interval, Record, Report, Utility
+from harness.results.records import (
+    Basis,
+    Coverage,
+    Exhibit,
+    Figure,
+    Interval,
+    Record,
+    Report,
+    Utility,
+)
 
 ROUNDING = 1e-9
 
@@ -87,6 +96,7 @@ class Assessment:
     radii: list[tuple[float, float]] = field(default_factory=list)
     examples: list[Exhibit] = field(default_factory=list)
     stopped_early: bool = False
+    coverage: list[Coverage] = field(default_factory=list)
 
     @classmethod
     def stated_by(cls, record: Record, table: pd.DataFrame) -> Self:
@@ -111,6 +121,7 @@ class Assessment:
             utility=summary.utility,
             diagnostics=summary.diagnostics,
             attacks=summary.attacks,
+            coverage=summary.coverage,
         )
 
 

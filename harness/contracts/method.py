@@ -164,6 +164,10 @@ class Model(ABC):
         """Named numbers about the fit, to show as the method's own."""
         return {}
 
+    def checkpoints(self) -> Mapping[int, Model]:
+        """Its earlier states, by step. The suite's rule picks one, as the method's `stop_at`."""
+        return {}
+
     def caveat(self) -> str:
         """A sentence for the row's message, if the fit did not go as its settings say."""
         return ""
@@ -202,6 +206,10 @@ class Method(Kind, family="method"):
 
     def check(self, task: Task) -> None:
         """Raise ValueError if the parameters cannot work on this task."""
+
+    def usual_rule(self) -> str:
+        """If its model has `checkpoints`: the rule that picks one, unless the suite names any."""
+        return ""
 
     def prepare(self, inputs: Inputs) -> Mapping[str, Tensor]:
         """Does work that needs no labels. It is cached, and `fit` gets it in `train.prepared`."""

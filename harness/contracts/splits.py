@@ -6,6 +6,7 @@ from functools import cached_property
 from textwrap import shorten
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,6 +37,8 @@ class Split:
     group: Tensor | None = None
     # If x was computed, and so may differ between machines: a hash of each example as stored.
     hashes: Tensor | None = None
+    unit: Tensor | None = None  # equal for examples that are not independent, such as a patient's
+    beside: Tensor | None = None  # a table's other inputs, if x is its text
 
     @classmethod
     def of(
@@ -52,9 +55,10 @@ class Split:
         return dict(zip(self.index.tolist(), self.y.tolist(), strict=True))
 
     def __getitem__(self, rows: Tensor | slice) -> "Split":
-        group, hashes = (None if each is None else each[rows] for each in (self.group, self.hashes))
+        optional = self.group, self.hashes, self.unit, self.beside
         x = take_rows(self.x, rows) if isinstance(rows, Tensor) else self.x[rows]
-        return Split(x, self.y[rows], self.index[rows], group, hashes)
+        chosen = (None if each is None else each[rows] for each in optional)
+        return Split(x, self.y[rows], self.index[rows], *chosen)
 
     @cached_property
     def stored(self) -> Tensor:
@@ -63,14 +67,25 @@ class Split:
 
     def with_computed(self, x: Tensor) -> "Split":
         """The same examples, with inputs that were computed from these."""
-        return replace(self, x=x, hashes=self.stored)
+        return replace(self, x=x, hashes=self.stored, beside=None)
 
     def divide(self, count: int, purpose: str) -> tuple["Split", "Split"]:
-        """Splits into `count` shuffled examples and the rest, alike for every method and seed."""
-        order = torch.randperm(
-            len(self), generator=torch.Generator().manual_seed(seed_from(purpose))
-        )
-        return self[order[:count]], self[order[count:].sort().values]
+        """Splits into `count` shuffled examples and the rest, alike for every method and seed.
+
+        A unit is never cut, so with units the count is met only on average.
+        """
+        order = _shuffled(len(self), purpose)
+        chosen = by_unit(order.argsort() < count, self.unit)
+        return self[order[chosen[order]]], self[(~chosen).nonzero()[:, 0]]
+
+    def independent(self, per_group: bool = False) -> Tensor:
+        """The rows of one random example from each unit, or from each unit in each group."""
+        if self.unit is None:
+            return torch.arange(len(self))
+        order = _shuffled(len(self), "independent")
+        keys = [self.unit, *([self.group] if per_group and self.group is not None else [])]
+        first = np.unique(torch.stack(keys, 1)[order].numpy(), return_index=True, axis=0)[1]
+        return order[first].sort().values
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,9 @@ class Splits:
     maybe_seen: bool = False
     framing: Any = None  # a Framing, if a folder's images were resized
     cells: Cells | None = None  # of a table, for a fitted estimator
+    unseen: bool = False  # declared: no fitted model has seen even the training examples
+    label_name: str = ""  # of a table
+    notes: tuple[str, ...] = ()  # for the board, on what was left out
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -148,20 +166,47 @@ class Splits:
         names = self.group_names, self.input_names, list(self.splits)
         shapes = [s.x.shape for s in self.splits.values() if s.hashes is not None]
         stated = len(self.class_names), self.shifted, *names
-        return digest(*stated, *columns, *shapes, *self.identity)
+        units = [s.unit for s in self.splits.values() if s.unit is not None]
+        return digest(*stated, *columns, *shapes, *units, *self.identity)
 
     def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
         changes: dict[str, Any] = dict(splits)
         return replace(self, **changes)
 
-    def reserve(self, share: float) -> "Splits":
-        """Moves a share of the training examples to `reserved`, which only the threat sees."""
+    def reserve(self, share: float, per_group: bool = False) -> "Splits":
+        """Moves a share of the training examples to `reserved`, which only the threat sees.
+
+        A certificate counts them, so they are `independent`.
+        """
         if self.reserved is not None:
             return self
         if not 0 < (count := round(share * len(self.train))) < len(self.train):
             raise InputError(f"{len(self.train)} training examples are too few to reserve some.")
         reserved, train = self.train.divide(count, "reserved")
-        return replace(self, train=train, reserved=reserved)
+        return replace(self, train=train, reserved=reserved[reserved.independent(per_group)])
+
+    def with_independent_test(self, per_group: bool = False) -> "Splits":
+        if self.test.unit is None:
+            return self
+        return replace(self, test=self.test[self.test.independent(per_group)])
+
+    def untested_groups(self) -> list[str]:
+        """The groups that only the training set has, if the test set is of a new domain."""
+        if not self.shifted or self.train.group is None or self.test.group is None:
+            return []
+        lone = set(self.train.group.unique().tolist()) - set(self.test.group.unique().tolist())
+        return [self.group_names[g] for g in sorted(lone)]
+
+    def without_emptied_groups(self) -> "Splits":
+        groups = {name: s.group for name, s in self.splits.items() if s.group is not None}
+        if not groups:
+            return self
+        left = torch.cat(list(groups.values())).unique()
+        splits = {
+            n: replace(self.splits[n], group=torch.searchsorted(left, g)) for n, g in groups.items()
+        }
+        names = [self.group_names[g] for g in left.tolist()]
+        return replace(self.with_splits(splits), group_names=names)
 
     def require_groups(self, reason: str) -> None:
         if not self.group_names:
@@ -174,7 +219,21 @@ class Splits:
         return torch.bincount(self.train.group, minlength=len(self.group_names))
 
 
-def hold_out(strata: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
+def _shuffled(count: int, purpose: str) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed_from(purpose)))
+
+
+def by_unit(marks: Tensor, unit: Tensor | None) -> Tensor:
+    """Gives all rows of a unit the mark of its first row."""
+    if unit is None:
+        return marks
+    _, first, own = np.unique(unit.numpy(), return_index=True, return_inverse=True)
+    return marks[first[own]]
+
+
+def hold_out(
+    strata: Tensor, share: float, seed: int, unit: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Splits the rows into kept and held out, with a share of every stratum on each side."""
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(strata), generator=generator, device="cpu").to(strata.device)
@@ -182,6 +241,6 @@ def hold_out(strata: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
     for stratum in strata.unique():
         rows = order[strata[order] == stratum]
         held[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
-    if not held.any():
+    if not (held := by_unit(held, unit)).any() or held.all():
         raise ValueError("there are too few examples to hold any out")
     return (~held).nonzero()[:, 0], held.nonzero()[:, 0]

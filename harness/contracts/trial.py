@@ -141,6 +141,12 @@ class Trial:
         """The scores of many examples, in float64 and without gradients."""
         return _joined(in_batches(partial(self.scores, model), x, model.examples_per_call), x)
 
+    def regress(self, model: Model, x: Tensor) -> Tensor:
+        """A regression model's predictions, on the host: its second score minus its first."""
+        if (scores := self.all_scores(model, x)) is None:
+            raise ContractError("a regression is predicted by scores(), which gives None")
+        return (scores[:, 1] - scores[:, 0]).cpu()
+
     @torch.no_grad()
     def features(self, model: Model, x: Tensor) -> Tensor:
         """The model's features, or its flattened inputs if it has none."""

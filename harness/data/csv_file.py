@@ -17,10 +17,11 @@ QUOTED, LINE_END = rb'"(?:[^"]++|"")*+"', rb"(?:\r\n|\r|\n|\Z)"
 Ragged = dict[int, int]  # by line: the number of cells, where that is not the table's
 
 
-def read_csv(path: Path, separator: str, skip: int, width: int = 0) -> tuple[pd.DataFrame, Ragged]:
+def read_csv(
+    path: Path, content: bytes, separator: str, skip: int, width: int = 0
+) -> tuple[pd.DataFrame, Ragged]:
     """The rows after `skip` lines that are not blank. By default the first sets the `width`."""
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    content, mark = _with_plain_separator(content, separator)
+    content, mark = _with_plain_separator(content.removeprefix(codecs.BOM_UTF8), separator)
     blank = rb'[ \t"%b]*+(?:\r\n|\r|\n)' % re.escape(mark)
     start = _end_of(rb"(?:[^\r\n]*+%b){%d}(?:%b)*+" % (LINE_END, skip, blank), content)
     above, content = _count_lines(content[:start]), content[start:]

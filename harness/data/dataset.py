@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from harness.contracts.kinds import Kind, beside_suite
-from harness.contracts.splits import Split, Splits
+from harness.contracts.splits import Split, Splits, by_unit
 from harness.data.contamination import check_apart, check_classes, repeated_rows
 from harness.data.frames import Frames
 from harness.data.framing import FIXED, Framing
@@ -145,13 +145,15 @@ class Dataset(Kind, family="data set"):
                     raise InputError(f"'{key}' needs labels, and the data has none.", key)
             return data
         if self.classes is not None:
+            if data.regression:
+                raise InputError("a continuous label has no classes. Remove them.", "classes")
             if data.reserved is not None:
                 raise InputError("a trained model's classes cannot be changed.", "classes")
             data = _keep_classes(data, self.classes)
         if self.holdout is not None:
             data = _hold_out(data, self.holdout, self.shuffled)
         if self.unseen:
-            data = replace(data, maybe_seen=False)
+            data = replace(data, maybe_seen=False, unseen=True)
         if not isinstance(self, Generated):
             data = self._uncontaminated(data)
         if self.validation is not None:
@@ -212,19 +214,7 @@ def _keep_classes(data: Splits, wanted: list[int | str]) -> Splits:
     names = [names[number] for number in kept]
     title = f"{data.title}, classes {', '.join(names)}"
     data = data.with_splits({name: subset(split) for name, split in data.splits.items()})
-    return _without_emptied_groups(replace(data, title=title, class_names=names))
-
-
-def _without_emptied_groups(data: Splits) -> Splits:
-    groups = {name: split.group for name, split in data.splits.items() if split.group is not None}
-    if not groups:
-        return data
-    left = torch.cat(list(groups.values())).unique()
-    splits = {
-        n: replace(data.splits[n], group=torch.searchsorted(left, g)) for n, g in groups.items()
-    }
-    names = [data.group_names[g] for g in left.tolist()]
-    return replace(data.with_splits(splits), group_names=names)
+    return replace(data, title=title, class_names=names).without_emptied_groups()
 
 
 def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
@@ -236,7 +226,7 @@ def _hold_out(data: Splits, count: int, shuffled: bool) -> Splits:
     places = torch.arange(len(data.train))
     if not shuffled:
         places = torch.randperm(len(places), generator=torch.Generator().manual_seed(HOLDOUT_SEED))
-    held = places >= len(places) - count
+    held = by_unit(places >= len(places) - count, data.train.unit)
     splits = data.with_splits({"train": data.train[~held], "test": data.train[held]})
     origins = dict.fromkeys(("train", "test"), data.origins["train"]) if data.origins else {}
     return replace(

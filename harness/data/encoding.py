@@ -35,7 +35,8 @@ def categories(name: str, columns: Sequence["pd.Series[str]"]) -> list[str]:
         raise InputError(
             f"column '{name}' has {len(found):,} different values, such as '{found.iloc[0]:.40}', "
             f"and at most {MOST_CATEGORIES:,} can be categories. If it names rows, 'drop' it. "
-            "If it is free text, name it as 'text'."
+            "If it is free text, name it as 'text'. If it is a label to regress on, set "
+            "'continuous: true'."
         )
     spellings: dict[str, str] = {}
     for value in found:
@@ -109,6 +110,19 @@ def numbers(name: str, sheet: Sheet, decimal: str, strict: bool) -> Tensor:
             "'drop'.",
         )
     return torch.from_numpy(values)[:, None]
+
+
+def continuous_labels(
+    name: str, sheets: Sequence[Sheet], decimal: str, scale: bool
+) -> list[Tensor]:
+    values = [numbers(name, sheet, decimal, strict=True) for sheet in sheets]
+    for sheet, own in zip(sheets, values, strict=True):
+        if (gaps := own[:, 0].isnan()).any():
+            bad = pd.Series(gaps.numpy(), sheet.lines)
+            raise sheet.error(name, bad, ". Every row needs a label: fill it, or remove the row.")
+    if scale:
+        standardise(values)
+    return [own[:, 0] for own in values]
 
 
 def standardise(column: Sequence[Tensor]) -> tuple[float, float]:

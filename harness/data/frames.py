@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from harness.contracts.cells import Cells
 from harness.contracts.splits import Splits
+from harness.data.archive import unpacked
 from harness.data.sheet import is_parquet
 from harness.data.texts import is_text
 from harness.errors import InputError, first_line
@@ -31,6 +33,7 @@ class Frames:
 
 def read_frame(
     path: Path,
+    member: str | None,
     separator: str,
     decimal: str,
     names: Sequence[str],
@@ -43,8 +46,9 @@ def read_frame(
         own = (m for each in markers for key, m in each.items() if plain(key) in ("*", plain(name)))
         return [marker for some in own for marker in some]
 
+    path, content = unpacked(path, member)
     if is_parquet(path):
-        frame = pd.read_parquet(path)
+        frame = pd.read_parquet(BytesIO(content))
         frame = frame.reset_index(drop=not any(frame.index.names))
         for name in filter(of, frame):
             texts = frame[name].map(lambda cell: category(str(cell)))
@@ -53,23 +57,24 @@ def read_frame(
     options: dict[str, Any] = {"decimal": decimal, "names": names or None, "skiprows": skip}
     options |= {"sep": r"\s+" if separator == " " else separator, "low_memory": False}
     try:
-        header = pd.read_csv(path, nrows=0, **options).columns
+        header = pd.read_csv(BytesIO(content), nrows=0, **options).columns
         # A cell may follow ", ".
         gaps = {name: [*of(name), *(f" {marker}" for marker in of(name))] for name in header}
-        return pd.DataFrame(pd.read_csv(path, na_values=gaps, **options))
+        return pd.DataFrame(pd.read_csv(BytesIO(content), na_values=gaps, **options))
     except ValueError as error:
         raise InputError(f"pandas cannot read {path} ({first_line(error)}).") from error
 
 
 def with_cells(data: Splits, frames: Frames) -> Splits:
     """Its numbers only stand for the cells, so gaps among them are filled, and texts left out."""
-    splits, text = data.splits, is_text(data.test.x)
+    splits, text = data.splits, is_text(data.test.x) and data.test.beside is None
     parts = [
         (frames.test if name in ("test", "target") else frames.train).iloc[split.index.numpy()]
         for name, split in splits.items()
     ]
     frame = _stacked(parts).drop(columns=list(frames.withheld))
-    x = torch.cat([split.x[:, :1] if text else split.x for split in splits.values()]).double()
+    numbers = (split.x if split.beside is None else split.beside for split in splits.values())
+    x = torch.cat([own[:, :1] if text else own for own in numbers]).double()
     x = x.where(~x.isnan(), x[: len(data.train) or None].nanmedian(0).values.nan_to_num(0))
     cells = pd.Series(pd.util.hash_pandas_object(frame, index=False).factorize()[0])
     variant = cells.groupby(hash_rows(x).numpy()).rank(method="dense").to_numpy() - 1

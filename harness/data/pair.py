@@ -104,9 +104,10 @@ def _in_units(test: Split, target: Splits, source: Splits) -> Split:
         )
     if target.scaling is source.scaling:
         return test
-    x = test.x if target.scaling is None else test.x * target.scaling[1] + target.scaling[0]
+    x = test.x if test.beside is None else test.beside
+    x = x if target.scaling is None else x * target.scaling[1] + target.scaling[0]
     x = x if source.scaling is None else (x - source.scaling[0]) / source.scaling[1]
-    return replace(test, x=x)
+    return replace(test, x=x) if test.beside is None else replace(test, beside=x)
 
 
 def _renumbered(own: list[str], wanted: list[str]) -> Tensor:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +15,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import parquet
 
+from harness.data.archive import unpacked
 from harness.data.csv_file import read_csv
-from harness.errors import InputError, first_line, require_file
-from harness.utils.memory import PEAK, require_memory
+from harness.errors import InputError, first_line
 from harness.utils.names import category, plain as plain
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -29,17 +30,24 @@ class Sheet:
     cells: pd.DataFrame  # stripped text under normalised names, indexed by line or row
     categorical: frozenset[str] = frozenset()  # columns that the file declares as categorical
     repeated: frozenset[str] = frozenset()  # names that several different columns have
+    left_out: int = 0  # rows, because they belong with those of another sheet
 
     @classmethod
-    def read(cls, path: Path, separator: str, names: Sequence[str] = (), skip: int = 0) -> Self:
+    def read(
+        cls,
+        path: Path,
+        separator: str,
+        names: Sequence[str] = (),
+        skip: int = 0,
+        member: str | None = None,
+    ) -> Self:
         """Read a file, after its first `skip` lines. Pass `names` if it has no header."""
-        require_file(path, path.suffix)
+        path, content = unpacked(path, member)
         if is_parquet(path):
-            return cls._from_parquet(path)
+            return cls._from_parquet(path, content)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
-        require_memory(PEAK * path.stat().st_size, f"reading {path}", "Keep fewer rows or columns.")
-        cells, ragged = read_csv(path, separator, skip, len(names))
+        cells, ragged = read_csv(path, content, separator, skip, len(names))
         header = list(names)
         if not names:
             header, cells = cells.iloc[0].tolist(), cells.iloc[1:]
@@ -65,11 +73,11 @@ class Sheet:
         return cls._named(path, cells, header)
 
     @classmethod
-    def _from_parquet(cls, path: Path) -> Self:
+    def _from_parquet(cls, path: Path, content: bytes) -> Self:
         try:
-            frame = pd.read_parquet(path)
+            frame = pd.read_parquet(BytesIO(content))
             # Numeric categories load as plain numbers, but the file's metadata marks them.
-            saved = (parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
+            saved = (parquet.read_schema(BytesIO(content)).pandas_metadata or {}).get("columns", [])
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is not a Parquet file ({first_line(error)}).") from error
         frame = frame.reset_index(drop=not any(frame.index.names))  # a named index is a column

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,15 +12,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from harness.contracts.kinds import Declared, NamedKeys
-from harness.contracts.splits import SPLITS, Split, Splits
+from harness.contracts.splits import SPLITS, Split, Splits, by_unit
 from harness.data.contamination import gives_class_away
 from harness.data.dataset import DataPath, Dataset
 from harness.data.encoding import (
     categories,
+    continuous_labels,
     encode_categories,
     lay_out,
     looks_numeric,
@@ -33,31 +36,35 @@ from harness.data.sheet import Sheet, is_parquet, plain
 from harness.data.texts import MAX_BYTES, encode_texts
 from harness.errors import InputError, located, suggest
 from harness.utils.memory import require_memory
-from harness.utils.names import missing_among
+from harness.utils.names import category, missing_among
 from harness.utils.progress import track
+from harness.utils.row_hashes import hash_rows
 
 SPLIT_SEED = 0  # fixed, so that every method and seed is tested on the same rows
 MOST_BYTES = 2**33  # after categories become inputs
+SPLIT_KEYS = "test", "test_group", "test_where", "test_share"
 CSV_KEYS = "columns", "separator", "skip_rows"
 FILE = "file"  # the column that says which of several files a row is from
 NAMELESS = re.compile(r"(unnamed: \d+)?")  # pandas saves an empty column name as "Unnamed: 0"
 
-Names = Annotated[
-    list[str],
-    BeforeValidator(
-        lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]
-    ),
-]
+
+def _texts(own: object) -> list[str]:
+    """YAML reads -9 as a number."""
+    return [str(getattr(m, "text", m)) for m in (own if isinstance(own, list) else [own])]
 
 
 def _by_column(markers: object) -> object:
-    def texts(own: object) -> list[str]:  # YAML reads -9 as a number
-        return [str(getattr(m, "text", m)) for m in (own if isinstance(own, list) else [own])]
-
     named = markers if isinstance(markers, dict) else {"*": markers}
-    return {str(name): texts(own) for name, own in named.items()}
+    return {str(name): _texts(own) for name, own in named.items()}
 
 
+Names = Annotated[
+    list[str],
+    BeforeValidator(
+        lambda v: _texts(v) if isinstance(v, str | int | float | list) else v or [],
+        json_schema_input_type=str | int | list[str | int],
+    ),
+]
 Markers = Annotated[dict[str, list[str]], BeforeValidator(_by_column, json_schema_input_type=Any)]
 Separator = Annotated[str, Field(min_length=1, max_length=1)]
 
@@ -67,6 +74,8 @@ class File(Declared):
 
     path: DataPath
     """The CSV or Parquet file, beside the suite or in HARNESS_DATA_DIR."""
+    member: str | None = None
+    """The file to read, if `path` is a zip archive of several."""
     separator: Separator | None = None
     """The character between this file's cells; null is the table's."""
     missing: Markers = Field({})
@@ -85,28 +94,44 @@ class Tabular(Dataset, kind="table"):
     """The CSV or Parquet file, beside the suite or in HARNESS_DATA_DIR; give this or `paths`."""
     paths: Annotated[dict[str, Annotated[File, OnlyPath]], NamedKeys] = Field({})
     """A file for each group, by the group's name, in place of `path`."""
+    member: Annotated[str | dict[str, str] | None, NamedKeys] = None
+    """If `path` is a zip archive of several files: the one to read, or one for each group, by the
+    group's name.
+    """
+    name: str | None = None
+    """What boards call it; null is the name of its file."""
     test: DataPath | None = None
     """A second file that holds the test rows, in place of `test_share`."""
-    test_group: str | None = None
-    """The name of a group to hold out as the test set, in place of `test_share`."""
+    test_group: Names = Field([])
+    """A group or a list of groups to hold out as the test set, in place of `test_share`."""
+    test_where: Markers = Field({})
+    """Holds out the rows with these values, by column, whatever their groups."""
     test_share: float = Field(0.25, gt=0, lt=1)
     """The random fraction of the rows that is tested on, the same in every run."""
     label: str | None = None
     """The column whose values are the classes; only `causal_parents` does without."""
+    continuous: bool = False
+    """Reads the label as a number to predict, and not as a class."""
+    together: str | None = None
+    """A column such as a patient's number. Rows that share a value are never on both sides of a
+    split, and a bound on a distribution counts only one of them.
+    """
     text: str | None = None
-    """A column of free text, which is then the only input."""
+    """A column of free text, which is then the only input, beside any listed `inputs`."""
     max_bytes: PositiveInt = MAX_BYTES
     """Texts are cut to so many bytes of UTF-8."""
     group: Names = Field([])
     """The columns whose combinations of values are the groups; the label may be one."""
     inputs: Names | None = Field(None, min_length=1)
-    """The input columns; null is all but the label, the groups and those under `drop`."""
+    """The input columns; null is all that no other key names."""
     drop: Names = Field([])
     """Columns to leave out of the inputs."""
     categorical: Names = Field([])
     """Columns to encode one-hot although they hold numbers."""
     standardise: bool = True
-    """Scales numeric columns to mean 0 and standard deviation 1 on the training rows."""
+    """Scales numeric columns, and a continuous label, to mean 0 and standard deviation 1 on the
+    training rows.
+    """
     columns: list[str] = Field([])
     """The names of the columns, for a file that has no header."""
     skip_rows: NonNegativeInt = 0
@@ -125,66 +150,119 @@ class Tabular(Dataset, kind="table"):
         if not (self.path or self.paths):
             raise InputError("the key 'path' is missing. Add it.")
         given = [key for key in self.model_fields_set if getattr(self, key)]
-        for keys in (("path", "paths"), ("test", "test_group", "test_share")):
+        for keys in (("path", "paths"), ("member", "paths"), SPLIT_KEYS):
             if len(both := [key for key in keys if key in given]) > 1:
                 raise InputError(f"both '{both[0]}' and '{both[1]}' are given. Keep one.", both[1])
-        if self.paths and self.test:
+        if self.by_group and self.test:
             raise InputError(
                 "list the test file under 'paths', and name it as 'test_group'.", "test"
             )
         if self.label and plain(self.label) in map(plain, self.inputs or ()):
             raise InputError(f"the label '{self.label}' cannot also be an input.", "inputs")
-        if self.text and (self.inputs or plain(self.text) == plain(self.label)):
-            raise InputError("a 'text' is the only input, and is not the label.", "text")
+        if self.text and plain(self.text) == plain(self.label):
+            raise InputError("the 'text' cannot be the label.", "text")
         if self.inputs and self.drop:
             raise InputError("both 'inputs' and 'drop' are given. Keep one.", "drop")
         paths = [self.path, self.test, *(own.path for own in self.paths.values())]
         for some, applies, when in (
             (CSV_KEYS, not all(map(is_parquet, filter(None, paths))), "to a CSV file"),
             (("max_bytes",), self.text, "to a 'text'"),
-            (("test", "test_group", "test_share"), self.label, "with a 'label'"),
+            ((*SPLIT_KEYS, "continuous", "together"), self.label, "with a 'label'"),
         ):
             for key in (key for key in some if key in given and not applies):
                 raise InputError(f"'{key}' applies only {when}. Remove it.", key)
         return self
 
     @property
+    def by_group(self) -> dict[str, File]:
+        """Its files, if each is a group."""
+        if self.path and isinstance(self.member, dict):
+            inside = self.member.items()
+            return {name: File.model_construct(path=self.path, member=own) for name, own in inside}
+        return self.paths
+
+    @property
     def group_columns(self) -> list[str]:
-        return self.group or ([FILE] if self.paths else [])
+        return self.group or ([FILE] if self.by_group else [])
 
     def title(self) -> str:
-        return self.path.name if self.path else ", ".join(self.paths)
+        whole = self.name or (self.path.name if self.path else ", ".join(self.paths))
+        held = [f"{name} {', '.join(values)}" for name, values in self.test_where.items()]
+        held += [f"{len(self.test_group)} groups"] if self.test_group[2:] else self.test_group
+        return f"{whole}: the rest → {', '.join(held)}" if held else whole
 
-    def _sheet(self, path: Path, own: File | None = None) -> Sheet:
-        separator = (own and own.separator) or self.separator
-        sheet = Sheet.read(path, separator, self.columns, skip=self.skip_rows)
-        for markers in filter(None, [self.missing, own.missing if own else {}]):
+    def _file(self, path: Path) -> File:
+        inside = self.member if path == self.path and isinstance(self.member, str) else None
+        return File.model_construct(path=path, member=inside)
+
+    def _sheet(self, own: File) -> Sheet:
+        separator = own.separator or self.separator
+        sheet = Sheet.read(own.path, separator, self.columns, self.skip_rows, own.member)
+        for markers in filter(None, [self.missing, own.missing]):
             sheet = sheet.blank(markers, self.decimal)
         return sheet
 
     def sheets(self) -> list[Sheet]:
         """Return the training rows and, if there are labels, the test rows."""
         with located("path" if self.path else "paths"):
-            each = {name: self._sheet(own.path, own) for name, own in self.paths.items()}
-            sheet = self._sheet(self.path) if self.path else Sheet.stack(each, FILE)
+            each = {name: self._sheet(own) for name, own in self.by_group.items()}
+            sheet = (
+                Sheet.stack(each, FILE) if each else self._sheet(self._file(self.path or Path()))
+            )
         if not self.label:
             return [sheet]
         if self.test:
             with located("test"):
-                return [sheet, self._sheet(self.test)]
-        if self.test_group is not None:
+                test = self._sheet(self._file(self.test))
+        else:
+            held = self._held_out(sheet)
+            if held.all() or not held.any():
+                message = (
+                    f"{sheet.path} has too few rows to keep some for testing, and for training."
+                )
+                raise InputError(message, "path")
+            sheet, test = sheet.where(~held), sheet.where(held)
+        trained, tested = self._units([sheet, test])
+        if trained is None or tested is None or not (shared := torch.isin(trained, tested)).any():
+            return [sheet, test]
+        if shared.all():
+            raise InputError(f"every '{self.together}' has a row in the test set.", "together")
+        return [replace(sheet.where(~shared.numpy()), left_out=int(shared.sum())), test]
+
+    def _held_out(self, sheet: Sheet) -> NDArray[np.bool_]:
+        held = np.ones(len(sheet.cells), bool)
+        for name, values in self.test_where.items():
+            column = normalise_categories(sheet.column(name, "test_where"), self.decimal)
+            wanted = [category(value, self.decimal) for value in values]
+            for value in set(wanted) - set(column.unique()):
+                hint = suggest(value, column.unique())
+                raise InputError(f"no row has '{value}' as its '{name}'. {hint}", "test_where")
+            held &= column.isin(wanted).to_numpy()
+        if self.test_group:
             names, [group] = self._groups([sheet])
-            if group is None or len(names) < 2 or self.test_group not in names:
-                hint = suggest(self.test_group, names) if names[1:] else "It needs two groups."
-                raise InputError(f"'{self.test_group}' cannot be held out. {hint}", "test_group")
-            held = (group == names.index(self.test_group)).numpy()
-            return [sheet.where(~held), sheet.where(held)]
+            for name in self.test_group:
+                if group is None or name not in names or set(names) <= set(self.test_group):
+                    unknown = name not in names and names[1:]
+                    hint = suggest(name, names) if unknown else "It needs a group to train on."
+                    raise InputError(f"'{name}' cannot be held out. {hint}", "test_group")
+            held = np.isin(np.asarray(group), list(map(names.index, self.test_group)))
+        if self.test_group or self.test_where:
+            return held
         # Split by position alone, so that no label decides which rows are trained on.
-        count = len(sheet.cells)
-        tested = np.random.default_rng(SPLIT_SEED).permutation(count) < self.test_share * count
-        if tested.all():
-            raise InputError(f"{sheet.path} has too few rows to keep some for testing.", "path")
-        return [sheet.where(~tested), sheet.where(tested)]
+        tested = np.random.default_rng(SPLIT_SEED).permutation(len(held)) < self.test_share * len(
+            held
+        )
+        return by_unit(torch.from_numpy(tested), self._units([sheet])[0]).numpy()
+
+    def _units(self, sheets: list[Sheet]) -> list[Tensor | None]:
+        """A number for each row, which those that belong `together` share. A gap joins none."""
+        if not self.together:
+            return [None] * len(sheets)
+        cells = pd.concat(sheet.column(self.together, "together") for sheet in sheets)
+        codes, values = normalise_categories(cells, self.decimal).factorize()
+        gaps = np.isin(values, ["", *missing_among(set(values))])[codes]
+        units = torch.from_numpy(np.where(gaps, -1 - np.arange(len(codes)), codes))
+        return list(units.split([len(sheet.cells) for sheet in sheets]))
 
     def read(self) -> Splits:
         sheets = self.sheets()
@@ -194,24 +272,38 @@ class Tabular(Dataset, kind="table"):
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
         input_names, inputs, scaling = self._inputs(sheets, labels[0])
-        train, *test = map(Split.of, inputs, labels, groups)
-        origins = {name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)}
-        tested = test[0] if test else train[:0]
+        splits = [
+            Split(x, y, torch.arange(len(y)), group, unit=unit)
+            for x, y, group, unit in zip(inputs, labels, groups, self._units(sheets), strict=True)
+        ]
+        if self.text:
+            texts = encode_texts([s.column(self.text, "text") for s in sheets], self.max_bytes)
+            splits = list(map(_with_text, splits, texts))
+        train, *test = splits
+        shared = (
+            f"{sheets[0].left_out:,} training rows of {self.title()} are left out, because a test "
+            f"row has the same '{self.together}'."
+        )
         return Splits(
             self.title(),
             class_names,
             train,
-            tested,
+            test[0] if test else train[:0],
             group_names,
             input_names,
+            shifted=bool(self.test_where),
             scaling=scaling,
-            origins=origins,
+            origins={name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)},
             maybe_seen=not self.test,
+            label_name=plain(self.label or ""),
+            notes=(shared,) if sheets[0].left_out else (),
         )
 
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
         if not self.label:
-            return [], [torch.zeros(len(sheets[0].cells))]
+            return [], [torch.zeros(len(sheets[0].cells), dtype=torch.long)]
+        if self.continuous:  # a model predicts it by the second class's score
+            return ["0", "1"], continuous_labels(self.label, sheets, self.decimal, self.standardise)
         train, test = columns = [self._filled(sheet, self.label, "label") for sheet in sheets]
         names = categories(self.label, columns)
         learned = self.test and self._readers.learn and not self.classes
@@ -243,9 +335,10 @@ class Tabular(Dataset, kind="table"):
         return names, list(groups.split([len(sheet.cells) for sheet in sheets]))
 
     def input_columns(self, sheet: Sheet) -> list[str]:
-        others = [*self.group, *self.drop, *filter(None, [self.paths and FILE, self.label])]
-        left = [name for name in sheet.names if name not in map(plain, others)]
-        return list(map(plain, [self.text] if self.text else self.inputs or left))
+        named = [self.by_group and FILE, self.label, self.together, *self.test_where]
+        others = [*self.group, *self.drop, *filter(None, named)]
+        left = [] if self.text else [name for name in sheet.names if name not in map(plain, others)]
+        return list(dict.fromkeys(map(plain, [*filter(None, [self.text]), *(self.inputs or left)])))
 
     def _withheld(self, train: Sheet, y: Tensor, names: Iterable[str]) -> dict[str, str]:
         """Those of these columns that would give the class away, each with the reason."""
@@ -255,7 +348,9 @@ class Tabular(Dataset, kind="table"):
                 found[name] = (
                     f'has no name, and may be row numbers. Name it, or set drop: ["{name}"].'
                 )
-            elif self.label and gives_class_away(name, train.cells[name], y):
+            elif (
+                self.label and not self.continuous and gives_class_away(name, train.cells[name], y)
+            ):
                 found[name] = (
                     "looks like row numbers or an identifier, and gives the class away. 'drop' it "
                     "or, if it is a real input, list it under 'inputs'."
@@ -269,10 +364,9 @@ class Tabular(Dataset, kind="table"):
 
         For fitted models alone, a cell that cannot be made a number is just not attacked.
         """
-        if self.text:
-            texts = [sheet.column(self.text, "text") for sheet in sheets]
-            return [], encode_texts(texts, self.max_bytes), None
-        if not (wanted := self.input_columns(sheets[0])):
+        if not (wanted := self.input_columns(sheets[0])[bool(self.text) :]):
+            if self.text:
+                return [], [torch.zeros(len(sheet.cells), 0) for sheet in sheets], None
             raise InputError(f"{self.title()} has no column left to serve as an input.")
         withheld, strict = self._withheld(sheets[0], y, wanted), self._readers.numbers
         for name, why in withheld.items() if strict else ():
@@ -307,13 +401,13 @@ class Tabular(Dataset, kind="table"):
 
     def frames(self) -> Frames:
         sheets = self.sheets()
-        files = {name: self._frame(own.path, own) for name, own in self.paths.items()}
+        files = {name: self._frame(own) for name, own in self.by_group.items()}
         if files:
             train = test = pd.concat(rows.assign(**{FILE: name}) for name, rows in files.items())
         else:
             assert self.path
-            train = self._frame(self.path)
-            test = self._frame(self.test) if self.test else train
+            train = self._frame(self._file(self.path))
+            test = self._frame(self._file(self.test)) if self.test else train
         train, test = train.loc[sheets[0].lines], test.loc[sheets[-1].lines]
         why = self._withheld(sheets[0], self._labels(sheets)[1][0], sheets[0].names)
         why |= dict.fromkeys({*sheets[0].names} - {*sheets[-1].names}, "the test file lacks.")
@@ -326,19 +420,19 @@ class Tabular(Dataset, kind="table"):
         renamed = test.rename(columns=lambda name: own.get(plain(name), name))
         return Frames(train, train if self.holdout else renamed, columns, withheld)
 
-    def _frame(self, path: Path, own: File | None = None) -> pd.DataFrame:
+    def _frame(self, own: File) -> pd.DataFrame:
         """Indexed as its sheet is."""
-        separator = (own and own.separator) or self.separator
-        markers = [self.missing, own.missing if own else {}]
-        frame = read_frame(path, separator, self.decimal, self.columns, self.skip_rows, markers)
-        lines = self._sheet(path, own).lines
+        form = own.separator or self.separator, self.decimal, self.columns, self.skip_rows
+        frame = read_frame(own.path, own.member, *form, [self.missing, own.missing])
+        sheet = self._sheet(own)
+        path, lines = sheet.path, sheet.lines
         if len(frame) != len(lines):  # a row of separators alone is no example
             frame = frame[frame.map(lambda cell: pd.notna(cell) and str(cell).strip()).any(axis=1)]
         if len(frame) != len(lines):
             raise InputError(
                 f"pandas reads {len(frame):,} rows from {path}, and not {len(lines):,}."
             )
-        return frame.set_axis([f"{path.name}:{line}" for line in lines] if own else lines)
+        return frame.set_axis([f"{path.name}:{line}" for line in lines] if self.by_group else lines)
 
     def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
         column = normalise_categories(sheet.column(name, key), self.decimal)
@@ -351,3 +445,10 @@ class Tabular(Dataset, kind="table"):
             advice = "Remove the row or, if that is a value, list the column under 'categorical'."
             raise sheet.error(name, missing, f", which looks like a missing {key}. {advice}")
         return column
+
+
+def _with_text(split: Split, text: Tensor) -> Split:
+    if not split.x.shape[1]:
+        return replace(split, x=text)
+    whole = torch.cat([text, split.x.view(torch.int8)], 1)
+    return replace(split, x=text, beside=split.x, hashes=hash_rows(whole))

@@ -11,9 +11,8 @@ from torch.nn.functional import cross_entropy, normalize
 from harness.contracts.method import Data, seed_globals
 from harness.data import as_float
 from harness.errors import InputError
-from harness.features import augmentation
 from harness.features.step import Step
-from harness.networks import Training, architectures
+from harness.networks import Training, architectures, augmentation
 from harness.networks.execution import channels_last
 from harness.results.records import format_settings
 from harness.utils.hardware import Precision, in_batches
@@ -110,7 +109,7 @@ class Contrastive(Training):
     mirror: bool
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, progress: float) -> Tensor:
-        views = augmentation.random_views(torch.cat([x, x]), self.mirror)
+        views = augmentation.simclr_views(torch.cat([x, x]), self.mirror)
         return contrastive_loss(network(views), self.temperature)
 
 

@@ -1,9 +1,9 @@
-"""Feature steps: functions of the inputs alone. No label ever reaches one."""
+"""Feature steps: functions of the inputs. Training labels reach only one that `reads_labels`."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from harness.utils.mapped import join_rows, map_rows, row_blocks
 class Step(Kind, family="feature step"):
     uses: ClassVar[frozenset[str]] = frozenset()
     reads_text: ClassVar[bool] = False
+    reads_labels: ClassVar[bool] = False  # those of the training split, which `taught` gives it
     fills_gaps: ClassVar[bool] = False  # it takes NaN
     keeps_inputs: ClassVar[bool] = False  # each stays in its place, in its own units
     exact: ClassVar[bool] = False  # it gives the same bits on every machine
@@ -28,6 +29,10 @@ class Step(Kind, family="feature step"):
     def learns(self) -> bool:
         """Whether one example's features may depend on the other training examples."""
         return True
+
+    def taught(self, data: Splits) -> Self:
+        """A copy that knows the training labels."""
+        raise NotImplementedError
 
     @abstractmethod
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -51,8 +56,20 @@ def with_features(
     data: Splits, steps: Sequence[tuple[Step, str]], devices: Sequence[torch.device]
 ) -> Splits:
     """The data with the output of these steps in place of its inputs."""
+    steps = [
+        (step.taught(data), digest(identity, data.train.y, len(data.class_names)))
+        if step.reads_labels
+        else (step, identity)
+        for step, identity in steps
+    ]
     train, *others = (split.x for split in data.splits.values())
-    train, rest = extract(steps, train, join_rows(others), devices)
+    rest = join_rows(others)
+    if data.train.beside is not None and steps:  # the first step reads the text alone
+        train, rest = extract(steps[:1], train, rest, devices)
+        beside = torch.cat([split.beside for split in data.splits.values()])  # type: ignore[misc]
+        x = torch.cat([torch.cat([train, rest]), beside.to(train.dtype)], 1)
+        train, rest, steps = x[: len(train)], x[len(train) :], steps[1:]
+    train, rest = extract(steps, train, rest, devices)
     inputs = zip(data.splits.items(), [train, *rest.split(list(map(len, others)))], strict=True)
     return data.with_splits({name: split.with_computed(x) for (name, split), x in inputs})
 

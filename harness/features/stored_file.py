@@ -15,6 +15,7 @@ from harness.utils.cache import digest
 from harness.utils.files import replacing
 from harness.utils.mapped import map_rows
 
+OPTIONAL = "group", "unit"  # of a split
 KEPT = "title", "class_names", "group_names", "shifted", "reordered", "official_metric"
 
 
@@ -70,7 +71,7 @@ def write_features(path: Path, data: Splits, header: Header) -> None:
     for name, split in data.splits.items():
         own = dict(zip(("codes", "steps"), quantise(split.x), strict=True))
         own |= {"y": split.y, "index": split.index}
-        own |= {} if split.group is None else {"group": split.group}
+        own |= {key: known for key in OPTIONAL if (known := getattr(split, key)) is not None}
         tensors |= {f"{name}.{column}": values.clone() for column, values in own.items()}
     header = header.model_copy(update={"data": {key: vars(data)[key] for key in KEPT}})
     header.checksum = header.sum_with(tensors)
@@ -85,7 +86,8 @@ def read_features(path: Path) -> Splits:
 
     def split(name: str) -> Split:
         codes, steps, y, index = (tensors[f"{name}.{c}"] for c in ("codes", "steps", "y", "index"))
-        return Split(dequantise(codes, steps), y, index, tensors.get(f"{name}.group"))
+        known = {key: tensors.get(f"{name}.{key}") for key in OPTIONAL}
+        return Split(dequantise(codes, steps), y, index, **known)
 
     splits: dict[str, Any] = {name: split(name) for name in SPLITS if f"{name}.y" in tensors}
     data = Splits(**header.data, **splits)

@@ -12,7 +12,7 @@ from harness.contracts.kinds import Kind, code_of, find_parts
 from harness.contracts.method import Data, Task, seed_globals
 from harness.data.dataset import DataPath
 from harness.data.framing import Framing
-from harness.errors import InputError, first_line
+from harness.errors import InputError, first_line, suggest
 from harness.networks.execution import Executable, agree
 from harness.networks.outputs import Scores, class_order, describe_output
 from harness.networks.resizing import Reframe, still_needed
@@ -73,8 +73,8 @@ class Network(Kind, family="network"):
     """Declares that its loaded weights were made without the suite's training labels, which a
     certificate against changes to the training data needs.
     """
-    frozen: bool = False
-    """Trains only the last linear layer."""
+    frozen: bool | list[str] = False
+    """Trains only the last linear layer, or all but the listed layers."""
     headless: bool = False
     """Leaves out the last linear layer, for a method that trains its own."""
 
@@ -111,7 +111,7 @@ class Network(Kind, family="network"):
                 f"this {self.kind} would keep its random weights. Give it a 'checkpoint', "
                 "or say how to 'train' it, as in train: {kind: gaussian}."
             )
-        if self.frozen and (self.headless or not self.train):
+        if self.frozen and ((self.headless and self.frozen is True) or not self.train):
             raise InputError("'frozen' needs a head to 'train'. Add that, or remove it.", "frozen")
         if self.checkpoint_key and not self.checkpoint:
             raise InputError("'checkpoint_key' needs a 'checkpoint'.", "checkpoint_key")
@@ -149,7 +149,7 @@ class Network(Kind, family="network"):
         if self.headless and not self.train:  # else it is trained with its head
             self.remove_head(body)
         elif self.frozen:
-            _freeze(body)
+            _freeze(body, self.frozen)
         return _eval_mode(nn.Sequential(layers | {"body": body}).float().cpu())
 
     def _order(self, task: Task) -> list[int]:
@@ -242,7 +242,14 @@ Backbone = Annotated[
 ]
 
 
-def _freeze(body: nn.Module) -> None:
+def _freeze(body: nn.Module, names: bool | list[str]) -> None:
+    if isinstance(names, list):
+        layers = dict(body.named_modules())
+        for name in names:
+            if not name or name not in layers:
+                raise InputError(f"there is no layer '{name}' to freeze. {suggest(name, layers)}")
+            layers[name].requires_grad_(False).register_forward_pre_hook(_evaluating)
+        return
     linear = [layer for layer in body.modules() if isinstance(layer, nn.Linear)]
     if not linear:
         raise InputError("a frozen network must end in a linear layer, which is trained.")

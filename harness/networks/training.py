@@ -11,13 +11,16 @@ from torch import Tensor, nn
 
 from harness.contracts.kinds import Kind, code_of
 from harness.contracts.method import Data, Task, seed_globals
+from harness.contracts.splits import as_float
+from harness.networks.augmentation import domainbed_views, shift_and_mirror
 from harness.networks.execution import Autocast, channels_last
 from harness.utils.cache import seed_from
 from harness.utils.hardware import Precision, in_bfloat16
 from harness.utils.progress import console, track
 
 MOMENTUM = 0.9
-PADDING = 4  # pixels, for random crops
+LARGE = 3 * 96**2  # values in an image, above which channels last is faster in float32 too
+HEAD_L2 = 1e-3  # of a head that is fitted first
 CHECK_EVERY = 100  # steps between checks of the loss, each of which waits for the GPU
 
 T = TypeVar("T")
@@ -65,8 +68,16 @@ class Training(Kind, family="training"):
     """Cosine decay of the learning rate to 0, or division by 10 after each third."""
     weight_decay: NonNegativeFloat = 0.0
     """The optimiser's weight decay, which is decoupled for `adam`."""
-    augment: bool = False
-    """Augments images with random shifts of up to 4 pixels and horizontal flips."""
+    augment: bool | Literal["domainbed"] = False
+    """Augments images with flips and shifts of up to 4 pixels, or with DomainBed's flips, crops and
+    changes of colour.
+    """
+    head_first: PositiveInt | None = None
+    """First fits the last linear layer alone, on so many examples, so that a random one does not
+    spoil pretrained features (Kumar et al., 2022).
+    """
+    freeze_batch_norm: bool = False
+    """Keeps the statistics that BatchNorm layers were loaded with."""
     examples: PositiveInt | None = None
     """Trains on a random subset of this size; null uses all training examples."""
     precision: Precision = "float32"
@@ -94,16 +105,21 @@ class Training(Kind, family="training"):
             done, moments = _restore(body, checkpoint.load())
             if done == self.epochs:  # torch takes seconds to make its first optimiser
                 return
+            if self.head_first and not done:
+                some = rows[: self.head_first]
+                _fit_head(network, train.x[some], train.y[some], self.batch_size)
             running: nn.Module = network
             if in_bfloat16(self.precision, rows.device):  # it is fast only with channels last
                 running = Autocast(channels_last(network), bfloat16=True)
+            elif train.x[0].numel() > LARGE:
+                channels_last(network)
             optimiser = self._optimiser(body)
             optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
             if train.keeps:
                 console.print(f"Training ({self.kind}) from epoch {done + 1} of {self.epochs}")
             for epoch in track(range(done, self.epochs), "epochs"):
                 seed_globals(seed_from(train.seed, epoch), train.x)  # so resuming changes nothing
-                body.train()
+                in_training(body, self.freeze_batch_norm)
                 self._epoch(running, optimiser, train, rows, epoch)
                 checkpoint.save(_state(body, optimiser, epoch + 1))
 
@@ -135,8 +151,10 @@ class Training(Kind, family="training"):
             return self.lr * 0.1 ** int(3 * progress(step))
 
         def loss(step: int) -> Tensor:
-            x, y = train.x[batches[step]].float(), train.y[batches[step]]
-            return self.loss(network, _crop_and_mirror(x) if self.augment else x, y, progress(step))
+            x, y = as_float(train.x[batches[step]]).float(), train.y[batches[step]]
+            if self.augment:
+                x = domainbed_views(x) if self.augment == "domainbed" else shift_and_mirror(x)
+            return self.loss(network, x, y, progress(step))
 
         steps = track(range(len(batches)), "batches")
         train_loop(optimiser, loss, steps, lr, f"Lower 'lr': it diverged in epoch {epoch + 1}.")
@@ -149,14 +167,33 @@ class Standard(Training, kind="standard"):
         return nn.functional.cross_entropy(network(x), y)
 
 
-def _crop_and_mirror(x: Tensor) -> Tensor:
-    count, _, height, width = x.shape
-    top, left = torch.randint(2 * PADDING + 1, (2, count, 1), device=x.device)
-    rows, columns = top + torch.arange(height).to(top), left + torch.arange(width).to(top)
-    columns = torch.where(torch.rand(count, 1, device=x.device) < 0.5, columns, columns.flip(1))
-    padded = nn.functional.pad(x, [PADDING] * 4)
-    cropped = padded.take_along_dim(rows[:, None, :, None], 2)
-    return cropped.take_along_dim(columns[:, None, None, :], 3)
+def in_training(network: nn.Module, freeze_batch_norm: bool) -> None:
+    """Puts a network in training mode, but for BatchNorm layers whose statistics are to stay."""
+    for layer in network.train().modules():
+        if freeze_batch_norm and isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.eval()
+
+
+def _fit_head(network: nn.Module, x: Tensor, y: Tensor, batch_size: int) -> None:
+    """Logistic regression on what the last linear layer reads."""
+    if not (linear := [layer for layer in network.modules() if isinstance(layer, nn.Linear)]):
+        raise ValueError("'head_first' needs a network that ends in a linear layer.")
+    head, read = linear[-1], list[Tensor]()
+    with torch.no_grad(), head.register_forward_pre_hook(lambda _, given: read.append(given[0])):
+        for part in x.split(batch_size):
+            network(as_float(part).float())
+    features = torch.cat(read)
+    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> float:
+        optimiser.zero_grad()
+        value = nn.functional.cross_entropy(head(features), y)
+        value = value + HEAD_L2 / 2 * features.square().mean() * head.weight.square().sum()
+        value.backward()
+        return value.item()
+
+    optimiser.step(loss)
+    optimiser.zero_grad()
 
 
 def _state(body: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) -> dict[str, Tensor]:

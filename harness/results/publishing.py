@@ -24,7 +24,7 @@ RECORD = {
 VERDICT = {"status", "basis", "refits", "unaudited", "detectable", "failed_attacks"}
 SUMMARY = {
     *("n_audited", "stopped_early", "figures", "official", "radii", "diagnostics", "attacks"),
-    *("utility",),
+    *("utility", "coverage"),
 }
 PROVENANCE = {
     *("finished", "harness", "commit", "python", "torch", "numpy", "scipy", "hardware"),

@@ -171,9 +171,7 @@ def _vacuous(records: Sequence[Record], threat: ThreatDescription) -> Unranked |
         points = (p for r in records for p in [*r.summary.curve, *r.summary.points])
         values = [point.certified for point in points if point.budget]
         values += [radius for r in records for radius, _ in r.summary.radii]  # shorter than those
-    sign, worst = 1 if threat.higher_is_better else -1, threat.vacuous_at
-    if worst is None:
-        worst = float(sign < 0) if threat.unit == "share" else -sign * math.inf
+    sign, worst = 1 if threat.higher_is_better else -1, threat.worst
     if any(value is not None and sign * value > sign * worst + ROUNDING for value in values):
         return None
     return Unranked("Not ranked: its certificate is vacuous.", Group.VACUOUS)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat
@@ -85,6 +86,18 @@ class Utility(BaseModel):
         return f"{value:z.1%}" if self.unit == "share" else f"{value:z.3g}"
 
 
+class Coverage(BaseModel):
+    """A real target, beside what was certified from the source at the budget that it needs."""
+
+    target: str  # its group, or empty if it is the whole test set
+    n: int
+    budget: Cell  # its value is None if no budget is enough
+    certified: Cell
+    observed: Cell
+    outcome: Literal["covered", "not covered", "vacuous", "outside the set", "no certificate"]
+    left_out: str = ""  # what the best match in the set does not describe
+
+
 class Series(BaseModel):
     """A line of a chart."""
 
@@ -148,6 +161,7 @@ class Summary(BaseModel):
     utility: list[Utility] = []
     # For paired tests of a bound on a distribution: how far each held-out example moves it.
     influences: list[float] = []
+    coverage: list[Coverage] = []
 
 
 class Verdict(BaseModel):
@@ -249,6 +263,15 @@ class ThreatDescription(Wording):
 
     config: dict[str, Any]
     budgets: list[int | float]
+
+    @property
+    def worst(self) -> float:
+        """The bound that says nothing."""
+        if self.vacuous_at is not None:
+            return self.vacuous_at
+        if self.unit == "share":
+            return float(not self.higher_is_better)
+        return -math.inf if self.higher_is_better else math.inf
 
 
 class Variant(BaseModel):

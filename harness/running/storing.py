@@ -38,6 +38,8 @@ def make_features(
             step = Step.model_validate(stored.header.step, context=file.folders)
         elif not out:
             raise InputError("its features are not stored yet. Name a new file with --out.")
+        if step.reads_labels:
+            raise InputError(f"{step.kind} reads the training labels, so it cannot be stored.")
         if limit and (out or step.learns):
             raise InputError("--limit compares a sample, without --out, of a step that is frozen.")
         with located("dataset"):

@@ -1,5 +1,6 @@
 """The keys of a suite, and the data sets and methods that its entries expand to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -70,10 +71,12 @@ class Suite(Plugins):
     """The probability with which one probabilistic certificate may be wrong."""
     dataset: Any
     """The data set, or a list of them, each of which gets its own ranking."""
+    obtain: str = ""
+    """Where the data's files come from. The board says so, and so does a run that lacks one."""
     examples: Examples = Examples()
     """Which test examples to keep; by default, all."""
     features: list[Step] = Field([])
-    """Feature steps, which are applied to the inputs in order and never see a label."""
+    """Feature steps, which are applied to the inputs in order. Only `finetuned` sees labels."""
     threat_model: ThreatModel
     """What the adversary may do; a list gives a leaderboard for each threat model."""
     floor: float | None = Field(None, ge=0, allow_inf_nan=False, strict=True)
@@ -149,13 +152,9 @@ class Options(Gridded):
     select: Annotated[list[Annotated[Rule, ByName]], Field(min_length=1), OneOrMore] = Field(
         [TrainingDomain()]
     )
-    """The model selection rule for the `search`, or a list of rules, each with its own row."""
-
-    @model_validator(mode="after")
-    def _something_to_select(self) -> Self:
-        if "select" in self.model_fields_set and not self.search:
-            raise InputError("'select' picks among the trials of a 'search'. Add one.", "select")
-        return self
+    """The rule that picks among the trials of the `search` and among checkpoints, or a list of
+    rules, each with its own row.
+    """
 
 
 @dataclass(frozen=True)
@@ -275,18 +274,18 @@ def _methods(options: Options, points: Grid, position: int, suite: Suite) -> lis
             drawn.append(Candidate(method, {name: _param(method, name) for name in draw}))
         return drawn
 
-    return [
-        MethodEntry(
-            {seed: candidates(point, seed) for seed in suite.all_seeds},
-            search,
-            rule if search else None,
-            audit,
-            position,
-            point,
-        )
-        for point in points
-        for rule in options.select
-    ]
+    def entries(point: GridPoint) -> Iterator[MethodEntry]:
+        drawn = {seed: candidates(point, seed) for seed in suite.all_seeds}
+        usual = drawn[suite.all_seeds[0]][0].method.usual_rule()
+        rules, declared = options.select, "select" in options.model_fields_set
+        if declared and not (search or usual):
+            raise InputError("'select' picks among the trials of a 'search'. Add one.", "select")
+        # Checkpoints are chosen as in a search of one trial.
+        own = search or (Search.model_construct(trials=1) if usual else None)
+        for rule in [Rule.kinds[usual]()] if usual and not declared else rules:
+            yield MethodEntry(drawn, own, rule if own else None, audit, position, point)
+
+    return [entry for point in points for entry in entries(point)]
 
 
 def _param(method: Method, name: str) -> object:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.audit.uses import fitted_elsewhere, reads_cells
-from harness.contracts.kinds import code_of, find_parts, modules_run
+from harness.contracts.kinds import code_of, find_parts, modules_run, paths_in
 from harness.data import Dataset, Splits
+from harness.data.dataset import data_dir
 from harness.errors import InputError, NotApplicableError, located, not_applicable
 from harness.features import Step
 from harness.features.pipeline import Pipeline
@@ -84,6 +85,7 @@ def make_plans(file: SuiteFile, limit: int | None = None) -> tuple[list[Plan], d
 def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     with file.blamed(), recording_reads() as inputs:
         suite, written, entries = read_suite(file)
+        _check_present(suite, [entry.dataset for entry in written])
         datasets = [variant for entry in written for variant in entry.variants()]
         check_size(len(datasets) * len(entries) * len(suite.all_seeds))
         planner = Planner(suite, entries)
@@ -108,7 +110,13 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         description=suite.description,
         demonstration=suite.demonstration,
         published_as=skipped,
-        notes=[*suite.notes, *filter(None, [credit]), *searches, *left_out, *file.changes()],
+        notes=[
+            *suite.notes,
+            *filter(None, [suite.obtain, credit]),
+            *searches,
+            *left_out,
+            *file.changes(),
+        ],
         features=[step.describe() for step in suite.features],
         threat=threat.describe(),
         floor=suite.floor,
@@ -121,6 +129,14 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
     )
     steps = planner.steps[: suite.n_extracted]
     return Plan(file, suite, steps, list(planner.jobs.values()), board, left_out, inputs.read)
+
+
+def _check_present(suite: Suite, datasets: list[Dataset]) -> None:
+    needed = paths_in([datasets, suite.threat_model]) if suite.obtain and not suite.stored else []
+    for path in (path for path in needed if not path.exists()):
+        folder = f"is {data_dir()}" if data_dir() else "is not set"
+        message = f"{path.name} is missing. {suite.obtain} Here, HARNESS_DATA_DIR {folder}."
+        raise InputError(message, "dataset")
 
 
 class Planner:

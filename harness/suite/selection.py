@@ -15,7 +15,7 @@ from torch import Tensor
 from harness.audit.leaks import fit_on_random_labels
 from harness.audit.per_example.threat import RadiusThreat
 from harness.contracts.kinds import Kind
-from harness.contracts.method import Method, Task
+from harness.contracts.method import Method, Model, Task
 from harness.contracts.splits import as_float, hold_out
 from harness.contracts.threat import ThreatModel
 from harness.contracts.trial import Trial
@@ -29,12 +29,17 @@ from harness.utils.progress import track
 MOST_TAUGHT = 2000  # trusted examples from which the training labels are predicted
 
 Fold = tuple[Split, Split]  # what a candidate is fitted on, and what it is scored on
+Scores = dict[int, float]  # by the step of a checkpoint; 0 stands for the whole fit
 
 
 @dataclass(frozen=True)
 class Candidate:
     method: Method
     drawn: dict[str, object]
+
+    def stopped_at(self, step: int) -> "Candidate":
+        stop = {"stop_at": step} if step else {}
+        return Candidate(self.method.model_copy(update=stop), self.drawn | stop)
 
 
 class Rule(Kind, family="selection rule"):
@@ -51,9 +56,15 @@ class Rule(Kind, family="selection rule"):
     def score(self, correct: Tensor, group: Tensor | None) -> float:
         return float(correct.double().mean())
 
-    def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> float:
+    def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> Scores:
         """Fits a candidate and scores it. The trial's test inputs are those of `held`."""
-        return self.score(trial.predict(trial.fit(), trial.test) == held.y, held.group)
+        model = trial.fit()
+        # As in DomainBed, a rule that reads the test domain gets the last checkpoint alone.
+        stops = {} if "test_labels" in self.uses else model.checkpoints()
+        return {
+            step: self.score(_merits(trial, each, held.y), held.group)
+            for step, each in (stops or {0: model}).items()
+        }
 
     def winner_data(self, train: Split, folds: list[Fold]) -> Split:
         """With one fold, keep the model that was validated: a refit on more data could differ."""
@@ -77,9 +88,9 @@ class Rule(Kind, family="selection rule"):
         trial: Callable[[Method, Split, Tensor], Trial],
         threat: ThreatModel,
     ) -> tuple[Method, Selection]:
-        """Picks the first candidate with the best mean score, skipping any that fail."""
+        """Picks the first candidate and checkpoint with the best mean score. Some may fail."""
 
-        def validate(method: Method, train: Split, held: Split) -> float:
+        def validate(method: Method, train: Split, held: Split) -> Scores:
             held, _ = held.divide(len(held), "order")  # shuffle: it may be sorted by label
             attempt = trial(method, train, held.x)
             # On the job's own draws, a search would find the settings that are luckiest on them.
@@ -89,11 +100,16 @@ class Rule(Kind, family="selection rule"):
 
         scores: dict[int, float] = {}
         errors: dict[int, Exception] = {}
+        candidates = list(candidates)
         for number, candidate in enumerate(track(candidates, "trials")):
             try:
-                scores[number] = fmean(validate(candidate.method, *fold) for fold in folds)
+                by_fold = [validate(candidate.method, *fold) for fold in folds]
             except Exception as error:  # a search is expected to draw settings that diverge
                 errors[number] = error
+                continue
+            means = {step: fmean(own[step] for own in by_fold) for step in by_fold[0]}
+            step = max(means, key=means.__getitem__)
+            scores[number], candidates[number] = means[step], candidate.stopped_at(step)
         if not scores:
             raise errors[0]
         best = max(scores, key=scores.__getitem__)
@@ -107,14 +123,18 @@ class Rule(Kind, family="selection rule"):
         best: int,
         failures: dict[int, str],
     ) -> Selection:
-        remarks = failures | {best: "chosen"}
+        remarks, names = failures | {best: "chosen"}, list(candidates[best].drawn)
         trials = Report(
             title="Search",
             caption=self.summary(),
-            columns=[*candidates[0].drawn, "score", "outcome"],
+            columns=[*names, "score", "outcome"],
             units={"score": self.unit},
             rows=[
-                [*map(str, candidate.drawn.values()), scores.get(number), remarks.get(number, "")]
+                [
+                    *(str(candidate.drawn.get(n, "")) for n in names),
+                    scores.get(number),
+                    remarks.get(number, ""),
+                ]
                 for number, candidate in enumerate(candidates)
             ],
         )
@@ -128,7 +148,8 @@ class TrainingDomain(Rule, kind="training_domain"):
     """The fraction of the training examples that is held out to score the trials."""
 
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
-        kept, scored = hold_out(self.strata(train), self.share, seed_from("validation", seed))
+        drawn = seed_from("validation", seed)
+        kept, scored = hold_out(self.strata(train), self.share, drawn, train.unit)
         return [(train[kept], train[scored])]
 
     def strata(self, train: Split) -> Tensor:
@@ -177,7 +198,9 @@ class LeaveOneDomainOut(Rule, kind="leave_one_domain_out"):
 
     def folds(self, train: Split, held: Split | None, seed: int) -> list[Fold]:
         assert train.group is not None
-        return [(train[train.group != g], train[train.group == g]) for g in train.group.unique()]
+        unit = torch.arange(len(train)) if train.unit is None else train.unit
+        held_out = [train.group == g for g in train.group.unique()]
+        return [(train[~torch.isin(unit, unit[rows])], train[rows]) for rows in held_out]
 
 
 class Official(Rule, kind="official"):
@@ -221,7 +244,7 @@ class TrustedLabels(Official, kind="trusted_labels"):
             raise ValueError("the validation split has too few examples: raise 'validation'")
         return [(replace(train, y=ridge_answers(taught, train.x)), scored)]
 
-    def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> float:
+    def evaluate(self, trial: Trial, held: Split, threat: ThreatModel) -> Scores:
         # These labels must not reach the final model, through a checkpoint or a first fit's cache.
         trial = replace(trial, train=replace(trial.train, keeps=False))
         fit_on_random_labels(trial)
@@ -229,7 +252,7 @@ class TrustedLabels(Official, kind="trusted_labels"):
             return super().evaluate(trial, held, threat)
         claim = trial.certify(trial.fit(), trial.test, threat)
         radius = claim.radius.clamp(max=threat.largest_radius(trial))
-        return float(radius.where(claim.prediction == held.y, 0).mean())
+        return {0: float(radius.where(claim.prediction == held.y, 0).mean())}
 
     def winner_data(self, train: Split, folds: list[Fold]) -> Split:
         return train
@@ -274,6 +297,13 @@ def ridge_answers(taught: Split, x: Tensor) -> Tensor:
 def is_part_of_fit(rule: Rule | None, threat: ThreatModel) -> TypeGuard[TrainingDomain]:
     """Whether the rule reads training data that the adversary may change. See `SearchInFit`."""
     return isinstance(rule, TrainingDomain) and threat.traits.changes_training_data
+
+
+def _merits(trial: Trial, model: Model, y: Tensor) -> Tensor:
+    """Whether each answer is right or, in a regression, its term of R² in the training variance."""
+    if not y.is_floating_point():
+        return trial.predict(model, trial.test) == y
+    return 1 - (trial.regress(model, trial.test) - y).square() / (float(trial.train.y.var()) or 1)
 
 
 def _by_group(correct: Tensor, group: Tensor | None) -> list[float]:

@@ -80,7 +80,7 @@ def _load(source: Source, seed: int | None) -> Loaded:
         data = replace(whole, test=test if stored else dataset.decoded(test))
         with not_applicable():
             data = source.threat.arrange(data)
-    return Loaded(data, len(whole.test), whole.lone_classes(), dataset)
+    return Loaded(data, len(whole.test), [*whole.notes, *whole.lone_classes()], dataset)
 
 
 def _choose(data: Splits, examples: Examples, limit: int | None) -> Split:

@@ -43,6 +43,12 @@ def check_data(suite: Suite, data: Splits) -> None:
             f"{suite.features[0].kind} learns from the training texts, which "
             f"{suite.threat_model.kind} may change. Use sentence_embedding."
         )
+    for step in (step for step in suite.features if step.reads_labels):
+        if threat.traits.changes_training_data or not data.classified:
+            raise InputError(
+                f"{step.kind} learns from the training classes, so it needs some that "
+                f"{threat.kind} leaves alone. Use a step that reads no labels."
+            )
     threat.check(data, has_features)
 
 
@@ -56,12 +62,14 @@ def check_inputs(suite: Suite, data: Splits) -> None:
     """Raises unless the feature steps turn the data into numbers, whatever the threat model."""
     with located("features"):
         _check_text(suite, data)
-    if data.input_names and not (suite.features and suite.features[0].fills_gaps):
-        gaps = torch.stack([split.x.isnan().any(0) for split in data.splits.values()]).any(0)
+    after_text = suite.features[is_text(data.train.x) :]
+    if data.input_names and not (after_text and after_text[0].fills_gaps):
+        numbers = (s.x if s.beside is None else s.beside for s in data.splits.values())
+        gaps = torch.stack([own.isnan().any(0) for own in numbers]).any(0)
         if names := [data.input_names[place] for place in gaps.nonzero()[:, 0]]:
             raise InputError(
                 f"{data.title} has missing cells, in {', '.join(names)}. Make {{kind: impute}} the "
-                "first of its 'features'.",
+                "first of its 'features' that reads numbers.",
                 "dataset",
             )
 
@@ -200,8 +208,8 @@ def _check_needs(method: Method, entry: MethodEntry, suite: Suite, data: Splits)
         raise ValueError("it uses target data. Set some aside with the data set's 'target_share'.")
     if "target_labels" in uses and not data.labelled:
         raise ValueError("it uses target labels, and the data has none.")
-    if data.regression and (entry.select or not method.takes_regression):
-        raise ValueError(f"{'a search' if entry.select else 'it'} needs classes, not a regression.")
+    if data.regression and not method.takes_regression:
+        raise ValueError("it needs classes, not a regression.")
     if data.population and not method.takes_population:
         raise ValueError("it needs examples, and a population has none. Use mode: sample.")
     if data.maybe_seen and threat.traits.needs_a_fair_test_set and fitted_elsewhere(method):

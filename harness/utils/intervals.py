@@ -17,7 +17,7 @@ def upper_bound(hits: float | Floats, draws: float | Floats, alpha: float | Floa
     return np.where(hits < draws, betainccinv(hits + 1, np.maximum(draws - hits, 1e-9), alpha), 1)
 
 
-def clopper_pearson(hits: float, trials: int) -> tuple[float, float]:
+def clopper_pearson(hits: float, trials: float) -> tuple[float, float]:
     return float(lower_bound(hits, trials, TAIL)), float(upper_bound(hits, trials, TAIL))
 
 

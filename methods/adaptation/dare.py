@@ -19,7 +19,7 @@ class Whitening(Method):
     takes_regression = True
 
     shrinkage: float = Field(0.1, ge=0, le=1)
-    """The s with which a covariance C becomes (1 - s) C + s I before whitening."""
+    """The s with which a covariance C becomes (1 - s) C + s v I, where v is its mean variance."""
     l2: NonNegativeFloat = 1e-4
     """The ℓ2 penalty: the mean loss gains l2 / 2 times the head's squared norm."""
     steps: PositiveInt = 1000
@@ -30,7 +30,8 @@ class Whitening(Method):
         x = x.flatten(1).double()
         x = x - x.mean(0)
         variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-        variances = (1 - self.shrinkage) * variances.clamp(min=0) + self.shrinkage
+        variances = variances.clamp(min=0)
+        variances = torch.lerp(variances, variances.mean(), self.shrinkage)  # in any unit alike
         if not variances[0] > 1e-12 * variances[-1]:
             raise ValueError(
                 f"the covariance of {whose} is singular ({len(x):,} examples in {len(axes):,} "

@@ -1,1 +1,1 @@
-"""Causal discovery on observed variables."""
+"""Causal discovery and regression, on observed variables from several environments."""

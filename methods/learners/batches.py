@@ -15,6 +15,8 @@ from harness.methods.learners.predictor import Predictor, logits
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
 ROWS_PER_INPUT = 16  # the second moment is only a preconditioner, so a rough one will do
 
+Minibatches = list[tuple[Tensor, Tensor]]  # inputs and labels, for each training group
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -72,15 +74,21 @@ class ExampleBatches(BatchSource):
         weight = self.shares.new_full((1,), 1 / len(self.y)).expand(len(self.y))
         return Batch(*self._outputs(predictor, self.x), self.y, self.group, weight, self.shares)
 
-    def draw(self, predictor: Predictor, size: int) -> Batch:
-        """Sample equally many examples per group, weighted to match the groups' shares."""
+    def draw(self, size: int) -> Minibatches:
+        """Sample equally many examples from each group."""
         each = 2 * max(size // (2 * len(self.sizes)), 1)
         places = torch.randint(2**62, (len(self.sizes), each), device=self.y.device)
         starts = self.sizes.cumsum(0) - self.sizes
-        rows = self._by_group[starts[:, None] + places % self.sizes[:, None]].flatten()
-        group = self.group[rows]
-        outputs = self._outputs(predictor, self.x[rows])
-        return Batch(*outputs, self.y[rows], group, self.shares[group] / each, self.shares, True)
+        rows = self._by_group[starts[:, None] + places % self.sizes[:, None]]
+        return list(zip(self.x[rows], self.y[rows], strict=True))
+
+    def batch(self, predictor: Predictor, minibatches: Minibatches) -> Batch:
+        """Their outputs, weighted to match the groups' shares."""
+        x, y = map(torch.cat, zip(*minibatches, strict=True))
+        each = len(y) // len(minibatches)
+        group = torch.arange(len(y), device=y.device) // each
+        weight = self.shares[group] / each
+        return Batch(*self._outputs(predictor, x), y, group, weight, self.shares, drawn=True)
 
     def second_moment(self) -> Tensor:
         x = self.x.flatten(1)

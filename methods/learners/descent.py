@@ -66,6 +66,10 @@ def lbfgs(
         raise ValueError(f"the loss became {found.fun}. {ADVICE}")
 
 
+def cosine(step: int, total: int) -> float:
+    return (1 + math.cos(math.pi * step / total)) / 2
+
+
 def adam(
     loss: Callable[[], Tensor], module: nn.Module, steps: range, total: int, lr: float
 ) -> None:
@@ -74,6 +78,6 @@ def adam(
         torch.optim.Adam(module.parameters(), lr),
         lambda _: loss(),
         steps,
-        lambda step: lr * (1 + math.cos(math.pi * step / total)) / 2,
+        lambda step: lr * cosine(step, total),
         ADVICE,
     )

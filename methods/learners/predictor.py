@@ -27,6 +27,9 @@ class Head(nn.Module):
         weights = self.coordinates if self.basis is None else self.coordinates @ self.basis.T
         return pad(weights, (0, 0, int(self.binary), 0))
 
+    def forward(self, features: Tensor) -> Tensor:
+        return logits(self.weights(), features)
+
 
 def logits(weights: Tensor, features: Tensor) -> Tensor:
     """Compute logits in class-major order, which makes the product and softmax faster on a CPU."""
@@ -53,6 +56,7 @@ class Classifier(Model):
     ) -> None:
         self.weights, self.notes = weights.detach().double(), dict(notes or {})
         self.trunk = trunk and trunk.eval().requires_grad_(False)
+        self.earlier: dict[int, Classifier] = {}
 
     @classmethod
     def of(cls, network: nn.Module, x: Tensor) -> Self:
@@ -74,6 +78,9 @@ class Classifier(Model):
 
     def affine(self) -> tuple[Tensor, Tensor] | None:
         return None if self.trunk else (self.weights[:, :-1], self.weights[:, -1])
+
+    def checkpoints(self) -> Mapping[int, Model]:
+        return self.earlier
 
     def diagnostics(self) -> Mapping[str, float]:
         return self.notes

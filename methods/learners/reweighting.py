@@ -1,6 +1,5 @@
 from harness import register
-from harness.methods.learners.batches import BatchSource
-from harness.methods.learners.learner import Learner, Objective
+from harness.methods.learners.learner import Learner
 from harness.threat_models import SubpopulationHull
 
 
@@ -9,6 +8,3 @@ class Reweighting(Learner):
     """ERM with every group given the same total weight."""
 
     takes_regression = True
-
-    def objective(self, source: BatchSource) -> Objective:
-        return lambda batch: batch.by_group(batch.losses).mean()

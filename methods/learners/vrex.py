@@ -4,12 +4,12 @@ from torch import Tensor
 from harness import register
 from harness.methods.learners.batches import Batch
 from harness.methods.learners.learner import Penalised
-from harness.threat_models import Interventions, SubpopulationHull
+from harness.threat_models import Interventions, ShiftInterventions, SubpopulationHull
 
 
 @register(
     "vrex",
-    defends=[Interventions, SubpopulationHull],
+    defends=[Interventions, ShiftInterventions, SubpopulationHull],
     uses=["group_labels"],
     citation="Krueger et al., 2020",
     paper="https://arxiv.org/abs/2003.00688",

@@ -6,8 +6,8 @@ import torch
 from harness import InputError
 from harness.data.standard import Digits
 from harness.features import simclr
-from harness.features.augmentation import random_views
 from harness.features.simclr import Simclr, contrastive_loss
+from harness.networks.augmentation import simclr_views
 from harness.utils.environment import environment
 
 CPU = torch.device("cpu")
@@ -30,7 +30,7 @@ def test_each_image_gets_its_own_view():
     torch.manual_seed(0)
     ramp = torch.linspace(0.2, 0.6, 16).expand(400, 1, 16, 16)
     x = ramp * torch.tensor([1, 0.5, 0.2])[:, None, None]
-    views, upright = (random_views(x, mirror) for mirror in (True, False))
+    views, upright = (simclr_views(x, mirror) for mirror in (True, False))
     assert views.shape == x.shape and 0 <= views.min() <= views.max() <= 1
     assert len(views.flatten(1).unique(dim=0)) == 400
     assert (views[:, 0] == views[:, 1]).all((1, 2)).double().mean() == pytest.approx(0.2, abs=0.06)

@@ -144,7 +144,7 @@ def test_minibatches_are_unbiased():
     torch.manual_seed(0)
     source = ExampleBatches(*spurious((90, 10, 30, 70)))
     predictor, whole = batch_of(source, torch.tensor([[0, 0, 0], [1, 1, 0.2]]).double())
-    batches = [source.draw(predictor, 16) for _ in range(2000)]
+    batches = [source.batch(predictor, source.draw(16)) for _ in range(2000)]
     for statistic in (Irm().penalty, lambda batch: batch.mean(batch.losses)):
         values = torch.stack([statistic(batch) for batch in batches])
         assert abs(values.mean() - statistic(whole)) < 4 * values.std() / math.sqrt(len(values))

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy, kl_div
 
 from harness import Data, Network, Training, train_loop
 from harness.methods.gaussian.recipes import Consistency, SmoothAdv
-from harness.networks.training import _crop_and_mirror
+from harness.networks.augmentation import shift_and_mirror
 from support import blobs
 
 X, Y = blobs(200, spread=0.5)
@@ -107,7 +107,7 @@ def test_augmentation_shifts_and_mirrors():
     torch.manual_seed(0)
     image = torch.zeros(3000, 1, 12, 20)
     image[:, 0, 5, 4] = 1
-    places = {tuple(place) for place in _crop_and_mirror(image).nonzero()[:, 2:].tolist()}
+    places = {tuple(place) for place in shift_and_mirror(image).nonzero()[:, 2:].tolist()}
     columns = [*range(9), *range(11, 20)]
     assert places == {(row, column) for row in range(1, 10) for column in columns}
 

@@ -1,10 +1,11 @@
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from harness import (
     FALSE_ACCUSATION,
     Assessment,
     ContractError,
+    DataPath,
     InputError,
     Procedure,
     ProcedureThreat,
@@ -23,6 +25,7 @@ from harness import (
     plain,
     track,
 )
+from harness.threat_models.causal_parents.graph import read_graph
 from harness.threat_models.causal_parents.linear_sem import LinearSem
 
 
@@ -61,11 +64,16 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
         "No environment intervenes on the target, and no cause is hidden.",
     )
     takes = ParentFinder
+    takes_regression = True
 
     budgets: list[Any] = Field([], max_length=0)
     """Stays empty: this threat model has no budget."""
     targets: list[str] | None = Field(None, min_length=1)
-    """The columns whose parents are sought; null takes each column in turn."""
+    """The columns whose parents are sought; null takes each column that may have some."""
+    graph: DataPath | None = None
+    """A CSV file of the true graph, to score against: a table of 0 and 1 with the variables' names
+    along both sides, in which the row causes the column.
+    """
     simulations: int = Field(300, ge=1, le=10**6)
     """Fresh draws of `linear_sem` data on which false inclusions and recall are measured."""
 
@@ -85,10 +93,11 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
         ]
 
     def check(self, data: Splits, has_features: bool) -> None:
+        data = _with_label(data)
         if has_features or len(data.input_names) < 2:
             raise InputError("parents are among a table's two or more columns, with no 'features'.")
         data.require_groups("environments are groups")
-        sizes = data.group_sizes()
+        sizes = data.group_sizes()[data.group_sizes() > 0]
         if len(sizes) < 2 or sizes.min() < 2:
             raise InputError("it takes two or more environments, each of two or more rows.")
         self._targets(data)
@@ -99,9 +108,16 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
             if plain(name) not in names:
                 message = f"{data.title} has no column '{name}'. It has: {', '.join(names)}."
                 raise InputError(message, "targets")
-        return [names[plain(name)] for name in self.targets] if self.targets else data.input_names
+        chosen = [names[plain(name)] for name in self.targets or ()] or data.input_names
+        if not self.graph:
+            return chosen
+        graph = read_graph(self.graph)
+        for name in (name for name in chosen if plain(name) not in graph):
+            raise InputError(f"{self.graph.name} has no variable '{name}'.", "graph")
+        return [name for name in chosen if self.targets or graph[plain(name)]]
 
     def assess(self, trial: Trial, data: Splits) -> Assessment:
+        data, graph = _with_label(data), read_graph(self.graph) if self.graph else {}
         names, alpha = data.input_names, trial.train.alpha
         sem = data.generator if isinstance(data.generator, LinearSem) else None
         rows: list[dict[str, Any]] = []
@@ -109,6 +125,8 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
         for target in track(self._targets(data), "targets"):
             named, p_value = _ask(trial, data.train, names, target)
             rows.append({"target": target, "parents found": _listed(named), "p-value": p_value})
+            if graph:
+                rows[-1] |= _scored(named or set(), graph[plain(target)], names)
             if not sem:
                 continue
             truth, covered = sem.true_parents(target), not sem.intervened_on(target)
@@ -152,6 +170,26 @@ class CausalParents(ProcedureThreat, kind="causal_parents"):
             refutations=refutations,
             table=pd.DataFrame(rows),
         )
+
+
+def _with_label(data: Splits) -> Splits:
+    """A continuous label is one more variable."""
+    if not data.regression:
+        return data
+    train = replace(data.train, x=torch.cat([data.train.x, data.train.y[:, None]], 1))
+    names = [*data.input_names, data.label_name]
+    return replace(data, train=train, input_names=names)
+
+
+def _scored(named: set[str], parents: set[str], names: list[str]) -> dict[str, Any]:
+    """Real data may break the assumptions, so a false parent here refutes nothing."""
+    truth = {name for name in names if plain(name) in parents}
+    return {
+        "true parents": _listed(truth),
+        "parents not in the table": len(parents) - len(truth),
+        "false parents": _listed(named - truth),
+        "recall": len(named & truth) / len(truth) if truth else None,
+    }
 
 
 def _ask(

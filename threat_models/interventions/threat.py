@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import torch
@@ -31,6 +32,7 @@ Range = Annotated[
     ),
 ]
 Strengths = Annotated[dict[str, NonNegativeFloat], Field(min_length=1), NamedKeys]
+SOURCE_SHARE = 0.2
 BALL_KEYS = ("relative", "around", "deviation", "draws")
 
 
@@ -124,7 +126,8 @@ class Interventions(DistributionThreat, kind="interventions"):
             groups = ", ".join(data.group_names) or "none"
             raise InputError(
                 f"only latent_gaussian can be intervened on at will. For {data.title}, list the "
-                f"observed 'environments', as {{GROUP: STRENGTH}}. Its groups are: {groups}."
+                f"observed 'environments', as {{GROUP: STRENGTH}}. Its groups are: {groups}. "
+                "For a continuous label, use shift_interventions."
             )
         elif has_features:
             raise InputError(
@@ -134,14 +137,37 @@ class Interventions(DistributionThreat, kind="interventions"):
             message = f"the training environments are 0 to {len(world.environments) - 1}."
             raise InputError(message, "around")
 
+    def arrange(self, data: Splits) -> Splits:
+        """Reserves examples of the listed environments that are only trained on."""
+        data = data.with_independent_test(per_group=True)
+        return data.reserve(SOURCE_SHARE, per_group=True) if self._untested(data) else data
+
     def assess(self, subject: Subject) -> Assessment:
-        counted = self.count(subject.data, subject.correct, subject.trial.train.alpha)
-        return counted or assess_balls(subject, self.balls(subject.data.generator), self.draws)
+        data, alpha = subject.data, subject.trial.train.alpha
+        if not (self.environments and (untested := self._untested(data))):
+            counted = self.count(data, subject.correct, alpha)
+            return counted or assess_balls(subject, self.balls(data.generator), self.draws)
+        assert data.reserved and data.reserved.group is not None and data.test.group is not None
+        own = torch.isin(data.reserved.group, torch.tensor(untested))
+        group = torch.cat([data.test.group, data.reserved.group[own]])
+        correct = torch.cat([subject.correct, subject.correct_on_source[own]])
+        found = assess_listed(
+            data.group_names, group, correct, alpha, self.environments, self.budgets
+        )
+        return replace(found, figures=[subject.source_accuracy(subject.correct_on_source)])
 
     def count(self, data: Splits, correct: torch.Tensor, alpha: float) -> Assessment | None:
-        if not self.environments:
+        if not self.environments or self._untested(data):
             return None
-        return assess_listed(data, correct, alpha, self.environments, self.budgets)
+        group = data.test.group
+        assert group is not None
+        return assess_listed(
+            data.group_names, group, correct, alpha, self.environments, self.budgets
+        )
+
+    def _untested(self, data: Splits) -> list[int]:
+        listed = (name for name in data.untested_groups() if name in (self.environments or ()))
+        return list(map(data.group_names.index, listed))
 
     def balls(self, world: World) -> list[EnvironmentBall]:
         identity = torch.eye(world.d_e, dtype=torch.float64)

@@ -4,14 +4,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import (
     Assessment,
     Bound,
-    Figure,
     InputError,
+    Latest,
+    Match,
     Splits,
     Subject,
     clopper_pearson,
@@ -19,11 +21,14 @@ from harness import (
     strongest_witness,
     uses_of,
 )
-from harness.threat_models.latent_shift.frame import LatentFrame, Subspace
+from harness.threat_models.latent_shift.frame import LatentFrame, Subspace, transport
 from harness.threat_models.latent_shift.margins import Margins, Shift
 from harness.threat_models.latent_shift.shifts import LinearHead, Shifts
 
 MOST_INPUTS = 8192
+MOST_MATCHED = 512  # directions: each resample of a target takes their cube
+
+_frames = Latest[LatentFrame]()  # all jobs on one data set have the same
 
 
 class Affine(Shifts, kind="affine"):
@@ -70,13 +75,13 @@ class Affine(Shifts, kind="affine"):
             "reading": "A certificate is a lower bound on a fixed linear head's accuracy under "
             "every shift in the set, from the held-out examples that none can turn. The witness is "
             "one shift for all of those examples. The worst case is at the largest budget, and "
-            "tightness is the certificate's ratio to the witness. A real target domain is an "
-            "observed shift: it need not lie in the set, so no certificate covers it.",
+            "tightness is the certificate's ratio to the witness. A real target domain need not "
+            "lie in the set.",
         }
 
     def arrange(self, data: Splits) -> Splits:
         """Reserves source examples if the test set is a new domain: shifts start at the source."""
-        return data.reserve(self.source_share) if data.shifted else data
+        return data.reserve(self.source_share) if data.shifted else data.with_independent_test()
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not (data.classified and len(data.train)):
@@ -91,20 +96,11 @@ class Affine(Shifts, kind="affine"):
         held = data.reserved or data.test
         held, _ = held.divide(len(held), "order")
         x = trial.given(held.x)
-        figures = []
-        if data.reserved:
-            figures = [subject.source_accuracy(subject.predict(x) == held.y)]
-        if trial.skips_features or "raw_inputs" in uses_of(trial.method):
-            caveat = "No bracket: the set shifts fixed features, and this method makes its own."
-            return Assessment(None, [], 0, figures, caveats=[caveat])
-        if x[0].numel() > MOST_INPUTS:
-            caveat = f"No bracket: over {MOST_INPUTS:,} inputs are too many to whiten."
-            return Assessment(None, [], 0, figures, caveats=[caveat])
+        figures = [subject.source_accuracy(subject.correct_on_source)] if data.reserved else []
+        if obstacle := _obstacle(subject):
+            return Assessment(None, [], 0, figures, caveats=[f"No bracket: {obstacle}"])
 
-        several = data.group_sizes().count_nonzero() > 1
-        subspace = self.subspace or ("domains" if several else "principal")
-        frame = LatentFrame.of(data.train, subspace, self.dimensions, self.shrinkage)
-        head = LinearHead(subject)
+        frame, head = self._frame(data), LinearHead(subject)
         # A method that adapts is attacked through the head that it fits to these examples.
         guide = head
         if head.adapts:
@@ -143,9 +139,6 @@ class Affine(Shifts, kind="affine"):
             head.check_affine(probes, prediction)
             if turned := int((margins.safe(kappa, rho) & (prediction != held.y)).sum()):
                 refutations.append(f"At {budget:g}, shifts in the set turn {turned} safe examples.")
-        if data.shifted:
-            moved = float(frame.coordinates(trial.test).mean(0).norm())
-            figures.append(Figure(name="Target's ‖b‖", unit="number", value=moved))
         return Assessment(
             None if head.why_uncertified else "probabilistic",
             bounds,
@@ -155,6 +148,51 @@ class Affine(Shifts, kind="affine"):
             refutations=refutations,
             terms=[margins.safe(self.kappa * budgets[-1], self.rho * budgets[-1])],
         )
+
+    def match(self, subject: Subject) -> Match | None:
+        data, alpha = subject.data, subject.trial.train.alpha
+        if _obstacle(subject) or (frame := self._frame(data)).reads.shape[1] > MOST_MATCHED:
+            return None
+        assert data.reserved
+        x, head = subject.trial.given(data.reserved.x), LinearHead(subject)
+        margins = Margins(frame, head.weight, head.bias, x, data.reserved.y)
+        target = frame.coordinates(subject.trial.test)
+
+        def needed(rows: Tensor, source: Tensor) -> float:
+            matrix, offset = transport(margins.z[source], target[rows])
+            sizes = float(torch.linalg.matrix_norm(matrix, 2)), float(offset.norm())
+            limits = zip(sizes, (self.kappa, self.rho), strict=True)
+            return max((size / limit for size, limit in limits if limit), default=0)
+
+        def certified(budget: float) -> float | None:
+            safe = int(margins.safe(self.kappa * budget, self.rho * budget).sum())
+            return None if head.why_uncertified else float(lower_bound(safe, len(x), alpha))
+
+        def left_out(rows: Tensor) -> str:
+            share = frame.share_seen(x, subject.trial.test[rows])
+            return f"The subspace holds {share:.0%} of the squared shift in the mean."
+
+        return Match(needed, certified, subject.correct, left_out)
+
+    def _frame(self, data: Splits) -> LatentFrame:
+        several = data.group_sizes().count_nonzero() > 1
+        settings = (
+            self.subspace or ("domains" if several else "principal"),
+            self.dimensions,
+            self.shrinkage,
+        )
+        group = None if data.train.group is None else data.train.group.tolist()
+        return _frames.get(
+            partial(LatentFrame.of, data.train, *settings), data.train.x, group, *settings
+        )
+
+
+def _obstacle(subject: Subject) -> str:
+    if subject.trial.skips_features or "raw_inputs" in uses_of(subject.trial.method):
+        return "the set shifts fixed features, and this method makes its own."
+    if subject.trial.test[0].numel() > MOST_INPUTS:
+        return f"over {MOST_INPUTS:,} inputs are too many to whiten."
+    return ""
 
 
 def _shifted(frame: LatentFrame, shift: Shift, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness import Assessment, Kind, Model, Splits, Subject, uses_of
+from harness import Assessment, Kind, Match, Model, Splits, Subject, uses_of
 
 SURROGATE_EXAMPLES = 10_000
 
@@ -20,6 +20,9 @@ class Shifts(Kind, family="set of shifts"):
 
     def arrange(self, data: Splits) -> Splits:
         return data
+
+    def match(self, subject: Subject) -> Match | None:
+        return None
 
     @abstractmethod
     def check(self, data: Splits, has_features: bool) -> None: ...

@@ -6,6 +6,7 @@ from harness import (
     Assessment,
     ByName,
     DistributionThreat,
+    Match,
     Report,
     Row,
     Splits,
@@ -50,6 +51,9 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
 
     def assess(self, subject: Subject) -> Assessment:
         return self.set.assess(subject, self.budgets)
+
+    def match(self, subject: Subject) -> Match | None:
+        return self.set.match(subject)
 
     def reports(self, sections: list[list[Row]]) -> list[Report]:
         records = (record for rows in sections for row in rows for record in row.records)

@@ -13,6 +13,7 @@ from harness import InputError, Kind, NamedKeys, suggest
 
 Floats = NDArray[np.float64]
 ROUNDING = 1e-9
+FARTHEST = 50.0  # KL divergence: -ln of a weight that no data set gives
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Limit = Annotated[Share | dict[str, Share], NamedKeys]  # for every group, or by name
@@ -30,6 +31,17 @@ class Mixtures(Kind, family="set of mixtures"):
 
     @abstractmethod
     def around(self, base: Floats, budget: float, names: list[str]) -> "Region": ...
+
+    def needed(self, base: Floats, mixture: Floats, names: list[str]) -> float:
+        """The least budget whose set holds the mixture, by bisection."""
+        low, high = 0.0, min(self.largest_budget, FARTHEST)
+        if mixture not in self.around(base, high, names):
+            return math.inf
+        for _ in range(30):
+            middle = (low + high) / 2
+            inside = mixture in self.around(base, middle, names)
+            low, high = (low, middle) if inside else (middle, high)
+        return high
 
 
 class Region:

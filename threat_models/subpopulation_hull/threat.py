@@ -1,3 +1,5 @@
+import math
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from harness import (
     Figure,
     GroupCounts,
     InputError,
+    Match,
     NamedKeys,
     Splits,
     Subject,
@@ -25,11 +28,12 @@ from harness.threat_models.subpopulation_hull.mixtures import (
 )
 
 Budget = Annotated[float, Field(ge=0, strict=True)]
+SOURCE_SHARE = 0.2
 
 
 class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
-    """The groups' weights change, and each group's own distribution stays as in the test set,
-    whose examples are taken to be independent draws.
+    """The groups' weights change, and each group's own distribution stays as in the held-out
+    examples, which are taken to be independent draws.
     """
 
     title = "Subpopulation hull"
@@ -37,11 +41,11 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
     formula = "Σ_g q_g · accuracy_g ≥ certified, for every mixture q in the set"
     assumptions = (
         "Each group's own distribution does not change.",
-        "Test examples are independent draws from their groups.",
+        "Held-out examples are independent draws from their groups.",
     )
     reading = (
         "A certificate is a lower bound on accuracy under every mixture in the set, from each "
-        "group's count of test errors; it needs no interval. The witness is the mixture that is "
+        "group's held-out errors; it needs no interval. The witness is the mixture that is "
         "worst on those same examples, with a 95% interval that allows for that choice. "
         "The worst case is at the largest budget, and tightness is its ratio to the witness."
     )
@@ -53,6 +57,10 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
     base: Annotated[Literal["train", "uniform"] | dict[str, NonNegativeFloat], NamedKeys] = "train"
     """The mixture at budget 0: the training set's, a uniform one, or weights by group name, which
     are scaled to sum to 1.
+    """
+    source_share: float | None = Field(None, gt=0, lt=1)
+    """If the test set is a new domain: the fraction of the training set that is reserved for the
+    certificate in its place; null reserves 0.2 if some training group has no test examples.
     """
 
     @model_validator(mode="after")
@@ -67,14 +75,55 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         statement = f"{self.summary()} {self.set.summary()} The base is {base or 'declared'}."
         return {"statement": statement, "budget_label": self.set.budget_label}
 
+    def arrange(self, data: Splits) -> Splits:
+        if data.shifted and (self.source_share or data.untested_groups()):
+            return data.reserve(self.source_share or SOURCE_SHARE, per_group=True)
+        return data.with_independent_test(per_group=True)
+
     def check(self, data: Splits, has_features: bool) -> None:
         data.require_groups("a hull is made of groups")
+        data = _source(data) or data
         self.set.around(self._base(data), 0, data.group_names)
 
     def assess(self, subject: Subject) -> Assessment:
-        return self.count(subject.data, subject.correct, subject.trial.train.alpha)
+        data, alpha = subject.data, subject.trial.train.alpha
+        if not (source := _source(data)):
+            return self._counted(data, subject.correct, alpha)
+        found = self._counted(source, subject.correct_on_source, alpha)
+        return replace(found, figures=[subject.source_accuracy(subject.correct_on_source)])
 
-    def count(self, data: Splits, correct: Tensor, alpha: float) -> Assessment:
+    def count(self, data: Splits, correct: Tensor, alpha: float) -> Assessment | None:
+        return None if _source(data) else self._counted(data, correct, alpha)
+
+    def match(self, subject: Subject) -> Match | None:
+        if not (source := _source(data := subject.data)):
+            return None
+        assert source.test.group is not None and data.test.group is not None
+        names, base, alpha = source.group_names, self._base(source), subject.trial.train.alpha
+        counts = GroupCounts.of(names, source.test.group, subject.correct_on_source)
+        places = np.array([[*names, name].index(name) for name in data.group_names])
+        group = places[data.test.group.numpy()]  # all new groups are one, after the source's
+
+        def shares(rows: Tensor) -> Floats:
+            return np.bincount(group[rows.numpy()], minlength=len(names) + 1) / len(rows)
+
+        def needed(rows: Tensor, _: Tensor) -> float:
+            mixture = shares(rows)
+            return math.inf if mixture[-1] else self.set.needed(base, mixture[:-1], names)
+
+        def certified(budget: float) -> float | None:
+            region = self.set.around(base, min(budget, self.set.largest_budget), names)
+            return bracket(region, counts, alpha).certified
+
+        def left_out(rows: Tensor) -> str:
+            if (mixture := shares(rows))[-1]:
+                return f"{mixture[-1]:.0%} of it is in no training group."
+            change = float(subject.correct[rows].double().mean()) - counts.accuracy(mixture[:-1])[0]
+            return f"Within the groups, accuracy changed by {100 * change:+z.1f} points."
+
+        return Match(needed, certified, subject.correct, left_out)
+
+    def _counted(self, data: Splits, correct: Tensor, alpha: float) -> Assessment:
         assert data.test.group is not None
         counts = GroupCounts.of(data.group_names, data.test.group, correct)
         base = self._base(data)
@@ -105,6 +154,14 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         if not weights.any():
             raise InputError("the base mixture gives no group any weight.", "base")
         return weights / float(weights.sum())
+
+
+def _source(data: Splits) -> Splits | None:
+    """The data with its reserved examples as the test set, if the certificate counts those."""
+    if not (data.shifted and data.reserved and data.reserved.group is not None):
+        return None
+    source = replace(data, test=data.reserved, reserved=None, target=None, validation=None)
+    return source.without_emptied_groups()
 
 
 def _train_weighted(data: Splits, counts: GroupCounts) -> list[Figure]:

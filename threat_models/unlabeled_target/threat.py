@@ -104,7 +104,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     def arrange(self, data: Splits) -> Splits:
         if data.population or data.regression:
             raise InputError("unlabeled_target needs examples with classes.")
-        return data.reserve(self.source_share)
+        return super().arrange(data).reserve(self.source_share)
 
     def check(self, data: Splits, has_features: bool) -> None:
         if min(len(data.reserved or ()), len(data.test)) < 2:

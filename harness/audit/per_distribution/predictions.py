@@ -34,9 +34,11 @@ def predictions(trial: Trial, model: Model, x: Tensor) -> Tensor:
     return prediction
 
 
-def accuracy(name: str, correct: Tensor) -> Figure:
+def accuracy(name: str, correct: Tensor, unit: Tensor | None = None) -> Figure:
+    """The interval takes the examples of one unit to be all right or all wrong (Kish, 1965)."""
     hits, count = int(correct.sum()), len(correct)
-    interval = clopper_pearson(hits, count)
+    worth = 1 if unit is None else count / int(unit.unique(return_counts=True)[1].square().sum())
+    interval = clopper_pearson(worth * hits, worth * count)
     return Figure(name=name, unit="share", value=hits / count, interval=interval)
 
 

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from harness.audit.bound_threat import BoundChecks, BoundThreat
+from harness.audit.per_distribution.coverage import Match, coverage
 from harness.audit.per_distribution.domains import domain_reports
 from harness.audit.per_distribution.predictions import accuracy, example_table, predictions
+from harness.audit.uses import fitted_elsewhere
 from harness.contracts.assessment import Assessment, Bound, merge_figures
 from harness.contracts.checks import Result
 from harness.contracts.evaluation import Evaluation
@@ -29,6 +31,10 @@ from harness.utils.intervals import Floats
 
 MOST_TRAINING = 2000  # training examples that are predicted
 CONSTANT = "Not audited: the model is constant, so no attack could have changed its answer."
+SAW_SOURCE = (
+    "No certificate: it may have been fitted on the source examples behind the bound. If it was "
+    "not, set the data set's 'unseen: true'."
+)
 ONE_CLASS = "It gives every test example the same class."
 
 
@@ -44,6 +50,13 @@ class Subject:
     def predict(self, x: Tensor) -> Tensor:
         """Predicts on held-out examples, and checks that no answer depends on another."""
         return predictions(self.trial, self.model, x)
+
+    @cached_property
+    def correct_on_source(self) -> Tensor:
+        """Its right answers on the reserved examples."""
+        held = self.data.reserved
+        assert held is not None
+        return self.predict(self.trial.given(held.x)) == held.y
 
     @staticmethod
     def source_accuracy(correct: Tensor) -> Figure:
@@ -68,7 +81,7 @@ class DistributionEvaluation(Evaluation["DistributionThreat"]):
         trial, model, data = self.trial, self.model, self.data
         prediction = torch.tensor(rows["prediction"].to_numpy())
         # An abstention is an error.
-        found = self.threat.assess(Subject(trial, model, data, prediction == data.test.y))
+        found = self._assess(Subject(trial, model, data, prediction == data.test.y))
         worse = partial(_worse, self.threat.describe().higher_is_better)
         found = replace(found, bounds=list(accumulate(found.bounds, worse)), table=rows)
         if not data.regression:
@@ -80,6 +93,25 @@ class DistributionEvaluation(Evaluation["DistributionThreat"]):
             return replace(found, table=rows[["index"]])
         measured = [*_on_source(trial, model, data), *found.utility]
         return replace(found, table=rows[["index"]].assign(score=score), utility=measured)
+
+    def _assess(self, subject: Subject) -> Assessment:
+        found, data = self.threat.assess(subject), self.data
+        if not data.reserved:
+            return found
+        # A conditional bound states its own terms.
+        if (
+            found.basis == "probabilistic"
+            and fitted_elsewhere(self.trial.method)
+            and not data.unseen
+        ):
+            bounds = [replace(bound, certified=None, on_sample=None) for bound in found.bounds]
+            return replace(found, basis=None, bounds=bounds, caveats=[SAW_SOURCE], terms=[])
+        match = self.threat.match(subject) if data.shifted and data.labelled else None
+        return (
+            replace(found, coverage=coverage(match, data, self.threat.describe()))
+            if match
+            else found
+        )
 
 
 class DistributionChecks(BoundChecks["DistributionThreat"]):
@@ -109,6 +141,13 @@ class DistributionThreat(BoundThreat):
     @abstractmethod
     def assess(self, subject: Subject) -> Assessment: ...
 
+    def match(self, subject: Subject) -> Match | None:
+        """How a real target measures against the set, if source examples were reserved."""
+        return None
+
+    def arrange(self, data: Splits) -> Splits:
+        return data.with_independent_test()
+
     def count(self, data: Splits, correct: Tensor, alpha: float) -> Assessment | None:
         """What `assess` gives, if that depends only on which test examples were right."""
         return None
@@ -117,7 +156,7 @@ class DistributionThreat(BoundThreat):
         """The accuracy on the test set, with no adversary."""
         name = ON_TARGET if data.shifted else CLEAN
         unknown = Figure(name=name, unit="share", value=None)
-        return accuracy(name, correct) if data.labelled else unknown
+        return accuracy(name, correct, data.test.unit) if data.labelled else unknown
 
     def tally(self, found: Assessment, data: Splits) -> Assessment:
         assert found.table is not None
