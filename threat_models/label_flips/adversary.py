@@ -21,6 +21,7 @@ from harness.threat_models.label_flips.surrogate import (
 
 PENALTIES = (10.0, 0.01)  # of two ridge surrogates for any method: a smooth fit, and a sharp
 MOST_REPLAYS = 50  # an example, beyond which a witness is not improved further
+MOST_COMPARED = 1000  # examples of a class, all of which a walk has every probe predict
 ONE_EACH = "attack() must give one label each to distinct examples"
 
 _geometries = Latest[Geometry]()
@@ -52,7 +53,7 @@ class LabelFlipper(Adversary[Flips]):
         ranked += [surrogate.towards(x, winner, rival) for surrogate in surrogates]
         if not target.probabilistic:
             ranked.insert(0, self._probes.closest.towards(x, winner, rival))
-            if not self._probes.explained:
+            if not self._probes.explained and data.sizes[winner] <= MOST_COMPARED:
                 alike = self._probes.most_alike(target.x, winner)
                 ranked.insert(2, data.in_order(alike, winner, rival))
         return list(map(self.validate, ranked)), nearest.cpu()
