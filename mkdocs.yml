@@ -35,6 +35,7 @@ nav:
       - subpopulation_hull.md
       - interventions.md
       - latent_shift.md
+      - real_shifts.md
       - unlabeled_target.md
       - strategic_costs.md
       - phrase_emission.md

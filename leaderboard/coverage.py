@@ -76,10 +76,12 @@ def coverage_report(rows: Sequence[Row]) -> Report | None:
     if not shifts:
         return None
     board, named = rows[0].board, any(shift.target for shift in shifts)
+    twins = Counter(row.first.method for row in rows)
 
     def entries(s: RealShift) -> list[Entry]:
         cells = s.budget, s.certified, s.observed, s.gap
-        return [*[s.target] * named, s.row.label, *cells, s.outcome, s.remark]
+        name = s.row.label if twins[s.row.first.method] > 1 else s.row.first.method
+        return [*[s.target] * named, name, *cells, s.outcome, s.remark]
 
     figures = ["certified", "observed", "gap"]
     return Report(

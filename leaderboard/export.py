@@ -28,7 +28,7 @@ EXAMPLE_COLUMNS = [
     *("index", "label", "prediction", "certified_radius", "attacked_radius"),
     *("probed", "searched", "attack"),
 ]
-NESTED = ("witness", "diagnostics", "uses", "reports")
+NESTED = ("witness", "diagnostics", "uses", "reports", "coverage")
 
 
 def budget_table(suites: Sequence[Results], nested: bool = False) -> Lines:
@@ -56,6 +56,7 @@ def budget_table(suites: Sequence[Results], nested: bool = False) -> Lines:
                     | {"rank": rows[record.key].rank, "unranked": _reason(rows[record.key])}
                     | {"tied_with": rows[record.key].tied_with}
                     | {"detectable": record.verdict.detectable}
+                    | {"coverage": [each.model_dump() for each in summary.coverage]}
                 )
                 if not threat.budgets:
                     row["reports"] = [report.model_dump() for report in summary.reports]

@@ -8,12 +8,13 @@ obtain: >-
   sentiment/combined/paired of https://github.com/acmi-lab/counterfactually-augmented-data, and put them in HARNESS_DATA_DIR/counterfactual_imdb.
 features:
   - {kind: tfidf, terms: 2000}
+  - {kind: pca, components: 400}
 threat_model:
   - {kind: subpopulation_hull, source_share: 0.25}
-  - {kind: latent_shift, set: {kind: affine, subspace: principal, source_share: 0.25}, budgets: [0, 0.5, 1, 2]}
+  - {kind: latent_shift, set: {kind: affine, subspace: principal, source_share: 0.25}, budgets: [0, 0.1, 0.25, 0.5]}
 notes:
   - A review and its edit are never on both sides of a split. Of the originals alone, the groups are the classes. Of both, they are the two versions.
 methods:
   - {kind: erm, search: &l2 {trials: 4, l2: {log_uniform: [1e-5, 1e-2]}}}
   - {kind: vrex, search: *l2, select: worst_group}
-  - {kind: estimator, name: sklearn.naive_bayes.BernoulliNB, search: {trials: 3, args.alpha: {log_uniform: [0.1, 10]}}}
+  - {kind: dare, shrinkage: 0.9, search: {trials: 4, l2: {log_uniform: [1e-3, 1]}}}

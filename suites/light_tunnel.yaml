@@ -26,6 +26,18 @@ dataset:
   - <<: *sensors
     name: Light tunnel, causes seen
     inputs: [red, green, blue, pol_1, pol_2, current, vis_1, ir_3]
+  - <<: *sensors
+    name: Light tunnel, other sensors changed
+    member:
+      reference: uniform_reference.csv
+      mild LED 1: uniform_l_11_mid.csv
+      mild LED 2: uniform_l_12_mid.csv
+      mild exposure of vis_1: uniform_t_vis_1_weak.csv
+      mild exposure of ir_2: uniform_t_ir_2_weak.csv
+      strong exposure of vis_1: uniform_t_vis_1_strong.csv
+      strong exposure of ir_2: uniform_t_ir_2_strong.csv
+    test_group: [strong exposure of vis_1, strong exposure of ir_2]
+    inputs: [red, green, blue, l_11, l_12, vis_1, ir_2]
 obtain: >-
   The measurements and the true graph are by Gamella, Peters and Bühlmann (2025), under CC BY 4.0. Get the data set
   lt_interventions_standard_v1.zip through https://github.com/juangamella/causal-chamber, and the graph

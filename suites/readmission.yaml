@@ -8,7 +8,7 @@ obtain: >-
   "Diabetes 130-US Hospitals" from the UCI Machine Learning Repository, and save it as HARNESS_DATA_DIR/diabetes130/dataset_diabetes.zip.
 threat_model:
   - {kind: subpopulation_hull, source_share: 0.2, budgets: [0, 0.1, 0.25, 0.5]}
-  - {kind: latent_shift, set: {kind: affine, subspace: principal, source_share: 0.2}, budgets: [0, 0.5, 1, 2]}
+  - {kind: latent_shift, set: {kind: affine, subspace: principal, source_share: 0.2}, budgets: [0, 0.25, 0.5, 1]}
 notes:
   - The groups are by gender and label. Certificates and coverage count one stay of each patient, and the target accuracy counts all stays.
 methods:
@@ -23,4 +23,4 @@ methods:
     select: domain_average
   - {kind: erm, search: &l2 {trials: 4, l2: {log_uniform: [1e-4, 1e-1]}}}
   - {kind: reweighting, search: *l2, select: domain_average}
-  - {kind: group_dro, eta: 0.1, steps: 200, search: {trials: 2, l2: {log_uniform: [1e-4, 1e-2]}}, select: worst_group}
+  - {kind: group_dro, eta: 0.1, steps: 100, search: {trials: 2, l2: {log_uniform: [1e-4, 1e-2]}}, select: worst_group}

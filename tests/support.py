@@ -127,6 +127,11 @@ class Project:
     def rerun(self, *flags):
         return harness("run", self.suite, "--out", self.out, *flags)
 
+    def verified(self, *flags):
+        entry = self.folder / "entry"
+        assert harness("submit", self.suite, "--results", self.out, "--out", entry).exit_code == 0
+        return harness("verify", entry, "--suite", self.suite, *flags)
+
     def rows(self, *flags, **wanted):
         rows = json.loads(harness("results", self.out, "--format", "json", *flags).stdout)
         return [row for row in rows if wanted.items() <= row.items()]

@@ -39,6 +39,7 @@ RUN_BY = {
         *("plugins.md:yaml:0", "plugins.md:python:0"),
     ],
     "methods/test_base_classifier.py": ["plugins.md:python:1"],
+    "methods/test_update.py": ["learners.md:python:0"],
     "submitting/test_tutorial.py": ["tutorial.md:python:0"],
     "threat_models/test_attack_plugins.py": ["attacks.md:python:0"],
     "test_manual.py": [

@@ -13,8 +13,9 @@ from support import ROOT, blocks, harness
 
 @pytest.mark.parametrize("name", bundled_suites())
 def test_bundled_suites_are_valid(name):
-    suite, datasets, entries = read_suite(SuiteFile.read(bundled_suites()[name]))
-    assert suite.description and datasets and entries
+    for file in SuiteFile.read(bundled_suites()[name]).by_threat():
+        suite, datasets, entries = read_suite(file)
+        assert suite.description and datasets and entries
 
 
 def test_quickstart(project):

@@ -39,7 +39,7 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, object]]:
     elif isinstance(value, list | tuple):
         for place, item in enumerate(value, start=1):
             label = item.get("name", item.get("budget", "")) if isinstance(item, dict) else ""
-            suffix = f" ({label})" if label != "" else ""
+            suffix = f" ({label})" if label != "" and not isinstance(label, dict) else ""
             yield from _leaves(item, f"{name} {place}{suffix}")
     else:
         yield name, value

@@ -53,7 +53,7 @@ def _influences(samples: list[Tensor]) -> list[float]:
     count = sum(map(len, samples))
     terms = (sample.double().cpu() for sample in samples if len(sample))
     scaled = [(each - each.mean()) * count / len(each) for each in terms]
-    return [round(value, 2) for each in scaled for value in each.tolist()]
+    return [float(f"{value:.3g}") for each in scaled for value in each.tolist()]
 
 
 def _official_figures(table: pd.DataFrame, data: Splits) -> list[Figure]:

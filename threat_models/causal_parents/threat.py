@@ -38,6 +38,8 @@ class Parents:
 class ParentFinder(Procedure):
     """A method of `causal_parents`."""
 
+    takes_regression = True  # its label is one more column
+
     @abstractmethod
     def parents(self, x: Tensor, group: Tensor, target: int, alpha: float) -> Parents:
         """Returns columns of x that are all parents of the target, with probability 1 - alpha."""

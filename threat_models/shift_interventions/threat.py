@@ -111,6 +111,7 @@ class ShiftInterventions(DistributionThreat, kind="shift_interventions"):
             bounds,
             len(rows),
             [Figure(name=name, unit="number", value=observed)],
+            terms=[errors],
             caveats=caveats + ([] if root.numel() else [NO_SHIFT]),
         )
 

@@ -33,6 +33,7 @@ class Match:
 def coverage(match: Match, data: Splits, threat: ThreatDescription) -> list[Coverage]:
     assert data.reserved is not None
     source, found = torch.arange(len(data.reserved)), []
+    useless = 1 / len(data.class_names) if threat.metric == "accuracy" else threat.worst
     for name, rows in _targets(data):
         observed = _mean(match.observed[rows], threat)
         budget, bound = Cell(None, "number"), Cell(None, threat.unit)
@@ -45,7 +46,7 @@ def coverage(match: Match, data: Splits, threat: ThreatDescription) -> list[Cove
                 bound = Cell(value, threat.unit, (min(around), max(around)))
         entry = {"budget": budget, "certified": bound, "observed": observed}
         words = {
-            "outcome": _outcome(budget, bound, observed, threat),
+            "outcome": _outcome(budget, bound, observed, threat, useless),
             "left_out": match.left_out(rows),
         }
         found.append(Coverage.model_validate({"target": name, "n": len(rows), **entry, **words}))
@@ -85,14 +86,16 @@ def _bootstrap(match: Match, target: Tensor, source: Tensor, needed: float) -> I
     return max(needed - reach, 0), needed + reach
 
 
-def _outcome(budget: Cell, bound: Cell, observed: Cell, threat: ThreatDescription) -> str:
+def _outcome(
+    budget: Cell, bound: Cell, observed: Cell, threat: ThreatDescription, useless: float
+) -> str:
     """A miss must hold at both ends of both intervals."""
     if budget.value is None:
         return "outside the set"
     if bound.value is None or not (bound.interval and observed.interval):
         return "no certificate"
     sign = 1 if threat.higher_is_better else -1
-    if sign * bound.value <= sign * threat.worst:
-        return "vacuous"
     promised, seen = ([sign * end for end in each] for each in (bound.interval, observed.interval))
-    return "not covered" if max(seen) < min(promised) else "covered"
+    if max(seen) < min(promised):
+        return "not covered"
+    return "covered" if sign * bound.value > sign * useless else "vacuous"
