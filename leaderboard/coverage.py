@@ -101,7 +101,7 @@ def coverage_report(rows: Sequence[Row]) -> Report | None:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ShiftSummary:
     """A real shift under one threat model, as its board's best row met it."""
 
     page: str
@@ -115,11 +115,13 @@ class Finding:
         return cls(page, shifts[0], outcomes["covered"], sum(outcomes[each] for each in JUDGED))
 
 
-def findings(boards: Sequence[tuple[str, Sequence[Row]]]) -> dict[str, dict[str, list[Finding]]]:
+def findings(
+    boards: Sequence[tuple[str, Sequence[Row]]],
+) -> dict[str, dict[str, list[ShiftSummary]]]:
     """By real shift and then by threat model, from each page's name and rows on one data set."""
-    found: dict[str, dict[str, list[Finding]]] = {}
+    found: dict[str, dict[str, list[ShiftSummary]]] = {}
     for page, rows in boards:
         for shifts in by_target(rows).values():
             own = found.setdefault(shifts[0].name, {})
-            own.setdefault(rows[0].board.threat.title, []).append(Finding.of(page, shifts))
+            own.setdefault(rows[0].board.threat.title, []).append(ShiftSummary.of(page, shifts))
     return dict(sorted(found.items()))

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import Method, check_plugin
+from harness import Method, RadiusThreat, check_plugin
 from harness.audit.per_example import calibration
 from harness.contracts.threat import ThreatModel
 from harness.submitting import check_settings
@@ -30,7 +30,8 @@ def test_every_built_in_method_conforms(kind, monkeypatch):
     monkeypatch.setattr(calibration, "SECONDS", 0.3)
     monkeypatch.setattr(calibration, "FEWEST_AT_THE_BOUNDARY", 0)
     monkeypatch.setattr(check_settings, "QUICK", 0)
-    if Method.kinds[kind].declaration.certifies:  # their own tests hold them to brute force too
+    # Their own tests hold radii to brute force too.
+    if any(issubclass(each, RadiusThreat) for each in Method.kinds[kind].declaration.certifies):
         every = SettingsSearch.runnable
         monkeypatch.setattr(SettingsSearch, "runnable", lambda *a, **k: every_other(every(*a, **k)))
     assert check_plugin(kind) == []

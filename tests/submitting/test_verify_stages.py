@@ -115,7 +115,7 @@ def test_the_hunt_finds_one_false_radius_whatever_the_seed(entrant, monkeypatch)
     submit(entrant, "{kind: plane, beyond: 9}")
     monkeypatch.setattr(checks, "ON_THE_BOARD", (400, 60.0))
     for result in (entrant.recompute("--sample", 1, seed=seed) for seed in range(3)):
-        assert stages(result) == {"fresh audit"} and "test example 0 is" in result.stdout
+        assert stages(result) == {"fresh audit"} and "example 0 is" in result.stdout
 
 
 def test_the_keepers_seed_picks_the_examples(entrant, no_hunt):

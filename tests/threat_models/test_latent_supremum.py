@@ -145,7 +145,7 @@ def test_scores_must_be_those_of_the_declared_weights(project):
 @pytest.mark.parametrize(
     ("method", "keys", "message"),
     [
-        ("{kind: irm}", {}, "not a regression"),
+        ("{kind: coral}", {}, "not a regression"),
         ("{kind: erm}", {"threat_model": "{kind: subpopulation_hull}"}, "is a regression"),
         ("{kind: erm}", {"dataset": "{kind: digits}"}, "needs latent_domains"),
         ("{kind: erm}", {"dataset": "{kind: latent_domains, means: [[1, 2]]}"}, "needs 6 numbers"),

@@ -86,6 +86,7 @@ class Disagreements:
     source: float = 0
     target: float = 0
     marks: tuple[Tensor, Tensor] | None = field(default=None, compare=False)  # those examples
+    stability: float = 1  # of the training that found it
 
     @property
     def discrepancy(self) -> float:
@@ -101,6 +102,14 @@ class Critics(Declared):
     """What the critics read; logits give a tighter bound under a stronger assumption."""
     components: PositiveInt | None = None
     """Keeps only so many of the source's principal components; null keeps all inputs."""
+    narrower: list[PositiveInt] = Field([], max_length=8)
+    """Also tries critics on so many principal components of the features. The tightest bound whose
+    critics trained stably is kept, and alpha is shared among all.
+    """
+    stability: float = Field(0.95, gt=0, le=1)
+    """The least stability of `narrower` critics: their best agreement on the source, over the
+    length of the path that led to it.
+    """
     tilts: bool = True
     """Also tries the classifier's own logits as a critic, with a direction that tells the domains
     apart added to one class.
@@ -138,17 +147,18 @@ class Critics(Declared):
         # AdamW's steps do not depend on the gradient's scale, so a factor on the weights is a rate.
         raw = weights / rates
         optimiser = torch.optim.AdamW([raw], 1, weight_decay=0, fused=True)
-        best = Disagreements()
+        best, agreements = Disagreements(), []
         for epoch in self.batches(problem, generator):
             for source, target in epoch:
                 raw.grad = self._gradient(raw * rates, source, target)
                 raw *= 1 - rates * self.weight_decay
                 optimiser.step()
-            marks = (_disagreement(raw, sample) for sample in problem.held)
+            marks = [_disagreement(raw, sample) for sample in problem.held]
+            agreements.append(1 - marks[0].double().mean(1))
             best = problem.stronger(best, problem.strongest(*marks))
         if not raw.isfinite().all():
             raise ArithmeticError("the critics diverged, so they bound nothing. Lower their 'lr'.")
-        return best
+        return replace(best, stability=_stability(torch.stack(agreements, 1)))
 
     @property
     def rates(self) -> Tensor:
@@ -214,6 +224,13 @@ class Critics(Declared):
                 slopes = disagreement_slopes(logits, own, self.loss)
             gradient.addmm_(slopes.flatten(0, 1), sample.x, alpha=1 / len(sample))
         return gradient.view_as(weights)
+
+
+def _stability(agreements: Tensor) -> float:
+    """The paper's cumulative ℓ1 ratio, from a row for each critic. It is 1 if none fell back."""
+    path = agreements.diff(prepend=0 * agreements[:, :1]).abs().cumsum(1)
+    peak, epoch = agreements.max(1)
+    return float((peak / path.gather(1, epoch[:, None])[:, 0]).nan_to_num(0).min())
 
 
 def _disagreement(weights: Tensor, sample: Sample) -> Tensor:
