@@ -76,6 +76,10 @@ class Split:
         """
         order = _shuffled(len(self), purpose)
         chosen = by_unit(order.argsort() < count, self.unit)
+        if 0 < count < len(self) and (chosen.all() or not chosen.any()):
+            raise InputError(
+                f"the rows form too few units to set aside the {purpose} examples.", "together"
+            )
         return self[order[chosen[order]]], self[(~chosen).nonzero()[:, 0]]
 
     def independent(self, per_group: bool = False) -> Tensor:

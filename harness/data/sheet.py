@@ -108,12 +108,14 @@ class Sheet:
     def stack(cls, sheets: Mapping[str, Self], column: str) -> Self:
         """Joins files with the same columns, and adds one that says which file a row is from."""
         first, parts = next(iter(sheets.values())), []
+        distinct = len({sheet.path.name for sheet in sheets.values()}) == len(sheets)
         if column in first.names:
             raise InputError(f"{first.path} has a column '{column}' already. Rename it.")
         for name, sheet in sheets.items():
             if odd := set(sheet.names) ^ set(first.names):
                 raise InputError(f"only one of {first.path} and {sheet.path} has '{min(odd)}'.")
-            lines = [f"{sheet.path.name}:{line}" for line in sheet.cells.index]
+            file = sheet.path.name if distinct else f"{name}/{sheet.path.name}"
+            lines = [f"{file}:{line}" for line in sheet.cells.index]
             parts.append(sheet.cells.assign(**{column: name}).set_axis(lines))
         categorical, repeated = (
             frozenset[str]().union(*(getattr(sheet, key) for sheet in sheets.values()))

@@ -403,7 +403,9 @@ class Tabular(Dataset, kind="table"):
         sheets = self.sheets()
         files = {name: self._frame(own) for name, own in self.by_group.items()}
         if files:
-            train = test = pd.concat(rows.assign(**{FILE: name}) for name, rows in files.items())
+            whole = pd.concat(rows.assign(**{FILE: name}) for name, rows in files.items())
+            each = {name: self._sheet(own) for name, own in self.by_group.items()}
+            train = test = whole.set_axis(Sheet.stack(each, FILE).lines)
         else:
             assert self.path
             train = self._frame(self._file(self.path))
@@ -432,7 +434,7 @@ class Tabular(Dataset, kind="table"):
             raise InputError(
                 f"pandas reads {len(frame):,} rows from {path}, and not {len(lines):,}."
             )
-        return frame.set_axis([f"{path.name}:{line}" for line in lines] if self.by_group else lines)
+        return frame.set_axis(lines)
 
     def _filled(self, sheet: Sheet, name: str, key: str) -> "pd.Series[str]":
         column = normalise_categories(sheet.column(name, key), self.decimal)
@@ -450,5 +452,5 @@ class Tabular(Dataset, kind="table"):
 def _with_text(split: Split, text: Tensor) -> Split:
     if not split.x.shape[1]:
         return replace(split, x=text)
-    whole = torch.cat([text, split.x.view(torch.int8)], 1)
+    whole = torch.cat([split.x.view(torch.int8), text], 1)  # a hash ignores padding at the end
     return replace(split, x=text, beside=split.x, hashes=hash_rows(whole))

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, PrivateAttr, model_validator
 from torch import Tensor
 
-from harness.contracts.method import Data
+from harness.contracts.method import Data, Task
 from harness.contracts.splits import Splits, as_float
 from harness.errors import InputError
 from harness.features.example_cache import features_by_example
@@ -37,6 +37,14 @@ class Finetuned(Step, kind="finetuned"):
     def _is_trained(self) -> Self:
         if not self.network.train:
             raise InputError("say how to 'train' it, as in train: {kind: standard}.", "network")
+        if self.network.trained_elsewhere and not (
+            self.network.outside_data or self.network.label_free
+        ):
+            raise InputError(
+                "its checkpoint may know the labels of the examples that are held out. If it was "
+                "trained on other data, set 'outside_data: true'.",
+                "network",
+            )
         return self
 
     @property
@@ -64,7 +72,9 @@ class Finetuned(Step, kind="finetuned"):
     def apply(self, train: Tensor, test: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         # Images stay bytes until they are in a batch.
         data = replace(self._labelled, x=train.to(device), y=self._labelled.y.to(device))
+        task = Task(n_train=len(train), n_classes=data.n_classes, raw_shape=tuple(train.shape[1:]))
         try:
+            self.network.examine(replace(task, class_names=data.class_names, framing=data.framing))
             trained = self.network.load(data)
             network = self.network.executable(trained, data)
         except (RuntimeError, ValueError) as error:

@@ -15,6 +15,7 @@ from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
 from harness.data.folders import split_folders
+from harness.data.table import SPLIT_KEYS
 from harness.data.texts import is_text
 from harness.errors import InputError
 from harness.suite.file import input_error
@@ -99,9 +100,7 @@ def dataset_entry(path: Path, options: Keys, subject: GivenModel) -> Keys:
         if "label" not in options:
             raise InputError("name the table's column of classes with --label.")
         entry["standardise"] = subject.entry is DEFAULT_MODEL  # a user's model gets what it expects
-    split = options.keys() & {"test", "test_group", "test_share"} or (
-        path.is_dir() and split_folders(path)
-    )
+    split = options.keys() & SPLIT_KEYS or (path.is_dir() and split_folders(path))
     options = {k: str(Path(v).absolute()) if k == "test" else v for k, v in options.items()}
     return entry | ({} if split else {"test_share": 0.75 if subject.fitted else 0.25}) | options
 
@@ -153,10 +152,10 @@ def _features(data: Splits, subject: GivenModel) -> list[Keys]:
     x = data.test.x
     if subject.entry["kind"] == "fitted":
         return []
-    if is_text(x):
-        return [{"kind": "tfidf"}]
-    if any(split.x.isnan().any() for split in data.splits.values()):
-        return [{"kind": "impute"}]
+    numbers = (s.x if s.beside is None else s.beside for s in data.splits.values())
+    wanted = {"tfidf": is_text(x), "impute": any(own.isnan().any() for own in numbers)}
+    if any(wanted.values()):
+        return [{"kind": kind} for kind, needed in wanted.items() if needed]
     large = x.ndim == 4 and x[0].numel() > LARGEST_RAW
     return [BACKBONE] if large and not (subject.fitted or subject.network) else []
 

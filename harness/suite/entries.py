@@ -196,10 +196,9 @@ class MethodEntry:
             for step in outer:
                 holder = holder[step]
             del holder[last]
-        return params | {
-            "search": self.search.model_dump(mode="json", exclude_none=True),
-            "select": {"kind": self.select.kind, **self.select.params(defaults)},
-        }
+        if self.search.space or defaults:  # no suite can write a search of nothing
+            params["search"] = self.search.model_dump(mode="json", exclude_none=True)
+        return params | {"select": {"kind": self.select.kind, **self.select.params(defaults)}}
 
 
 def read_suite(file: SuiteFile) -> tuple[Suite, list[DataEntry], list[MethodEntry]]:
@@ -280,6 +279,8 @@ def _methods(options: Options, points: Grid, position: int, suite: Suite) -> lis
         rules, declared = options.select, "select" in options.model_fields_set
         if declared and not (search or usual):
             raise InputError("'select' picks among the trials of a 'search'. Add one.", "select")
+        if usual and (threat := suite.threat_model).traits.changes_training_data:
+            raise InputError(f"{threat.kind} could change which checkpoint wins. Set 'stop_at'.")
         # Checkpoints are chosen as in a search of one trial.
         own = search or (Search.model_construct(trials=1) if usual else None)
         for rule in [Rule.kinds[usual]()] if usual and not declared else rules:

@@ -249,6 +249,7 @@ class Planner:
         data = source.identity(seed)
         given = [
             data,
+            splits.unseen and fitted_elsewhere(entry.method),
             splits.class_names,  # a model may match them with its own
             [candidate.method.config() for candidate in entry.candidates[seed]],
             splits.cells and splits.cells.digest,

@@ -5,7 +5,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from harness import Data, register
+from harness import Data, Task, register
 from harness.methods.learners.erm import Erm
 from harness.methods.learners.learner import Architecture
 from harness.methods.learners.predictor import Classifier
@@ -32,6 +32,11 @@ class Dfr(Architecture):
     """The weight of the ℓ1 penalty on the head, whose features are standardised."""
     heads: PositiveInt = 10
     """How many heads are averaged, each fitted on its own group-balanced subsample."""
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if self.usual_rule():
+            raise ValueError("checkpoint_every has no effect on its last layer. Set 'stop_at'.")
 
     def fit(self, train: Data) -> Classifier:
         kept, held = train, train.validation

@@ -76,6 +76,8 @@ class Architecture(Method):
     def check(self, task: Task) -> None:
         if self.preset and not (self.backbone and len(task.raw_shape) == 3):
             raise ValueError("preset: domainbed needs images, and a 'backbone' to train.")
+        if (self.stop_at or 0) > self.steps:
+            raise ValueError("stop_at lies past the last of its 'steps'.")
 
 
 class Learner(Architecture):

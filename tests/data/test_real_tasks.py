@@ -67,6 +67,29 @@ def test_a_bound_counts_a_patient_once(tmp_path, stays, threat):
     assert sorted(threat.arrange(data).test.unit.tolist()) == data.test.unit.unique().tolist()
 
 
+def test_too_few_units_to_reserve_are_refused(tmp_path, stays):
+    data = load(tmp_path, together="ward", group="ward", test_group=[2, 3])
+    with pytest.raises(InputError, match="too few units"):
+        data.reserve(0.3)
+
+
+def test_a_long_text_changes_no_other_rows_hash(tmp_path, stays):
+    keys = {"text": "mood", "inputs": "dose", "standardise": False, "test_where": {"ward": 3}}
+    before = load(tmp_path, **keys).train.stored
+    stays.loc[stays["ward"].idxmin(), "mood"] = "a much longer text than any other"
+    stays.to_csv(tmp_path / "stays.csv", index=False)
+    assert (load(tmp_path, **keys).train.stored != before).sum() == 1
+
+
+def test_files_of_one_name_keep_their_own_rows(tmp_path, stays):
+    for ward, rows in stays.groupby("ward"):
+        (tmp_path / str(ward)).mkdir()
+        rows.to_csv(tmp_path / f"{ward}/data.csv", index=False)
+    paths = {ward: tmp_path / f"{ward}/data.csv" for ward in "123"}
+    frames = Tabular(paths=paths, label="y", test_group="3").frames()
+    assert frames.test["patient"].tolist() == stays["patient"][stays["ward"] == 3].tolist()
+
+
 def test_rows_without_a_patient_are_not_one_patient(tmp_path, stays):
     stays.assign(patient=["", "NA"] * 450).to_csv(tmp_path / "stays.csv", index=False)
     assert len(load(tmp_path, together="patient").test.unit.unique()) == 225

@@ -50,6 +50,14 @@ def test_it_is_refused_where_labels_may_change(project):
         Finetuned(network={"kind": "mlp"})
 
 
+def test_a_checkpoint_must_be_of_other_data_and_a_network_must_not_mix_its_batch(monkeypatch):
+    with pytest.raises(ValueError, match="may know the labels"):
+        Finetuned(network=MLP | {"checkpoint": "mine.pt"})
+    monkeypatch.setattr(nn.Flatten, "forward", lambda _, x: x - x.mean(0))
+    with pytest.raises(InputError, match="the rest of the batch"):
+        features(Blobs().load())
+
+
 def trained(keys, **train):
     data = Blobs(shape=[3, 8, 8]).load().train
     recipe = {"kind": "standard", "epochs": 1} | train

@@ -67,6 +67,11 @@ def test_the_rule_picks_a_checkpoint_before_training_goes_wrong(shifted, select)
         assert row["chosen"] == {"stop_at": 20} and row["attacked"] > 0.7
 
 
+def test_a_chosen_checkpoint_can_be_verified(shifted):
+    assert shifted.run("{kind: erm, hidden: [4], steps: 40, checkpoint_every: 20}").exit_code == 0
+    assert shifted.verified("--recompute").exit_code == 0
+
+
 def test_the_domainbed_preset(project):
     seen = []
 

@@ -1,7 +1,5 @@
 """A target from inside a set gives its budget back, and one with altered labels is not covered."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,21 +133,19 @@ def test_training_groups_are_certified_when_another_is_held_out(project, sites, 
     assert project.verified("--recompute").exit_code == 0
 
 
-@pytest.mark.parametrize("unseen", [False, True])
-def test_a_fitted_model_is_not_certified_on_rows_that_it_may_have_seen(project, sites, unseen):
+def test_a_fitted_model_is_not_certified_on_rows_that_it_may_have_seen(project, sites):
     model = LogisticRegression().fit(sites[["a", "b"]], sites["y"])
-    files = {"path": str(project.folder / "old.csv"), "test": str(project.folder / "new.csv")}
-    suite = {
-        "name": "fitted",
-        "dataset": {"kind": "table", "label": "y", "group": "site", "unseen": unseen} | files,
-        "threat_model": {"kind": "subpopulation_hull", "budgets": [0]},
-        "methods": [{"kind": "fitted", "object": "model"}],
-    }
-    project.suite.write_text(json.dumps(suite))
-    run_suite(project.suite, out=project.out, objects={"model": model})
-    [row] = load_results(project.out).to_dict("records")
-    assert ("may have been fitted on the source" in row["message"]) != unseen
-    assert pd.isna(row["certified"]) != unseen
+    for unseen in (True, False):  # into one folder, so the first must not be reused
+        keys = f"path: old.csv, test: new.csv, label: y, group: site, unseen: {unseen}"
+        threat = "{kind: subpopulation_hull, budgets: [0]}"
+        project.write(
+            "{kind: fitted, object: model}", dataset=f"{{kind: table, {keys}}}", threat_model=threat
+        )
+        run_suite(project.suite, out=project.out, objects={"model": model})
+        [row] = load_results(project.out).to_dict("records")
+        assert ("may have been fitted on the source" in row["message"]) != unseen
+        assert pd.isna(row["certified"]) != unseen
+        assert bool(project.results().records[0].summary.reports) == unseen
 
 
 def test_the_site_shows_real_shifts(project):

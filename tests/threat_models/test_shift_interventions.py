@@ -11,7 +11,7 @@ from harness.methods.causal.icp import IcpRegression
 from harness.methods.learners.erm import Erm
 from harness.methods.learners.irm import Irm
 from harness.methods.learners.predictor import Classifier
-from harness.threat_models.shift_interventions.ellipsoid import Ellipsoid
+from harness.threat_models.shift_interventions.ellipsoid import Ellipsoid, joined
 from harness.threat_models.shift_interventions.risk import WorstRisk
 
 # cause -> y -> effect, and a third input of noise. A push moves the cause or the effect.
@@ -199,3 +199,48 @@ def test_icp_is_scored_against_a_graph(project):
     edges.replace(1, 0.5).to_csv(project.folder / "graph.csv")
     result = project.run("{kind: icp}", **keys)
     assert result.exit_code == 2 and "a table of 0 and 1" in result.output
+
+
+def splits(*more, n=500):
+    """Training and held-out rows, with more columns that are the same in every row."""
+    return [
+        Split(torch.cat([d.x, d.x.new_tensor(more).expand(4 * n, -1)], 1), d.y, d.group, d.group)
+        for d in (training(n), training(n, 1))
+    ]
+
+
+def test_a_constant_column_is_no_shift_until_a_target_moves_it():
+    plain, padded = (Ellipsoid.of(*splits(*more), 4) for more in ([], [2024.1, 2024.1]))
+    assert padded.spreads.allclose(plain.spreads, rtol=1e-4)
+    target = joined(splits(2024.1, 2024.1)[0])
+    assert padded.needed(padded.coordinates(target)) < 0.1
+    target[::2, 3:5] += 1
+    assert padded.needed(padded.coordinates(target)) == math.inf
+
+
+@pytest.mark.parametrize("rows", [20, 60])
+def test_a_small_target_from_the_source_is_not_called_outside(rows):
+    generator = torch.Generator().manual_seed(0)
+    z, group = torch.randn(6000, 31, generator=generator).double(), torch.arange(6000) % 3
+    z[:, 0] += group
+    train, held = (
+        Split(z[at, :30], z[at, 30], group[at], group[at]) for at in torch.arange(6000).chunk(2)
+    )
+    shifts = Ellipsoid.of(train, held, 3)
+    targets = torch.randn(100, rows, 31, generator=generator).double()
+    assert sum(math.isinf(shifts.needed(shifts.coordinates(each))) for each in targets) <= 1
+
+
+def test_a_test_file_of_one_environment_does_not_shrink_the_set(project):
+    run(project, {"new": draw([0, 0], 300, 9)}, "{kind: erm}")
+    wanted, table = project.rows(budget=16)[0]["attacked"], pd.read_csv(project.folder / "t.csv")
+    table[table["site"] != "new"].to_csv(project.folder / "t.csv", index=False)
+    table[table["site"] == "new"].assign(site="a").to_csv(project.folder / "a.csv", index=False)
+    keys = "path: t.csv, test: a.csv, label: y, continuous: true, standardise: false, group: site"
+    project.run("{kind: erm}", dataset=f"{{kind: table, {keys}}}", threat_model=THREAT)
+    assert project.rows(budget=16)[0]["attacked"] == pytest.approx(wanted)
+
+
+def test_a_bound_that_the_mean_label_beats_is_vacuous(project):
+    assert run(project, {"far": draw([0, 9], 500, 9)}, "{kind: erm}").exit_code == 0
+    assert project.rows()[0]["coverage"][0]["outcome"] == "vacuous"

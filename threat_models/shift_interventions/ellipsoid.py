@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 from torch import Tensor
 
 from harness import Split, as_float
 
 LEVEL = 1e-3  # of the tests that a direction is no noise
 RIDGE = 1e-10  # of a column's variance, so that collinear columns can be whitened
+ROUNDING = 1e-9  # of its mean, so that a constant column's rounding errors are not
 
 
 def joined(split: Split) -> Tensor:
@@ -37,16 +38,17 @@ class Ellipsoid:
         z = joined(held)
         between = _offsets(z, held.group, n_groups)[held.group]
         within = z - z.mean(0) - between
-        ridge = (RIDGE * z.var(0)).clamp(min=1e-24).diag()
+        ridge = (RIDGE * z.var(0) + (ROUNDING * z.mean(0)).square()).clamp(min=1e-24).diag()
         whitener = torch.linalg.inv(torch.linalg.cholesky(within.T @ within / len(z) + ridge)).T
         spreads, axes = torch.linalg.eigh((between @ whitener).T @ (between @ whitener) / len(z))
         spreads, axes = spreads.flip(0), axes.flip(1)
         # The target's noise would need a huge budget along a direction that is itself noise. Past
-        # the true rank r, n times the remaining spreads is chi-squared (Anderson, 1951).
-        most, rank = min(len(held.group.unique()) - 1, len(spreads)), 0
-        while rank < most:
-            freedom = (len(held.group.unique()) - 1 - rank) * (len(spreads) - rank)
-            if chdtrc(freedom, len(z) * max(float(spreads[rank:].sum()), 0)) > LEVEL:
+        # the true rank r, Bartlett's statistic of the remaining spreads is chi-squared.
+        contrasts, rank = len(held.group.unique()) - 1, 0
+        weight = max(len(z) - 1 - (len(spreads) + contrasts + 1) / 2, 0)
+        while rank < min(contrasts, len(spreads)):
+            statistic = weight * float(spreads[rank:].clamp(min=0).log1p().sum())
+            if chdtrc((contrasts - rank) * (len(spreads) - rank), statistic) > LEVEL:
                 break
             rank += 1
         rows = z - _offsets(joined(train), train.group, n_groups)[held.group]
@@ -65,10 +67,12 @@ class Ellipsoid:
         """δ'S⁺δ for the mean of these coordinates, or infinity if it is clearly off S's axes."""
         rank, mean = len(self.spreads), target.mean(0)
         budget = float((mean[:rank].square() / self.spreads).sum())
-        if not (rest := len(mean) - rank):
+        rest, n = len(mean) - rank, len(target)
+        if not 0 < rest < n:
             return budget
         # The axes of S are tilted by noise too, and that grows with the length of the shift.
         noise = target[:, rank:].T.cov().reshape(rest, rest) / len(target)
         noise = noise + (1 + budget) / len(self.rows) * torch.eye(rest)
-        distance = float(mean[rank:] @ torch.linalg.solve(noise, mean[rank:]))
-        return math.inf if chdtrc(rest, distance) < LEVEL else budget
+        distance = float(mean[rank:] @ torch.linalg.pinv(noise, hermitian=True) @ mean[rank:])
+        chance = fdtrc(rest, n - rest, distance * (n - rest) / (rest * (n - 1)))  # Hotelling's T²
+        return math.inf if chance < LEVEL else budget

@@ -32,7 +32,7 @@ NO_SHIFT = "The training environments' means differ only by chance, so the set h
 
 class ShiftInterventions(DistributionThreat, kind="shift_interventions"):
     """An environment moves the mean of the inputs and the label in the directions in which the
-    training environments differ, and keeps their spread.
+    training environments differ, and keeps their pooled spread.
     """
 
     title = "Shift interventions"
@@ -57,14 +57,14 @@ class ShiftInterventions(DistributionThreat, kind="shift_interventions"):
     second; a Gaussian has 3. If the held-out rows show more, that is used.
     """
     source_share: float = Field(0.3, gt=0, lt=1)
-    """The fraction of the training set that is reserved for the certificate, if the test set is a
-    new domain.
+    """The fraction of the training set that is reserved for the certificate, unless the test set
+    is a random share of the same table.
     """
 
     def wording(self) -> dict[str, Any]:
         assumptions = [
             "The held-out rows are independent draws from their environments.",
-            f"Within an environment, the errors have a kurtosis of at most {self.kurtosis:g}.",
+            f"Pooled over the environments, errors have a kurtosis of at most {self.kurtosis:g}.",
         ]
         return {"assumptions": assumptions}
 
@@ -74,7 +74,9 @@ class ShiftInterventions(DistributionThreat, kind="shift_interventions"):
         return [{"dataset": dataset, "threat_model": {"kind": cls.kind, "budgets": [0, 4]}}]
 
     def arrange(self, data: Splits) -> Splits:
-        return data.reserve(self.source_share) if data.shifted else super().arrange(data)
+        """Only a random share of the training table has the training environments' own mix."""
+        drawn = data.maybe_seen and not data.shifted
+        return super().arrange(data) if drawn else data.reserve(self.source_share)
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not data.regression:
@@ -147,16 +149,23 @@ class ShiftInterventions(DistributionThreat, kind="shift_interventions"):
 
         def residuals(z: Tensor) -> Tensor:
             x = z[:, :-1].reshape(-1, *trial.test.shape[1:]).to(trial.test)
+            z = torch.cat([x.flatten(1).cpu().double(), z[:, -1:]], 1)  # as the model gets it
             found = z[:, -1] - trial.regress(subject.model, x)
             if weights is None:
                 return found
             rounding = 1e-5 * (z.abs() @ weights.abs() + abs(bias))
+            # Huge weights that cancel must not excuse an error that matters.
+            rounding = rounding.minimum(1e-3 * (found.abs() + shifts.rows[:, -1].std()) + 1e-12)
             if ((found - (z @ weights - bias)).abs() > rounding).any():
                 raise ContractError("scores() differs from the weights of affine()")
             return found
 
         if weights is None:
             return shifts, residuals, None, None
+        for axis in (
+            math.sqrt(self.budgets[-1]) * shifts.root.T
+        ):  # each of them, and not one witness
+            residuals(shifts.rows[:SEARCHED] + axis)
         slope = float((weights @ shifts.root).norm())
         risk = WorstRisk.of(residuals(shifts.rows), slope, self.kurtosis, trial.train.alpha)
         return shifts, residuals, weights, risk

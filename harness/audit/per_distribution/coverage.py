@@ -33,7 +33,6 @@ class Match:
 def coverage(match: Match, data: Splits, threat: ThreatDescription) -> list[Coverage]:
     assert data.reserved is not None
     source, found = torch.arange(len(data.reserved)), []
-    useless = 1 / len(data.class_names) if threat.metric == "accuracy" else threat.worst
     for name, rows in _targets(data):
         observed = _mean(match.observed[rows], threat)
         budget, bound = Cell(None, "number"), Cell(None, threat.unit)
@@ -46,7 +45,7 @@ def coverage(match: Match, data: Splits, threat: ThreatDescription) -> list[Cove
                 bound = Cell(value, threat.unit, (min(around), max(around)))
         entry = {"budget": budget, "certified": bound, "observed": observed}
         words = {
-            "outcome": _outcome(budget, bound, observed, threat, useless),
+            "outcome": _outcome(budget, bound, observed, threat, _guessing(data, rows, threat)),
             "left_out": match.left_out(rows),
         }
         found.append(Coverage.model_validate({"target": name, "n": len(rows), **entry, **words}))
@@ -63,6 +62,13 @@ def _targets(data: Splits) -> Iterator[tuple[str, Tensor]]:
     for g in groups:
         if len(own := rows[group[rows] == g]) >= FEWEST:
             yield data.group_names[g] if several else "", own
+
+
+def _guessing(data: Splits, rows: Tensor, threat: ThreatDescription) -> float:
+    """The metric of a random class, or of the source's mean label."""
+    if data.regression:
+        return float((data.test.y[rows] - data.train.y.mean()).square().mean())
+    return 1 / len(data.class_names) if threat.metric == "accuracy" else threat.worst
 
 
 def _mean(values: Tensor, threat: ThreatDescription) -> Cell:

@@ -105,7 +105,9 @@ class DistributionEvaluation(Evaluation["DistributionThreat"]):
             and not data.unseen
         ):
             bounds = [replace(bound, certified=None, on_sample=None) for bound in found.bounds]
-            return replace(found, basis=None, bounds=bounds, caveats=[SAW_SOURCE], terms=[])
+            return replace(
+                found, basis=None, bounds=bounds, caveats=[SAW_SOURCE], reports=[], terms=[]
+            )
         match = self.threat.match(subject) if data.shifted and data.labelled else None
         return (
             replace(found, coverage=coverage(match, data, self.threat.describe()))
