@@ -12,10 +12,10 @@ threat_model: {kind: latent_shift, budgets: [0, 1, 2, 4, 8]}
 notes:
   - As in DomainBed, 80% of the held-out domain is tested on. The rest is the target data of the rows that declare it.
 methods:
-  - {kind: erm, search: {trials: 4, l2: &l2 {log_uniform: [1e-3, 1]}}, select: leave_one_domain_out}
+  - {kind: erm, search: {trials: 4, l2: &l2 {log_uniform: [0.03, 3]}}, select: leave_one_domain_out}
   - {kind: dare, search: &both {trials: 4, l2: *l2, shrinkage: {choice: [0.1, 0.5, 0.9, 0.99]}}, select: leave_one_domain_out}
   - {kind: dare_jit, search: *both, select: leave_one_domain_out}
   - {kind: vrex, search: &penalty {trials: 3, l2: *l2}, select: domain_average}
   - {kind: coral, per_class: true, search: *penalty, select: domain_average}
-  - {kind: erm, l2: 0.03}
-  - {kind: target_oracle, base: {kind: erm, l2: 0.03}, l2: 0.03}
+  - {kind: erm, l2: 0.3}
+  - {kind: target_oracle, base: {kind: erm, l2: 0.3}, l2: 0.03}

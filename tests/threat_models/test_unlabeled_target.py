@@ -12,7 +12,12 @@ from harness.methods.learners.erm import Erm
 from harness.results.standings import standings
 from harness.threat_models import disagreement_loss
 from harness.threat_models.unlabeled_target.concentration import concentration
-from harness.threat_models.unlabeled_target.critics import CriticProblem, Critics, Sample
+from harness.threat_models.unlabeled_target.critics import (
+    CriticProblem,
+    Critics,
+    Sample,
+    _stability,
+)
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature, transport_cost
 from harness.threat_models.unlabeled_target.losses import disagreement_slopes
 from harness.threat_models.unlabeled_target.outputs import (
@@ -448,3 +453,25 @@ def test_a_logit_that_decides_nothing_earns_no_rank_on_logits():
     assert not follows(logits - torch.tensor([0, 0, 100])), "a class that is never predicted"
     assert not follows(logits * torch.tensor([1, 1, 1e6])), "one that drowns the others"
     assert not follows(torch.eye(3)[logits.argmax(1)].double())
+
+
+def test_narrower_critics_count_only_if_stable_and_are_paid_for(shifted):
+    def bound(more=""):
+        threat = f"kind: unlabeled_target, critics: {{count: 3, epochs: 10, tilts: false{more}}}"
+        assert shifted.run("{kind: erm}", threat=threat).exit_code == 0
+        [row] = shifted.rows()
+        return row["certified"], row["witness"]
+
+    plain, own = bound()
+    _, paid = bound(", narrower: [2, 3, 4], stability: 1, lr: [3, 30]")
+    ratio = (math.log(4 / 0.001) / math.log(1 / 0.001)) ** 0.5
+    assert "components" not in paid
+    assert paid["concentration"] == pytest.approx(ratio * own["concentration"])
+    tighter, chosen = bound(", narrower: [2, 3, 4], stability: 0.01")
+    assert tighter > plain and chosen["components"] in (2, 3, 4)
+
+
+def test_stability_is_the_peak_over_the_path_to_it():
+    agreements = torch.tensor([[0.2, 0.5, 0.9, 0.1], [0.4, 0.2, 0.8, 0.8]])
+    assert _stability(agreements[:1]) == pytest.approx(1)
+    assert _stability(agreements) == pytest.approx(0.8 / 1.2)

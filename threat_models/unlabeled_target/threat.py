@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,6 +49,7 @@ from harness.threat_models.unlabeled_target.tilts import strongest_tilt
 NO_LABELS = "Unaudited: there are no target labels to check the assumption against."
 
 Domains = tuple[Outputs, Outputs]  # the source and the target
+Dis2 = tuple[float, dict[str, float], list[Tensor]]  # a bound, its parts, and each example's term
 
 
 class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
@@ -126,13 +128,11 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         applies = not (obstacle := self._obstacle(trial.method, source, target))
 
         linear = linear_in_inputs(source, target)
-        held = (len(each.predicted) - each.half for each in (source, target))
-        added = concentration(next(held), next(held), trial.train.alpha, self.concentration)
-        error, parts, terms = _dis2(self.critics, trial, (source, target), right, linear, added)
+        bound = partial(self._tightest, trial, (source, target), right, linear)
+        error, parts, terms = bound(self.critics)
         errors = [(self.critics.name, coverage.BOUND if applies else coverage.COMPARISON, error)]
         for other in self.compare:
-            compared, *_ = _dis2(other, trial, (source, target), right, linear, added)
-            errors.append((other.name, coverage.COMPARISON, compared))
+            errors.append((other.name, coverage.COMPARISON, bound(other)[0]))
         for name, estimate in self._estimates(source, labelled, target).items():
             errors.append((name, coverage.ESTIMATE, estimate))
 
@@ -158,6 +158,21 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             terms=terms,
             unaudited=unaudited if applies else "",
         )
+
+    def _tightest(
+        self, trial: Trial, outputs: Domains, right: Tensor, linear: bool, critics: Critics
+    ) -> Dis2:
+        """The least of the declared critics' bound and those of narrower ones that are stable."""
+        source, target = (len(each.predicted) - each.half for each in outputs)
+        alpha = trial.train.alpha / (1 + len(critics.narrower))  # so that all hold at once
+        added = concentration(source, target, alpha, self.concentration)
+        found = [_dis2(critics, trial, outputs, right, linear, added)]
+        for size in critics.narrower:
+            own = critics.model_copy(update={"inputs": "features", "components": size})
+            bound = _dis2(own, trial, outputs, right, linear, added)
+            if bound[1]["stability"] >= critics.stability:
+                found.append((bound[0], bound[1] | {"components": size}, bound[2]))
+        return min(found, key=lambda bound: bound[0])
 
     def explain(self, found: Assessment, position: int) -> str:
         bound = found.bounds[position]
@@ -245,14 +260,14 @@ def _dis2(
     right: Tensor,
     linear: bool,
     added: Concentration,
-) -> tuple[float, dict[str, float], list[Tensor]]:
+) -> Dis2:
     """Computes DIS2 and its terms: err_T = err_S + D(truth), with D(critic) assumed >= D(truth)."""
-    source, found = outputs[0], Disagreements()
+    source, found, stability = outputs[0], Disagreements(), 1.0
     for problem, logits in _critic_classes(critics, outputs, trial.train.n_classes, linear):
         # Every critic has a bound of its own, and the largest is kept.
         problem = replace(problem, source_weight=1 - added.share)
         trained = critics.strongest(problem, seed_from("critics", trial.train.seed))
-        found = problem.stronger(found, trained)
+        found, stability = problem.stronger(found, trained), min(stability, trained.stability)
         if critics.tilts and logits:
             found = problem.stronger(found, strongest_tilt(problem, logits))
     error = float((~right[source.half :]).to(torch.float64).mean())
@@ -266,7 +281,7 @@ def _dis2(
     terms = [right[source.half :].cpu() + on_source, -on_target]
     return (
         min(sum(parts.values()), 1),
-        parts | {"error if the critic were right": found.target},
+        parts | {"error if the critic were right": found.target, "stability": stability},
         terms,
     )
 
