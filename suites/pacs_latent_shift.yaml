@@ -7,7 +7,7 @@ obtain: >-
   PACS is by Li, Yang, Song and Hospedales (2017). Its original images, of 227 pixels, are in the folder PACS of
   https://github.com/MachineLearning2020/Homework3-PACS. Put that folder in HARNESS_DATA_DIR.
 features:
-  - {kind: pretrained, model: facebook/dinov2-small, size: 224}
+  - {kind: pretrained, model: facebook/dinov2-small, size: 224, precision: auto}
 threat_model: {kind: latent_shift, budgets: [0, 1, 2, 4, 8]}
 notes:
   - As in DomainBed, 80% of the held-out domain is tested on. The rest is the target data of the rows that declare it.
