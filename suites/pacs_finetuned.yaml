@@ -1,9 +1,9 @@
-# On a GPU: --set dataset.size=224 --set features.0.network.train.epochs=20
+# On a GPU: --set features.0.network.train.epochs=20
 name: pacs-finetuned
 description: A ResNet-18 is fine-tuned on three domains of PACS. How much of its failure on the fourth does a new last layer mend?
 floor: 0.4
 seeds: [0, 1, 2]
-dataset: {kind: domains, path: PACS, size: 160}
+dataset: {kind: domains, path: PACS, size: 224}
 obtain: >-
   PACS is by Li, Yang, Song and Hospedales (2017). Its original images, of 227 pixels, are in the folder PACS of
   https://github.com/MachineLearning2020/Homework3-PACS. Put that folder in HARNESS_DATA_DIR.
@@ -13,7 +13,15 @@ features:
       kind: timm
       name: resnet18.tv_in1k
       frozen: [conv1, bn1, layer1]
-      train: {kind: standard, head_first: 1000, epochs: 2, batch_size: 32, lr: 0.0001, augment: domainbed, freeze_batch_norm: true}
+      train:
+        kind: standard
+        head_first: 1000
+        epochs: 4
+        batch_size: 32
+        lr: 0.0001
+        augment: domainbed
+        freeze_batch_norm: true
+        precision: auto
 threat_model: {kind: latent_shift, budgets: [0, 1, 2, 4]}
 notes:
   - The network is fine-tuned once for each held-out domain. The seeds differ only in their searches.

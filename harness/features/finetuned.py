@@ -15,7 +15,7 @@ from harness.features.step import Step
 from harness.networks import Backbone
 from harness.results.publishing import without_folders
 from harness.results.records import format_settings
-from harness.utils.hardware import in_batches
+from harness.utils.hardware import in_batches, in_bfloat16
 
 BATCH = 32
 
@@ -73,10 +73,13 @@ class Finetuned(Step, kind="finetuned"):
         # Images stay bytes until they are in a batch.
         data = replace(self._labelled, x=train.to(device), y=self._labelled.y.to(device))
         task = Task(n_train=len(train), n_classes=data.n_classes, raw_shape=tuple(train.shape[1:]))
+        own = self.network
+        if own.train and in_bfloat16(own.train.precision, device):  # it runs as it was trained
+            own = own.model_copy(update={"precision": "bfloat16"})
         try:
-            self.network.examine(replace(task, class_names=data.class_names, framing=data.framing))
-            trained = self.network.load(data)
-            network = self.network.executable(trained, data)
+            own.examine(replace(task, class_names=data.class_names, framing=data.framing))
+            trained = own.load(data)
+            network = own.executable(trained, data)
         except (RuntimeError, ValueError) as error:
             raise InputError(f"the network could not be trained: {error}", "network") from error
 
@@ -85,5 +88,5 @@ class Finetuned(Step, kind="finetuned"):
             parts = in_batches(lambda part: network(as_float(part.to(device))), x, BATCH)
             return torch.cat(parts).flatten(1).cpu()
 
-        identity = self.network.fingerprint(trained, data.x) + self.network.precision
+        identity = own.fingerprint(trained, data.x) + own.precision
         return features_by_example(train, test, lambda: [embed], identity, device.type == "cuda")
