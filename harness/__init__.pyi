@@ -55,7 +55,11 @@ from .contracts.threat import ThreatModel as ThreatModel, blob_suites as blob_su
 from .contracts.trial import ContractError as ContractError, Trial as Trial
 from .data.dataset import DataPath as DataPath, Dataset as Dataset, Generated as Generated
 from .data.hub_files import HubModel as HubModel, HubName as HubName
-from .errors import InputError as InputError, suggest as suggest
+from .errors import (
+    InputError as InputError,
+    RequirementError as RequirementError,
+    suggest as suggest,
+)
 from .networks import Backbone as Backbone, Network as Network, Training as Training
 from .networks.augmentation import domainbed_views as domainbed_views
 from .networks.outputs import class_order as class_order

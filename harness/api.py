@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from harness.contracts.given import giving
+from harness.errors import RequirementError
 from harness.leaderboard.comparison import comparison_table
 from harness.leaderboard.export import budget_table, example_table
 from harness.leaderboard.site import update_site
-from harness.reporting.report import make_report
+from harness.reporting.report import Question, make_report
 from harness.results.store import open_results
 from harness.running.request import Request
 from harness.running.run import run
@@ -50,19 +51,39 @@ def report(
     model: object = None,
     out: str | Path = "report",
     *,
-    limit: int = 1000,
+    target: str | Path | None = None,
+    threats: Sequence[str] = (),
+    wrappers: bool = False,
+    require: Sequence[str] = (),
+    architecture: str | None = None,
+    limit: int | None = None,
     device: str = "auto",
     **options: Any,
 ) -> Path:
-    """Writes a report like `harness report`, and returns its page.
+    """Writes a report like `harness report`, and returns its page. `report.json` lies beside it.
 
     `model` may also be an estimator, fitted or not, or a torch module. `options` are keys of the
-    data set, such as `label` and `group`.
+    data set, such as `label` and `group`. If something that is required does not hold, it raises
+    a RequirementError. Bad input raises a ValueError.
     """
+    question = Question(
+        data=Path(data),
+        options=options,
+        model=model,
+        architecture=architecture,
+        target=target,
+        threats=[threats] if isinstance(threats, str) else threats,
+        wrappers=wrappers,
+        require=[require] if isinstance(require, str) else require,
+        out=Path(out),
+        limit=limit,
+        device=device,
+    )
     with showing_progress():
-        return make_report(
-            Path(data), model, {}, options, Path(out).expanduser(), limit, device
-        ).page
+        answer, page = make_report(question)
+    if require and answer.failures:
+        raise RequirementError(" ".join([*answer.failures, f"See {page}."]))
+    return page
 
 
 def load_results(folder: str | Path = "results", *, examples: bool = False) -> pd.DataFrame:

@@ -25,6 +25,10 @@ class NotApplicableError(InputError):
     """A threat model does not suit the data or the methods. A suite's others may still run."""
 
 
+class RequirementError(AssertionError):
+    """A report was written, and something that was required of its figures does not hold."""
+
+
 @contextmanager
 def not_applicable() -> Iterator[None]:
     try:

@@ -1,6 +1,5 @@
 """The static site: a function of the records alone."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
 from harness.errors import InputError, first_line
 from harness.leaderboard import ranking
+from harness.leaderboard.advice import ends, percent
+from harness.leaderboard.answer import answer_in
 from harness.leaderboard.charts import Frame, Key, by_position, wrap
 from harness.leaderboard.comparison import page_data
 from harness.leaderboard.coverage import findings
@@ -24,11 +25,10 @@ from harness.leaderboard.table import Table
 from harness.leaderboard.terms import BADGES
 from harness.leaderboard.witnesses import witness_file, witness_list, witness_table
 from harness.results.records import Role, format_settings
-from harness.results.store import INPUTS, Results, open_results
-from harness.utils.files import locked, write_text
+from harness.results.store import Results, open_results
+from harness.utils.files import locked
 from harness.utils.own_files import write_own
 
-REPORT, REPORT_SUITE = "report-page.json", "suite.yaml"
 # On every page. Sites of cc1bd13 and before have no list of their files, and are known by this.
 MASTHEAD = b'<span class="mark" aria-hidden="true">[ ]</span> harness</a>'
 
@@ -104,24 +104,11 @@ def build_site(suites: Sequence[Results], folder: Path, more: Mapping[str, str] 
     return index
 
 
-def ask_for_report(out: Path, title: str, reasons: Mapping[str, str]) -> None:
-    """From now on, the folder's site has a page on the boards of its REPORT_SUITE."""
-    write_text(out / "records" / REPORT, json.dumps({"title": title, "reasons": reasons}))
-
-
 def _report(out: Path, suites: Sequence[Results]) -> dict[str, str]:
-    if not (path := out / "records" / REPORT).exists():
+    if not (answer := answer_in(out, suites)):
         return {}
-    suite = str((out / REPORT_SUITE).resolve())
-    own = [results for results in suites if suite in results.store.inputs()]
-    # A board that an edited suite no longer has is left off. If all are out of date, they say so.
-    own = [r for r in own if not r.out_of_date] or own
-    own.sort(key=lambda results: (results.store.folder / INPUTS).stat().st_mtime_ns)
-    pages, asked = list(map(Page.of, own)), json.loads(path.read_bytes())
-    shown = {page.board.threat.title for page in pages}
-    reasons = {title: why for title, why in asked["reasons"].items() if title not in shown}
-    values = {"title": asked["title"], "pages": pages, "reasons": reasons}
-    return {"report.html": _render("summary.html", **values)} if pages else {}
+    page = _render("answer.html", answer=answer, percent=percent, ends=ends)
+    return {"report.html": page, "report.json": answer.model_dump_json(indent=1) + "\n"}
 
 
 def _board_files(page: Page) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The threat models, and what a method needs in order to certify or attack under them."""
 
-from harness.threat_models.ball import libraries  # noqa: F401 (makes its kinds known)
+from harness.threat_models.ball import libraries, properties  # noqa: F401 (makes their kinds known)
 from harness.threat_models.ball.norms import Norm, Radius
 from harness.threat_models.ball.threat import Ball, L2Ball, LinfBall
 from harness.threat_models.causal_parents.threat import CausalParents, ParentFinder, Parents

@@ -104,6 +104,7 @@ class Kind(Declared):
     kinds: ClassVar[dict[str, Any]]
     runs_other_code: ClassVar[bool] = False  # it is built in, and calls code that the user names
     families: ClassVar[list[type["Kind"]]] = []
+    unlisted: ClassVar[tuple[str, ...]] = ()  # keys that are none of a board's terms while unset
 
     def __init_subclass__(cls, *, family: str = "", kind: str = "", **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -142,8 +143,11 @@ class Kind(Declared):
 
     def params(self, defaults: bool = True) -> dict[str, Any]:
         """The parameters, as a suite would write them."""
-        wanted = ((name, item) for name, item in self if defaults or name in self.model_fields_set)
-        return {name: _plain(item, defaults) for name, item in wanted}
+        return {
+            name: _plain(item, defaults)
+            for name, item in self
+            if name in self.model_fields_set or (defaults and name not in self.unlisted)
+        }
 
     def config(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.params()}

@@ -44,6 +44,7 @@ class Task:
     class_names: Sequence[str] = ()
     input_names: Sequence[str] = ()  # of a table; a category's input is named "column=value"
     framing: Any = None  # how the data set has resized its images, if it has
+    spread: Tensor | None = None  # times this, the inputs are in the units of the user's file
     # For a method that `is_fitted`: a table's own cells, and some training inputs with labels.
     cells: Cells | None = None
     sample: tuple[Tensor, Tensor] | None = None
@@ -82,6 +83,7 @@ class Data(Inputs):
     class_names: Sequence[str] = ()  # as in Task, for a model that has names of its own
     input_names: Sequence[str] = ()
     framing: Any = None
+    spread: Tensor | None = None
     cells: Cells | None = None
 
     def subset(self, rows: Tensor) -> Self:

@@ -47,6 +47,10 @@ class Split:
         x = x if x.is_contiguous() else map_rows(Tensor.contiguous, x)
         return cls(x, y.long(), torch.arange(len(y)), group, hashes)
 
+    @classmethod
+    def without_labels(cls, x: Tensor, hashes: Tensor | None = None) -> Self:
+        return cls.of(x, torch.full((len(x),), UNKNOWN), hashes=hashes)
+
     def __len__(self) -> int:
         return len(self.y)
 
@@ -123,6 +127,15 @@ class Splits:
     unseen: bool = False  # declared: no fitted model has seen even the training examples
     label_name: str = ""  # of a table
     notes: tuple[str, ...] = ()  # for the board, on what was left out
+    unlabelled: "Splits | None" = None  # new inputs, as its `test`; see `facing_unlabelled`
+    # For each split that was made from another than its usual one: that one's name.
+    drawn_from: Mapping[str, str] = field(default_factory=dict)
+    spread: Tensor | None = None  # what each input was divided by, for the threat model alone
+
+    @classmethod
+    def of_inputs(cls, title: str, inputs: Split, group_names: list[str] | None = None) -> Self:
+        """For a data set's `unlabelled`."""
+        return cls(title, [], inputs[:0], inputs, group_names or [])
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -171,7 +184,8 @@ class Splits:
         shapes = [s.x.shape for s in self.splits.values() if s.hashes is not None]
         stated = len(self.class_names), self.shifted, *names
         units = [s.unit for s in self.splits.values() if s.unit is not None]
-        return digest(*stated, *columns, *shapes, *units, *self.identity)
+        spread = [] if self.spread is None else [self.spread]
+        return digest(*stated, *columns, *shapes, *units, *spread, *self.identity)
 
     def with_splits(self, splits: Mapping[str, Split]) -> "Splits":
         changes: dict[str, Any] = dict(splits)
@@ -188,6 +202,40 @@ class Splits:
             raise InputError(f"{len(self.train)} training examples are too few to reserve some.")
         reserved, train = self.train.divide(count, "reserved")
         return replace(self, train=train, reserved=reserved[reserved.independent(per_group)])
+
+    def facing_unlabelled(self) -> "Splits":
+        """Makes the unlabelled inputs the test set, and reserves the labelled test examples."""
+        new = self.unlabelled
+        assert new
+        names, group = list(dict.fromkeys([*self.group_names, *new.group_names])), new.test.group
+        places = torch.tensor([names.index(name) for name in new.group_names], dtype=torch.long)
+        return replace(
+            self,
+            title=f"{self.title} → {new.title}",
+            test=replace(new.test, group=None if group is None else places[group]),
+            reserved=self.test[self.test.independent()],
+            group_names=names,
+            origins={},
+            shifted=True,
+            unlabelled=None,
+            drawn_from={"reserved": "test", "test": "unlabelled"},
+        )
+
+    def in_spreads(self) -> "Splits":
+        """Divides each of a table's columns of numbers by its standard deviation."""
+        if not self.input_names or self.test.beside is not None:
+            raise InputError("'spread' is for a table of numbers and categories.", "units")
+        if self.scaling is not None:
+            return self
+        # NumPy adds in one order on any processor.
+        known = np.ma.masked_invalid((self.train or self.test).x.numpy())
+        spread = torch.tensor(known.std(0).filled(0), dtype=self.test.x.dtype)
+        spread[(spread == 0) | torch.tensor(["=" in name for name in self.input_names])] = 1
+        splits = {
+            name: split.with_computed(split.x / spread) for name, split in self.splits.items()
+        }
+        scaling = torch.stack([0 * spread, spread])
+        return replace(self.with_splits(splits), scaling=scaling, spread=spread)
 
     def with_independent_test(self, per_group: bool = False) -> "Splits":
         if self.test.unit is None:

@@ -80,7 +80,7 @@ class ThreatModel(Kind, family="threat model"):
 
     @classmethod
     def usual_settings(cls, data: Splits) -> dict[str, Any]:
-        """The keys with which `harness report` runs it. An InputError says why it does not."""
+        """Its entry in the suite of `harness report`. An InputError says why it has none."""
         return {}
 
     @classmethod

@@ -17,7 +17,7 @@ from torch import Tensor
 from harness.contracts.kinds import SuitePath
 from harness.contracts.splits import Split, Splits
 from harness.data.dataset import DataPath, Dataset, data_dir
-from harness.errors import InputError, WriteError, first_line, require_file
+from harness.errors import InputError, WriteError, first_line, located, require_file
 from harness.utils.mapped import allocate, is_large, map_rows, row_blocks
 from harness.utils.names import category, missing_among, plain
 
@@ -97,8 +97,25 @@ class Arrays(Dataset, kind="arrays"):
     """The .npz file, beside the suite or in HARNESS_DATA_DIR."""
     n_classes: int | None = Field(None, ge=2, le=MOST_CLASSES)
     """The number of classes, if some have no example; null infers it from the labels."""
+    unlabelled: DataPath | None = None
+    """An .npz file of new inputs for `unlabeled_target`: its `x`, `x_test` or only array."""
 
     def read(self) -> Splits:
+        data = self._labelled()
+        if not self.unlabelled:
+            return data
+        with located("unlabelled"):
+            file = Archive(self.unlabelled)
+            array = file[next((n for n in ("x", "x_test") if n in file), file.names[0].lower())]
+            if not ("x" in file or "x_test" in file) and file.names[1:]:
+                raise array.error("is one of several arrays. Name the inputs 'x'.")
+            x, like = inputs_of(array), data.test.x
+            if x.shape[1:] != like.shape[1:] or x.is_floating_point() != like.is_floating_point():
+                raise array.error("must have rows of the same shape and type as x_test.")
+        new = Splits.of_inputs(self.unlabelled.name, Split.without_labels(x.to(like.dtype)))
+        return replace(data, unlabelled=new)
+
+    def _labelled(self) -> Splits:
         file = Archive(self.path)
         names = ["x", "y", "group"] if "group_train" in file or "group_test" in file else ["x", "y"]
         if all(name.lower().endswith("_test") for name in file.names):

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -65,6 +65,7 @@ class Dataset(Kind, family="data set"):
     shuffled: ClassVar[bool] = False  # True if the rows are in random order, not sorted by label
     is_private: ClassVar[bool] = False  # True if it may be the user's own although it names no path
     keys_beside = ("grid",)
+    unlisted = ("overlap", "unseen", "unlabelled")
 
     classes: list[int | str] | None = Field(None, min_length=2)
     """Keeps only these classes, by name or index, and numbers them in this order."""
@@ -89,11 +90,6 @@ class Dataset(Kind, family="data set"):
     unseen: bool = False
     """Declares that no fitted model of the suite has seen any of these examples."""
     _readers: Readers = PrivateAttr(Readers())
-
-    def params(self, defaults: bool = True) -> dict[str, Any]:
-        """Keys that only lift a refusal are no part of a board's terms while they are unset."""
-        unset = {"overlap", "unseen"} - self.model_fields_set
-        return {key: value for key, value in super().params(defaults).items() if key not in unset}
 
     def read_by(self, readers: Readers) -> Self:
         copy = self.model_copy()

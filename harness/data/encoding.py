@@ -62,9 +62,10 @@ def encode_categories(
     columns = [normalise_categories(sheet.column(name), decimal) for sheet in sheets]
     seen = set(columns[0].unique())
     names = [value for value in categories(name, columns) if value in seen]
-    if not columns[-1].isin(names).any():
-        message = ", and no test row has a value that a training row has. Fix it, or 'drop' it."
-        raise sheets[-1].error(name, columns[-1].notna(), message)
+    for sheet, column in zip(sheets[1:2], columns[1:2], strict=True):
+        if not column.isin(names).any():
+            message = ", and no test row has a value that a training row has. Fix it, or 'drop' it."
+            raise sheet.error(name, column.notna(), message)
     return [f"{name}={value}" for value in names], [positions(column, names) for column in columns]
 
 

@@ -47,6 +47,8 @@ class Images(Dataset, kind="images"):
     """Resizes images to a square of so many pixels a side; needed if their sizes vary."""
     test_share: float = Field(1, gt=0, le=1)
     """The fraction of a folder without splits that is tested on; the rest is trained on."""
+    unlabelled: DataPath | None = None
+    """A folder of new images for `unlabeled_target`, at any depth. No label is read."""
 
     def read(self) -> Splits:
         folders = split_folders(self.path)
@@ -60,11 +62,15 @@ class Images(Dataset, kind="images"):
             for split, folder in (folders or {"test": self.path}).items()
         }
         names = _class_names(found.values())
-        size = self._size(
-            [file for own in found.values() for some in own.values() for file in some]
-        )
+        new = _images_in(self.unlabelled) if self.unlabelled else []
+        if self.unlabelled and not new:
+            raise InputError(f"{self.unlabelled} is no folder of images.", "unlabelled")
+        files = [file for own in found.values() for some in own.values() for file in some]
+        size = self._size([*files, *new])
         parts = [_read(classes, names, size) for classes in found.values()]
-        splits = dict(zip(found, match_channels(parts), strict=True))
+        parts += [Split.without_labels(**read_files(new, size))] if new else []
+        parts = match_channels(parts)
+        splits = dict(zip(found, parts, strict=False))
         origins = {
             split: [
                 file.relative_to(self.path).as_posix() for own in classes.values() for file in own
@@ -81,7 +87,8 @@ class Images(Dataset, kind="images"):
             self.path.resolve().name, names, splits["train"], splits["test"], origins=origins
         )
         framing = Framing((size, size)) if isinstance(size, int) else size
-        return replace(data.with_splits(splits), framing=framing)
+        unlabelled = self.unlabelled and Splits.of_inputs(self.unlabelled.name, parts[-1])
+        return replace(data.with_splits(splits), framing=framing, unlabelled=unlabelled)
 
     def _size(self, files: list[Path]) -> Size:
         """Images that must be resized anyway are resized as the suite's pretrained model asks."""
@@ -182,15 +189,19 @@ def _folders(root: Path, layout: str) -> list[Path]:
     return folders
 
 
+def _images_in(folder: Path) -> list[Path]:
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in SUFFIXES and _shown(file.relative_to(folder))
+    )
+
+
 def _classes(root: Path, layout: str, named: Sequence[object] | None) -> Classes:
     """Unless the suite has `named` them, the folders must look like classes."""
     classes: Classes = defaultdict(list)  # macOS and Linux may each have saved a class's name
     for folder in _folders(root, layout):
-        classes[visible(folder.name)] += sorted(
-            file
-            for file in folder.rglob("*")
-            if file.suffix.lower() in SUFFIXES and _shown(file.relative_to(folder))
-        )
+        classes[visible(folder.name)] += _images_in(folder)
     if not any(classes.values()):
         raise InputError(f"{root} holds no images. Lay them out as {layout}.", "path")
     found = {name: files for name, files in classes.items() if files}

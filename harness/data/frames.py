@@ -29,6 +29,7 @@ class Frames:
     test: pd.DataFrame
     columns: list[str]
     withheld: dict[str, str]
+    unlabelled: pd.DataFrame | None = None
 
 
 def read_frame(
@@ -68,8 +69,9 @@ def read_frame(
 def with_cells(data: Splits, frames: Frames) -> Splits:
     """Its numbers only stand for the cells, so gaps among them are filled, and texts left out."""
     splits, text = data.splits, is_text(data.test.x) and data.test.beside is None
+    files = {"test": "test", "target": "test", **data.drawn_from}
     parts = [
-        (frames.test if name in ("test", "target") else frames.train).iloc[split.index.numpy()]
+        getattr(frames, files.get(name, "train")).iloc[split.index.numpy()]
         for name, split in splits.items()
     ]
     frame = _stacked(parts).drop(columns=list(frames.withheld))
@@ -84,7 +86,7 @@ def with_cells(data: Splits, frames: Frames) -> Splits:
     data = data.with_splits(
         {name: split.with_computed(own.clone()) for (name, split), own in inputs}
     )
-    types = dict(frames.test.dtypes.items())
+    types = dict(parts[1].dtypes.items())
     return replace(data, cells=Cells(frame, x, units, frames.columns, text, frames.withheld, types))
 
 

@@ -179,6 +179,10 @@ def is_parquet(path: Path) -> bool:
 
 def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
     """Write each value with all of its digits, and a missing one as an empty cell."""
+    if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
+        codes, distinct = column.factorize()
+        texts = pa.array([*(str(cell).strip() for cell in distinct), ""], pa.large_string())
+        return pd.Series(pd.arrays.ArrowStringArray(texts.take(codes % len(texts))))
     if column.dtype.kind not in "iuf":
         return column.astype(object).where(column.notna(), "").map(lambda cell: str(cell).strip())
     values = column.astype(float) if column.dtype.kind == "f" else column

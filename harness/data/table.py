@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -102,6 +103,8 @@ class Tabular(Dataset, kind="table"):
     """What boards call it; null is the name of its file."""
     test: DataPath | None = None
     """A second file that holds the test rows, in place of `test_share`."""
+    unlabelled: DataPath | None = None
+    """A file of new rows, with the same inputs, for `unlabeled_target`. No label is read."""
     test_group: Names = Field([])
     """A group or a list of groups to hold out as the test set, in place of `test_share`."""
     test_where: Markers = Field({})
@@ -163,11 +166,11 @@ class Tabular(Dataset, kind="table"):
             raise InputError("the 'text' cannot be the label.", "text")
         if self.inputs and self.drop:
             raise InputError("both 'inputs' and 'drop' are given. Keep one.", "drop")
-        paths = [self.path, self.test, *(own.path for own in self.paths.values())]
+        paths = [self.path, self.test, self.unlabelled, *(own.path for own in self.paths.values())]
         for some, applies, when in (
             (CSV_KEYS, not all(map(is_parquet, filter(None, paths))), "to a CSV file"),
             (("max_bytes",), self.text, "to a 'text'"),
-            ((*SPLIT_KEYS, "continuous", "together"), self.label, "with a 'label'"),
+            ((*SPLIT_KEYS, "continuous", "together", "unlabelled"), self.label, "with a 'label'"),
         ):
             for key in (key for key in some if key in given and not applies):
                 raise InputError(f"'{key}' applies only {when}. Remove it.", key)
@@ -229,6 +232,15 @@ class Tabular(Dataset, kind="table"):
             raise InputError(f"every '{self.together}' has a row in the test set.", "together")
         return [replace(sheet.where(~shared.numpy()), left_out=int(shared.sum())), test]
 
+    def _unlabelled(self, train: Sheet) -> list[Sheet]:
+        if not self.unlabelled:
+            return []
+        with located("unlabelled"):
+            sheet = self._sheet(self._file(self.unlabelled))
+            for name in filterfalse(NAMELESS.fullmatch, self.input_columns(train)):
+                sheet.column(name)
+        return [sheet]
+
     def _held_out(self, sheet: Sheet) -> NDArray[np.bool_]:
         held = np.ones(len(sheet.cells), bool)
         for name, values in self.test_where.items():
@@ -271,14 +283,16 @@ class Tabular(Dataset, kind="table"):
                 sheets[0].column(name, key)
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
-        input_names, inputs, scaling = self._inputs(sheets, labels[0])
+        new = self._unlabelled(sheets[0])
+        input_names, inputs, scaling = self._inputs([*sheets, *new], labels[0])
         splits = [
             Split(x, y, torch.arange(len(y)), group, unit=unit)
-            for x, y, group, unit in zip(inputs, labels, groups, self._units(sheets), strict=True)
+            for x, y, group, unit in zip(inputs, labels, groups, self._units(sheets), strict=False)
         ]
+        splits += map(Split.without_labels, inputs[len(sheets) :])
         if self.text:
-            texts = encode_texts([s.column(self.text, "text") for s in sheets], self.max_bytes)
-            splits = list(map(_with_text, splits, texts))
+            columns = [sheet.column(self.text, "text") for sheet in (*sheets, *new)]
+            splits = list(map(_with_text, splits, encode_texts(columns, self.max_bytes)))
         train, *test = splits
         shared = (
             f"{sheets[0].left_out:,} training rows of {self.title()} are left out, because a test "
@@ -297,7 +311,17 @@ class Tabular(Dataset, kind="table"):
             maybe_seen=not self.test,
             label_name=plain(self.label or ""),
             notes=(shared,) if sheets[0].left_out else (),
+            unlabelled=self._with_groups(new[0], test[-1]) if new else None,
         )
+
+    def _with_groups(self, sheet: Sheet, inputs: Split) -> Splits:
+        """Unlabelled rows, with groups of their own if they have the columns."""
+        columns = set(map(plain, self.group_columns))
+        known = plain(self.label) not in columns and columns <= set(sheet.names)
+        names, [group] = self._groups([sheet]) if known else ([], [None])
+        if self.together and plain(self.together) in sheet.names:
+            inputs = replace(inputs, unit=self._units([sheet])[0])
+        return Splits.of_inputs(sheet.path.name, replace(inputs, group=group), names)
 
     def _labels(self, sheets: list[Sheet]) -> tuple[list[str], list[Tensor]]:
         if not self.label:
@@ -413,14 +437,17 @@ class Tabular(Dataset, kind="table"):
         train, test = train.loc[sheets[0].lines], test.loc[sheets[-1].lines]
         why = self._withheld(sheets[0], self._labels(sheets)[1][0], sheets[0].names)
         why |= dict.fromkeys({*sheets[0].names} - {*sheets[-1].names}, "the test file lacks.")
+        for sheet in self._unlabelled(sheets[0]):
+            why |= dict.fromkeys({*sheets[0].names} - {*sheet.names}, f"{sheet.path.name} lacks.")
         why[plain(self.label)] = "is the label."
         own = {plain(name): name for name in reversed(train.columns)}
         withheld = {name: why[plain(name)] for name in train.columns if plain(name) in why}
         columns = [
             own[name] for name in self.input_columns(sheets[0]) if name in own.keys() - why.keys()
         ]
-        renamed = test.rename(columns=lambda name: own.get(plain(name), name))
-        return Frames(train, train if self.holdout else renamed, columns, withheld)
+        others = [test, *([self._frame(self._file(self.unlabelled))] if self.unlabelled else [])]
+        test, *new = (each.rename(columns=lambda n: own.get(plain(n), n)) for each in others)
+        return Frames(train, train if self.holdout else test, columns, withheld, *new)
 
     def _frame(self, own: File) -> pd.DataFrame:
         """Indexed as its sheet is."""

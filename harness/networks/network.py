@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections import OrderedDict
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 import torch
@@ -124,8 +125,11 @@ class Network(Kind, family="network"):
     def build(self, task: Task, seed: int = 0) -> nn.Sequential:
         """Build the network as it is before training, on the CPU and in evaluation mode."""
         shape, layers = task.raw_shape, OrderedDict[str, nn.Module]()
+        if task.spread is not None:
+            layers["units"] = Normalise([0.0], (1 / task.spread).tolist(), 1)
         if self.denoiser:
-            layers["denoiser"] = self.denoiser.build(task, seed).requires_grad_(False)
+            inner = replace(task, spread=None)
+            layers["denoiser"] = self.denoiser.build(inner, seed).requires_grad_(False)
         if self.size:
             require_memory(100 * self.size**2, f"resizing to {self.size:,} pixels", "Lower 'size'.")
             shape = (shape[0], self.size, self.size)
@@ -167,6 +171,8 @@ class Network(Kind, family="network"):
             raw_shape=train.x.shape[1:],
             class_names=train.class_names,
             framing=train.framing,
+            spread=train.spread,
+            disclosed=train.disclosed,
         )
         network = self.build(task, train.seed).to(train.x.device)
         if self.train:

@@ -1,181 +1,213 @@
 """Writes the suite that a report runs."""
 
-import json
-import os
-import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import torch
 from pydantic import ValidationError
-from torch import nn
 
-from harness.contracts.method import Method
+from harness.contracts.method import Method, Task
 from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
 from harness.data.folders import split_folders
-from harness.data.table import SPLIT_KEYS
+from harness.data.table import SPLIT_KEYS, Tabular
 from harness.data.texts import is_text
-from harness.errors import InputError
-from harness.suite.file import input_error
+from harness.errors import InputError, suggest
+from harness.leaderboard.answer import BASE, Asked
+from harness.methods.estimators.columns import unread_columns
+from harness.methods.estimators.fitted import Fitted
+from harness.methods.propagation.relu_network import as_graph
+from harness.networks import Network
+from harness.reporting.model import DEFAULT_MODEL, GivenModel, Keys
 from harness.suite.readers import MAY_HAVE_SEEN, readers_of
+from harness.suite.source import Whole
 
-Keys = dict[str, Any]
-
-MODEL = "model"  # the name of an object that is given from Python
-DEFAULT_MODEL = {"kind": "erm", "l2": 0.01}
 BACKBONE = {"kind": "pretrained", "model": "timm/resnet18.a1_in1k", "size": 128}
 LARGEST_RAW = 64 * 64  # values of an image that is learned from as it is
-AUDIT = {"examples": 20, "refits": 1000, "queries": 1000}
+AUDIT = {"examples": 200, "refits": 1600, "queries": 1000}
+# The test examples of a threat model that attacks each one: by refits, a network, or any other.
+REFITTED, OF_A_NETWORK, ATTACKED = 30, 100, 200
+SHIFTED = 2000  # and of one that shifts them all
+MOST_RELUS = 30_000  # for linear bounds, whose cost grows with the square of this
 UNSEEN = (
     "The model was fitted elsewhere. These results hold only if it never saw the test examples."
 )
-CHECKPOINTS = (".ckpt", ".pt", ".pth", ".safetensors", ".tar")
+BALLS = ("l2_ball", "linf_ball")
 
 
-@dataclass(frozen=True)
-class GivenModel:
-    """The model as a suite's entry, and what kind of thing it is."""
-
-    entry: Keys
-    fitted: bool = False
-
-    @property
-    def network(self) -> Keys | None:
-        return self.entry.get("network")
-
-    @classmethod
-    def of(cls, model: object, args: Keys) -> "GivenModel":
-        subject = cls._of(model)
-        if args and not (isinstance(model, str) and subject.entry["kind"] == "estimator"):
-            raise InputError(
-                "--arg is for an estimator that --model names by its import path. Write a method's "
-                "keys inside its braces, as in --model '{kind: exact_ridge, l2: 10}'."
-            )
-        return cls(subject.entry | {"args": args}) if args else subject
-
-    @classmethod
-    def _of(cls, model: object) -> "GivenModel":
-        if model is None:
-            return cls(DEFAULT_MODEL)
-        if isinstance(model, dict):  # a suite's own entry
-            network = model.get("network")
-            return cls(
-                model,
-                model.get("kind") == "fitted"
-                or (isinstance(network, dict) and "train" not in network),
-            )
-        if isinstance(model, nn.Module):
-            return cls({"kind": "undefended", "network": {"kind": "module", "object": MODEL}}, True)
-        if not isinstance(model, str | Path):
-            fitted = hasattr(model, "classes_")
-            return cls({"kind": "fitted" if fitted else "estimator", "object": MODEL}, fitted)
-        path = Path(model).expanduser()
-        if path.suffix in CHECKPOINTS:
-            network = f"kind: factory, function: nets.py:build, checkpoint: {json.dumps(str(path))}"
-            entry = shlex.quote(f"{{kind: undefended, network: {{{network}}}}}")
-            raise InputError(f"{path} has weights, and no architecture. Give --model {entry}.")
-        if path.is_dir():
-            return cls(
-                {
-                    "kind": "undefended",
-                    "network": {"kind": "huggingface", "name": str(path.absolute())},
-                },
-                True,
-            )
-        if path.exists() or path.suffix[1:].islower() or os.sep in str(model):  # and no class name
-            return cls({"kind": "fitted", "path": str(path.absolute())}, True)
-        return cls({"kind": "estimator", "name": str(model)})
-
-
-def dataset_entry(path: Path, options: Keys, subject: GivenModel) -> Keys:
+def dataset_entry(path: Path, options: Keys, model: GivenModel) -> Keys:
     """A folder holds images, an .npz file arrays, and any other file a table."""
     if not path.exists():
         raise InputError(f"there is no file or folder {path}.")
+    files = {key: options[key] for key in ("test", "unlabelled") if key in options}
+    options |= {key: str(Path(str(name)).expanduser().absolute()) for key, name in files.items()}
     if path.suffix == ".npz":
         return {"kind": "arrays", "path": str(path)} | options
     entry: Keys = {"kind": "images" if path.is_dir() else "table", "path": str(path)}
     if not path.is_dir():
         if "label" not in options:
             raise InputError("name the table's column of classes with --label.")
-        entry["standardise"] = subject.entry is DEFAULT_MODEL  # a user's model gets what it expects
-    split = options.keys() & SPLIT_KEYS or (path.is_dir() and split_folders(path))
-    options = {k: str(Path(v).absolute()) if k == "test" else v for k, v in options.items()}
-    return entry | ({} if split else {"test_share": 0.75 if subject.fitted else 0.25}) | options
+        # A fitted estimator gets its cells either way, and any other model what it expects.
+        entry["standardise"] = model.entry is DEFAULT_MODEL or model.entry["kind"] == "fitted"
+    if options.keys() & SPLIT_KEYS or (path.is_dir() and split_folders(path)):
+        return entry | options
+    share = 0.25 if not model.fitted else 1 if path.is_dir() else 0.75
+    return entry | {"test_share": share} | options
 
 
-def write_suite(name: str, dataset: Keys, subject: GivenModel) -> tuple[Keys, dict[str, str]]:
-    """The suite, and for each threat model that it leaves out, the reason."""
-    try:
+@dataclass(frozen=True)
+class SuiteWriter:
+    dataset: Keys
+    model: GivenModel
+    data: Splits
+
+    @classmethod
+    def of(cls, dataset: Keys, model: GivenModel) -> "SuiteWriter":
+        method = Method.model_validate(model.entry, context=Path.cwd()) if model.fitted else None
         source = Dataset.model_validate(dataset, context=Path.cwd())
-        if subject.fitted:
-            method = Method.model_validate(subject.entry, context=Path.cwd())
-            source = source.read_by(readers_of([method]))
-        data = source.load()
-    except ValidationError as error:
-        raise input_error(error) from error
-    if subject.fitted and data.maybe_seen:
-        raise InputError(
-            f"the model is fitted already, and {MAY_HAVE_SEEN} Here, write --data test=FILE or "
-            "--data unseen=true."
+        if isinstance(method, Fitted) and isinstance(source, Tabular) and not source.inputs:
+            # A date or an identifier that it never reads must not count as a shift.
+            columns = source.input_columns(source.sheets()[0])
+            if unread := unread_columns(method.estimator, method.columns, columns):
+                dataset = dataset | {"drop": [*source.drop, *unread]}
+                source = Dataset.model_validate(dataset, context=Path.cwd())
+        data = Whole.of(source, readers_of([method] if method else [])).data
+        if model.fitted and data.maybe_seen:
+            raise InputError(
+                f"the model is fitted already, and {MAY_HAVE_SEEN} Here, write --data test=FILE or "
+                "--data unseen=true."
+            )
+        return cls(dataset, model, data)
+
+    def write(
+        self, name: str, chosen: Sequence[str], wrappers: bool, limit: int | None
+    ) -> tuple[Keys, Asked]:
+        """The suite, and what its page needs to know beside its records."""
+        for kind in set(chosen) - {"all", *ThreatModel.kinds}:
+            raise InputError(f"there is no threat '{kind}'. {suggest(kind, ThreatModel.kinds)}")
+        threats, columns = {}, self.dataset.get("group", [])
+        asked = Asked(
+            grouped_by=" / ".join(map(str, columns if isinstance(columns, list) else [columns]))
         )
-    threats, reasons = [], {}
-    for kind, threat in ThreatModel.kinds.items():
+        for kind, threat in ThreatModel.kinds.items():
+            asked.titles[kind] = getattr(threat, "title", kind)
+            try:
+                usual, entry = self._usual(threat, limit)
+            except InputError as error:
+                if kind in chosen:
+                    raise InputError(f"{kind} does not apply: {error}") from error
+                asked.unsuited[kind] = str(error)
+                continue
+            # The accuracy comes from the one, and the other applies only if it was asked for.
+            always = kind in (BASE, "unlabeled_target") or {kind, "all"} & set(chosen)
+            if always or not (chosen or usual.traits.changes_training_data):
+                threats[kind] = usual, entry
+            else:
+                refits = "it fits the model again hundreds of times"
+                asked.off[kind] = refits if usual.traits.changes_training_data else ""
+        # The cheap ones first.
+        cost = {
+            k: (t.traits.changes_training_data, k in BALLS, k != BASE)
+            for k, (t, _) in threats.items()
+        }
+        entries = {kind: threats[kind][1] for kind in sorted(threats, key=cost.__getitem__)}
+        own, options = self._own(entries, asked), self._options(entries)
+        asked.options = {kind: option["kind"] for option in options for kind in option["under"]}
+        suite = {
+            "name": name,
+            "notes": [UNSEEN] if self.model.fitted else [],
+            "dataset": self.dataset,
+            "features": self._features(),
+            "threat_model": list(entries.values()),
+            "audit": AUDIT,
+            "methods": [*own, *(options if wrappers else ())],
+        }
+        return {key: value for key, value in suite.items() if value}, asked
+
+    def _usual(self, threat: type[ThreatModel], limit: int | None) -> tuple[ThreatModel, Keys]:
+        data, model = self.data, self.model
+        if not (model.keeps_units or data.scaling is not None):
+            data = replace(data, input_names=[])  # other units would make it another model
+        keys = threat.usual_settings(data)
+        sample = keys.pop("examples", {}).get("sample")
         try:
-            usual = threat.model_validate(settings := threat.usual_settings(data))
-            if not usual.describe().ranked_by:
-                raise InputError("it gives reports, and no bound.")
-            if usual.traits.changes_training_data and subject.fitted:
-                raise InputError(
-                    "the model is fitted already, and this asks what it would have learned from "
-                    "other training data. Give the estimator unfitted."
-                )
-            threats.append({"kind": kind} | settings)
+            usual = threat.model_validate(keys)
         except ValidationError as error:
-            reasons[kind] = f"it needs settings that only you can give: {input_error(error)}"
-        except InputError as error:
-            reasons[kind] = str(error)
-    suite = {
-        "name": name,
-        "notes": [UNSEEN] if subject.fitted else [],
-        "dataset": dataset,
-        "features": _features(data, subject),
-        "threat_model": threats,
-        "audit": AUDIT,
-        "methods": [subject.entry, *_certified(subject, data, {t["kind"]: t for t in threats})],
-    }
-    return {key: value for key, value in suite.items() if value}, reasons
+            raise InputError("it needs settings that only you can give, in a suite.") from error
+        if not usual.describe().ranked_by:
+            raise InputError("it gives reports, and no bound.")
+        if usual.traits.changes_training_data and model.fitted:
+            raise InputError("the model is fitted already, and this asks what else it could learn.")
+        if usual.traits.changes_training_data:
+            sample = REFITTED
+        elif usual.traits.witness is not object:
+            sample = OF_A_NETWORK if model.network else ATTACKED
+        elif threat.kind != BASE:
+            sample = sample or SHIFTED
+        sample = min(filter(None, [sample, limit]), default=None)
+        return usual, {
+            "kind": threat.kind,
+            **keys,
+            **({"examples": {"sample": sample}} if sample else {}),
+        }
 
+    def _features(self) -> list[Keys]:
+        x, model = self.data.test.x, self.model
+        if model.entry["kind"] == "fitted":
+            return []
+        splits = [
+            *self.data.splits.values(),
+            *([self.data.unlabelled.test] if self.data.unlabelled else []),
+        ]
+        numbers = (s.x if s.beside is None else s.beside for s in splits)
+        wanted = {"tfidf": is_text(x), "impute": any(own.isnan().any() for own in numbers)}
+        if any(wanted.values()):
+            return [{"kind": kind} for kind, needed in wanted.items() if needed]
+        large = x.ndim == 4 and x[0].numel() > LARGEST_RAW
+        return [BACKBONE] if large and not (model.fitted or model.network) else []
 
-def _features(data: Splits, subject: GivenModel) -> list[Keys]:
-    x = data.test.x
-    if subject.entry["kind"] == "fitted":
-        return []
-    numbers = (s.x if s.beside is None else s.beside for s in data.splits.values())
-    wanted = {"tfidf": is_text(x), "impute": any(own.isnan().any() for own in numbers)}
-    if any(wanted.values()):
-        return [{"kind": kind} for kind, needed in wanted.items() if needed]
-    large = x.ndim == 4 and x[0].numel() > LARGEST_RAW
-    return [BACKBONE] if large and not (subject.fitted or subject.network) else []
-
-
-def _certified(subject: GivenModel, data: Splits, threats: dict[str, Keys]) -> list[Keys]:
-    """The same model within the methods that can give it a certificate."""
-    entries: list[Keys] = []
-    if not subject.fitted:
-        parts = min(max(len(data.train) // (5 * len(data.class_names)), 1), 15)
-        under = [kind for kind in ("label_flips", "poisoning") if kind in threats]
-        entries.append({"kind": "dpa", "parts": parts, "base": subject.entry, "under": under})
-    if subject.network:
-        balls = [kind for kind in ("l2_ball", "linf_ball") if kind in threats]
-        entries.append({"kind": "linear_bounds", "network": subject.network, "under": balls})
-    if ball := threats.get("l2_ball"):
-        own = {"kind": "smoothed", "base": subject.entry}
-        if subject.network:
-            own = {"kind": "gaussian_smoothing", "network": subject.network}
-        noise = {"sigma": ball["budgets"][-1] / 2, "n": 1000, "predict_n": 1000}
-        entries.append(
-            own | noise | {"audit": {"examples": 5, "queries": 100}, "under": ["l2_ball"]}
+    def _own(self, threats: dict[str, Keys], asked: Asked) -> list[Keys]:
+        """The user's model. In a ball, a network goes within a method that bounds it as it is."""
+        entry, balls = self.model.entry, [kind for kind in BALLS if kind in threats]
+        if not (balls and entry["kind"] == "undefended"):
+            return [entry]
+        network = Network.model_validate(entry.get("network"), context=Path.cwd())
+        shape, classes = tuple(self.data.test.x.shape[1:]), self.data.class_names
+        task = Task(
+            n_train=0,
+            n_classes=len(classes),
+            raw_shape=shape,
+            class_names=classes,
+            framing=self.data.framing,
         )
-    return [entry for entry in entries if entry["under"]]
+        try:
+            graph = as_graph(network.build(task), shape, torch.device("cpu"))
+        except InputError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            asked.unbounded = str(error)
+            return [entry]
+        relus = sum(node.size for node in graph.nodes if node.relu_of is not None)
+        bounds: Keys = {"kind": "linear_bounds", "sequential": True}
+        bounds = bounds if relus <= MOST_RELUS else {"kind": "interval_bounds"}
+        others = [kind for kind in threats if kind not in balls]
+        return [entry | {"under": others}, bounds | {"network": entry["network"], "under": balls}]
+
+    def _options(self, threats: dict[str, Keys]) -> list[Keys]:
+        """Other models, built from the user's, that can certify."""
+        entry, data, options = self.model.entry, self.data, list[Keys]()
+        # A feature step that learns from the training inputs would void a poisoning certificate.
+        exposed = data.scaling is not None or any(step != BACKBONE for step in self._features())
+        under = [kind for kind in ("label_flips", "poisoning")[: 2 - exposed] if kind in threats]
+        parts = min(max(len(data.train) // (5 * len(data.class_names)), 1), 15)
+        options.append({"kind": "dpa", "parts": parts, "base": entry, "under": under})
+        if ball := threats.get("l2_ball"):
+            own = {"kind": "smoothed", "base": entry}
+            if self.model.network:
+                own = {"kind": "gaussian_smoothing", "network": self.model.network}
+            noise = {"sigma": ball["budgets"][-1] / 2, "n": 1000, "predict_n": 1000}
+            audit = {"examples": 5, "queries": 100}
+            options.append(own | noise | {"audit": audit, "under": ["l2_ball"]})
+        return [option for option in options if option["under"] and option["kind"] != entry["kind"]]

@@ -256,6 +256,7 @@ class Wording(BaseModel):
     reading: str = ""  # how the ends of the bracket and its tightness were found
     formula: str = ""  # what a certificate says, in symbols
     assumptions: list[str] = []
+    in_words: list[str] = []  # what each budget allows, for a reader of `harness report`
 
 
 class ThreatDescription(Wording):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -23,6 +23,7 @@ from harness.running.schedule import Schedule
 from harness.running.shards import ShardStore
 from harness.running.worker import InProcess, Worker
 from harness.suite.plan import Job, Plan, make_plans
+from harness.suite.source import sharing_data
 from harness.utils import hardware
 from harness.utils.cache import cache_dir
 from harness.utils.files import check_writable, remove_old_drafts
@@ -43,12 +44,13 @@ def run(request: Request) -> tuple[list[Results], dict[str, str]]:
     )
     with recording_reads() as suites:
         file = request.file()
-    plans, reasons = make_plans(file, request.limit)
-    for kind, reason in reasons.items():
-        console.print(f"Left out {kind}: {reason}")
-    request.check_only(job.row for plan in plans for job in plan.jobs)
-    with sharing_fits(len(plans) > 1):
-        return [_run(request, plan, devices, suites.read) for plan in plans], reasons
+    with sharing_data() if len(file.by_threat()) > 1 else nullcontext():
+        plans, reasons = make_plans(file, request.limit)
+        for kind, reason in reasons.items():
+            console.print(f"Left out {kind}: {reason}")
+        request.check_only(job.row for plan in plans for job in plan.jobs)
+        with sharing_fits(len(plans) > 1):
+            return [_run(request, plan, devices, suites.read) for plan in plans], reasons
 
 
 def _run(request: Request, plan: Plan, devices: list[torch.device], suites: Read) -> Results:

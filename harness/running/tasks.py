@@ -242,6 +242,7 @@ class JobRunner:
             class_names=data.class_names,
             input_names=data.input_names,
             framing=data.framing,
+            spread=data.spread,
             cells=data.cells,
             n_classes=n_classes,
             seed=seed,
@@ -266,8 +267,11 @@ class JobRunner:
             for each in (train.disclosed, train.population, train.generator, train.validation)
         ):
             return trial
-        tensors = train.x, train.y, train.group, train.target_x, train.target_y
-        return replace(trial, fit_key=lambda: digest(method.config(), seed, alpha, *tensors))
+        read = train.x, train.y, train.group, train.target_x, train.target_y, train.spread
+        cells = (
+            train.cells and train.cells.digest
+        )  # a fitted model holds those of the test rows too
+        return replace(trial, fit_key=lambda: digest(method.config(), seed, alpha, cells, *read))
 
 
 def check_memory(method: Method, size: int) -> None:

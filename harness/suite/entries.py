@@ -43,6 +43,8 @@ class Examples(Declared):
     """Keeps the examples whose official index is a multiple of this."""
     first: int | None = Field(None, ge=1, le=10**9)
     """Then keeps only so many from the start; null keeps all."""
+    sample: int | None = Field(None, ge=1, le=10**9)
+    """Then keeps so many random ones, as `--limit` does; null keeps all."""
 
 
 class Plugins(Declared):

@@ -120,7 +120,9 @@ class SuiteFile:
         return replace(self, content=content, overrides=tuple(overrides))
 
     def by_threat(self) -> list["SuiteFile"]:
-        """A suite for each threat model. A method's `under` lists the kinds that it runs under."""
+        """A suite for each threat model, which may have `examples` of its own. A method's `under`
+        lists the kinds that it runs under.
+        """
         threats, methods = self.content.get("threat_model"), self.content.get("methods")
         if not (isinstance(threats, list) and threats):
             return [self]
@@ -137,6 +139,8 @@ class SuiteFile:
         for place, (kind, threat) in enumerate(zip(kinds, threats, strict=True)):
             suffix = kind if kinds.count(kind) == 1 else f"{kind}-{place + 1}"
             own = {"threat_model": threat}
+            if isinstance(threat, dict) and "examples" in threat:
+                own = {"threat_model": (threat := dict(threat)), "examples": threat.pop("examples")}
             own |= {"name": f"{self.content['name']}-{suffix}"} if "name" in self.content else {}
             files.append(replace(self, content=self.content | own, one_of_several=True))
         return files

@@ -90,6 +90,7 @@ def make_plan(file: SuiteFile, limit: int | None = None) -> Plan:
         check_size(len(datasets) * len(entries) * len(suite.all_seeds))
         planner = Planner(suite, entries)
         readers = readers_of([c.method for e in entries for c in e.candidates[suite.all_seeds[0]]])
+        limit = min(filter(None, [limit, suite.examples.sample]), default=None)
         for entry in {digest(e.dataset.config()): e for e in datasets}.values():
             terms = suite.examples, limit, suite.threat_model, suite.stored
             planner.add(Source(entry, *terms, readers=readers))

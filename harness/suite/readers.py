@@ -25,4 +25,5 @@ def readers_of(methods: Sequence[Method]) -> Readers:
         return own.pop() if len(own) == 1 else None
 
     learn = not all(map(fitted_elsewhere, methods)) or any(network.train for network in networks)
-    return Readers(learn, not all(map(reads_cells, methods)), framing, scored=True)
+    numbers = not all(map(reads_cells, methods))
+    return Readers(learn or not methods, numbers or not methods, framing, scored=True)

@@ -44,6 +44,7 @@ def suite_schema() -> Schema:
     options = definitions[name(Options)]["properties"]
     beside: dict[type[Kind], Schema] = {
         Method: options | {"under": UNDER},
+        ThreatModel: {"examples": definitions[name(Suite)]["properties"]["examples"]},
         Dataset: {key: options[key] for key in Gridded.model_fields},
     }
     for family in Kind.families:
@@ -51,7 +52,7 @@ def suite_schema() -> Schema:
             own = definitions[name(member)]
             chosen = {"const": kind, "description": member.summary() or f"A {family.family}."}
             own["properties"] |= {"kind": chosen} | beside.get(family, {})
-            if family in beside:  # a grid or a search may give it
+            if family in (Method, Dataset):  # a grid or a search may give it
                 own.pop("required", None)
         cases = [
             {"if": {"properties": {"kind": {"const": kind}}}, "then": reference(member)}

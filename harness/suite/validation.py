@@ -99,6 +99,7 @@ def task_of(suite: Suite, data: Splits) -> Task:
         class_names=data.class_names,
         input_names=data.input_names,
         framing=data.framing,
+        spread=data.spread,
         cells=data.cells,
     )
 

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import ClassVar
 
 import torch
@@ -29,9 +30,10 @@ class ScoringModel(Model):
         self.network, self.plain = network, plain or network
         self.classifier: Classifier | None = None
 
-    def features(self, x: Tensor) -> Tensor:
-        self.classifier = self.classifier or Classifier.of(self.plain, x)
-        return self.classifier.features(x)
+    def features(self, x: Tensor) -> Tensor | None:
+        with suppress(ValueError):  # it does not end in a linear layer
+            self.classifier = self.classifier or Classifier.of(self.plain, x)
+        return self.classifier and self.classifier.features(x)
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:

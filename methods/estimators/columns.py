@@ -115,6 +115,19 @@ def names_of(estimator: Any) -> list[str]:
     return [] if all(name == f"Column_{p}" for p, name in enumerate(names)) else names  # LightGBM's
 
 
+def unread_columns(
+    estimator: Any, listed: Sequence[str] | None, columns: Sequence[str]
+) -> list[str]:
+    """Those of a table's columns that it is not given, if its own have names."""
+    own = list(map(_spelled, listed or names_of(estimator)))
+    unread = [
+        column
+        for column in columns
+        if not any(f"{name}_".startswith(f"{_spelled(column)}_") for name in own)
+    ]
+    return unread if len(unread) < len(columns) else []
+
+
 def _by_position(estimator: Any, cells: Cells) -> Sequence[str]:
     """An estimator without names gets the table's inputs, if they can be laid out in one way."""
     count = getattr(estimator, "n_features_in_", None)

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from harness import Data, Given, InputError, Method, Model, Task, class_order, plain, register
-from harness.methods.estimators.model import EstimatorModel
+from harness.methods.estimators.model import EstimatorModel, FileUnits
 
 
 @register("estimator")
@@ -60,9 +60,10 @@ class Estimator(Method):
         if len(present) == 1:  # many refuse a single class
             return Constant(int(present[0]))
         labels = self._for_labels(estimator := self.built(train.seed), train, present.tolist())
-        estimator.fit(train.x.flatten(1).numpy(force=True).copy(), labels[y])
+        units = FileUnits(train.spread)
+        estimator.fit(units(train.x).copy(), labels[y])
         classes = present[pd.Index(labels).get_indexer(estimator.classes_)]
-        return EstimatorModel(estimator, classes.tolist(), train.n_classes)
+        return EstimatorModel(estimator, classes.tolist(), train.n_classes, units=units)
 
     def _for_labels(self, estimator: Any, data: Task | Data, present: Sequence[int]) -> np.ndarray:
         """The labels that it is shown for these classes. Its class weights are keyed likewise."""

@@ -1,6 +1,7 @@
 """A fitted estimator, as a model of the harness."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,15 +15,35 @@ from harness import Model
 from harness.methods.estimators.columns import Columns, names_of
 
 
+@dataclass(frozen=True)
+class FileUnits:
+    """Gives inputs as an array, with the threat model's division by their `spread` undone."""
+
+    spread: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> np.ndarray:
+        values = x.flatten(1).numpy(force=True)
+        if self.spread is None:
+            return values
+        values = values * self.spread.numpy(force=True)
+        whole = values.round()  # a whole number may be a category's code, and must come back whole
+        return np.where(np.isclose(values, whole, rtol=1e-14, atol=0), whole, values)
+
+
 class EstimatorModel(Model):
     examples_per_call = 5000
 
     def __init__(
-        self, estimator: Any, classes: Sequence[int], n_classes: int, columns: Columns | None = None
+        self,
+        estimator: Any,
+        classes: Sequence[int],
+        n_classes: int,
+        columns: Columns | None = None,
+        units: FileUnits | None = None,
     ) -> None:
         """`classes` has the data's class for each of the estimator's, or ABSTAIN if it has none."""
         self.estimator, self.classes, self.n_classes = estimator, list(classes), n_classes
-        self.columns = columns
+        self.columns, self.units = columns, units or FileUnits()
 
     def predict(self, x: Tensor) -> Tensor:
         return torch.tensor(np.array(self.classes)[self.places(x)], device=x.device)
@@ -65,6 +86,8 @@ class EstimatorModel(Model):
             if not (read := self.columns.affine()):
                 return None
             weight, bias = weight @ read[0], bias + weight @ read[1]
+        elif self.units.spread is not None:
+            weight = weight * self.units.spread.numpy(force=True)
         rows = torch.tensor(np.c_[weight, bias])
         rows = pad(rows, (0, 0, int(len(rows) == 1), 0)).double()[np.argsort(self.classes)]
         return rows[:, :-1], rows[:, -1]
@@ -72,5 +95,5 @@ class EstimatorModel(Model):
     def _rows(self, x: Tensor) -> Any:
         if self.columns:
             return self.columns(x)
-        values, names = x.flatten(1).numpy(force=True), names_of(self.estimator)
+        values, names = self.units(x), names_of(self.estimator)
         return pd.DataFrame(values, columns=names) if names else values

@@ -1,12 +1,14 @@
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from harness import register
+from harness import Certificate, ThreatModel, register
 from harness.methods.propagation.graph import Graph, Interval
 from harness.methods.propagation.interval_bounds import IntervalModel
 from harness.methods.propagation.intervals import propagate, substitute
-from harness.methods.propagation.relu_network import ReluMethod, farthest
-from harness.threat_models import L2Ball, LinfBall, Norm
+from harness.methods.propagation.relu_network import SHRINK, ReluMethod, farthest
+from harness.threat_models import Ball, L2Ball, LinfBall, Norm
 
 MOST_ROUNDS = 30  # of the search on the radius
 PRECISION = 1e-3  # relative, at which it stops
@@ -21,8 +23,13 @@ PRECISION = 1e-3  # relative, at which it stops
 class LinearBounds(ReluMethod):
     """Bounds each ReLU of a network by two lines, and substitutes them backwards (CROWN)."""
 
+    unlisted = ("sequential",)
+
+    sequential: bool = False
+    """Only decides the budgets, which is several times faster. A radius may not be the largest."""
+
     def model(self, graph: Graph) -> "LinearBoundsModel":
-        return LinearBoundsModel(graph)
+        return (AtBudgets if self.sequential else LinearBoundsModel)(graph)
 
 
 class Relaxation:
@@ -92,16 +99,18 @@ class LinearBoundsModel(IntervalModel):
         rows = zip(x, prediction.tolist(), by_intervals, self.tolerance(x).tolist(), strict=True)
         return x.new_tensor([self._radius(*row, norm) for row in rows])
 
+    def _reach(
+        self, x: Tensor, prediction: int, tolerance: float, norm: Norm, radius: float
+    ) -> float:
+        """How far the leads' lower lines, which hold within `radius`, stay positive."""
+        leads, last = self.leads(prediction), len(self.graph.nodes) - 1
+        value, slope = Relaxed(self.graph, x, radius, norm).lower_line(last, leads)
+        return float(norm.distance(value - tolerance, slope, x).min())
+
     def _radius(
         self, x: Tensor, prediction: int, low: float, tolerance: float, norm: Norm
     ) -> float:
-        leads, last = self.leads(prediction), len(self.graph.nodes) - 1
-
-        def reach(radius: float) -> float:
-            """How far the leads' lower lines, which hold within `radius`, stay positive."""
-            value, slope = Relaxed(self.graph, x, radius, norm).lower_line(last, leads)
-            return float(norm.distance(value - tolerance, slope, x).min())
-
+        reach = partial(self._reach, x, prediction, tolerance, norm)
         # The radius of the linearised network is exact for a linear one, and seldom too small.
         high = min(reach(0), float(farthest(x)))
         # On a network that was trained for intervals, lines seldom gain: one round shows that.
@@ -116,3 +125,21 @@ class LinearBoundsModel(IntervalModel):
                 low, high = max(low, reached), middle
             middle = (low * high) ** 0.5 if low else high / 2
         return max(low, min(high, reach(high))) if high > low else low
+
+
+class AtBudgets(LinearBoundsModel):
+    @torch.no_grad()
+    def certify(self, x: Tensor, threat: ThreatModel) -> Certificate:
+        assert isinstance(threat, Ball)
+        prediction, flat, radii = self.predict(x), x.flatten(1).double(), []
+        for own, answer, tolerance in zip(
+            flat, prediction.tolist(), self.tolerance(x), strict=True
+        ):
+            proved = 0.0
+            for budget in (budget / SHRINK**2 for budget in threat.budgets):
+                reached = self._reach(own, answer, float(tolerance), threat.norm, budget)
+                proved = max(proved, min(reached, budget))
+                if reached < budget:
+                    break
+            radii.append(SHRINK * proved)
+        return Certificate(prediction, flat.new_tensor(radii), stopped_early=True)

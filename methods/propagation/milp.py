@@ -94,7 +94,8 @@ class MilpModel(LinearBoundsModel):
         prediction = self.predict(x[None])
         proved, leads = float(self.radii(x[None], prediction, norm)), self.leads(int(prediction))
         deadline = time.monotonic() + self.seconds
-        whole_range = norm.range[1] - norm.range[0] if norm.range else float(farthest(x))
+        low, high = norm.box(x, farthest(x) / 2)
+        whole_range = float((high - low).max())
         while 0 < proved < whole_range:
             relaxed = Relaxed(self.graph, x, GROWTH * proved, norm)
             least = relaxed.least(len(self.graph.nodes) - 1, leads)

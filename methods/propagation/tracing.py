@@ -22,14 +22,25 @@ MOVES = {
     *("AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "Upsample", "ZeroPad2d"),
     *("adaptive_avg_pool2d", "avg_pool2d", "getitem", "interpolate", "mean", "pad", "sum"),
     *("ReflectionPad2d", "ReplicationPad2d", "permute", "transpose"),
+    *("GlobalAveragePool", "Pad", "ReduceMean", "Slice", "Transpose"),
 }
 AVERAGING = {"area", "bilinear", "linear", "nearest", "nearest-exact", "trilinear"}  # when resizing
 MOST_RESIZED = 4096  # values, in any other way
 RESHAPES = {
     *("Dropout", "Dropout2d", "Flatten", "Identity", "Unflatten", "clone", "contiguous", "dropout"),
     *("flatten", "reshape", "squeeze", "unsqueeze", "view"),
+    *("Reshape", "Squeeze", "Unsqueeze"),
 }
 ABOUT_SHAPE = {"dim", "getattr", "size"}
+FROM_ONNX = {"Add": "add", "Div": "div", "MatMul": "matmul"}
+
+
+class Tracer(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        if obstacle := getattr(m, "obstacle", ""):
+            raise NotImplementedError(obstacle)
+        converted = type(m).__module__.startswith("onnx2pytorch.operations")
+        return converted or super().is_leaf_module(m, module_qualified_name)
 
 
 def trace(network: nn.Module, x: Tensor) -> tuple[Graph, Tensor]:
@@ -39,7 +50,9 @@ def trace(network: nn.Module, x: Tensor) -> tuple[Graph, Tensor]:
     """
     root = nn.Sequential(network)  # so that a bare layer, and the network's own hooks, are seen
     try:
-        calls = fx.Tracer().trace(root)
+        calls = Tracer().trace(root)
+    except NotImplementedError as error:
+        raise ValueError(f"network cannot be bounded, as {error}.") from error
     except Exception as error:  # the network's own code
         raise ValueError(
             f"network cannot be bounded, as torch.fx cannot follow its forward(): {error}. It "
@@ -68,11 +81,8 @@ class Recorder(fx.Interpreter):
 
     def run_node(self, n: fx.Node) -> Any:
         layer = self.fetch_attr(str(n.target)) if n.op == "call_module" else None
-        name = (
-            type(layer).__name__
-            if layer is not None
-            else getattr(n.target, "__name__", str(n.target))
-        )
+        name = getattr(n.target, "__name__", str(n.target)) if layer is None else layer._get_name()
+        name = FROM_ONNX.get(name, name)
         values: Any = ChainMap[fx.Node, Any](self.traced, self.env)
         args, options = fx.map_arg((n.args, n.kwargs), values.get)
         name = name.removeprefix("Parametrized")  # as by spectral_norm

@@ -20,6 +20,7 @@ from harness import (
     Trial,
     seed_from,
 )
+from harness.threat_models.ball.batched import batched_attack
 from harness.threat_models.ball.gradient import gradient_attack
 from harness.threat_models.ball.labels_only import LabelsOnly
 from harness.threat_models.ball.norms import Norm
@@ -41,13 +42,30 @@ class Perturber(Adversary[Tensor]):
     """A witness is what is added to the input, before any clipping."""
 
     def __init__(
-        self, trial: Trial, model: Model, threat: ThreatModel, limits: AuditLimits, norm: Norm
+        self,
+        trial: Trial,
+        model: Model,
+        threat: ThreatModel,
+        limits: AuditLimits,
+        norm: Norm,
+        batched: bool = False,
     ) -> None:
         super().__init__(trial, model, threat, limits)
-        self.norm = norm
+        self.norm, self.batched = norm, batched
+        self._surveyed: dict[int, list[Tensor]] = {}  # by a hash of the example
+
+    def survey(self, x: Tensor, prediction: Tensor) -> list[Tensor | None] | None:
+        if not self.batched:
+            return None
+        changes = batched_attack(self.trial, self.model, self.norm, x, prediction, self.limits)
+        for example, change in zip(x, changes, strict=True):
+            self._surveyed[seed_from(example)] = [change] if change.any() else []
+        return [change if change.any() else None for change in changes]
 
     def attack(self, target: Target) -> list[Tensor]:
         x = target.x
+        if self._surveyed and seed_from(x) in self._surveyed:
+            return self._surveyed[seed_from(x)]
         torch.manual_seed(seed_from(target.train.seed, x))
         with torch.no_grad():
             scored = target.scores(x[None]) is not None
@@ -66,9 +84,9 @@ class Perturber(Adversary[Tensor]):
         """The input is replaced by others that the model puts in another class."""
         train, test = target.train, self.trial.test
         others = train.x[(train.y != target.prediction).nonzero()[:STARTS, 0]]
-        for other in torch.cat([others.to(test), test[: 10 * STARTS]]):
-            if target.changed(target.predict(other[None])):
-                yield other - target.x
+        pool = torch.cat([others.to(test), test[: 10 * STARTS]])
+        for part in pool.split(1 if target.probabilistic else STARTS**2):
+            yield from part[target.changed(target.predict(part)).to(part.device)] - target.x
 
     def steps(self, stride: Stride[Tensor]) -> Iterator[Tensor]:
         return ball_steps(stride, self.norm, self.class_means)
@@ -117,6 +135,8 @@ class Perturber(Adversary[Tensor]):
             return bool(target.changed(target.predict(moved[None], strict=True)))
 
         best, rays = None, [Ray.along(each, self.norm) for each in candidates if each.any()]
+        if self._surveyed and attempt.built_in:  # it has been bisected already
+            best, rays = next(iter(rays), None), []
         for ray in _shortest_first(rays):
             if best is None or fools(0.999 * best.reach * ray.direction):
                 start = Ray(ray.direction, best.reach) if best else ray

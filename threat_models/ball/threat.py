@@ -1,6 +1,6 @@
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, field_validator
@@ -23,6 +23,8 @@ from harness.threat_models.ball.grid_search import counterexample
 from harness.threat_models.ball.norms import Norm, Radius
 
 LISTED = 8  # changes, of a witness that is no image
+SPREADS = [0.02, 0.1, 0.25]  # the usual budgets, in standard deviations
+TEXT = "{} is text, which has no numbers to move."
 
 
 class Ball(RadiusThreat):
@@ -32,11 +34,20 @@ class Ball(RadiusThreat):
     witness = torch.Tensor
     budget_is_distance = True
     usual_for_images: ClassVar[list[Any]] = [0.25, 0.5, 1]
+    unlisted = ("units", "batched")
 
     budgets: list[Radius] = Field(min_length=1)
     """The radii to report, in the data's units, as numbers or fractions such as 8/255."""
     range: tuple[float, float] | None = (0.0, 1.0)
     """The [low, high] that all inputs must lie in, and to which `linf_ball` clips; null allows any.
+    """
+    units: Literal["own", "spread"] = "own"
+    """With `spread`, a table's radii are in standard deviations of each column. An estimator or a
+    network still gets the table's own numbers.
+    """
+    batched: bool = False
+    """Attacks all audited examples together, in a few large calls of the model. That is far faster,
+    and is weaker on a model with many inputs and no gradient.
     """
 
     @property
@@ -52,19 +63,37 @@ class Ball(RadiusThreat):
 
     @classmethod
     def usual_settings(cls, data: Splits) -> dict[str, Any]:
-        """For images, the field's radii. Otherwise, shares of a typical input's deviation."""
-        if data.test.x.dtype == torch.uint8:
-            return {"budgets": cls.usual_for_images}
-        deviations = data.test.x[:1000].flatten(1).double().std(0)
-        scale = (
-            float(deviations[deviations > 0].median().nan_to_num(1))
-            if (deviations > 0).any()
-            else 1
-        )
-        return {
-            "budgets": [float(f"{share * scale:.1g}") for share in (0.05, 0.2, 0.5)],
-            "range": None,
-        }
+        """For images, the field's radii. Otherwise, shares of the inputs' spread."""
+        x = data.test.x
+        if x.dtype == torch.int8:
+            raise InputError(TEXT.format(data.title))
+        if data.input_names:
+            if all("=" in name for name in data.input_names):
+                raise InputError(f"{data.title} has no column of numbers to move.")
+            return {"budgets": SPREADS, "units": "spread", "range": None, "batched": True}
+        if x.dtype == torch.uint8 or (x.ndim == 4 and 0 <= x.min() <= x.max() <= 1):
+            return {"budgets": cls.usual_for_images, "batched": True}
+        deviations = x[:1000].flatten(1).double().std(0)
+        scale = float(deviations[deviations > 0].median().nan_to_num(1))
+        budgets = [float(f"{share * scale:.1g}") for share in SPREADS]
+        return {"budgets": budgets, "range": None, "batched": True}
+
+    def wording(self) -> dict[str, Any]:
+        def say(radius: float) -> str:
+            size = f"{radius:.3g}"
+            if self.units == "spread":
+                size = f"{100 * radius:.3g}% of a column's spread"
+            elif self.range == (0, 1):
+                size = f"{255 * radius:.3g}/255 of an input's range"
+            if self.norm.order == 2:
+                return f"an example's numbers move by a total length of {size}"
+            return f"each number moves by up to {size}"
+
+        spread = " Here the unit is each column's standard deviation." * (self.units == "spread")
+        return {"statement": self.summary() + spread, "in_words": list(map(say, self.budgets))}
+
+    def arrange(self, data: Splits) -> Splits:
+        return data.in_spreads() if self.units == "spread" else data
 
     def check(self, data: Splits, has_features: bool) -> None:
         if has_features:
@@ -73,7 +102,7 @@ class Ball(RadiusThreat):
                 "those steps inside the network, or bring the features as `arrays`."
             )
         if data.test.x.dtype == torch.int8:
-            raise InputError(f"{data.title} is text, which has no numbers to move.")
+            raise InputError(TEXT.format(data.title))
         for name, split in (("test", data.test), ("training", data.train)):
             if self.range and len(split):
                 low, high = as_float(torch.stack(split.x.aminmax())).tolist()
@@ -88,7 +117,7 @@ class Ball(RadiusThreat):
                     )
 
     def adversary(self, trial: Trial, model: Model, limits: AuditLimits) -> Perturber:
-        return Perturber(trial, model, self, limits, self.norm)
+        return Perturber(trial, model, self, limits, self.norm, self.batched)
 
     def exhibit(self, witness: dict[str, Any], position: int, data: Splits) -> Exhibit:
         x = as_float(data.test.x[position])

@@ -1,7 +1,7 @@
 """The bracket on real features: safe margins, and one shared affine shift as witness."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -34,6 +34,8 @@ _frames = Latest[LatentFrame]()  # all jobs on one data set have the same
 class Affine(Shifts, kind="affine"):
     """Bounded affine maps of the whitened features."""
 
+    unlisted = ("units",)
+
     kappa: float = Field(0.25, ge=0, le=1e6)
     """Bounds the spectral norm of Δ in the shift z → z + Δz + b, at a budget of 1."""
     rho: float = Field(1.0, ge=0, le=1e6)
@@ -46,6 +48,10 @@ class Affine(Shifts, kind="affine"):
     """The most directions in the subspace `domains` or `principal`."""
     shrinkage: float = Field(0.1, ge=0, le=1)
     """How far the covariance is moved towards its mean variance before whitening."""
+    units: Literal["own", "spread"] = "own"
+    """With `spread`, a table's columns are first divided by their standard deviations. An estimator
+    still gets the table's own numbers.
+    """
     source_share: float = Field(0.1, gt=0, lt=1)
     """The fraction of the training set that is reserved for the certificate, if the test set is a
     new domain.
@@ -79,9 +85,18 @@ class Affine(Shifts, kind="affine"):
             "lie in the set.",
         }
 
+    def say(self, budget: float) -> str:
+        if not budget:
+            return "nothing changes"
+        return (
+            f"all examples drift together by {self.rho * budget:.0%} of the data's spread, and "
+            f"stretch by {100 * self.kappa * budget:.2g}%"
+        )
+
     def arrange(self, data: Splits) -> Splits:
         """Reserves source examples if the test set is a new domain: shifts start at the source."""
-        return data.reserve(self.source_share) if data.shifted else data.with_independent_test()
+        data = data.reserve(self.source_share) if data.shifted else data.with_independent_test()
+        return data.in_spreads() if self.units == "spread" else data
 
     def check(self, data: Splits, has_features: bool) -> None:
         if not (data.classified and len(data.train)):

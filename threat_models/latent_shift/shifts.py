@@ -18,6 +18,10 @@ class Shifts(Kind, family="set of shifts"):
     def wording(self) -> dict[str, Any]:
         """Returns the board's text: the statement, the metric, and how to read the bracket."""
 
+    def say(self, budget: float) -> str:
+        """What a budget allows, in plain words."""
+        return ""
+
     def arrange(self, data: Splits) -> Splits:
         return data
 

@@ -6,6 +6,7 @@ from harness import (
     Assessment,
     ByName,
     DistributionThreat,
+    InputError,
     Match,
     Report,
     Row,
@@ -40,8 +41,20 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     def check_suites(cls) -> list[dict[str, Any]]:
         return blob_suites({"kind": cls.kind, "budgets": [0, 1]}, target_share=0.3)
 
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        if data.shifted:
+            raise InputError("the test set is of a new domain already.")
+        units = {"units": "spread"} if data.input_names and data.test.beside is None else {}
+        return {
+            "budgets": [0, 0.1, 0.25],
+            "set": {"kind": "affine", "subspace": "principal"} | units,
+        }
+
     def wording(self) -> dict[str, Any]:
-        return self.set.wording()
+        return self.set.wording() | {
+            "in_words": list(filter(None, map(self.set.say, self.budgets)))
+        }
 
     def arrange(self, data: Splits) -> Splits:
         return self.set.arrange(data)

@@ -73,6 +73,12 @@ class ShiftInterventions(DistributionThreat, kind="shift_interventions"):
         dataset = {"kind": "latent_domains", "task": "regression", "n": 1000, "n_test": 300}
         return [{"dataset": dataset, "threat_model": {"kind": cls.kind, "budgets": [0, 4]}}]
 
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        if not data.regression:
+            raise InputError("it shifts a label that is a number, and not a class.")
+        return {}
+
     def arrange(self, data: Splits) -> Splits:
         """Only a random share of the training table has the training environments' own mix."""
         drawn = data.maybe_seen and not data.shifted

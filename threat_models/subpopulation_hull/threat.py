@@ -50,6 +50,8 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
         "The worst case is at the largest budget, and tightness is its ratio to the witness."
     )
 
+    unlisted = ("over",)
+
     budgets: list[Budget] = Field([0, 0.25, 0.5, 1], min_length=1)
     """The sizes t of the `set` at which results are reported; at most 1, except for `kl`."""
     set: Annotated[Mixtures, ByName] = Simplex()
@@ -57,6 +59,10 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
     base: Annotated[Literal["train", "uniform"] | dict[str, NonNegativeFloat], NamedKeys] = "train"
     """The mixture at budget 0: the training set's, a uniform one, or weights by group name, which
     are scaled to sum to 1.
+    """
+    over: Literal["groups", "test_groups", "classes"] = "groups"
+    """What is mixed: the data's groups, or only those of the test set, or its classes. For the last
+    two, the base `train` is the test set's mixture.
     """
     source_share: float | None = Field(None, gt=0, lt=1)
     """If the test set is a new domain: the fraction of the training set that is reserved for the
@@ -70,30 +76,61 @@ class SubpopulationHull(DistributionThreat, kind="subpopulation_hull"):
             raise InputError(message, "budgets")
         return self
 
+    @classmethod
+    def usual_settings(cls, data: Splits) -> dict[str, Any]:
+        if not data.group_names:
+            return {"over": "classes", "budgets": [0, 0.1, 0.25]}
+        return {"over": "test_groups"} if data.shifted else {}
+
     def wording(self) -> dict[str, Any]:
-        base = {"train": "that of the training set", "uniform": "uniform"}.get(str(self.base))
+        of = "training" if self.over == "groups" else "test"
+        base = {"train": f"that of the {of} set", "uniform": "uniform"}.get(str(self.base))
+        part = "class" if self.over == "classes" else "group"
         statement = f"{self.summary()} {self.set.summary()} The base is {base or 'declared'}."
-        return {"statement": statement, "budget_label": self.set.budget_label}
+        shares = [
+            f"{budget:.0%} of the examples are replaced from the worst {part}"
+            if budget
+            else f"each {part} has its share of the {of if self.base == 'train' else 'base'} set"
+            for budget in self.budgets
+        ]
+        return {
+            "statement": statement + " The groups are the classes." * (part == "class"),
+            "budget_label": self.set.budget_label,
+            "in_words": shares if self.set == Simplex() else [],
+        }
 
     def arrange(self, data: Splits) -> Splits:
+        if self.over != "groups":
+            return data.with_independent_test()
         if data.shifted and (self.source_share or data.untested_groups()):
             return data.reserve(self.source_share or SOURCE_SHARE, per_group=True)
         return data.with_independent_test(per_group=True)
 
     def check(self, data: Splits, has_features: bool) -> None:
-        data.require_groups("a hull is made of groups")
-        data = _source(data) or data
+        if self.over != "classes":
+            data.require_groups("a hull is made of groups")
+        data = _source(data) or self._mixed(data)
         self.set.around(self._base(data), 0, data.group_names)
+
+    def _mixed(self, data: Splits) -> Splits:
+        """The data with the groups that are mixed."""
+        if self.over == "groups":
+            return data
+        test, names = data.test, data.group_names
+        if self.over == "classes":
+            test, names = replace(test, group=test.y), data.class_names
+        tested = Splits(data.title, data.class_names, test, test, names, shifted=True)
+        return tested.without_emptied_groups()
 
     def assess(self, subject: Subject) -> Assessment:
         data, alpha = subject.data, subject.trial.train.alpha
         if not (source := _source(data)):
-            return self._counted(data, subject.correct, alpha)
+            return self._counted(self._mixed(data), subject.correct, alpha)
         found = self._counted(source, subject.correct_on_source, alpha)
         return replace(found, figures=[subject.source_accuracy(subject.correct_on_source)])
 
     def count(self, data: Splits, correct: Tensor, alpha: float) -> Assessment | None:
-        return None if _source(data) else self._counted(data, correct, alpha)
+        return None if _source(data) else self._counted(self._mixed(data), correct, alpha)
 
     def match(self, subject: Subject) -> Match | None:
         if not (source := _source(data := subject.data)):

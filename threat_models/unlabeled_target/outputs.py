@@ -25,17 +25,17 @@ class Outputs:
     predicted: Tensor
     features: Tensor
     logits: Tensor | None
+    own_features: bool = False  # the model says that its last linear layer reads them
 
     @classmethod
     def of(cls, subject: Subject, x: Tensor) -> Self:
         trial, model = subject.trial, subject.model
         x = trial.given(x)
-        return cls(
-            narrow(x.flatten(1)).double(),
-            subject.predict(x),
-            trial.features(model, x),
-            trial.all_scores(model, x),
-        )
+        inputs = narrow(x.flatten(1)).double()
+        with torch.no_grad():
+            own = model.features(x[:2].clone()) is not None
+        features = trial.features(model, x) if own else inputs
+        return cls(inputs, subject.predict(x), features, trial.all_scores(model, x), own)
 
     @property
     def half(self) -> int:
@@ -59,15 +59,15 @@ def _same(one: Tensor, other: Tensor) -> bool:
     return one.shape == other.shape and one.allclose(other, rtol=1e-6, atol=0)
 
 
-def narrow(x: Tensor) -> Tensor:
-    """Reduces very wide rows to WIDEST sums of columns, with fixed random signs (a CountSketch)."""
-    if x.shape[1] <= WIDEST:
+def narrow(x: Tensor, width: int = WIDEST) -> Tensor:
+    """Reduces wider rows to so many sums of columns, with fixed random signs (a CountSketch)."""
+    if x.shape[1] <= width:
         return x
     generator = torch.Generator().manual_seed(seed_from("sketch"))
-    column = torch.randperm(x.shape[1], generator=generator, device="cpu").to(x.device) % WIDEST
+    column = torch.randperm(x.shape[1], generator=generator, device="cpu").to(x.device) % width
     sign = 2 * torch.randint(2, x.shape[1:], generator=generator, device="cpu").to(x.device) - 1
     sums = (
-        part.new_zeros(len(part), WIDEST).double().index_add_(1, column, part.double() * sign)
+        part.new_zeros(len(part), width).double().index_add_(1, column, part.double() * sign)
         for part in x.split(256)
     )
     return torch.cat(list(sums))

@@ -26,6 +26,7 @@ from harness import (
     uses_of,
 )
 from harness.threat_models.unlabeled_target import coverage
+from harness.threat_models.unlabeled_target.accuracy import estimate_accuracy
 from harness.threat_models.unlabeled_target.concentration import (
     Concentration,
     Inequality,
@@ -36,6 +37,7 @@ from harness.threat_models.unlabeled_target.critics import (
     Critics,
     Disagreements,
 )
+from harness.threat_models.unlabeled_target.drift import drift_reports
 from harness.threat_models.unlabeled_target.estimates import estimates, temperature
 from harness.threat_models.unlabeled_target.outputs import (
     NONLINEAR,
@@ -47,6 +49,9 @@ from harness.threat_models.unlabeled_target.outputs import (
 from harness.threat_models.unlabeled_target.tilts import strongest_tilt
 
 NO_LABELS = "Unaudited: there are no target labels to check the assumption against."
+
+ESTIMATED, SEPARATION = "Estimated accuracy", "Separation"
+USUAL_SAMPLE, USUAL_STEPS = 20_000, 300
 
 Domains = tuple[Outputs, Outputs]  # the source and the target
 Dis2 = tuple[float, dict[str, float], list[Tensor]]  # a bound, its parts, and each example's term
@@ -74,6 +79,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     )
     needs_test_labels = False
     gives_target_data = True
+    unlisted = ("estimate",)
 
     budgets: list[Any] = Field([], max_length=0)
     """Stays empty: this threat model has no budget."""
@@ -89,6 +95,8 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
     """Declares that no checkpoint in the suite was trained on the source's training split."""
     calibrate: bool = True
     """Applies temperature scaling on the source before the uncertified estimates of error."""
+    estimate: bool = False
+    """Gives one estimate with an interval, in place of the published ones, and lists what moved."""
 
     @classmethod
     def check_suites(cls) -> list[dict[str, Any]]:
@@ -97,15 +105,18 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
 
     @classmethod
     def usual_settings(cls, data: Splits) -> dict[str, Any]:
-        if not data.shifted:
-            raise InputError(
-                "the test set is of no new domain. If it is, set the data's 'shifted: true'."
-            )
-        return {}
+        if not data.unlabelled:
+            raise InputError("it needs new data without labels. Give --target FILE.")
+        # About as many steps as the default gives on small data.
+        rows = min(max(len(data.test), len(data.unlabelled.test)), USUAL_SAMPLE) / 2
+        epochs = min(max(round(USUAL_STEPS * Critics().batch_size / rows), 1), Critics().epochs)
+        keys = {"estimate": True, "concentration": "bernstein", "critics": {"epochs": epochs}}
+        return keys | {"examples": {"sample": USUAL_SAMPLE}}
 
     def arrange(self, data: Splits) -> Splits:
         if data.population or data.regression:
             raise InputError("unlabeled_target needs examples with classes.")
+        data = data.facing_unlabelled() if data.unlabelled else data
         return super().arrange(data).reserve(self.source_share)
 
     def check(self, data: Splits, has_features: bool) -> None:
@@ -125,7 +136,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         )
         source, target = (Outputs.of(subject, split.x) for split in (labelled, test))
         right = source.predicted == labelled.y
-        applies = not (obstacle := self._obstacle(trial.method, source, target))
+        applies = not (obstacle := self._obstacle(trial.method, data, source, target))
 
         linear = linear_in_inputs(source, target)
         bound = partial(self._tightest, trial, (source, target), right, linear)
@@ -135,6 +146,20 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             errors.append((other.name, coverage.COMPARISON, bound(other)[0]))
         for name, estimate in self._estimates(source, labelled, target).items():
             errors.append((name, coverage.ESTIMATE, estimate))
+
+        figures = [subject.source_accuracy(right)]
+        if self.estimate:
+            own = estimate_accuracy(source, right, target, trial.train.n_classes)
+            figures += [
+                Figure(
+                    name=ESTIMATED,
+                    unit="share",
+                    value=own.value,
+                    interval=own.interval,
+                    note=own.why_none,
+                ),
+                Figure(name=SEPARATION, unit="ratio", value=own.separation),
+            ]
 
         true = self.observe(data, subject.correct)  # the only use of the target's labels
         if true.value is not None:
@@ -151,7 +176,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
             basis="conditional" if applies else None,
             bounds=[Bound(1 - error if applies else None, true.value, true.interval, parts)],
             n_audited=len(test) if data.labelled else 0,
-            figures=[subject.source_accuracy(right)],
+            figures=figures,
             reports=[coverage.predicted_errors(errors)],
             caveats=caveats,
             replays=0,
@@ -190,7 +215,9 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         bound = replace(
             found.bounds[0], attacked=true.value, interval=true.interval, on_sample=None
         )
-        return super().tally(replace(found, bounds=[bound]), data)
+        moved = drift_reports(data) if self.estimate else []
+        reports = list({report.title: report for report in (*found.reports, *moved)}.values())
+        return super().tally(replace(found, bounds=[bound], reports=reports), data)
 
     def headline(self, last: Bound) -> list[Figure]:
         certified, _, tightness = super().headline(last)
@@ -201,19 +228,18 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         )
         return [certified, Figure(name="Gap", unit="share", value=gap), tightness]
 
-    def _obstacle(self, method: Method, source: Outputs, target: Outputs) -> str:
+    def _obstacle(self, method: Method, data: Splits, source: Outputs, target: Outputs) -> str:
         """Explains why DIS2 would be too small for this model, or returns "" if it applies."""
         if "target_training" in uses_of(method):
             return "training on the target hides the discrepancy that DIS2 measures."
-        if not self.unseen and fitted_elsewhere(method):
+        held_out = data.drawn_from and not data.maybe_seen
+        if fitted_elsewhere(method) and not (self.unseen or held_out):
             return (
                 "its weights may have been trained on the source examples behind the bound. "
                 "If they were not, set the threat model's 'unseen: true'."
             )
-        if source.logits is None or target.logits is None:
-            return (
-                "the model has no scores(), so nothing shows that a linear critic can imitate it."
-            )
+        if not source.own_features or source.logits is None or target.logits is None:
+            return ""  # some of its critics read its predictions, and so can imitate it
         features = torch.cat([source.features, target.features])
         if (share := unexplained(features, torch.cat([source.logits, target.logits]))) > NONLINEAR:
             return (
@@ -223,7 +249,7 @@ class UnlabeledTarget(DistributionThreat, kind="unlabeled_target"):
         return ""
 
     def _estimates(self, source: Outputs, labelled: Split, target: Outputs) -> dict[str, float]:
-        if source.logits is None or target.logits is None:
+        if self.estimate or source.logits is None or target.logits is None:
             return {}
         logits, y = source.logits.cpu(), labelled.y
         scale = temperature(logits, y) if self.calibrate else 1
@@ -310,7 +336,11 @@ def _critic_classes(
     if not (source.features_are_inputs and target.features_are_inputs):
         yield reading(source.inputs, target.inputs), own
     if not linear:
-        problem = reading(source.inputs, target.inputs).with_predictions()
+        seen = (
+            each.inputs if each.logits is None else torch.cat([each.inputs, each.logits], 1)
+            for each in outputs
+        )
+        problem = reading(*seen).with_predictions()
         on_source, on_target = (sample.one_hot(n_classes).double() for sample in problem.held)
         yield problem, (on_source / _spread(on_source), on_target / _spread(on_source))
 

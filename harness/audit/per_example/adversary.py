@@ -114,6 +114,12 @@ class Adversary(ABC, Generic[Witness]):
     def apply(self, witness: Witness, train: Data, x: Tensor) -> tuple[Data, Tensor]:
         """The training data and the test input under the witness. Neither is changed in place."""
 
+    def survey(self, x: Tensor, prediction: Tensor) -> Sequence[Witness | None] | None:
+        """May attack the inputs of all audited examples at once, and give a witness or None for
+        each. What it finds for one must not depend on the others.
+        """
+        return None
+
     def controls(self, target: Target) -> Iterable[Witness]:
         """Attacks far beyond any budget, which must change the answer of any useful model.
 

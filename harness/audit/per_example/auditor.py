@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from harness.audit.attack_plugins import BUILT_IN
 from harness.audit.per_example.adversary import Adversary
 from harness.audit.per_example.attacks import ExampleAudit, Finding, bracket
 from harness.audit.per_example.caveats import (
@@ -66,8 +67,10 @@ class Auditor:
             claims = pd.concat(map(self.certified_batch, track(starts, "certify")))
             earlier = claims.assign(finding=pd.Series(None, claims.index, dtype="string"))
         rows = earlier.loc[list(positions)].copy()
-        for position in track([p for p in self.audited if p in positions], "audit"):
-            finding = self._finding(position, rows.loc[position])
+        audited = [position for position in self.audited if position in positions]
+        done = self._surveyed(audited, rows)
+        for position in track(audited, "audit"):
+            finding = done.get(position) or self._finding(position, rows.loc[position])
             rows.at[position, "finding"] = json.dumps(vars(finding))
         return rows
 
@@ -114,6 +117,31 @@ class Auditor:
             replays=replays,
             unaudited=unaudited,
         )
+
+    def _surveyed(self, positions: list[int], rows: pd.DataFrame) -> dict[int, Finding]:
+        """Has them attacked together. Where no claim is at stake, that is the whole audit."""
+        adversary, trial = self.adversary, self.trial
+        if not positions or rows["basis"].iloc[0] == "probabilistic":
+            return {}
+        x, prediction = trial.test[positions], rows.loc[positions, "prediction"].tolist()
+        witnesses = adversary.survey(x, torch.tensor(prediction))
+        if witnesses is None or trial.certifies or trial.attacks:
+            return {}
+        witnesses = [None if own is None else adversary.validate(own) for own in witnesses]
+        moved = [
+            clean if own is None else adversary.apply(own, trial.train, clean)[1]
+            for own, clean in zip(witnesses, x, strict=True)
+        ]
+        answers = trial.predict_moved(adversary.model, torch.stack(moved), x).tolist()
+        found = {}
+        for row, before, after, own in zip(positions, prediction, answers, witnesses, strict=True):
+            finding = Finding(row, before, math.nan, searched=True, plugins_run=0)
+            if own is not None:
+                finding.cost, finding.outcome, finding.attack = adversary.cost(own), after, BUILT_IN
+                finding.witness = {k: v.tolist() for k, v in adversary.content(own).items()}
+            if (own is None) == (after == before):  # any other is audited alone
+                found[row] = finding
+        return found
 
     def _hunt(self, rows: pd.DataFrame, findings: list[Finding], replays: int) -> list[Finding]:
         """A false radius beyond the seeded sample, or one that only a walk reaches."""

@@ -1,0 +1,176 @@
+"""A network in an ONNX file. ONNX Runtime says what it computes, and a conversion must agree."""
+
+import math
+import tempfile
+import warnings
+from copy import deepcopy
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from harness.errors import InputError, first_line
+from harness.networks.execution import agree
+
+ORDER_KEEPING = ("Softmax", "LogSoftmax")
+
+
+class Runtime(nn.Module):
+    """The file, run by ONNX Runtime. It has no gradient, and cannot be bounded."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.session, self.obstacle = _session(path), ""
+        inputs = self.session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type not in ("tensor(float)", "tensor(double)"):
+            found = ", ".join(f"{each.name} of {each.type}" for each in inputs)
+            raise InputError(f"{path.name} must take one tensor of floats, and takes: {found}.")
+        self.input = inputs[0]
+        scores = [each.name for each in self.session.get_outputs() if "float" in each.type]
+        scores += [each.name for each in self.session.get_outputs() if "double" in each.type]
+        if len(scores) != 1:
+            raise InputError(
+                f"{path.name} must give one output of scores, and gives {len(scores)}."
+            )
+        self.output, self.classes = scores[0], list[str]()
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = x.numpy(force=True).astype("f4" if "float" in self.input.type else "f8")
+        fixed = self.input.shape[0] if isinstance(self.input.shape[0], int) else 0
+        size, parts = fixed or len(values), []
+        for start in range(0, len(values), size):
+            batch = np.resize(values[start : start + size], (size, *values.shape[1:]))
+            [scores] = self.session.run([self.output], {self.input.name: batch})
+            if isinstance(scores, list):  # scikit-learn's classifiers give a mapping for each row
+                scores, self.classes = pd.DataFrame(scores).to_numpy(), list(map(str, scores[0]))
+            parts.append(torch.tensor(scores).reshape(size, -1))
+        return torch.cat(parts)[: len(x)].to(x)
+
+    def __deepcopy__(self, memo: object) -> "Runtime":  # a session cannot be copied, or changed
+        return self
+
+
+class Arranged(nn.Module):
+    """Gives a model its inputs in its own layout."""
+
+    def __init__(self, model: nn.Module, shape: tuple[int, ...], channels_last: bool) -> None:
+        super().__init__()
+        self.model, self.shape, self.channels_last = model, shape, channels_last
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.permute(0, 2, 3, 1) if self.channels_last else x
+        scores: Tensor = self.model(x.reshape(-1, *self.shape))
+        return scores.flatten(1)
+
+
+class Pooled(nn.Module):
+    """The converter's max pooling, without the indices that it also computes."""
+
+    def __init__(self, layers: nn.Module, pool: Any) -> None:
+        super().__init__()
+        self.layers, pool.return_indices = layers, False
+
+    def forward(self, x: Tensor) -> Any:
+        return self.layers(x)
+
+
+def load_onnx(path: Path, content: str, shape: tuple[int, ...]) -> tuple[Arranged, list[str]]:
+    """The network for inputs of this shape, and its names for the classes if it has any."""
+    network, classes = _loaded(path, content, tuple(shape))
+    return deepcopy(network), classes
+
+
+@lru_cache(maxsize=2)
+def _loaded(path: Path, content: str, shape: tuple[int, ...]) -> tuple[Arranged, list[str]]:
+    runtime = Runtime(path)
+    own, channels_last = _layout(path, runtime.input.shape[1:], shape)
+    generator = torch.Generator().manual_seed(0)
+    x = torch.cat([draw(4, *own, generator=generator) for draw in (torch.rand, torch.randn)])
+    try:
+        expected = runtime(x)
+    except Exception as error:  # ONNX Runtime's own types
+        raise InputError(f"{path.name} fails on inputs of {own} ({first_line(error)}).") from error
+    try:
+        model, last = _converted(path, runtime, own)
+        with torch.no_grad():
+            scores = model(x.clone()).flatten(1)
+        scores = getattr(nn, last)(1)(scores)
+        if scores.shape == expected.shape and all(map(agree, scores, expected)):
+            return Arranged(model, own, channels_last), []
+        runtime.obstacle = "its conversion to torch gives other scores than ONNX Runtime"
+    except Exception as error:  # the converter raises what it meets
+        runtime.obstacle = f"it cannot be converted to torch ({first_line(error).rstrip('.')})"
+    return Arranged(runtime, own, channels_last), runtime.classes
+
+
+def _layout(path: Path, wanted: list[Any], shape: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
+    """The shape in which the file takes one example, and whether its channels come last."""
+    for own, last in ((shape, False), ((*shape[1:], *shape[:1]), True))[: 1 + (len(shape) == 3)]:
+        same = (not isinstance(a, int) or a == b for a, b in zip(wanted, own, strict=False))
+        if len(wanted) == len(own) and all(same):
+            return own, last
+    known = all(isinstance(size, int) for size in wanted)
+    # Colours may be laid flat in two orders, which nothing tells apart.
+    if known and math.prod(wanted) == math.prod(shape) and (len(shape) != 3 or shape[0] == 1):
+        return tuple(wanted), False
+    raise InputError(
+        f"{path.name} takes examples of shape {tuple(wanted)}, and the data's have {shape}. Set "
+        "the network's 'size', or give the data as arrays of that shape."
+    )
+
+
+def _converted(path: Path, runtime: Runtime, shape: tuple[int, ...]) -> tuple[nn.Module, str]:
+    """As a torch module for any batch, without a final softmax. Also names what it left off."""
+    import onnx
+    from onnx2pytorch import ConvertModel
+
+    # For a batch of one, ONNX Runtime folds BatchNorm and all arithmetic on shapes away.
+    whole = onnx.load(path)
+    [given] = (each for each in whole.graph.input if each.name == runtime.input.name)
+    for axis, size in zip(given.type.tensor_type.shape.dim, (1, *shape), strict=True):
+        axis.dim_value = size
+    with tempfile.TemporaryDirectory() as folder:
+        (saved := Path(folder, "folded.onnx")).write_bytes(
+            b""
+        )  # so it is known as none of the user's
+        _session(whole.SerializeToString(), saved)
+        folded = onnx.shape_inference.infer_shapes(onnx.load(saved))
+    graph, last = folded.graph, "Identity"
+    for node in (node for node in graph.node if node.domain not in ("", "ai.onnx")):
+        raise NotImplementedError(f"it has the operator {node.op_type}")
+    if (end := graph.node[-1]).op_type in ORDER_KEEPING and len(graph.output) == 1:
+        graph.output[0].name, last = end.input[0], graph.node.pop().op_type
+    shapes = {e.name: e.type.tensor_type.shape.dim for e in (*graph.value_info, *graph.output)}
+    for number, node in enumerate(graph.node):
+        if node.op_type == "Reshape":
+            sizes = np.array([-1, *(axis.dim_value for axis in shapes[node.output[0]][1:])])
+            node.input[1] = f"any_batch_{number}"
+            graph.initializer.append(onnx.numpy_helper.from_array(sizes, node.input[1]))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about domains that are listed and not used
+        model = ConvertModel(folded).eval()
+    for name, layer in model.named_children():
+        for pool in (part for part in layer.modules() if isinstance(part, nn.MaxPool2d)):
+            setattr(model, name, Pooled(layer, pool))
+    return model, last
+
+
+def _session(model: Path | bytes, save_as: Path | None = None) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise InputError("ONNX files need the project's extra 'onnx'. Install that.") from error
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    if save_as:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(save_as)
+    try:
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's own types
+        raise InputError(f"ONNX Runtime cannot load it ({first_line(error)}).", "path") from error
