@@ -61,7 +61,7 @@ def test_a_report_on_a_table_with_gaps(project, quick):
     )
     command = ["report", project.folder / "t.csv", "--label", "y", "--group", "site"]
     command += ["--model", "sklearn.linear_model.RidgeClassifier", "--arg", "alpha=2"]
-    command += ["--data", "missing=?", "--out", project.out]
+    command += ["--data", "missing=?", "--out", project.out, "--threats", "all", "--wrappers"]
     assert harness(*command).exit_code == 0
     boards, page = kinds(project.out), (project.out / "site/report.html").read_text("utf-8")
     assert boards.keys() == {
@@ -73,14 +73,11 @@ def test_a_report_on_a_table_with_gaps(project, quick):
         "latent_shift",
     }
     assert boards["latent_shift"].records[0].summary.points[0].certified > 0.5
-    for said in (
-        "impute learns from the training inputs",
-        "say what can be gamed",
-        "&lt;i&gt;a=",
-    ):
-        assert said in page
+    assert [r.method for r in boards["label_flips"].records] == ["estimator", "dpa"]
+    assert "impute" not in page and "<i>" not in page and page.count("An option, if you") == 2
+    assert "RidgeClassifier(alpha=2)" in page and "say what can be gamed" in page
     suite = project.out / "suite.yaml"
-    again = harness("run", suite, "--out", project.out, "--limit", 1000)
+    again = harness("run", suite, "--out", project.out)
     assert again.exit_code == 0 and again.stderr.count(" 0 to run") == 6
     suite.write_text(suite.read_text("utf-8") + "seed: 1\n", "utf-8")
     assert "has been edited" in harness(*command).stderr
@@ -93,11 +90,12 @@ def test_a_report_on_a_fitted_model_from_python(project, quick, kind):
     if kind == "module":
         weights = {"weight": model.coef_, "bias": model.intercept_}
         (model := nn.Linear(5, 3)).load_state_dict({k: torch.tensor(v) for k, v in weights.items()})
-    page = library.report(project.folder / "data.npz", model, project.out).read_text("utf-8")
+    written = library.report(project.folder / "data.npz", model, project.out, wrappers=True)
+    page = written.read_text("utf-8")
     ball = kinds(project.out)["l2_ball"]
     assert ball.store.examples(ball.records[0].key)["prediction"].tolist() == expected
     assert any(record.summary.points[0].certified for record in ball.records)
-    assert page.count("The model is fitted already") == 2 and "never saw the test examples" in page
+    assert page.count("the model is fitted already") == 2 and "never saw the test examples" in page
 
 
 def test_witnesses_point_at_a_planted_label_error(project):
