@@ -37,7 +37,7 @@ def summarise(answer: Answer) -> list[str]:
     if threat := answer.threats.get(answer.worst_threat or ""):
         lines.append(
             f"Hurts most: {threat.title}. Accuracy falls from {percent(threat.clean.value)} to "
-            f"{percent(threat.attacked)} when {threat.meaning}."
+            f"{percent(threat.attacked)}, on {threat.clean.n:,} examples, when {threat.meaning}."
         )
     return lines
 

@@ -126,6 +126,7 @@ class Splits:
     cells: Cells | None = None  # of a table, for a fitted estimator
     unseen: bool = False  # declared: no fitted model has seen even the training examples
     label_name: str = ""  # of a table
+    spellings: Mapping[str, str] = field(default_factory=dict)  # of its columns, in the file
     notes: tuple[str, ...] = ()  # for the board, on what was left out
     unlabelled: "Splits | None" = None  # new inputs, as its `test`; see `facing_unlabelled`
     # For each split that was made from another than its usual one: that one's name.

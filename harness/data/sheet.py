@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +30,7 @@ class Sheet:
     cells: pd.DataFrame  # stripped text under normalised names, indexed by line or row
     categorical: frozenset[str] = frozenset()  # columns that the file declares as categorical
     repeated: frozenset[str] = frozenset()  # names that several different columns have
+    spellings: Mapping[str, str] = field(default_factory=dict)  # of the names, in the file
     left_out: int = 0  # rows, because they belong with those of another sheet
 
     @classmethod
@@ -102,7 +103,9 @@ class Sheet:
                 column
             ):
                 repeated.add(name)
-        return cls(path, pd.DataFrame(columns, copy=False), repeated=frozenset(repeated))
+        spellings = {plain(name): str(name).strip() for name in header}
+        cells = pd.DataFrame(columns, copy=False)
+        return cls(path, cells, repeated=frozenset(repeated), spellings=spellings)
 
     @classmethod
     def stack(cls, sheets: Mapping[str, Self], column: str) -> Self:
@@ -121,7 +124,7 @@ class Sheet:
             frozenset[str]().union(*(getattr(sheet, key) for sheet in sheets.values()))
             for key in ("categorical", "repeated")
         )
-        return cls(first.path.parent, pd.concat(parts), categorical, repeated)
+        return cls(first.path.parent, pd.concat(parts), categorical, repeated, first.spellings)
 
     def blank(self, markers: Mapping[str, Sequence[str]], decimal: str) -> Self:
         """Empties the cells that hold a marker for their column, or one for all columns ("*")."""

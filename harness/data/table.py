@@ -310,6 +310,7 @@ class Tabular(Dataset, kind="table"):
             origins={name: sheet.lines for name, sheet in zip(SPLITS, sheets, strict=False)},
             maybe_seen=not self.test,
             label_name=plain(self.label or ""),
+            spellings=sheets[0].spellings,
             notes=(shared,) if sheets[0].left_out else (),
             unlabelled=self._with_groups(new[0], test[-1]) if new else None,
         )

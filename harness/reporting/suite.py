@@ -26,9 +26,9 @@ from harness.suite.source import Whole
 
 BACKBONE = {"kind": "pretrained", "model": "timm/resnet18.a1_in1k", "size": 128}
 LARGEST_RAW = 64 * 64  # values of an image that is learned from as it is
-AUDIT = {"examples": 200, "refits": 1600, "queries": 1000}
+AUDIT = {"examples": 300, "refits": 1800, "queries": 1000}
 # The test examples of a threat model that attacks each one: by refits, a network, or any other.
-REFITTED, OF_A_NETWORK, ATTACKED = 30, 100, 200
+REFITTED, OF_A_NETWORK, ATTACKED = 30, 100, 300
 SHIFTED = 2000  # and of one that shifts them all
 MOST_RELUS = 30_000  # for linear bounds, whose cost grows with the square of this
 UNSEEN = (
@@ -49,6 +49,7 @@ def dataset_entry(path: Path, options: Keys, model: GivenModel) -> Keys:
     if not path.is_dir():
         if "label" not in options:
             raise InputError("name the table's column of classes with --label.")
+        entry |= {"name": Path(options["test"]).name} if "test" in options else {}
         # A fitted estimator gets its cells either way, and any other model what it expects.
         entry["standardise"] = model.entry is DEFAULT_MODEL or model.entry["kind"] == "fitted"
     if options.keys() & SPLIT_KEYS or (path.is_dir() and split_folders(path)):

@@ -75,7 +75,7 @@ def test_a_report_on_a_table_with_gaps(project, quick):
     assert boards["latent_shift"].records[0].summary.points[0].certified > 0.5
     assert [r.method for r in boards["label_flips"].records] == ["estimator", "dpa"]
     assert "impute" not in page and "<i>" not in page and page.count("An option, if you") == 2
-    assert "RidgeClassifier(alpha=2)" in page and "say what can be gamed" in page
+    assert "RidgeClassifier(alpha=2)" in page and "settings that only you can give" in page
     suite = project.out / "suite.yaml"
     again = harness("run", suite, "--out", project.out)
     assert again.exit_code == 0 and again.stderr.count(" 0 to run") == 6

@@ -102,7 +102,7 @@ def test_a_radius_is_in_spreads_and_the_model_gets_the_files_numbers(tables):
     assert np.array_equal(Counted.seen[:, [0, 2]], train[["income", "visits"]])
     found = library.load_results("report", examples=True).dropna(subset="attacked_radius")
     exact = (test["income"][found["index"]] - 50_000).abs() / train["income"].std(ddof=0)
-    assert len(found) == figures["threats"]["linf_ball"]["clean"]["n"] == 200
+    assert len(found) == figures["threats"]["linf_ball"]["clean"]["n"] == 300
     ratios = found["attacked_radius"].to_numpy() / exact.to_numpy()
     assert ratios.min() > 1 - 1e-9 and np.median(ratios) < 1.02
 
@@ -116,7 +116,7 @@ def test_the_batched_attack_nears_a_linear_models_exact_radius(tables, kind, ord
     slope = np.linalg.norm(model.coef_[0] * train[INPUTS].std(ddof=0), order)
     exact = abs(model.decision_function(test[INPUTS].iloc[found["index"]])) / slope
     ratios = found["attacked_radius"].to_numpy() / exact
-    assert len(found) == 200 and ratios.min() > 1 - 1e-9 and ratios.max() < 1.05
+    assert len(found) == 300 and ratios.min() > 1 - 1e-9 and ratios.max() < 1.05
 
 
 @pytest.mark.parametrize("fitted", [True, False])

@@ -47,7 +47,7 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
             raise InputError("the test set is of a new domain already.")
         units = {"units": "spread"} if data.input_names and data.test.beside is None else {}
         return {
-            "budgets": [0, 0.1, 0.25],
+            "budgets": [0, 0.25, 0.5],
             "set": {"kind": "affine", "subspace": "principal"} | units,
         }
 

@@ -41,7 +41,7 @@ def _columns(data: Splits, *sides: Split) -> Report:
         else:
             moves[column] = _numbers_move(a[:, 0], b[:, 0])
     rows: list[list[Any]] = [
-        [column, distance, change]
+        [data.spellings.get(column, column), distance, change]
         for column, (distance, chance, change) in sorted(moves.items(), key=lambda m: -m[1][0])
         if distance >= SMALLEST and chance < CHANCE / len(moves)
     ]
