@@ -87,7 +87,7 @@ class Images(Dataset, kind="images"):
             self.path.resolve().name, names, splits["train"], splits["test"], origins=origins
         )
         framing = Framing((size, size)) if isinstance(size, int) else size
-        unlabelled = self.unlabelled and Splits.of_inputs(self.unlabelled.name, parts[-1])
+        unlabelled = Splits.of_inputs(self.unlabelled.name, parts[-1]) if self.unlabelled else None
         return replace(data.with_splits(splits), framing=framing, unlabelled=unlabelled)
 
     def _size(self, files: list[Path]) -> Size:

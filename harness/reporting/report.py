@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 
 from harness.contracts.given import giving
 from harness.errors import InputError
-from harness.leaderboard.answer import ASKED, SUITE, Answer, answer_in
+from harness.leaderboard.answer import ASKED, SUITE, answer_in
+from harness.leaderboard.figures import Answer
 from harness.leaderboard.gate import Requirement
 from harness.leaderboard.site import update_site
 from harness.reporting.model import GivenModel

@@ -1,5 +1,5 @@
 from contextlib import suppress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from harness.methods.tiny import TINY_MLP
 class Undefended(Method):
     """A network as it is, with no certificate."""
 
-    example: ClassVar = {"network": TINY_MLP}
+    example: ClassVar[dict[str, Any]] = {"network": TINY_MLP}
 
     network: Network
     """The classifier."""
@@ -33,7 +33,7 @@ class ScoringModel(Model):
     def features(self, x: Tensor) -> Tensor | None:
         with suppress(ValueError):  # it does not end in a linear layer
             self.classifier = self.classifier or Classifier.of(self.plain, x)
-        return self.classifier and self.classifier.features(x)
+        return self.classifier.features(x) if self.classifier else None
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:

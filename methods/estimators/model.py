@@ -22,7 +22,7 @@ class FileUnits:
     spread: Tensor | None = None
 
     def __call__(self, x: Tensor) -> np.ndarray:
-        values = x.flatten(1).numpy(force=True)
+        values: np.ndarray = x.flatten(1).numpy(force=True)
         if self.spread is None:
             return values
         values = values * self.spread.numpy(force=True)

@@ -120,7 +120,7 @@ class Batch:
         self._try(torch.cat([several, shares * best, best.clamp(-cap, cap), turned], 1))
 
     def _gradient(self, change: Tensor) -> tuple[Tensor, Tensor]:
-        leads, slopes = [], []
+        leads, slopes = list[Tensor](), list[Tensor]()
         for rows in torch.arange(len(change)).split(self.model.examples_per_call):
             point = self.norm.clip(self.x[rows] + change[rows]).requires_grad_()
             with torch.enable_grad(), around(self._shaped(self.x[rows])):

@@ -73,9 +73,9 @@ class Properties(DistributionThreat, kind="vnnlib"):
             rows.append([own.name, "violated" if broken else "holds" if basis else "unknown"])
         verdicts = [verdict for _, verdict in rows]
         proved = verdicts.count("holds") / len(rows) if trial.certifies else None
-        basis = "probabilistic" if "probabilistic" in bases else "deterministic"
+        weakest: Any = "probabilistic" if "probabilistic" in bases else "deterministic"
         return Assessment(
-            basis=basis if trial.certifies else None,
+            basis=weakest if trial.certifies else None,
             bounds=[Bound(proved, 1 - verdicts.count("violated") / len(rows), None, {})],
             n_audited=len(rows),
             reports=[Report(title="Verdicts", columns=["property", "verdict"], rows=rows)],
@@ -88,7 +88,7 @@ def _proof(subject: Subject, own: Property) -> Any:
     """The basis on which the method proves it, or None."""
     low, high = subject.trial.given(own.low), subject.trial.given(own.high)
     radius = float((high - low).max()) / 2 * (1 + 1e-9)  # a ball is open, and a box closed
-    ball = LinfBall.model_construct(budgets=[radius], range=(low, high))
+    ball = LinfBall(budgets=[radius]).model_copy(update={"range": (low, high)})
     claim = subject.trial.certify(subject.model, (low + high)[None] / 2, ball)
     proved = float(claim.radius) >= radius and own.holds_if_winning(int(claim.prediction))
     return claim.basis if proved else None

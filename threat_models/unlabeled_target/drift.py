@@ -36,8 +36,8 @@ def _columns(data: Splits, *sides: Split) -> Report:
         a, b = before[:, own].numpy(), after[:, own].numpy()
         if "=" in data.input_names[own[0]]:
             names = [f"'{data.input_names[place].partition('=')[2]}'" for place in own]
-            counts = (np.append(x.sum(0), len(x) - x.sum()) for x in (a, b))
-            moves[column] = _shares_move(*counts, names=[*names, "values not seen in training"])
+            a, b = (np.append(x.sum(0), len(x) - x.sum()) for x in (a, b))
+            moves[column] = _shares_move(a, b, [*names, "values not seen in training"])
         else:
             moves[column] = _numbers_move(a[:, 0], b[:, 0])
     rows: list[list[Any]] = [
