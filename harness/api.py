@@ -82,7 +82,7 @@ def report(
     with showing_progress():
         answer, page = make_report(question)
     if require and answer.failures:
-        raise RequirementError(" ".join([*answer.failures, f"See {page}."]))
+        raise RequirementError(" ".join([*answer.failures, *answer.errors, f"See {page}."]))
     return page
 
 

@@ -30,6 +30,7 @@ from harness.utils.intervals import clopper_pearson, lower_bound
 
 ASKED, SUITE = "report-page.json", "suite.yaml"
 BASE, TARGET = "subpopulation_hull", "unlabeled_target"  # BASE counts the answers on all test rows
+COLUMNS = "Columns that moved"
 ASSUMPTION = (
     "The true labels disagree with the model, on the new data more than on the labelled data, by "
     "no more than the strongest linear critic that was found (the DIS2 bound). That fails if the "
@@ -47,6 +48,7 @@ class Asked(BaseModel):
     unbounded: str = ""  # why the user's network has no certificate in a ball
     require: list[str] = []
     grouped_by: str = ""
+    tested_on: dict[str, str] = {}  # the test file of a table, which is named after its other one
 
 
 def answer_in(out: Path, suites: Sequence[Results]) -> Answer | None:
@@ -65,7 +67,8 @@ def answer_in(out: Path, suites: Sequence[Results]) -> Answer | None:
 def _answer(boards: dict[str, Results], asked: Asked) -> Answer:
     first = boards.get(BASE) or next(iter(boards.values()))
     notes = [note for note in first.board.notes if not note.startswith("Left out")]
-    answer = Answer(data=first.board.dataset, alpha=first.board.alpha, notes=notes)
+    data = asked.tested_on.get(first.board.dataset, first.board.dataset)
+    answer = Answer(data=data, alpha=first.board.alpha, notes=notes)
     answer.grouped_by = asked.grouped_by
     for kind, results in boards.items():
         own = [r for r in results.records if r.method != asked.options.get(kind)]
@@ -74,11 +77,10 @@ def _answer(boards: dict[str, Results], asked: Asked) -> Answer:
         for each in results.records:
             if each.verdict.status in ("failed", "refuted"):
                 said = f"{each.verdict.status.capitalize()}: {each.method} under {kind}."
-                answer.failures.append(f"{said} {each.verdict.message}")
+                answer.failures.append(f"{said} {_public(each)}")
+                answer.errors += [each.verdict.message] if each.verdict.published_as else []
         if (status := record.verdict.status) in ("failed", "refuted"):
-            answer.threats[kind] = Threat(
-                title=title, status=status, message=record.verdict.message
-            )
+            answer.threats[kind] = Threat(title=title, status=status, message=_public(record))
         elif kind == TARGET:
             answer.target = _target(results, record)
         else:
@@ -118,6 +120,11 @@ def _judge(answer: Answer, texts: Sequence[str]) -> None:
             answer.failures.append(f"Does not hold: {text}. {cause}.")
 
 
+def _public(record: Record) -> str:
+    """An error's own text may quote a cell."""
+    return record.verdict.published_as or record.verdict.message
+
+
 def _name(record: Record) -> str:
     """The model as its user knows it."""
     keys = record.written.get("network") or record.written
@@ -150,10 +157,11 @@ def _count(answer: Answer, results: Results, record: Record) -> None:
             value = 1 - errors / count if count else None
             own = Group(name=name, value=value, interval=interval, n=count, certified=certified)
             answer.groups[name] = own
-    by_class = right.groupby(table["label"])
-    for label, hits in by_class:
-        name, share = board.class_names[int(str(label))], _share(hits)
-        bound = float(lower_bound(int(hits.sum()), len(hits), board.alpha / by_class.ngroups))
+    alpha = board.alpha / len(board.class_names)
+    for label, name in enumerate(board.class_names):
+        hits = right[table["label"] == label]
+        share = _share(hits) if len(hits) else Share(n=0)
+        bound = float(lower_bound(int(hits.sum()), len(hits), alpha))
         answer.classes[name] = Group(name=name, certified=bound, **dict(share))
     answer.worst_group, answer.worst_class = _worst(answer.groups), _worst(answer.classes)
 
@@ -180,7 +188,7 @@ def _threat(results: Results, record: Record, asked: Asked) -> Threat:
         if budgets and budgets[0].budget == 0 and budgets[0].attacked is not None:
             clean.value, clean.interval = budgets[0].attacked, budgets[0].attacked_interval
         own = _bracketed(clean, budgets)
-        return Threat(title=threat.title, message=record.verdict.message, **dict(own))
+        return Threat(title=threat.title, message=_public(record), **dict(own))
 
     attacked = table["finding"].notna() & ~table["finding"].str.contains('"searched": false')
     sample = table.index[attacked] if attacked.any() else table.index
@@ -201,7 +209,9 @@ def _threat(results: Results, record: Record, asked: Asked) -> Threat:
 
     # An attack counts only if it was seen to reach the model.
     reached = bool(attacked.any() and (table["witness"].notna().any() or table["searched"].any()))
-    message = "" if record.verdict.basis else asked.unbounded and f"The {asked.unbounded}"
+    message = (
+        "" if record.verdict.basis else asked.unbounded and f"No certificate: {asked.unbounded}"
+    )
     wrapper = asked.options.get(threat.config["kind"])
     options = [
         Option(method=each.method, about=each.about, **dict(on_sample(each, False)))
@@ -213,7 +223,7 @@ def _threat(results: Results, record: Record, asked: Asked) -> Threat:
     )
     return Threat(
         title=threat.title,
-        message=message if reached else record.verdict.message,
+        message=message if reached else _public(record),
         wrapper=wrapper,
         options=options,
         weakest=[f"{own.columns[0]} {row[0]}" for own in fell for row in own.rows],
@@ -229,6 +239,8 @@ def _target(results: Results, record: Record) -> Target:
     figures = {figure.name: figure for figure in record.summary.figures}
     estimate, apart = figures.get("Estimated accuracy"), figures.get("Separation")
     [point], why = record.summary.points, estimate.note if estimate else ""
+    separation, columns = apart and apart.value, _rows(record, COLUMNS)
+    titles = [report.title for report in record.summary.reports]
     return Target(
         name=results.board.dataset.rpartition(" → ")[2],
         n=results.board.n,
@@ -236,12 +248,12 @@ def _target(results: Results, record: Record) -> Target:
         interval=estimate and estimate.interval,
         certified=point.certified if record.verdict.status == "ok" else None,
         assumption=ASSUMPTION,
-        separation=apart and apart.value,
-        too_far="too far" in why,
+        separation=separation,
+        too_far=None if separation is None or not estimate else estimate.value is None,
+        distance=max((row[1] for row in columns), default=0) if COLUMNS in titles else None,
         message=why,
         columns={
-            name: ColumnMove(distance=distance, change=change)
-            for name, distance, change in _rows(record, "Columns that moved")
+            name: ColumnMove(distance=distance, change=change) for name, distance, change in columns
         },
         groups={
             name: GroupMove(source=source, target=target)

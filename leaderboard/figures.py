@@ -70,6 +70,7 @@ class Target(Share):
     assumption: str | None = None
     separation: float | None = None
     too_far: bool | None = None
+    distance: float | None = None  # of the column that moved most
     message: str = ""
     columns: dict[str, ColumnMove] = {}
     groups: dict[str, GroupMove] = {}
@@ -98,5 +99,6 @@ class Answer(BaseModel):
     requirements: list[Outcome] = []
     failures: list[str] = []  # any of them fails the command
     notes: list[str] = []
+    errors: list[str] = Field([], exclude=True)  # in full, for the terminal alone
     summary: list[str] = Field([], exclude=True)
     advice: list[str] = Field([], exclude=True)

@@ -83,7 +83,7 @@ def report(
     with showing_progress():
         answer, page = make_report(question)
     met = [f"Holds: {each.text}." for each in answer.requirements if each.holds]
-    lines = ["", *answer.summary, "", *answer.advice, "", *met, *answer.failures]
+    lines = ["", *answer.summary, "", *answer.advice, "", *met, *answer.failures, *answer.errors]
     typer.echo("\n".join([*lines, f"Report: {page}", f"Figures: {page.with_suffix('.json')}"]))
     if answer.failures:
         raise typer.Exit(1)

@@ -46,12 +46,13 @@ class Cells:
     columns: Sequence[str]  # those that the data set has as its inputs
     is_text: bool  # the only such column is free text
     withheld: Mapping[str, str]  # columns that no model may read, each with the reason
-    test_types: Mapping[Any, Any]  # by column: a gap in the training file may have widened one
+    # From each of these rows on, the types in their own file: a gap in another may widen one.
+    file_types: Mapping[int, Mapping[Any, Any]]
 
     @cached_property
     def digest(self) -> str:
         values = pd.util.hash_pandas_object(self.frame, index=False).to_numpy().view(np.int64)
-        types = [*self.frame.dtypes.items(), *self.test_types.items()]
+        types = [*self.frame.dtypes.items(), *self.file_types.items()]
         return digest(torch.tensor(values), list(map(repr, types)), list(self.columns))
 
     def located(self, x: Tensor) -> tuple[NDArray[np.int64], NDArray[np.float64]]:

@@ -106,9 +106,10 @@ class Arrays(Dataset, kind="arrays"):
             return data
         with located("unlabelled"):
             file = Archive(self.unlabelled)
-            array = file[next((n for n in ("x", "x_test") if n in file), file.names[0].lower())]
-            if not ("x" in file or "x_test" in file) and file.names[1:]:
-                raise array.error("is one of several arrays. Name the inputs 'x'.")
+            name = "x_test" if "x_test" in file else "x"
+            array = file[file.names[0].lower() if len(file.names) == 1 else name]
+            if not array.values.size:
+                raise array.error("is empty.")
             x, like = inputs_of(array), data.test.x
             if x.shape[1:] != like.shape[1:] or x.is_floating_point() != like.is_floating_point():
                 raise array.error("must have rows of the same shape and type as x_test.")

@@ -57,11 +57,11 @@ def encode_categories(
 ) -> tuple[list[str], list[Tensor]]:
     """An input for each category of the first (training) sheet, and each row's number among them.
 
-    An unseen category has -1.
+    An unseen category has -1. A third sheet is unlabelled, and may hold anything.
     """
     columns = [normalise_categories(sheet.column(name), decimal) for sheet in sheets]
     seen = set(columns[0].unique())
-    names = [value for value in categories(name, columns) if value in seen]
+    names = [value for value in categories(name, columns[:2]) if value in seen]
     for sheet, column in zip(sheets[1:2], columns[1:2], strict=True):
         if not column.isin(names).any():
             message = ", and no test row has a value that a training row has. Fix it, or 'drop' it."

@@ -66,11 +66,9 @@ class Images(Dataset, kind="images"):
         if self.unlabelled and not new:
             raise InputError(f"{self.unlabelled} is no folder of images.", "unlabelled")
         files = [file for own in found.values() for some in own.values() for file in some]
-        size = self._size([*files, *new])
-        parts = [_read(classes, names, size) for classes in found.values()]
-        parts += [Split.without_labels(**read_files(new, size))] if new else []
-        parts = match_channels(parts)
-        splits = dict(zip(found, parts, strict=False))
+        size = self._size(files)
+        parts = match_channels([_read(classes, names, size) for classes in found.values()])
+        splits = dict(zip(found, parts, strict=True))
         origins = {
             split: [
                 file.relative_to(self.path).as_posix() for own in classes.values() for file in own
@@ -87,7 +85,16 @@ class Images(Dataset, kind="images"):
             self.path.resolve().name, names, splits["train"], splits["test"], origins=origins
         )
         framing = Framing((size, size)) if isinstance(size, int) else size
-        unlabelled = Splits.of_inputs(self.unlabelled.name, parts[-1]) if self.unlabelled else None
+        unlabelled = None
+        if self.unlabelled:
+            inputs = Split.without_labels(**read_files(new, size))
+            if inputs.x.shape[1] > parts[0].x.shape[1]:
+                raise InputError(
+                    f"{self.unlabelled} is in colour, and {self.path} grey.", "unlabelled"
+                )
+            unlabelled = Splits.of_inputs(
+                self.unlabelled.name, match_channels([parts[0][:1], inputs])[1]
+            )
         return replace(data.with_splits(splits), framing=framing, unlabelled=unlabelled)
 
     def _size(self, files: list[Path]) -> Size:

@@ -66,6 +66,18 @@ def read_frame(
         raise InputError(f"pandas cannot read {path} ({first_line(error)}).") from error
 
 
+def check_padding(known: pd.DataFrame, new: pd.DataFrame, columns: Sequence[str]) -> None:
+    """Our numbers ignore spaces around a cell, so they would hide that a model gets other words."""
+    for name in columns:
+        seen = set(known[name].unique())
+        for cell in new[name].unique():
+            if isinstance(cell, str) and cell not in seen and cell.strip() in seen:
+                raise InputError(
+                    f"the unlabelled rows have '{cell:.40}' as their '{name}', which the model "
+                    f"would not take for '{cell.strip():.40}'. Remove the spaces."
+                )
+
+
 def with_cells(data: Splits, frames: Frames) -> Splits:
     """Its numbers only stand for the cells, so gaps among them are filled, and texts left out."""
     splits, text = data.splits, is_text(data.test.x) and data.test.beside is None
@@ -86,7 +98,10 @@ def with_cells(data: Splits, frames: Frames) -> Splits:
     data = data.with_splits(
         {name: split.with_computed(own.clone()) for (name, split), own in inputs}
     )
-    types = dict(parts[1].dtypes.items())
+    # Training rows are given in the types of the test file.
+    types = {0: dict(parts[1].dtypes.items())}
+    if data.drawn_from:
+        types[len(frame) - len(parts[-1])] = dict(parts[-1].dtypes.items())
     return replace(data, cells=Cells(frame, x, units, frames.columns, text, frames.withheld, types))
 
 

@@ -32,7 +32,7 @@ from harness.data.encoding import (
     positions,
     standardise,
 )
-from harness.data.frames import Frames, read_frame
+from harness.data.frames import Frames, check_padding, read_frame
 from harness.data.sheet import Sheet, is_parquet, plain
 from harness.data.texts import MAX_BYTES, encode_texts
 from harness.errors import InputError, located, suggest
@@ -284,7 +284,7 @@ class Tabular(Dataset, kind="table"):
         class_names, labels = self._labels(sheets)
         group_names, groups = self._groups(sheets)
         new = self._unlabelled(sheets[0])
-        input_names, inputs, scaling = self._inputs([*sheets, *new], labels[0])
+        input_names, inputs, scaling = self._inputs(sheets, new, labels[0])
         splits = [
             Split(x, y, torch.arange(len(y)), group, unit=unit)
             for x, y, group, unit in zip(inputs, labels, groups, self._units(sheets), strict=False)
@@ -319,7 +319,9 @@ class Tabular(Dataset, kind="table"):
         """Unlabelled rows, with groups of their own if they have the columns."""
         columns = set(map(plain, self.group_columns))
         known = plain(self.label) not in columns and columns <= set(sheet.names)
-        names, [group] = self._groups([sheet]) if known else ([], [None])
+        names, group = list[str](), None
+        with suppress(InputError):  # some rows have no group yet
+            names, [group] = self._groups([sheet]) if known else ([], [None])
         if self.together and plain(self.together) in sheet.names:
             inputs = replace(inputs, unit=self._units([sheet])[0])
         return Splits.of_inputs(sheet.path.name, replace(inputs, group=group), names)
@@ -383,12 +385,13 @@ class Tabular(Dataset, kind="table"):
         return found
 
     def _inputs(
-        self, sheets: list[Sheet], y: Tensor
+        self, labelled: list[Sheet], new: list[Sheet], y: Tensor
     ) -> tuple[list[str], list[Tensor], Tensor | None]:
         """Their names, their values by sheet, and their means and deviations if they were scaled.
 
         For fitted models alone, a cell that cannot be made a number is just not attacked.
         """
+        sheets = [*labelled, *new]
         if not (wanted := self.input_columns(sheets[0])[bool(self.text) :]):
             if self.text:
                 return [], [torch.zeros(len(sheet.cells), 0) for sheet in sheets], None
@@ -400,14 +403,18 @@ class Tabular(Dataset, kind="table"):
         scales: dict[str, tuple[float, float]] = {}
 
         def encode(name: str) -> tuple[list[str], list[Tensor]] | None:
+            """Unlabelled rows have no say in what a column is."""
+            values = []
             with suppress(*([] if strict else [InputError])):
-                if name in declared or not looks_numeric(name, sheets, self.decimal):
+                if name in declared or not looks_numeric(name, labelled, self.decimal):
                     return encode_categories(name, sheets, self.decimal)
-                values = [numbers(name, sheet, self.decimal, strict) for sheet in sheets]
-                if self.standardise:
-                    scales[name] = standardise(values)
-                return [name], values
-            return None
+                values = [numbers(name, sheet, self.decimal, strict) for sheet in labelled]
+            if not values:
+                return None
+            values += [numbers(name, sheet, self.decimal, strict) for sheet in new]
+            if self.standardise:
+                scales[name] = standardise(values)
+            return [name], values
 
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             started = [pool.submit(encode, name) for name in wanted if name not in withheld]
@@ -448,6 +455,8 @@ class Tabular(Dataset, kind="table"):
         ]
         others = [test, *([self._frame(self._file(self.unlabelled))] if self.unlabelled else [])]
         test, *new = (each.rename(columns=lambda n: own.get(plain(n), n)) for each in others)
+        for frame in new:
+            check_padding(test, frame, columns)
         return Frames(train, train if self.holdout else test, columns, withheld, *new)
 
     def _frame(self, own: File) -> pd.DataFrame:

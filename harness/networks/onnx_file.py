@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from harness.errors import InputError, first_line
-from harness.networks.execution import agree
 
 ORDER_KEEPING = ("Softmax", "LogSoftmax")
+SCALES = (0.01, 1, 100, 10_000)  # of the inputs that test a conversion, so that few ReLUs stay off
+TOLERANCE = 1e-4  # of an input's largest score
 
 
 class Runtime(nn.Module):
@@ -24,7 +25,7 @@ class Runtime(nn.Module):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.session, self.obstacle = _session(path), ""
+        self.session, self.classes, self.obstacle = _session(path), _classes_of(path), ""
         inputs = self.session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in ("tensor(float)", "tensor(double)"):
             found = ", ".join(f"{each.name} of {each.type}" for each in inputs)
@@ -36,7 +37,7 @@ class Runtime(nn.Module):
             raise InputError(
                 f"{path.name} must give one output of scores, and gives {len(scores)}."
             )
-        self.output, self.classes = scores[0], list[str]()
+        self.output = scores[0]
 
     def forward(self, x: Tensor) -> Tensor:
         values = x.numpy(force=True).astype("f4" if "float" in self.input.type else "f8")
@@ -46,7 +47,7 @@ class Runtime(nn.Module):
             batch = np.resize(values[start : start + size], (size, *values.shape[1:]))
             [scores] = self.session.run([self.output], {self.input.name: batch})
             if isinstance(scores, list):  # scikit-learn's classifiers give a mapping for each row
-                scores, self.classes = pd.DataFrame(scores).to_numpy(), list(map(str, scores[0]))
+                scores = pd.DataFrame(scores)[self.classes].to_numpy()
             parts.append(torch.tensor(scores).reshape(size, -1))
         return torch.cat(parts)[: len(x)].to(x)
 
@@ -89,22 +90,39 @@ def _loaded(path: Path, content: str, shape: tuple[int, ...]) -> tuple[Arranged,
     runtime = Runtime(path)
     own, channels_last = _layout(path, runtime.input.shape[1:], shape)
     generator = torch.Generator().manual_seed(0)
-    x = torch.cat([draw(4, *own, generator=generator) for draw in (torch.rand, torch.randn)])
+    draws = (torch.rand, torch.randn, torch.randn)
+    x = torch.cat(
+        [scale * draw(1, *own, generator=generator) for scale in SCALES for draw in draws]
+    )
     try:
-        expected = runtime(x)
+        runtime(x)
     except Exception as error:  # ONNX Runtime's own types
         raise InputError(f"{path.name} fails on inputs of {own} ({first_line(error)}).") from error
     try:
-        model, last = _converted(path, runtime, own)
+        model, reference = _converted(path, runtime, own)
         with torch.no_grad():
             scores = model(x.clone()).flatten(1)
-        scores = getattr(nn, last)(1)(scores)
-        if scores.shape == expected.shape and all(map(agree, scores, expected)):
+        given = ({runtime.input.name: row[None].numpy()} for row in x)
+        expected = torch.cat(
+            [torch.tensor(reference.run(None, row)[0]).flatten(1) for row in given]
+        )
+        room = TOLERANCE * expected.abs().amax(1, keepdim=True)
+        if scores.shape == expected.shape and ((scores - expected).abs() <= room).all():
             return Arranged(model, own, channels_last), []
         runtime.obstacle = "its conversion to torch gives other scores than ONNX Runtime"
     except Exception as error:  # the converter raises what it meets
         runtime.obstacle = f"it cannot be converted to torch ({first_line(error).rstrip('.')})"
-    return Arranged(runtime, own, channels_last), runtime.classes
+    return Arranged(runtime, own, channels_last), list(map(str, runtime.classes))
+
+
+def _classes_of(path: Path) -> list[Any]:
+    """Those that scikit-learn's and the boosters' exporters list, in the order of the scores."""
+    import onnx
+
+    for node in onnx.load(path, load_external_data=False).graph.node:
+        for own in (own for own in node.attribute if own.name.startswith("classlabels_")):
+            return [name.decode() for name in own.strings] or list(own.ints)
+    return []
 
 
 def _layout(path: Path, wanted: list[Any], shape: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
@@ -123,8 +141,10 @@ def _layout(path: Path, wanted: list[Any], shape: tuple[int, ...]) -> tuple[tupl
     )
 
 
-def _converted(path: Path, runtime: Runtime, shape: tuple[int, ...]) -> tuple[nn.Module, str]:
-    """As a torch module for any batch, without a final softmax. Also names what it left off."""
+def _converted(path: Path, runtime: Runtime, shape: tuple[int, ...]) -> tuple[nn.Module, Any]:
+    """As a torch module for any batch, and as a session. Neither has a final softmax, which would
+    hide a difference between them.
+    """
     import onnx
     from onnx2pytorch import ConvertModel
 
@@ -139,11 +159,15 @@ def _converted(path: Path, runtime: Runtime, shape: tuple[int, ...]) -> tuple[nn
         )  # so it is known as none of the user's
         _session(whole.SerializeToString(), saved)
         folded = onnx.shape_inference.infer_shapes(onnx.load(saved))
-    graph, last = folded.graph, "Identity"
+    graph = folded.graph
     for node in (node for node in graph.node if node.domain not in ("", "ai.onnx")):
         raise NotImplementedError(f"it has the operator {node.op_type}")
-    if (end := graph.node[-1]).op_type in ORDER_KEEPING and len(graph.output) == 1:
-        graph.output[0].name, last = end.input[0], graph.node.pop().op_type
+    if (
+        graph.node[-1].op_type in ORDER_KEEPING
+        and len(graph.output[0].type.tensor_type.shape.dim) == 2
+    ):
+        graph.output[0].name = graph.node.pop().input[0]
+    reference = _session(folded.SerializeToString())
     shapes = {e.name: e.type.tensor_type.shape.dim for e in (*graph.value_info, *graph.output)}
     for number, node in enumerate(graph.node):
         if node.op_type == "Reshape":
@@ -156,7 +180,7 @@ def _converted(path: Path, runtime: Runtime, shape: tuple[int, ...]) -> tuple[nn
     for name, layer in model.named_children():
         for pool in (part for part in layer.modules() if isinstance(part, nn.MaxPool2d)):
             setattr(model, name, Pooled(layer, pool))
-    return model, last
+    return model, reference
 
 
 def _session(model: Path | bytes, save_as: Path | None = None) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from harness.errors import InputError
 from harness.utils.names import category, plain
@@ -38,7 +38,8 @@ class Scores(nn.Module):
         output = self.model(x)
         if isinstance(output, Mapping):
             output = output.get("logits", output)
-        output = getattr(output, "logits", output)
+        if not isinstance(output, fx.Proxy):  # which has every attribute
+            output = getattr(output, "logits", output)
         if isinstance(output, Tensor) and output.ndim == len(x) == 1 < len(output):
             output = output[None]
         return output if self.order is None else output[:, self.order]

@@ -14,7 +14,7 @@ from harness.data import Dataset
 from harness.data.folders import split_folders
 from harness.data.table import SPLIT_KEYS, Tabular
 from harness.data.texts import is_text
-from harness.errors import InputError, suggest
+from harness.errors import InputError, first_line, suggest
 from harness.leaderboard.answer import BASE, Asked
 from harness.methods.estimators.columns import unread_columns
 from harness.methods.estimators.fitted import Fitted
@@ -49,7 +49,6 @@ def dataset_entry(path: Path, options: Keys, model: GivenModel) -> Keys:
     if not path.is_dir():
         if "label" not in options:
             raise InputError("name the table's column of classes with --label.")
-        entry |= {"name": Path(options["test"]).name} if "test" in options else {}
         # A fitted estimator gets its cells either way, and any other model what it expects.
         entry["standardise"] = model.entry is DEFAULT_MODEL or model.entry["kind"] == "fitted"
     if options.keys() & SPLIT_KEYS or (path.is_dir() and split_folders(path)):
@@ -92,6 +91,8 @@ class SuiteWriter:
         asked = Asked(
             grouped_by=" / ".join(map(str, columns if isinstance(columns, list) else [columns]))
         )
+        if "test" in self.dataset:
+            asked.tested_on[self.data.title] = Path(self.dataset["test"]).name
         for kind, threat in ThreatModel.kinds.items():
             asked.titles[kind] = getattr(threat, "title", kind)
             try:
@@ -187,8 +188,8 @@ class SuiteWriter:
             graph = as_graph(network.build(task), shape, torch.device("cpu"))
         except InputError:
             raise
-        except (RuntimeError, ValueError) as error:
-            asked.unbounded = str(error)
+        except Exception as error:  # the network's own code
+            asked.unbounded = first_line(error)
             return [entry]
         relus = sum(node.size for node in graph.nodes if node.relu_of is not None)
         bounds: Keys = {"kind": "linear_bounds", "sequential": True}

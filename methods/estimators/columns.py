@@ -30,11 +30,14 @@ class Columns:
         found = [_column(name, wanted, cells, bool(listed)) for name in wanted]
         table = pd.DataFrame(dict(enumerate(found))).set_axis(own or wanted, axis=1)
         self.table = with_categories(estimator, table)
-        self.narrower = {  # by column: its type in the test file, if that is not the frame's
-            place: kind
-            for place, column in enumerate(found)
-            if (kind := cells.test_types.get(column.name)) in (np.int64, np.bool_)
-            and self.table.dtypes.iloc[place] in (np.float64, np.object_)
+        self.narrower = {  # by first row and column: its type in its file, if not the frame's
+            start: {
+                place: kind
+                for place, column in enumerate(found)
+                if (kind := types.get(column.name)) in (np.int64, np.bool_)
+                and self.table.dtypes.iloc[place] in (np.float64, np.object_)
+            }
+            for start, types in cells.file_types.items()
         }
         places = {spell(n): at for spell in (_spelled, str) for at, n in enumerate(input_names)}
         self.inputs: dict[int, int] = {}  # by column: the input that moves it
@@ -67,7 +70,8 @@ class Columns:
 
     def _taken(self, rows: Any) -> pd.DataFrame:
         table: pd.DataFrame = self.table.iloc[rows].reset_index(drop=True)
-        for place, kind in self.narrower.items():
+        start = max(start for start in self.narrower if start <= rows[0])
+        for place, kind in self.narrower[start].items():
             with suppress(TypeError, ValueError):  # these rows have gaps or words
                 if (narrow := table.iloc[:, place].astype(kind)).eq(table.iloc[:, place]).all():
                     table[table.columns[place]] = narrow
@@ -90,7 +94,7 @@ class Columns:
 
         A code that is moved makes it raise, or is the same unknown category in both directions.
         """
-        table = self._taken(slice(-PROBED, None))
+        table = self._taken(np.arange(len(self.table))[-PROBED:])
         names = "predict_proba", "decision_function", "predict"
         respond = next(getattr(self.estimator, n) for n in names if hasattr(self.estimator, n))
 

@@ -92,6 +92,47 @@ def test_a_conversion_that_differs_is_not_used(images, monkeypatch):
     assert ball["certified"] is None and ball["attacked"] < 1
 
 
+def test_a_saturated_softmax_hides_no_wrong_conversion(tmp_path, monkeypatch):
+    class Sure(nn.Module):
+        def forward(self, x):
+            return (x / torch.tensor([2.0, 3.0]) + torch.tensor([500.0, 0])).softmax(1)
+
+    export(Sure(), tmp_path / "net.onnx", 2)
+    monkeypatch.setattr("onnx2pytorch.operations.Div.forward", lambda _, x, other: x * other)
+    network = Network.model_validate({"kind": "onnx", "path": tmp_path / "net.onnx"})
+    built = network.build(Task(n_train=0, n_classes=2, raw_shape=(2,)))
+    assert built(torch.tensor([[0, 1400.0], [0, 1600.0]])).argmax(1).tolist() == [0, 1]
+
+
+def test_the_classes_of_an_exported_estimator_and_a_networks_own_order(images):
+    make, kinds = onnx.helper, onnx.TensorProto
+    keys = {"coefficients": [1.0, -1.0], "intercepts": [0.0, 0.0], "domain": "ai.onnx.ml"}
+    node = make.make_node("LinearClassifier", ["x"], ["y", "p"], classlabels_ints=[1, 0], **keys)
+    x, y, p = map(
+        make.make_tensor_value_info,
+        "xyp",
+        (kinds.FLOAT, kinds.INT64, kinds.FLOAT),
+        ([None, 1], [None], [None, 2]),
+    )
+    opsets = [make.make_opsetid("", 13), make.make_opsetid("ai.onnx.ml", 1)]
+    model = make.make_model(
+        make.make_graph([node], "g", [x], [y, p]), opset_imports=opsets, ir_version=8
+    )
+    onnx.save(model, "linear.onnx")
+    np.savez("line.npz", x_test=np.linspace(-1, 1, 20), y_test=np.arange(20) // 10)
+    result = harness("report", "line.npz", "--model", "linear.onnx", "--threats", "l2_ball")
+    assert "Accuracy: 100.0%" in result.stdout
+    assert "LinearClassifier" in Path("report/site/report.html").read_text("utf-8")
+
+    export(images(), "net.onnx", 3, 6, 6)
+    swapped = figures_of("--model", "net.onnx", "--arg", "classes=[0, 2, 1]")
+    assert (
+        swapped["classes"]["1"]["value"]
+        == 0
+        < swapped["threats"]["linf_ball"]["budgets"][0]["certified"]
+    )
+
+
 def test_channels_last_and_a_layout_that_is_ambiguous(tmp_path):
     class Last(nn.Linear):
         def forward(self, x):
@@ -122,6 +163,7 @@ PROPERTIES = {
     "third": ([0.49, -3], [1, 0], BEATS_0, "violated"),
     "tie": ([0.5, -1], [1, 0], BEATS_0, "unknown"),
     "other_winner": ([0, 0.7], [0.6, 1], WINS_2, "holds"),
+    "point": ([0.5, 0], [0.5, 0], BEATS_0, "unknown"),
     "wrong": ([0, 0.7], [0.6, 1], BEATS_0, "violated"),
 }
 
@@ -156,7 +198,12 @@ def test_properties_are_decided_and_a_false_proof_is_refuted(project):
         verdicts = [verdict for _, verdict in record.summary.reports[0].rows]
         assert verdicts == [own[-1] for own in PROPERTIES.values()], record.verdict.message
     assert false.verdict.status == "refuted"
-    assert load_results(project.out)["certified"][0] == pytest.approx(2 / 6)
+    assert load_results(project.out)["certified"][0] == pytest.approx(2 / 7)
+
+    # A proof about another network is none.
+    other = "{kind: linear_bounds, network: {kind: onnx, mean: [-9, 0]}}"
+    project.run(other, dataset="{kind: vnnlib, path: i.csv}", threat_model="{kind: vnnlib}")
+    assert project.results().records[0].verdict.status != "ok"
 
 
 @pytest.mark.parametrize(
@@ -167,6 +214,7 @@ def test_properties_are_decided_and_a_false_proof_is_refuted(project):
         (property_text([0, 0], [1, 1], "(assert (>= Y_1 3.5))"), "'3.5' where"),
         (property_text([0, 0], [1, 1], "(assert (>= (+ Y_1 Y_2) Y_0))"), "arithmetic"),
         (property_text([0, 0], [1, 1], BEATS_0 + "(assert (or (<= X_0 0) (>= X_0 1)))"), "Only a"),
+        (property_text(["(- 3 1)", 0], [5, 1], BEATS_0), "arithmetic"),
         (property_text([0, 0], [1, 1], BEATS_0[:-1]), "never closes"),
     ],
 )

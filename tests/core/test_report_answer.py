@@ -11,6 +11,8 @@ from PIL import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import harness as library
@@ -208,3 +210,45 @@ def test_without_groups_no_worst_group_passes_and_refits_are_off(tables):
 def test_a_held_out_group_is_counted_on_its_own_rows(tables):
     figures, _ = report(None, test=None, test_group="<east>")
     assert list(figures["groups"]) == ["<east>"] and figures["worst_group"]["certified"] > 0.6
+
+
+def as_text(frame):
+    return frame.astype(str)
+
+
+def test_each_file_keeps_its_own_words_and_types(tables):
+    train, test = (
+        rows.assign(rich=np.where(rows["income"] > 5e4, "rich", "poor")) for rows in tables
+    )
+    train.to_csv("train.csv", index=False)
+    test.to_csv("test.csv", index=False)
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(FunctionTransformer(as_text), encoder, LogisticRegression())
+    model.fit(train[["rich", "visits"]], train["y"])
+    new = test.sample(600, random_state=0)
+
+    new.assign(visits=new["visits"].mask(np.arange(600) == 0)).to_csv("new.csv", index=False)
+    figures, _ = report(model, target="new.csv")
+    assert figures["target"]["value"] == pytest.approx(figures["accuracy"]["value"], abs=0.03)
+    new.replace({"rich": {"poor": "POOR", "rich": 7}}).to_csv("new.csv", index=False)
+    assert report(model, target="new.csv")[0]["target"]["distance"] == 1
+    new.replace({"rich": {"poor": " poor"}}).to_csv("new.csv", index=False)
+    with pytest.raises(ValueError, match="Remove the spaces"):
+        report(model, target="new.csv")
+
+    # The model's own error quotes a cell, and the page must not.
+    encoder.handle_unknown = "error"
+    new.assign(rich=np.where(np.arange(600) == 300, "Alice", new["rich"])).to_csv(
+        "new.csv", index=False
+    )
+    figures, page = report(model, target="new.csv")
+    assert figures["failures"] and "Alice" not in page + json.dumps(figures)
+
+
+def test_what_was_not_measured_never_passes(tables):
+    train, test = tables
+    test[:20].to_csv("new.csv", index=False)
+    test[test["y"] == "yes"].to_csv("test.csv", index=False)
+    figures, _ = report(boosted(train), target="new.csv")
+    assert figures["target"]["too_far"] is figures["target"]["separation"] is None
+    assert figures["worst_class"]["certified"] == 0

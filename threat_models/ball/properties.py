@@ -5,13 +5,15 @@ from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness import (
     Assessment,
     Bound,
+    ContractError,
     DistributionThreat,
     InputError,
+    Network,
     Report,
     Splits,
     Subject,
@@ -64,11 +66,12 @@ class Properties(DistributionThreat, kind="vnnlib"):
         trial, listed = subject.trial, subject.data.generator.properties
         rows: list[list[Any]] = []
         refutations, bases = [], set()
+        network = Network.model_validate({"kind": "onnx"}).load(trial.train)
         for index in track(subject.data.test.index.tolist(), "properties"):
             own, basis = listed[index], None
             if trial.certifies:
                 bases.add(basis := _proof(subject, own))
-            if (broken := _counterexample(subject, own) is not None) and basis:
+            if (broken := _violated(subject, network, own)) and basis:
                 refutations.append(f"{own.name} is certified, and has a counterexample.")
             rows.append([own.name, "violated" if broken else "holds" if basis else "unknown"])
         verdicts = [verdict for _, verdict in rows]
@@ -87,15 +90,15 @@ class Properties(DistributionThreat, kind="vnnlib"):
 def _proof(subject: Subject, own: Property) -> Any:
     """The basis on which the method proves it, or None."""
     low, high = subject.trial.given(own.low), subject.trial.given(own.high)
-    radius = float((high - low).max()) / 2 * (1 + 1e-9)  # a ball is open, and a box closed
+    radius = float((high - low).max()) / 2 * (1 + 1e-9) + 1e-12  # a ball is open, and a box closed
     ball = LinfBall(budgets=[radius]).model_copy(update={"range": (low, high)})
     claim = subject.trial.certify(subject.model, (low + high)[None] / 2, ball)
     proved = float(claim.radius) >= radius and own.holds_if_winning(int(claim.prediction))
     return claim.basis if proved else None
 
 
-def _counterexample(subject: Subject, own: Property) -> Tensor | None:
-    """Projected gradient ascent from random points, each on one clause."""
+def _violated(subject: Subject, network: nn.Module, own: Property) -> bool:
+    """Attacks the property's own network, by projected gradient ascent from random points."""
     trial = subject.trial
     low, high = trial.given(own.low), trial.given(own.high)
     generator = torch.Generator().manual_seed(seed_from(trial.train.seed, own.low, own.high))
@@ -104,18 +107,29 @@ def _counterexample(subject: Subject, own: Property) -> Tensor | None:
         return torch.rand(STARTS, len(low), generator=generator, device="cpu").to(low)
 
     x, aims = low.lerp(high, draw()), torch.arange(STARTS) % len(own.clauses)
+    _check_same(trial.all_scores(subject.model, x), network(x.float()), own)
     for step in range(STEPS):
         with torch.enable_grad():
-            if (scores := trial.scores(subject.model, x.requires_grad_())) is None:
-                raise InputError("a property is about scores, and the model gives none.")
+            scores = network(x.requires_grad_().float())
             excess = own.excess(scores)
             aimed = excess[torch.arange(STARTS), aims].sum()
-        unsafe = excess.amax(1) > ROUNDING * scores.abs().amax(1)
-        if unsafe.any():
-            return x[unsafe][0].detach()
+        if (excess.amax(1) > ROUNDING * scores.abs().amax(1)).any():
+            return True
         if not aimed.requires_grad:  # then it can only try corners
             x = low.where(draw() < 0.5, high)
             continue
         (slope,) = torch.autograd.grad(aimed, x, materialize_grads=True)
         x = (x.detach() + 0.25 * (1 - step / STEPS) * (high - low) * slope.sign()).clamp(low, high)
-    return None
+    return False
+
+
+def _check_same(scores: Tensor | None, expected: Tensor, own: Property) -> None:
+    def leads(each: Tensor) -> Tensor:
+        return each.double() - each[:, :1]
+
+    tolerance = 100 * ROUNDING * float(expected.abs().max())
+    if scores is None or not leads(scores).allclose(leads(expected), 0, tolerance):
+        raise ContractError(
+            f"its scores are not those of the network that {own.name} is about. Give it the "
+            "network {kind: onnx}, with no other key."
+        )

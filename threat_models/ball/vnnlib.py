@@ -104,7 +104,7 @@ def _cases(formula: list[Any]) -> list[list[tuple[str, str]]]:
     """As a disjunction of conjunctions, of pairs of which the first is at least the second."""
     operator, *parts = formula
     if operator in (">=", "<="):
-        a, b = ("".join(part) if part[0] == "-" else part for part in parts)  # (- 1) is a number
+        a, b = ("".join(p) if p[:-1] == ["-"] else p for p in parts)  # (- 1) is a number
         if not (isinstance(a, str) and isinstance(b, str)):
             raise ValueError("it has arithmetic")
         return [[(a, b) if operator == ">=" else (b, a)]]

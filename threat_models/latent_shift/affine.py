@@ -205,6 +205,8 @@ class Affine(Shifts, kind="affine"):
 def _obstacle(subject: Subject) -> str:
     if subject.trial.skips_features or "raw_inputs" in uses_of(subject.trial.method):
         return "the set shifts fixed features, and this method makes its own."
+    if subject.data.cells and subject.data.cells.is_text:
+        return "the set shifts numbers, and this model reads text."
     if subject.trial.test[0].numel() > MOST_INPUTS:
         return f"over {MOST_INPUTS:,} inputs are too many to whiten."
     return ""

@@ -1,5 +1,6 @@
 from typing import Annotated, Any
 
+import torch
 from pydantic import Field
 
 from harness import (
@@ -45,7 +46,10 @@ class LatentShift(DistributionThreat, kind="latent_shift"):
     def usual_settings(cls, data: Splits) -> dict[str, Any]:
         if data.shifted:
             raise InputError("the test set is of a new domain already.")
-        units = {"units": "spread"} if data.input_names and data.test.beside is None else {}
+        words = data.input_names and all("=" in name for name in data.input_names)
+        if words or data.test.x.dtype == torch.int8:
+            raise InputError("it moves numbers, and these inputs are words.")
+        units = {"units": "spread"} if data.input_names else {}
         return {
             "budgets": [0, 0.25, 0.5],
             "set": {"kind": "affine", "subspace": "principal"} | units,

@@ -28,7 +28,7 @@ FEWEST = 30  # examples of either domain
 
 @dataclass(frozen=True)
 class Estimate:
-    separation: float  # 0 if the domains cannot be told apart, and 1 if they always can
+    separation: float | None  # 0 if the domains cannot be told apart, and 1 if they always can
     value: float | None = None
     interval: tuple[float, float] | None = None
     why_none: str = ""
@@ -36,7 +36,7 @@ class Estimate:
 
 def estimate_accuracy(source: Outputs, right: Tensor, target: Outputs, n_classes: int) -> Estimate:
     if min(len(source.predicted), len(target.predicted)) < FEWEST:
-        return Estimate(0, why_none=f"an estimate needs {FEWEST} examples of each domain")
+        return Estimate(None, why_none=f"an estimate needs {FEWEST} examples of each domain")
     on_source, on_target = _evidence(source, target, n_classes)
     if (apart := separation(on_source, on_target)) > TOO_FAR:
         return Estimate(apart, why_none="the target lies too far from the labelled examples")
