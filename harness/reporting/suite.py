@@ -30,7 +30,8 @@ AUDIT = {"examples": 300, "refits": 1800, "queries": 1000}
 # The test examples of a threat model that attacks each one: by refits, a network, or any other.
 REFITTED, OF_A_NETWORK, ATTACKED = 30, 100, 300
 SHIFTED = 2000  # and of one that shifts them all
-MOST_RELUS = 30_000  # for linear bounds, whose cost grows with the square of this
+# For linear bounds, whose cost grows with the square of the ReLUs: the most examples for so many.
+BOUNDED = {3000: OF_A_NETWORK, 15_000: 30}
 UNSEEN = (
     "The model was fitted elsewhere. These results hold only if it never saw the test examples."
 )
@@ -192,8 +193,11 @@ class SuiteWriter:
             asked.unbounded = first_line(error)
             return [entry]
         relus = sum(node.size for node in graph.nodes if node.relu_of is not None)
-        bounds: Keys = {"kind": "linear_bounds", "sequential": True}
-        bounds = bounds if relus <= MOST_RELUS else {"kind": "interval_bounds"}
+        bounds: Keys = {"kind": "interval_bounds"}
+        if most := next((count for size, count in BOUNDED.items() if relus <= size), None):
+            bounds = {"kind": "linear_bounds", "sequential": True}
+            for chosen in (threats[kind]["examples"] for kind in balls):
+                chosen["sample"] = min(chosen["sample"], most)
         others = [kind for kind in threats if kind not in balls]
         return [entry | {"under": others}, bounds | {"network": entry["network"], "under": balls}]
 

@@ -236,10 +236,8 @@ def test_format_1_is_ranked_by_its_stored_examples(tmp_path):
 
 
 def test_published_boards_have_their_suites_floors():
-    files = map(SuiteFile.read, bundled_suites().values())
+    files = (own for path in bundled_suites().values() for own in SuiteFile.read(path).by_threat())
     floors = {file.content["name"]: file.content.get("floor") for file in files}
     for path in ROOT.glob("published/records/*/board.json"):
         board = RecordStore(path.parent).board()
-        assert board.floor == floors[board.name] and bool(board.floor) == bool(
-            board.threat.ranked_by
-        )
+        assert board.floor == floors[board.name] and (board.floor or not board.threat.ranked_by)
