@@ -7,10 +7,14 @@ dataset:
   - {kind: domains, path: PACS, size: 128, target_share: 0}
   - {kind: domains, path: PACS, size: 128, target_share: 0, pairs: true}
   - {kind: domains, path: PACS, size: 128, target_share: 0, train: [photo, art_painting]}
-  - {kind: pair, source: cifar10, target: {kind: images, path: cinic10_imagenet_sample}, target_share: 0}
-  - {kind: pair, source: mnist, target: &usps {kind: arrays, path: usps/usps.npz}, target_share: 0}
+  - {kind: pair, source: &cifar {kind: cifar10, subsample: 20000}, target: {kind: images, path: cinic10_imagenet_sample}, target_share: 0}
+  - {kind: pair, source: {kind: mnist, subsample: 20000}, target: &usps {kind: arrays, path: usps/usps.npz}, target_share: 0}
   - {kind: pair, source: *usps, target: mnist, target_share: 0}
-  - {kind: pair, source: cifar10, target_share: 0, grid: {corruption: [noise, blur, jpeg], severity: [1, 3, 5]}}
+  - kind: pair
+    source: *cifar
+    target: {kind: cifar10, subsample: 4000}
+    target_share: 0
+    grid: {corruption: [noise, blur, jpeg], severity: [1, 3, 5]}
 features:
   - kind: finetuned
     network:
