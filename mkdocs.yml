@@ -3,6 +3,9 @@ site_description: Benchmarks and leaderboards for certified robustness
 site_dir: manual
 use_directory_urls: false # so that the pages also work from disk
 
+exclude_docs: |
+  __*
+
 theme:
   name: mkdocs
   highlightjs: false # it would be loaded from another host

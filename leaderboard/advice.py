@@ -1,6 +1,6 @@
 """A report's findings, and what to do next, as sentences."""
 
-from harness.leaderboard.figures import Answer, Group, Share
+from harness.leaderboard.figures import Answer, Share, Subgroup
 
 FEW = 100  # examples of a group
 WIDE = 0.1  # an interval
@@ -92,7 +92,7 @@ def advise(answer: Answer) -> list[str]:
     return advice or ["Nothing stands out. Use --require to fail a release that is worse."]
 
 
-def _weakest(answer: Answer) -> tuple[str, Group]:
+def _weakest(answer: Answer) -> tuple[str, Subgroup]:
     if not answer.groups:
         return "class", answer.worst_class
     return f"{answer.grouped_by} group".strip(), answer.worst_group

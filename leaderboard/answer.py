@@ -14,13 +14,13 @@ from harness.leaderboard.figures import (
     Answer,
     Bracketed,
     Budget,
+    Checked,
     ColumnMove,
-    Group,
     GroupMove,
+    NewData,
     Option,
-    Outcome,
     Share,
-    Target,
+    Subgroup,
     Threat,
 )
 from harness.leaderboard.gate import Requirement
@@ -113,7 +113,7 @@ def _judge(answer: Answer, texts: Sequence[str]) -> None:
             holds, found = Requirement.parse(text).check(figures)
         except InputError:  # the command says so
             holds, found = False, None
-        answer.requirements.append(Outcome(text=text, holds=holds, found=found))
+        answer.requirements.append(Checked(text=text, holds=holds, found=found))
         if not holds:
             shown = f"{found:.4g}" if isinstance(found, float) else found
             cause = "The figure is missing" if found is None else f"It is {shown}"
@@ -155,21 +155,21 @@ def _count(answer: Answer, results: Results, record: Record) -> None:
         for name, count, errors, _, certified, *_ in _rows(record, "By group"):
             interval = clopper_pearson(count - errors, count) if count else None
             value = 1 - errors / count if count else None
-            own = Group(name=name, value=value, interval=interval, n=count, certified=certified)
+            own = Subgroup(name=name, value=value, interval=interval, n=count, certified=certified)
             answer.groups[name] = own
     alpha = board.alpha / len(board.class_names)
     for label, name in enumerate(board.class_names):
         hits = right[table["label"] == label]
         share = _share(hits) if len(hits) else Share(n=0)
         bound = float(lower_bound(int(hits.sum()), len(hits), alpha))
-        answer.classes[name] = Group(name=name, certified=bound, **dict(share))
+        answer.classes[name] = Subgroup(name=name, certified=bound, **dict(share))
     answer.worst_group, answer.worst_class = _worst(answer.groups), _worst(answer.classes)
 
 
-def _worst(groups: dict[str, Group]) -> Group:
+def _worst(groups: dict[str, Subgroup]) -> Subgroup:
     """The lowest accuracy, with the lowest bound, which holds whichever is truly the worst."""
     if not (tested := [group for group in groups.values() if group.n]):
-        return Group()
+        return Subgroup()
     least = min(group.certified or 0 for group in groups.values())
     return min(tested, key=lambda group: group.value or 0).model_copy(update={"certified": least})
 
@@ -235,13 +235,13 @@ def _bracketed(clean: Share, budgets: list[Budget]) -> Bracketed:
     return Bracketed(clean=clean, budgets=budgets, **dict(budgets[-1] if budgets else Budget()))
 
 
-def _target(results: Results, record: Record) -> Target:
+def _target(results: Results, record: Record) -> NewData:
     figures = {figure.name: figure for figure in record.summary.figures}
     estimate, apart = figures.get("Estimated accuracy"), figures.get("Separation")
     [point], why = record.summary.points, estimate.note if estimate else ""
     separation, columns = apart and apart.value, _rows(record, COLUMNS)
     titles = [report.title for report in record.summary.reports]
-    return Target(
+    return NewData(
         name=results.board.dataset.rpartition(" → ")[2],
         n=results.board.n,
         value=estimate and estimate.value,

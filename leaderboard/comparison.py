@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from harness.results.store import Results
 from harness.utils.intervals import Floats
 
 Lines = list[dict[str, Any]]
+
+MOST_PAIRED = 60  # rows, whose pairs a page holds
 
 
 def comparison_table(suites: Sequence[Results], names: Sequence[str], examples: bool) -> Lines:
@@ -125,7 +128,20 @@ def page_data(rows: dict[str, Row]) -> dict[str, Any]:
         text = ["".join(map(chr, seed)) for seed in (ord("0") + levels.astype(int)).tolist()]
         return {"name": row.label, "levels": text, "radii": row.has_radii}
 
+    def ranked(row: Row, other: Row) -> dict[str, Any] | None:
+        cells, found = (row.ranking_figure, other.ranking_figure), row.ranking_difference(other)
+        if not (found and cells[0] and cells[1]) or (row.has_radii and other.has_radii):
+            return None
+        values = [cell.value for cell in cells if cell]
+        return {"values": values, "interval": found.interval, "p": found.p_value}
+
+    # The script computes the mean of certified accuracies itself, and cannot compute a bound.
+    bounded = [(name, row) for name, row in rows.items() if not row.has_radii][:MOST_PAIRED]
     return {
+        "rankedBy": f"{threat.ranked_by}{' (%)' * (threat.unit == 'share')}",
+        "scale": 100 if threat.unit == "share" else 1,
+        "higherIsBetter": threat.higher_is_better,
+        "bounds": {f"{a} {b}": ranked(x, y) for (a, x), (b, y) in combinations(bounded, 2)},
         "index": answers.index[0].tolist(),
         "budgets": threat.budgets,
         "z": paired.Z,

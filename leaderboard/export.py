@@ -71,8 +71,12 @@ def example_table(suites: Sequence[Results]) -> Lines:
         for record in results.records:
             if record.verdict.status == "failed":
                 continue
-            if "prediction" in (stored := results.store.examples(record.key)):
-                examples = stored.reindex(columns=EXAMPLE_COLUMNS).convert_dtypes()
+            # Packed records keep no labels, and say only whether each answer was right.
+            packed = not results.store.has_examples(record.key)
+            stored = results.outcomes(record) if packed else results.store.examples(record.key)
+            if stored is not None and (packed or "prediction" in stored):
+                columns = [*EXAMPLE_COLUMNS, *["correct"] * packed]
+                examples = stored.reindex(columns=columns).convert_dtypes()
                 job = _job(results, record)
                 rows = examples.to_dict("records")
                 table += [job | {str(k): v for k, v in row.items()} for row in rows]

@@ -15,7 +15,7 @@ class Share(BaseModel):
     n: int | None = None  # examples
 
 
-class Group(Share):
+class Subgroup(Share):
     name: str | None = None
     certified: float | None = None
 
@@ -64,7 +64,7 @@ class GroupMove(BaseModel):
     target: float
 
 
-class Target(Share):
+class NewData(Share):
     name: str | None = None
     certified: float | None = None
     assumption: str | None = None
@@ -76,7 +76,7 @@ class Target(Share):
     groups: dict[str, GroupMove] = {}
 
 
-class Outcome(BaseModel):
+class Checked(BaseModel):
     text: str
     holds: bool
     found: Any = None
@@ -89,14 +89,14 @@ class Answer(BaseModel):
     alpha: float | None = None  # the chance that one certificate is wrong
     accuracy: Share = Share()
     grouped_by: str = ""  # a table's columns
-    worst_group: Group = Group()
-    groups: dict[str, Group] = {}
-    worst_class: Group = Group()
-    classes: dict[str, Group] = {}
-    target: Target = Target()
+    worst_group: Subgroup = Subgroup()
+    groups: dict[str, Subgroup] = {}
+    worst_class: Subgroup = Subgroup()
+    classes: dict[str, Subgroup] = {}
+    target: NewData = NewData()
     worst_threat: str | None = None
     threats: dict[str, Threat] = {}
-    requirements: list[Outcome] = []
+    requirements: list[Checked] = []
     failures: list[str] = []  # any of them fails the command
     notes: list[str] = []
     errors: list[str] = Field([], exclude=True)  # in full, for the terminal alone

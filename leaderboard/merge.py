@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.leaderboard.verified import Verified, seal
+from harness.results.publishing import published_record
 from harness.results.ranking import grid_keys
 from harness.results.records import Record, Summary, row_identity
 from harness.results.store import (
@@ -109,7 +110,9 @@ def _repeats(record: Record, known: Record | None) -> bool:
     # A packed record of format 1 has only an estimate of its utility.
     compared: dict[str, Any] = {"method": True, "params": True}
     compared["summary"] = Summary.model_fields.keys() - {"utility"}
-    ours, theirs = (each and each.model_dump(include=compared) for each in (record, known))
+    ours, theirs = (
+        each and published_record(each).model_dump(include=compared) for each in (record, known)
+    )
     return ours == theirs
 
 

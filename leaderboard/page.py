@@ -1,10 +1,13 @@
 """A board, as the templates need it."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from urllib.parse import quote
 
 from harness.leaderboard.charts import Key, by_position
 from harness.leaderboard.escaping import latex_text
+from harness.leaderboard.hosting import Hosting
 from harness.leaderboard.overall import Overall, overall, overall_report
 from harness.leaderboard.palette import GREY, Palette
 from harness.leaderboard.ranking import MOST_OPEN
@@ -98,16 +101,30 @@ class Page:
             for name in (row.first.method, row.first.name)
         }
 
+    @cached_property
+    def suite(self) -> str:
+        """The name of the bundled suite that gave its first row, if one did, unchanged."""
+        commands = (row.first.provenance.get("command", "") for row in self.rows if not row.origin)
+        found = re.fullmatch(r"harness run (\w+)( --only \d+)?", next(filter(None, commands), ""))
+        return found[1] if found else ""
+
     @property
-    def bibtex(self) -> str:
+    def shares_its_suite(self) -> bool:
+        return self.board.name.endswith(f"-{self.board.threat.config.get('kind')}")
+
+    def bibtex(self, hosting: Hosting) -> str:
         made = [row.first.provenance for row in self.rows if "finished" in row.first.provenance]
         commits = ", ".join(sorted({each.get("commit", "unknown") for each in made}))
         fields = {
+            "author": " and ".join(hosting.authors),
             "title": f"{self.board.name}: a harness leaderboard ({self.board.threat.title})",
             "year": max((each["finished"][:4] for each in made), default=""),
             "note": f"Computed with harness at commit {commits}" if commits else "",
         }
         lines = [f"  {key} = {{{latex_text(text)}}},\n" for key, text in fields.items() if text]
+        if hosting.address:
+            address = quote(f"{hosting.address.rstrip('/')}/boards/{self.name}.html", "/:%~")
+            lines.append(f"  url = {{{address}}},\n")
         return f"@misc{{harness-{self.name},\n{''.join(lines)}}}"
 
     def offer(self, name: str, content: str) -> str:

@@ -105,13 +105,16 @@ class Section:
 
     def radii(self, rows: list[Row]) -> Scatter | None:
         """Plots certified against attacked radius, for the first seed's audited examples."""
-        pairs = [(row, [(b, a) for a, b in row.first.summary.radii]) for row in rows]
+        # A radius of whole units is exact if one more breaks it.
+        whole = all(isinstance(budget, int) for budget in self.board.threat.budgets)
+        pairs = [(row, [(b - whole, a) for a, b in row.first.summary.radii]) for row in rows]
         if not (values := [value for _, own in pairs for pair in own for value in pair]):
             return None
         axis, unit = Axis.spanning(values, False).pad(), self.board.threat.budget_label
         frame = Frame(460, 360, axis, axis)
         shown = [(row, own) for row, own in pairs if own]
-        return Scatter(frame, f"cheapest attack ({unit})", f"certified ({unit})", list(shown), True)
+        across = f"cheapest attack{' − 1' * whole} ({unit})"
+        return Scatter(frame, across, f"certified ({unit})", list(shown), True)
 
     @cached_property
     def trade_off(self) -> Scatter | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from harness.leaderboard.comparison import page_data
 from harness.leaderboard.coverage import findings
 from harness.leaderboard.downloads import Download
 from harness.leaderboard.escaping import printable
+from harness.leaderboard.hosting import Hosting
 from harness.leaderboard.links import host, source_file
+from harness.leaderboard.manual import anchor_of, chapters, search_index
 from harness.leaderboard.merge import among_published
 from harness.leaderboard.page import Page
 from harness.leaderboard.palette import COLOURS
@@ -29,6 +32,7 @@ from harness.results.store import Results, open_results
 from harness.utils.files import locked
 from harness.utils.own_files import write_own
 
+UNHOSTED = Hosting()
 # On every page. Sites of cc1bd13 and before have no list of their files, and are known by this.
 MASTHEAD = b'<span class="mark" aria-hidden="true">[ ]</span> harness</a>'
 
@@ -56,7 +60,7 @@ templates.globals |= {
     for function in (
         *(Key, floor_text, host, page_data, row_id, Download, Table, format_settings),
         *(side_by_side, source_file, witness_file, witness_list, witness_table),
-        *(by_position, wrap),
+        *(anchor_of, by_position, wrap),
     )
 }
 
@@ -68,13 +72,18 @@ def update_site(out: Path) -> Path:
         return build_site(list(map(among_published, suites)), out / "site", _report(out, suites))
 
 
-def build_site(suites: Sequence[Results], folder: Path, more: Mapping[str, str] = {}) -> Path:
+def build_site(
+    suites: Sequence[Results],
+    folder: Path,
+    more: Mapping[str, str] = {},
+    hosting: Hosting = UNHOSTED,
+) -> Path:
     """Writes the site with some `more` pages, and returns the path of its front page."""
-    pages, files = [], dict(more)
+    pages, files = [], _manual() | dict(more)
     for results in suites:
         try:
             pages.append(Page.of(results))
-            files |= _board_files(pages[-1])
+            files |= _board_files(pages[-1], hosting)
         except InputError:
             raise
         except (ArithmeticError, LookupError, TemplateError, TypeError, ValueError) as error:
@@ -85,7 +94,7 @@ def build_site(suites: Sequence[Results], folder: Path, more: Mapping[str, str] 
                 f"was edited or is damaged, in one of: {', '.join(sorted(folders))}."
             ) from error
     for name in ("style.css", "site.js", "downloads.js", "compare.js", "submit.html"):
-        files[name] = _render(name)
+        files[name] = _render(name, hosting=hosting)
     for module in {row.first.source for page in pages for row in page.rows}:
         if path := source_file(module):
             code = path.read_text(encoding="utf-8")
@@ -111,7 +120,15 @@ def _report(out: Path, suites: Sequence[Results]) -> dict[str, str]:
     return {"report.html": page, "report.json": answer.model_dump_json(indent=1) + "\n"}
 
 
-def _board_files(page: Page) -> dict[str, str]:
+@cache
+def _manual() -> dict[str, str]:
+    pages = {
+        f"manual/{each.name}.html": _render("manual.html", chapter=each) for each in chapters()
+    }
+    return pages | {"manual/search.js": _render("search.js", index=search_index())}
+
+
+def _board_files(page: Page, hosting: Hosting) -> dict[str, str]:
     for number, section in enumerate(page.sections, start=1):
         if section.comparable:
             text = _render("compare.html", page=page, section=section)
@@ -119,7 +136,7 @@ def _board_files(page: Page) -> dict[str, str]:
         for row in section.rows:
             text = _render("row.html", page=page, section=section, row=row, number=number)
             page.offer(f"{row_id(row)}.html", text)
-    files = {f"boards/{page.name}.html": _render("board.html", page=page)}
+    files = {f"boards/{page.name}.html": _render("board.html", page=page, hosting=hosting)}
     return files | {f"boards/{page.name}/{name}": text for name, text in page.files.items()}
 
 

@@ -78,7 +78,7 @@ BADGES = {USES[use]: text for use, text in _USES.items()} | {
     "no certificate": "It proves nothing here. Only its result under attack is known.",
     GRID: "Several of its settings were submitted, so the best would be chosen on test labels.",
     "published": "It is on the project's own board, and was not run here.",
-    "self-reported": "Submitted by someone else, and not checked.",
+    "self-reported": "It comes from another folder of results, and was not checked.",
     "verified": "Its numbers follow from its stored examples and this board's data.",
     "recomputed": "It was verified, and its code was also checked, run and attacked again.",
     "imported": "Read from a certification log. Nothing was recomputed or attacked.",

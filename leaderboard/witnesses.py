@@ -41,11 +41,13 @@ def witness_table(points: Sequence[Point], budget_label: str) -> Report | None:
 def witness_list(row: Row) -> Report | None:
     """Lists every example for which a witness was found, the cheapest first."""
     lines: list[list[Entry]] = []
+    refuted = row.status == "refuted"
     for record, table in zip(row.records, row.outcomes, strict=True):
         if table is not None:
             found = table.dropna(subset="attacked_radius").sort_values(["attacked_radius", "index"])
             lines += [
                 [str(index), record.seed, "right" if right else "wrong", radius, cost, attack]
+                + ["refutes it" * (radius is not None and cost <= radius)] * refuted
                 for index, right, radius, cost, attack in found.astype(object)
                 .where(found.notna(), None)
                 .itertuples(index=False)
@@ -53,7 +55,8 @@ def witness_list(row: Row) -> Report | None:
     label = row.board.threat.budget_label
     columns = ["test example", "seed", "answer", f"certified ({label})", f"witness ({label})"]
     title = f"All {len(lines):,} witnesses"
-    return Report(title=title, columns=[*columns, "attack"], rows=lines) if lines else None
+    columns += ["attack", "certificate"][: 1 + refuted]
+    return Report(title=title, columns=columns, rows=lines) if lines else None
 
 
 def witness_file(row: Row) -> str:

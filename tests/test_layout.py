@@ -68,7 +68,7 @@ def test_pyproject_lists_every_folder():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
     shipped = ["*.py", *settings["package-data"]["*"]]
     folders = {module_name(file.with_name("__init__.py")) for p in shipped for file in files(p)}
-    folders.add("harness.published")
+    folders |= {"harness.docs", "harness.published"}
     assert folders == set(settings["packages"]), "correct `packages` in pyproject.toml"
 
 

@@ -25,7 +25,7 @@ jobs:
       - run: pip install . --extra-index-url https://download.pytorch.org/whl/cpu
       - run: |
           shopt -s nullglob
-          harness site published submissions/*/ --out site
+          harness site published submissions/*/ --out site --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site

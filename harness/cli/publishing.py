@@ -18,16 +18,24 @@ def site(
     folders: Annotated[list[Path], typer.Argument(help="Folders of results, your own first.")],
     out: Annotated[Path, typer.Option(help="The folder for the pages.")] = Path("site"),
     verified_list: VerifiedFile = Path("verified.json"),
+    repository: Annotated[
+        str,
+        typer.Option(help="Its git address, from which visitors install and to which they submit."),
+    ] = "",
+    address: Annotated[str, typer.Option(help="Where the site is served, for BibTeX.")] = "",
+    author: Annotated[list[str] | None, typer.Option(help="For BibTeX. Repeatable.")] = None,
 ) -> None:
     """Merge several people's records into one site."""
+    from harness.leaderboard.hosting import Hosting
     from harness.leaderboard.merge import merge
     from harness.leaderboard.site import build_site
     from harness.leaderboard.verified import read_verified
     from harness.utils.files import check_writable
 
     check_writable(out := out.expanduser(), "--out")
+    hosting = Hosting(repository, address, author or ())
     boards = merge([folder.expanduser() for folder in folders], read_verified(verified_list))
-    typer.echo(f"Leaderboard: {build_site(boards, out)}")
+    typer.echo(f"Leaderboard: {build_site(boards, out, hosting=hosting)}")
 
 
 @commands.command()

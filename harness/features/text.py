@@ -81,7 +81,7 @@ class SentenceEmbedding(FromHub, kind="sentence_embedding"):
         try:
             from sentence_transformers import SentenceTransformer
         except ImportError as error:
-            raise InputError("it needs a library: pip install 'threat-harness[text]'.") from error
+            raise InputError("it needs a library: pip install sentence-transformers.") from error
         try:
             network = SentenceTransformer(str(self.folder), device=str(device)).to(dtype)
         except Exception as error:  # each architecture raises its own type

@@ -36,7 +36,7 @@ class Diffusion(Published, kind="diffusion"):
         try:
             from diffusers import DDPMScheduler, UNet2DModel
         except ImportError as error:
-            advice = "pip install 'threat-harness[diffusion]'"
+            advice = "pip install diffusers"
             raise InputError(f"the diffusion denoiser needs diffusers: {advice}.") from error
         if self.sigma is None:
             raise InputError("the diffusion denoiser needs the 'sigma' of the noise. Add one.")

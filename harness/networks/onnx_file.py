@@ -187,7 +187,9 @@ def _session(model: Path | bytes, save_as: Path | None = None) -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise InputError("ONNX files need the project's extra 'onnx'. Install that.") from error
+        raise InputError(
+            "it needs libraries: pip install onnx onnx2pytorch onnxruntime."
+        ) from error
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()

@@ -156,9 +156,13 @@ class RecordStore:
             raise _damaged(path, error) from error
         return {record.key: record for record in (_read(Record, path, line) for line in lines)}
 
+    def has_examples(self, key: str) -> bool:
+        """Whether it should have the record's whole table, which a packed one lacks."""
+        return (self.folder / f"{key}.parquet").exists() or key not in self._packed
+
     def examples(self, key: str) -> pd.DataFrame:
         path = self.folder / f"{key}.parquet"
-        if not path.exists() and key in self._packed:
+        if not self.has_examples(key):
             raise InputError(f"{self.folder} is packed, and holds no examples. Run its suite.")
         try:
             return read_table(path)

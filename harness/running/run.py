@@ -123,7 +123,7 @@ def _workers(
         try:
             from harness.running.cluster import cluster_workers
         except ImportError as error:
-            raise InputError("--ray needs Ray: pip install 'threat-harness[ray]'.") from error
+            raise InputError("--ray needs Ray: pip install 'ray>=2.40'.") from error
         asked = request.workers, request.device, request.gpus_per_task, request.threads
         with cluster_workers(plan, request.ray, *asked) as workers:
             yield workers[:most]

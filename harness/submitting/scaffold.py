@@ -60,6 +60,10 @@ def new_method(
         bundled = path.resolve() in map(Path.resolve, bundled_suites().values())
         extends = path.stem if bundled else Path(os.path.relpath(path, folder)).as_posix()
     extends = extends or (FIRST_SUITE if _threat_of(FIRST_SUITE, None) == threat_kind else "")
+    if not (extends or threat.check_suites()):
+        raise InputError(
+            f"{threat_kind} has no small suite to start from. Name one with --extends."
+        )
     terms = {"extends": extends} if extends else threat.check_suites()[0]
     values = {
         "name": name,

@@ -47,16 +47,28 @@ function measures(rows) {
   return lines;
 }
 
+// The figure that ranks the board, where that is a bound on a distribution.
+function ofBounds(a, b) {
+  const turned = data.bounds[`${b} ${a}`];
+  const own = data.bounds[`${a} ${b}`] ?? (turned && { ...turned, values: turned.values.toReversed(), interval: turned.interval.map((end) => -end).reverse() });
+  const show = (value) => (data.scale * value).toFixed(data.scale > 1 ? 2 : 4);
+  return own ? [{ name: data.rankedBy, show, ...own, lower: !data.higherIsBetter }] : [];
+}
+
 function draw() {
   const address = new URLSearchParams(location.search);
   const ids = Object.keys(data.rows);
   fields.a.value = ids.includes(address.get("a")) ? address.get("a") : ids[0];
   fields.b.value = ids.includes(address.get("b")) ? address.get("b") : ids.find((id) => id !== fields.a.value);
-  const lines = measures([fields.a, fields.b].map((field) => data.rows[field.value]));
+  const unknown = ["a", "b"].map((side) => address.get(side)).filter((id) => id && !ids.includes(id));
+  const textContent = `The link names a row that this board lacks: ${unknown.join(", ")}. Another is shown in its place.`;
+  Object.assign(document.getElementById("unknown"), { hidden: !unknown.length, textContent });
+  const lines = [...ofBounds(fields.a.value, fields.b.value), ...measures([fields.a, fields.b].map((field) => data.rows[field.value]))];
   const body = document.querySelector(".differences tbody");
   body.replaceChildren();
-  for (const { name, show, values, interval, p, only } of lines) {
-    const result = interval[0] > 0 ? "A is better" : interval[1] < 0 ? "B is better" : "cannot be told apart";
+  for (const { name, show, values, interval, p, only, lower } of lines) {
+    const [larger, smaller] = lower ? "BA" : "AB";
+    const result = interval[0] > 0 ? `${larger} is better` : interval[1] < 0 ? `${smaller} is better` : "cannot be told apart";
     const chance = p < 0.001 ? "< 0.001" : p.toFixed(3);
     const counts = only?.map((list) => list.length.toLocaleString("en")) ?? ["–", "–"];
     const line = body.insertRow();

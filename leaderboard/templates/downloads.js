@@ -6,7 +6,8 @@ function tableText(box, form) {
   const table = box.previousElementSibling.querySelector("table.ranking");
   const hidden = table ? JSON.parse(table.dataset.hidden ?? "[]") : [];
   const shown = table && [...table.querySelectorAll("tbody[data-row]:not(.off)")].map((row) => row.dataset.row);
-  const ids = shown ? ["", ...shown, ...data.beside] : Object.keys(data.csv);
+  const off = [...(table?.querySelectorAll("[data-quoted].off") ?? [])].map((row) => row.dataset.quoted);
+  const ids = shown ? ["", ...shown, ...data.beside.filter((id) => !off.includes(id))] : Object.keys(data.csv);
   const kept = (_, place) => !hidden.includes(data.columns[place]) && (form === "csv" || data.align[place]);
   if (form === "csv") return ids.map((id) => data.csv[id].filter(kept).join(",") + "\n").join("");
   const [header, ...rows] = ids.map((id) => data.latex[id].filter(kept).join(" & ") + " \\\\\n");

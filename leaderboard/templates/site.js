@@ -4,14 +4,15 @@
 const valueOf = (cell) => (cell.matches("th") ? cell.querySelector(".method").textContent : Number(cell.dataset.value));
 const headersOf = (table) => [...table.querySelector(".columns").cells];
 const rowsOf = (table) => [...table.querySelectorAll("tbody[data-row]")];
+const sameNumber = (one, other) => Boolean(one && other) && Number(one) === Number(other);
+const budgetOf = (headers, view) => headers.find((header) => sameNumber(header.dataset.budget, view.get("budget")));
 
 function sort(table, view) {
   const headers = headersOf(table);
-  const header =
-    headers.find((each) => each.dataset.column === view.get("sort")) ??
-    headers.find((each) => each.dataset.budget === view.get("budget")) ??
-    headers[0];
-  const order = ["ascending", "descending"].find((each) => each === view.get("order")) ?? header.dataset.first;
+  // A link may name a column that this screen does not show.
+  const named = headers.find((each) => each.dataset.column === view.get("sort") && getComputedStyle(each).display !== "none");
+  const header = named ?? budgetOf(headers, view) ?? headers[0];
+  const order = ["ascending", "descending"].find((each) => named && each === view.get("order")) ?? header.dataset.first;
   const sign = order === "ascending" ? 1 : -1;
   const values = new Map(rowsOf(table).map((row) => [row, valueOf(row.rows[0].cells[header.cellIndex])]));
   const compare = (one, other) => {
@@ -27,19 +28,25 @@ function sort(table, view) {
   for (const each of headers) each.ariaSort = each === header ? order : null;
 }
 
-function matches(row, view) {
-  const name = row.querySelector("th");
-  const badges = [...name.querySelectorAll(".badge")].map((badge) => badge.textContent);
+function matches(texts, badges, view) {
+  const text = texts.join(" ").toLowerCase();
   return (
-    (view.get("search") ?? "").toLowerCase().split(/\s+/).every((word) => name.textContent.toLowerCase().includes(word)) &&
+    (view.get("search") ?? "").toLowerCase().split(/\s+/).every((word) => text.includes(word)) &&
     view.getAll("with").every((badge) => badges.includes(badge)) &&
     !view.getAll("without").some((badge) => badges.includes(badge))
   );
 }
 
+// The search reads a row's name, settings and data set. Its badges have filters of their own.
+function rowMatches(row, view) {
+  const parts = [...row.querySelector("th").childNodes];
+  const texts = (badges) => parts.filter((part) => Boolean(part.matches?.(".badge")) === badges).map((part) => part.textContent);
+  return matches([...texts(false), row.closest("table").dataset.dataset], texts(true), view);
+}
+
 function chooseColumns(table, view) {
   const headers = headersOf(table);
-  const chosen = headers.find((header) => header.dataset.budget === view.get("budget"));
+  const chosen = budgetOf(headers, view);
   const hidden = (header) => (chosen && "budget" in header.dataset ? header !== chosen : view.getAll("hide").includes(header.dataset.column));
   for (const line of table.querySelectorAll("tr:not(.groups, .message)")) {
     for (const header of headers) line.cells[header.cellIndex].hidden = hidden(header);
@@ -65,12 +72,17 @@ function controlBoard(form) {
     const view = current();
     for (const field of form.querySelectorAll("[name]")) {
       if (field.type === "checkbox") field.checked = view.getAll(field.name).includes(field.value);
+      else if (field.options) field.value = [...field.options].find((option) => sameNumber(option.value, view.get(field.name)))?.value ?? "";
       else if (field.value !== (view.get(field.name) ?? "")) field.value = view.get(field.name) ?? "";
     }
     for (const row of rows) {
-      const off = !matches(row, view);
+      const off = !rowMatches(row, view);
       for (const mark of marks.get(row.dataset.row)) mark.classList.toggle("off", off);
     }
+    for (const row of document.querySelectorAll("tr[data-quoted]")) row.classList.toggle("off", !rowMatches(row, view));
+    for (const foot of document.querySelectorAll("tfoot.published")) foot.hidden = !foot.querySelector("[data-quoted]:not(.off)");
+    for (const line of document.querySelectorAll("g[data-name]")) line.classList.toggle("off", !matches([line.dataset.name], [], view));
+    for (const key of document.querySelectorAll("li[data-lines]")) key.hidden = !key.closest("figure").querySelector(`${key.dataset.lines}:not(.off)`);
     for (const table of tables) {
       for (const heading of table.querySelectorAll(".heading")) {
         heading.hidden = rowsOf(table).every((row) => row.dataset.group !== heading.dataset.group || row.matches(".off"));
@@ -78,7 +90,10 @@ function controlBoard(form) {
       chooseColumns(table, view);
       sort(table, view);
     }
-    for (const fold of folds) fold.open = view.getAll("open").includes(fold.dataset.fold);
+    for (const fold of folds) {
+      fold.open = view.getAll("open").includes(fold.dataset.fold) || location.hash === `#${fold.id}`;
+      fold.hidden = !fold.querySelector("tbody[data-row]:not(.off)");
+    }
     const shown = rows.filter((row) => !row.matches(".off")).length;
     form.querySelector("output").value = shown < rows.length ? `${shown} of ${rows.length} rows` : "";
     form.querySelector(".reset").hidden = !location.search;
@@ -115,6 +130,11 @@ function controlBoard(form) {
   for (const fold of folds) {
     fold.ontoggle = () => change("open", folds.filter((each) => each.open).map((each) => each.dataset.fold), "replaceState");
   }
+  // The address loses its hash once the fold is listed in it, so the page must scroll there itself.
+  const showPlace = () => {
+    show();
+    document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  };
   form.onsubmit = (event) => event.preventDefault();
   form.oninput = ({ target: { name } }) => {
     const view = current();
@@ -123,8 +143,8 @@ function controlBoard(form) {
   };
   form.querySelector(".reset").onclick = () => change("", [], "pushState", new URLSearchParams());
   form.hidden = false;
-  addEventListener("popstate", show);
-  show();
+  addEventListener("popstate", showPlace);
+  showPlace();
 }
 
 document.querySelectorAll("form.board").forEach(controlBoard);

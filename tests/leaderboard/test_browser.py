@@ -15,6 +15,7 @@ from entrant import Entrant
 from playwright.sync_api import sync_playwright
 
 from harness import compare
+from harness.leaderboard.ranking import row_id
 from harness.results.standings import standings
 from harness.results.store import open_store, store_for
 from support import ROOT, blobs, harness
@@ -304,3 +305,65 @@ def test_an_outside_plugin_goes_from_submit_to_the_site(page, project, monkeypat
     page.get_by_role("link", name="Compare two rows").click()
     page.locator(".differences td").first.wait_for()
     assert "from entry" in page.locator("select[name=a]").inner_text()
+
+
+def test_the_manual_is_searched_from_disk_and_every_anchor_is_there(page, site):
+    page.goto((site[0] / "index.html").as_uri())
+    page.get_by_role("link", name="Tightness").click()
+    assert page.locator("tr:target").inner_text().startswith("tightness")
+    page.get_by_label("Search the manual").fill("onnx FILES")
+    page.locator(".found a").first.click()
+    page.wait_for_url("**/networks.html#onnx-files")
+    sources = [
+        *site[0].glob("manual/*.html"),
+        *site[0].glob("*.html"),
+        site[0] / "boards/quickstart.html",
+    ]
+    texts = {file: file.read_text("utf-8") for file in sources}
+    for file, text in texts.items():
+        for name, anchor in re.findall(r'href="([\w./]*)#([^"]+)"', text):
+            other = (file.parent / name).resolve() if name else file
+            assert f'id="{anchor}"' in texts[other], (file.name, name, anchor)
+
+
+def test_a_search_reads_names_and_quoted_rows_and_no_badge(page, site):
+    page.goto(site[1] + "boards/quickstart.html?search=erm")
+    assert methods(page) == []
+    page.goto(site[1] + "boards/imdb-label-flips.html?search=knn")
+    assert page.locator("tfoot:visible, .overview .published:visible").count() == 0
+    page.get_by_label("Search").fill(page.locator("tr[data-quoted] small").first.text_content())
+    assert methods(page) == [] and page.locator("tr[data-quoted]:visible").count() > 0
+
+
+def test_a_board_with_many_data_sets(page, site):
+    page.goto(site[1] + "boards/error-bounds.html")
+    assert (
+        page.locator(".by-data tbody tr").count() == page.locator("details[data-fold]").count() > 20
+    )
+    page.locator(".by-data a").nth(19).click()
+    page.locator("#data-20 a.method").first.click()
+    page.get_by_role("link", name="error-bounds").click()
+    page.wait_for_url("**open=20")
+    assert 0 <= page.locator("#data-20[open]").bounding_box()["y"] < 700
+    page.get_by_label("Search").fill("usps")
+    assert page.locator("details[data-fold]:visible").count() == 2
+
+
+def test_a_link_on_a_phone(page, site):
+    page.goto(site[1] + "boards/adult-hull.html?budget=1.00&sort=time&order=descending")
+    assert float(page.get_by_label("Budget").input_value()) == 1
+    assert float(page.locator("th[aria-sort]:visible").get_attribute("data-budget")) == 1
+    page.get_by_label("Budget").select_option(label="all")
+    page.evaluate("document.querySelector('.ranking').parentElement.scrollLeft = 500")
+    assert page.locator("table.ranking a.method").first.bounding_box()["x"] > 0
+
+
+def test_bounds_are_compared_by_the_figure_that_ranks_them(page, site):
+    ranked = [
+        r for r in standings(open_store(store_for(ROOT / "published", "adult-hull"))) if r.rank
+    ]
+    page.goto(f"{site[1]}boards/adult-hull/compare-1.html?a={row_id(ranked[-1])}&b=gone")
+    assert "gone" in page.locator("#unknown").inner_text()
+    cells = page.locator(".differences tbody tr").first.locator("td").all_inner_texts()
+    assert cells[0].startswith("Certified worst case") and cells[2] == "B is better"
+    assert float(cells[4]) == pytest.approx(100 * ranked[0].ranking_figure.value, abs=0.006)

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from harness import ThreatModel
@@ -85,6 +86,7 @@ class Constant(Method):
 """
 ON_THE_TRAINING_SET, ON_THE_INPUT = ["label_flips", "poisoning"], ["l2_ball", "linf_ball"]
 DISTRIBUTIONS = ["subpopulation_hull", "interventions", "latent_shift", "strategic_costs"]
+REGRESSION = "shift_interventions"
 # test_ranking_rules.py has a silent decoder, and test_online_hull.py a player that never learns.
 ELSEWHERE = ["phrase_emission", "online_hull", "unlabeled_target"]
 
@@ -114,7 +116,7 @@ def test_every_ranked_board_is_of_a_kind_that_is_tried():
         RecordStore(path.parent).board() for path in ROOT.glob("published/records/*/board.json")
     )
     kinds = {board.threat.config["kind"] for board in boards if board.threat.ranked_by}
-    assert kinds == {*ON_THE_TRAINING_SET, *ON_THE_INPUT, *DISTRIBUTIONS, *ELSEWHERE}
+    assert kinds == {*ON_THE_TRAINING_SET, *ON_THE_INPUT, *DISTRIBUTIONS, *ELSEWHERE, REGRESSION}
 
 
 @pytest.mark.parametrize("kind", ON_THE_TRAINING_SET)
@@ -199,3 +201,18 @@ def test_a_missing_bound_is_not_the_best_one_overall():
             figure.value = None
     again = overall([standings(section) for section in results.by_dataset()])
     assert [line.rank for line in again if line.row.identity == leader] == [None]
+
+
+def test_a_regression_that_ignores_its_inputs_has_the_best_bound_and_no_rank(project):
+    stream, site = np.random.default_rng(0), np.arange(4000) % 2
+    y = stream.standard_normal(4000)
+    x = y + site + 0.1 * stream.standard_normal(4000)
+    pd.DataFrame({"x": x, "site": site, "y": y}).to_csv(project.folder / "t.csv", index=False)
+    project.run(
+        "{kind: erm, grid: {l2: [0, 1000000]}}",
+        dataset="{kind: table, path: t.csv, label: y, continuous: true, group: site}",
+        threat_model=f"{{kind: {REGRESSION}, budgets: [0, 100]}}",
+    )
+    useful, lazy = standings(project.results())
+    assert lazy.ranking_figure.value < useful.ranking_figure.value
+    assert (useful.rank, lazy.rank) == (1, None)

@@ -102,7 +102,8 @@ def test_the_site_is_whole_offline_and_draws_the_records(project):
         for _, attributes in Page(path).tags:
             link = attributes.get("href") or attributes.get("src") or "#"
             outside = link.startswith("https://") and "nofollow" in attributes["rel"]
-            assert outside or link.startswith(("data:", "#")) or (path.parent / link).is_file()
+            file = path.parent / link.partition("#")[0]
+            assert outside or link.startswith(("data:", "#")) or file.is_file()
     assert not re.search(r"url\(|@import", (project.out / "site" / "style.css").read_text())
 
     tags = Page(project.out / "site" / "boards" / "demo.html").tags
@@ -131,7 +132,7 @@ def test_names_stay_text(project, name, latex, markdown):
     assert result.exit_code == 0 and name in result.stdout
     files = [path for path in (project.out / "site").rglob("[!.]*") if path.is_file()]
     assert all(re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", path.name) for path in files)
-    pages = [path for path in files if path.suffix == ".html"]
+    pages = [path for path in files if path.suffix == ".html" and path.parent.name != "manual"]
     assert len(pages) == 4
     for page in (Page(path) for path in pages if path.name != "submit.html"):
         assert name in page.text
@@ -210,7 +211,7 @@ def test_packed_records_give_the_same_site_without_pixels(project):
 
     assert pictures(project.out / "site") > {"Clean", "Change", "Perturbed"}
     assert not pictures(site), "the change to a private image may show that image"
-    assert "holds no examples" in harness("results", packed, "--examples").stderr
+    assert "holds no examples" in harness("export", packed, "--out", packed / "logs").stderr
     project.rerun("--limit", 5)
     assert "other terms" in harness("pack", project.out, "--out", packed).stderr
     project.rerun("--set", "methods.0.network.hidden=[4]")

@@ -37,7 +37,12 @@ def test_every_built_in_method_conforms(kind, monkeypatch):
     assert check_plugin(kind) == []
 
 
-@pytest.mark.parametrize("threat", sorted(ThreatModel.kinds))
+def test_a_new_method_needs_a_suite_to_start_from(project):
+    result = harness("new-method", "mine", "--threat-model", "vnnlib")
+    assert result.exit_code == 2 and "--extends" in result.stderr
+
+
+@pytest.mark.parametrize("threat", sorted(ThreatModel.kinds.keys() - {"vnnlib"}))
 def test_a_new_method_conforms_and_runs(threat, project):
     assert harness("new-method", "mine", "--threat-model", threat).exit_code == 0
     result = harness("check", "mine")

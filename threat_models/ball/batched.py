@@ -29,10 +29,12 @@ def batched_attack(
     """For each example, the shortest change that was seen to alter its prediction, or zeros."""
     size = max(VALUES // (MOST_AXES * x[0].numel()), 4)
     parts = zip(x.split(size), prediction.to(x.device).split(size), strict=True)
-    return torch.cat([Batch(trial, model, norm, *part).attack(limits.queries) for part in parts])
+    return torch.cat(
+        [BatchedAttack(trial, model, norm, *part).attack(limits.queries) for part in parts]
+    )
 
 
-class Batch:
+class BatchedAttack:
     """Changes have the shape (examples, tries, inputs)."""
 
     def __init__(

@@ -116,4 +116,4 @@ def _library(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError as error:
-        raise InputError(f"it needs {name}: pip install 'threat-harness[attacks]'.") from error
+        raise InputError(f"it needs {name}: pip install foolbox pyautoattack.") from error

@@ -59,9 +59,9 @@ def _same(one: Tensor, other: Tensor) -> bool:
     return one.shape == other.shape and one.allclose(other, rtol=1e-6, atol=0)
 
 
-def narrow(x: Tensor, width: int = WIDEST) -> Tensor:
+def narrow(x: Tensor, width: int | None = None) -> Tensor:
     """Reduces wider rows to so many sums of columns, with fixed random signs (a CountSketch)."""
-    if x.shape[1] <= width:
+    if x.shape[1] <= (width := width or WIDEST):
         return x
     generator = torch.Generator().manual_seed(seed_from("sketch"))
     column = torch.randperm(x.shape[1], generator=generator, device="cpu").to(x.device) % width

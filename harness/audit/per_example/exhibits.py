@@ -35,9 +35,8 @@ def exhibits(
             }
         )
 
-    if refuting:
-        worst = sorted(refuting, key=lambda finding: finding.cost - finding.radius)
-        return [shown(finding, True) for finding in worst[:SHOWN]]
+    if refuting:  # the last is the worst, which the row's message names
+        return [shown(finding, True) for finding in refuting[::-1][:SHOWN]]
     right = [f for f in findings if f.witness and f.prediction == data.test.y[f.position]]
     right.sort(key=lambda finding: (finding.cost, finding.position))
     # The cheapest, the median and the most expensive.

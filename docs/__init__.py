@@ -1,0 +1,1 @@
+"""The manual, which is installed so that a site can hold it."""
