@@ -211,7 +211,8 @@ def test_packed_records_give_the_same_site_without_pixels(project):
 
     assert pictures(project.out / "site") > {"Clean", "Change", "Perturbed"}
     assert not pictures(site), "the change to a private image may show that image"
-    assert "holds no examples" in harness("export", packed, "--out", packed / "logs").stderr
+    exported = json.loads(harness("results", packed, "--examples", "--format", "json").stdout)
+    assert {(row["label"], row["prediction"]) for row in exported} == {(None, None)}
     project.rerun("--limit", 5)
     assert "other terms" in harness("pack", project.out, "--out", packed).stderr
     project.rerun("--set", "methods.0.network.hidden=[4]")
