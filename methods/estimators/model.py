@@ -27,7 +27,7 @@ class FileUnits:
             return values
         values = values * self.spread.numpy(force=True)
         whole = values.round()  # a whole number may be a category's code, and must come back whole
-        return np.where(np.isclose(values, whole, rtol=1e-14, atol=0), whole, values)
+        return np.asarray(np.where(np.isclose(values, whole, rtol=1e-14, atol=0), whole, values))
 
 
 class EstimatorModel(Model):
