@@ -151,7 +151,7 @@ def property_text(low, high, unsafe):
     lines = [f"(declare-const {v}_{i} Real)" for v, n in (("X", 2), ("Y", 3)) for i in range(n)]
     for i in range(2):
         lines += [f"(assert (>= X_{i} {low[i]})) ; a comment", f"(assert (>= {high[i]} X_{i}))"]
-    return "\n".join([*lines, unsafe])
+    return "\r".join([*lines, unsafe])
 
 
 BEATS_0 = "(assert (or (and (>= Y_1 Y_0)) (and (<= Y_0 Y_2))))"
@@ -185,7 +185,9 @@ def test_properties_are_decided_and_a_false_proof_is_refuted(project):
     for name, (*stated, _) in PROPERTIES.items():
         text = property_text(*stated).encode()
         (project.folder / f"{name}.vnnlib.gz").write_bytes(gzip.compress(text))
-    (project.folder / "i.csv").write_text("".join(f"net.onnx,{n}.vnnlib,9\n" for n in PROPERTIES))
+    (project.folder / "i.csv").write_text(
+        "".join(f"net.onnx,{n}.vnnlib,9\n \n" for n in PROPERTIES)
+    )
     methods = ["linear_bounds, sequential: true", "linear_bounds", "milp", "generous"]
     project.run(
         *(f"{{kind: {method}, network: {{kind: onnx}}}}" for method in methods),

@@ -37,7 +37,7 @@ class Property:
             text = (gzip.decompress(content) if path.suffix == ".gz" else content).decode(
                 "utf-8-sig"
             )
-            return cls._parse(path.name, _expressions(re.sub(r";.*", "", text)))
+            return cls._parse(path.name, _expressions(re.sub(r";[^\r\n]*", "", text)))
         except (IndexError, OSError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"{path} cannot be read: {error}. {SUPPORTED}", "path") from error
 
@@ -164,7 +164,8 @@ class VnnLib(Dataset, kind="vnnlib"):
     def _listed(self) -> dict[str, list[str]]:
         listed: dict[str, list[str]] = {}
         try:
-            for network, own, *_ in filter(any, csv.reader(self.path.open(encoding="utf-8-sig"))):
+            lines = filter(str.strip, self.path.read_text("utf-8-sig").splitlines())
+            for network, own, *_ in filter(any, csv.reader(lines)):
                 listed.setdefault(network.strip(), []).append(own.strip())
             next(iter(listed))
         except (OSError, StopIteration, ValueError, csv.Error) as error:
