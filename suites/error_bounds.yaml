@@ -1,4 +1,4 @@
-# Needs PACS/, cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
+# Needs PACS/ (as pacs_finetuned does), cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
 name: error-bounds
 description: A linear head meets a new domain without labels. The DIS2 bound on its error, beside estimates that promise nothing.
 floor: 0.6

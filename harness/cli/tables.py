@@ -24,6 +24,8 @@ from harness.results.row import Row
 from harness.results.standings import standings
 from harness.results.store import Results
 
+NARROWEST = 8  # characters that a column needs, with its gap
+
 
 def terminal() -> Console:
     console = Console(markup=False, emoji=False, highlight=False)
@@ -68,8 +70,12 @@ def _print_reports(board: Board, rows: list[Row], console: Console) -> None:
 
 def _print_report(report: Report, console: Console, owner: str = "") -> None:
     typed = Table.of(report)
-    table = plain_table(*(Column(Text(each.heading), overflow="fold") for each in typed.columns))
-    for texts in typed.texts():
+    grid = [[each.heading for each in typed.columns], *typed.texts()]
+    # Too many columns would fold every number, so such a table is printed on its side.
+    if len(typed.columns) > max(len(grid), console.width // NARROWEST):
+        grid = [list(column) for column in zip(*grid, strict=True)]
+    table = plain_table(*(Column(Text(heading), overflow="fold") for heading in grid[0]))
+    for texts in grid[1:]:
         table.add_row(*texts)
     console.print(f"\n{owner}{report.title}", style="bold")
     console.print(table)

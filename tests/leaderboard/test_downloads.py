@@ -98,3 +98,13 @@ def test_latex_compiles(mixed, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
     assert ran.returncode == 0, ran.stdout[-1500:].decode(errors="replace")
+
+
+def test_the_terminal_keeps_numbers_whole_on_a_board_of_many_data_sets(tmp_path):
+    board = "records/error-bounds"
+    shutil.copytree(ROOT / "published" / board, tmp_path / board)
+    lines = harness("results", tmp_path).stdout.splitlines()
+    [line] = [line for line in lines if line.startswith("PACS: photo → sketch")]
+    numbers = line.split()[4:]
+    assert len(numbers) == 4
+    assert all(10 < float(number) < 100 for number in numbers)
