@@ -130,7 +130,8 @@ class Project:
     def verified(self, *flags):
         entry = self.folder / "entry"
         assert harness("submit", self.suite, "--results", self.out, "--out", entry).exit_code == 0
-        return harness("verify", entry, "--suite", self.suite, *flags)
+        listed = "--verified-list", self.folder / "verified.json"
+        return harness("verify", entry, "--suite", self.suite, *listed, *flags)
 
     def rows(self, *flags, **wanted):
         rows = json.loads(harness("results", self.out, "--format", "json", *flags).stdout)
