@@ -154,9 +154,8 @@ def _converted(path: Path, runtime: Runtime, shape: tuple[int, ...]) -> tuple[nn
     for axis, size in zip(given.type.tensor_type.shape.dim, (1, *shape), strict=True):
         axis.dim_value = size
     with tempfile.TemporaryDirectory() as folder:
-        (saved := Path(folder, "folded.onnx")).write_bytes(
-            b""
-        )  # so it is known as none of the user's
+        saved = Path(folder, "folded.onnx")
+        saved.write_bytes(b"")  # so that it is not taken for one of the user's files
         _session(whole.SerializeToString(), saved)
         folded = onnx.shape_inference.infer_shapes(onnx.load(saved))
     graph = folded.graph

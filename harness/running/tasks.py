@@ -268,9 +268,8 @@ class JobRunner:
         ):
             return trial
         read = train.x, train.y, train.group, train.target_x, train.target_y, train.spread
-        cells = (
-            train.cells and train.cells.digest
-        )  # a fitted model holds those of the test rows too
+        # A fitted model holds the cells of the test rows too.
+        cells = train.cells and train.cells.digest
         return replace(trial, fit_key=lambda: digest(method.config(), seed, alpha, cells, *read))
 
 

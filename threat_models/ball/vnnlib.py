@@ -4,6 +4,7 @@ import csv
 import gzip
 import re
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -57,10 +58,8 @@ class Property:
                     high[int(smaller[2:])] = min(high[int(smaller[2:])], float(larger))
             if len(cases) == 1:
                 cases = [[pair for pair in cases[0] if "X_" not in (pair[0][:2], pair[1][:2])]]
-            if len(clauses) * len(cases) > MOST_CLAUSES:
-                raise ValueError(f"it has over {MOST_CLAUSES:,} cases")
             own = [[(_output(a, outputs), _output(b, outputs)) for a, b in case] for case in cases]
-            clauses = [one + other for one, other in product(clauses, own)]
+            clauses = _conjoin(clauses, own)
         lows, highs = (torch.tensor(ends, dtype=torch.float64) for ends in (low, high))
         if not (size and (highs - lows).isfinite().all() and (lows <= highs).all()):
             raise ValueError("some input lacks a lower or an upper bound, or has them crossed")
@@ -112,12 +111,14 @@ def _cases(formula: list[Any]) -> list[list[tuple[str, str]]]:
         return [case for part in parts for case in _cases(part)]
     if operator != "and":
         raise ValueError(f"it has the operator '{operator}'")
-    cases: list[list[tuple[str, str]]] = [[]]
-    for own in map(_cases, parts):
-        if len(cases) * len(own) > MOST_CLAUSES:
-            raise ValueError(f"it has over {MOST_CLAUSES:,} cases")
-        cases = [one + other for one, other in product(cases, own)]
-    return cases
+    return reduce(_conjoin, map(_cases, parts), [[]])
+
+
+def _conjoin(first: list[list[Any]], second: list[list[Any]]) -> list[list[Any]]:
+    """The cases in which one case of each holds."""
+    if len(first) * len(second) > MOST_CLAUSES:
+        raise ValueError(f"it has over {MOST_CLAUSES:,} cases")
+    return [one + other for one, other in product(first, second)]
 
 
 def _output(name: str, count: int) -> int:
