@@ -162,6 +162,7 @@ PROPERTIES = {
     "corner": ([0.6, 0], [5, 0.61], BEATS_0, "violated"),
     "third": ([0.49, -3], [1, 0], BEATS_0, "violated"),
     "tie": ([0.5, -1], [1, 0], BEATS_0, "unknown"),
+    "tie_on_the_widest_axis": ([0.5, -0.1], [1.5, 0.1], BEATS_0, "unknown"),
     "other_winner": ([0, 0.7], [0.6, 1], WINS_2, "holds"),
     "point": ([0.5, 0], [0.5, 0], BEATS_0, "unknown"),
     "wrong": ([0, 0.7], [0.6, 1], BEATS_0, "violated"),
@@ -200,7 +201,7 @@ def test_properties_are_decided_and_a_false_proof_is_refuted(project):
         verdicts = [verdict for _, verdict in record.summary.reports[0].rows]
         assert verdicts == [own[-1] for own in PROPERTIES.values()], record.verdict.message
     assert false.verdict.status == "refuted"
-    assert load_results(project.out)["certified"][0] == pytest.approx(2 / 7)
+    assert load_results(project.out)["certified"][0] == pytest.approx(2 / 8)
 
     # A proof about another network is none.
     other = "{kind: linear_bounds, network: {kind: onnx, mean: [-9, 0]}}"

@@ -81,6 +81,16 @@ def test_just_beyond_the_exact_radius_there_is_another_class(threat):
     assert not all(violations(LinearBoundsModel, threat, scale=1.01))
 
 
+@pytest.mark.parametrize("ball", [L2, LINF, CLIPPED])
+def test_deciding_only_the_budgets_is_sound_and_exact_on_a_linear_network(ball):
+    threat = ball.model_copy(update={"budgets": [0.01, 0.1, 0.3, 100]})
+    assert not any(violations(linear_bounds.AtBudgets, threat))
+    torch.manual_seed(0)
+    graph, x = graph_of(nn.Linear(6, 4).double(), 6), torch.randn(8, 6).double().clamp(-1, 1)
+    decided = linear_bounds.AtBudgets(graph).certify(x, threat).radius
+    assert decided.allclose(LinearBoundsModel(graph).certify(x, threat).radius, rtol=1e-6)
+
+
 def test_a_solver_without_time_gives_what_the_lines_prove():
     network, x = planar(1)
     graph = graph_of(network, 2)
