@@ -1,4 +1,3 @@
-# Needs cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
 name: adaptation
 demonstration: true
 description: A small BatchNorm network meets a new domain. What unlabelled target data can fix, and what labels would.
@@ -9,6 +8,10 @@ dataset:
   - {kind: pair, source: {kind: mnist, subsample: 10000}, target: {kind: arrays, path: usps/usps.npz}, target_share: 0.4}
   - {kind: pair, source: &cifar {kind: cifar10, subsample: 10000}, target: {kind: images, path: cinic10_imagenet_sample}, target_share: 0.4}
   - {kind: pair, source: *cifar, target: {kind: cifar10, subsample: 4000}, target_share: 0.4, grid: {corruption: [contrast, label_shift]}}
+obtain: >-
+  CINIC-10 is by Darlow, Crowley, Antoniou and Storkey (2018). We cut 200 images a class from the sample sheets in
+  https://github.com/BayesWatch/cinic-10; put them in HARNESS_DATA_DIR/cinic10_imagenet_sample/CLASS/. USPS is by Hull (1994);
+  save its x_train, y_train, x_test and y_test, with pixels in [0, 1], as HARNESS_DATA_DIR/usps/usps.npz.
 threat_model: {kind: unlabeled_target, source_share: 0.2, critics: {count: 10}}
 notes:
   - No setting was tuned. Every layer and every lam that was run is shown, and picking the best would take target labels.

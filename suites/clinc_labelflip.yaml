@@ -1,4 +1,3 @@
-# Needs clinc150/train.csv and test.csv, with the columns text and intent, in HARNESS_DATA_DIR.
 name: clinc150-label-flips
 description: Short requests in 150 classes of 100 examples each, when an adversary may flip training labels.
 floor: 0.7
@@ -9,6 +8,9 @@ dataset: {kind: table, path: clinc150/train.csv, test: clinc150/test.csv, text: 
 features:
   - {kind: sentence_embedding, model: sentence-transformers/all-MiniLM-L6-v2}
   - {kind: normalize}
+obtain: >-
+  CLINC150 is by Larson et al. (2019). Take the train and test parts of data/data_full.json from https://github.com/clinc/oos-eval,
+  and save them as HARNESS_DATA_DIR/clinc150/train.csv and test.csv, with the columns text and intent.
 threat_model: {kind: label_flips, budgets: [0, 5, 10, 20, 40, 80]}
 audit: {examples: 50}
 methods:

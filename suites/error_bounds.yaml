@@ -1,4 +1,3 @@
-# Needs PACS/ (as pacs_finetuned does), cinic10_imagenet_sample/ (CLASS/IMAGE) and usps/usps.npz in HARNESS_DATA_DIR.
 name: error-bounds
 description: A linear head meets a new domain without labels. The DIS2 bound on its error, beside estimates that promise nothing.
 floor: 0.6
@@ -32,6 +31,12 @@ features:
         augment: domainbed
         freeze_batch_norm: true
         precision: auto
+obtain: >-
+  PACS is by Li, Yang, Song and Hospedales (2017). Put the folder PACS of
+  https://github.com/MachineLearning2020/Homework3-PACS in HARNESS_DATA_DIR.
+  CINIC-10 is by Darlow, Crowley, Antoniou and Storkey (2018). We cut 200 images a class from the sample sheets in
+  https://github.com/BayesWatch/cinic-10; put them in HARNESS_DATA_DIR/cinic10_imagenet_sample/CLASS/. USPS is by Hull (1994);
+  save its x_train, y_train, x_test and y_test, with pixels in [0, 1], as HARNESS_DATA_DIR/usps/usps.npz.
 threat_model:
   kind: unlabeled_target
   source_share: 0.5

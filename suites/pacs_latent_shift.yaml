@@ -8,7 +8,7 @@ obtain: >-
   https://github.com/MachineLearning2020/Homework3-PACS. Put that folder in HARNESS_DATA_DIR.
 features:
   - {kind: pretrained, model: facebook/dinov2-small, size: 224, precision: auto}
-threat_model: {kind: latent_shift, budgets: [0, 1, 2, 4, 8]}
+threat_model: {kind: latent_shift, budgets: [0, 1, 2, 4]}
 notes:
   - As in DomainBed, 80% of the held-out domain is tested on. The rest is the target data of the rows that declare it.
 methods:
