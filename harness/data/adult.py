@@ -12,7 +12,8 @@ from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
 from harness.data.frames import Frames
 from harness.data.sheet import Sheet
-from harness.data.table import Names, Tabular
+from harness.data.table import Tabular
+from harness.data.table_keys import Names
 from harness.errors import InputError
 
 

@@ -7,7 +7,8 @@ from typing import Literal
 from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
 from harness.data.sheet import Sheet
-from harness.data.table import File, Tabular
+from harness.data.table import Tabular
+from harness.data.table_keys import File
 
 
 class CounterfactualImdb(Dataset, kind="counterfactual_imdb"):

@@ -9,7 +9,8 @@ from pydantic import Field
 from harness.contracts.splits import Splits
 from harness.data.dataset import DataPath, Dataset, in_data_dir
 from harness.data.sheet import Sheet
-from harness.data.table import File, Names, Tabular
+from harness.data.table import Tabular
+from harness.data.table_keys import File, Names
 
 EMERGENCY_ROOM = "7"
 COMMONEST = 30  # values of each long list of codes. The rest are one.

@@ -12,7 +12,8 @@ from harness.contracts.splits import Splits
 from harness.contracts.threat import ThreatModel
 from harness.data import Dataset
 from harness.data.folders import split_folders
-from harness.data.table import SPLIT_KEYS, Tabular
+from harness.data.table import Tabular
+from harness.data.table_keys import SPLIT_KEYS
 from harness.data.texts import is_text
 from harness.errors import InputError, first_line, suggest
 from harness.leaderboard.answer import BASE, Asked
