@@ -4,7 +4,7 @@ floor: 0.7
 notes:
   - The encoder, MiniLM, was trained on outside text.
   - Crowd workers wrote the requests for each intent (Larson et al., 2019). Those that are out of scope are left out.
-dataset: {kind: table, path: clinc150/train.csv, test: clinc150/test.csv, text: text, label: intent, validation: 1500}
+dataset: {kind: table, name: CLINC150, path: clinc150/train.csv, test: clinc150/test.csv, text: text, label: intent, validation: 1500}
 features:
   - {kind: sentence_embedding, model: sentence-transformers/all-MiniLM-L6-v2}
   - {kind: normalize}

@@ -4,7 +4,7 @@ description: Invariant causal prediction on real protein data, beside a simulati
 alpha: 0.05
 dataset:
   # 11 proteins and phospholipids in 7,466 cells, under nine conditions (Sachs et al., 2005).
-  - {kind: table, path: sachs/sachs.csv, group: condition}
+  - {kind: table, name: Sachs proteins, path: sachs/sachs.csv, group: condition}
   - kind: linear_sem
     parents: {x0: {}, x1: {x0: 0.5}, y: {x0: 1, x1: -0.7}, x2: {y: 1}, x3: {}}
     noise: {x2: 0.5}
