@@ -26,7 +26,7 @@ from harness.leaderboard.palette import COLOURS
 from harness.leaderboard.ranking import floor_text, row_id, side_by_side
 from harness.leaderboard.table import Table
 from harness.leaderboard.terms import BADGES
-from harness.leaderboard.witnesses import witness_file, witness_list, witness_table
+from harness.leaderboard.witnesses import replay_command, witness_file, witness_list, witness_table
 from harness.results.records import Role, format_settings
 from harness.results.store import Results, open_results
 from harness.utils.files import locked
@@ -60,7 +60,7 @@ templates.globals |= {
     for function in (
         *(Key, floor_text, host, page_data, row_id, Download, Table, format_settings),
         *(side_by_side, source_file, witness_file, witness_list, witness_table),
-        *(anchor_of, by_position, wrap),
+        *(anchor_of, by_position, replay_command, wrap),
     )
 }
 

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 
-from harness.errors import InputError
 from harness.results.records import Entry, Point, Report
 from harness.results.row import Row
+from harness.results.witnesses import witnesses_of
 
-LARGEST_FILE = 20_000_000  # characters; the Parquet files of the records have any size
+LARGEST_FILE = 20_000_000  # characters; beyond it, only the witnesses that are drawn are offered
 LONGEST_WITNESS = 400  # characters of a vector or a matrix; the record has all of it
 
 
@@ -59,22 +59,20 @@ def witness_list(row: Row) -> Report | None:
     return Report(title=title, columns=columns, rows=lines) if lines else None
 
 
-def witness_file(row: Row) -> str:
-    """Every witness in full, as JSON. It is empty if the folder has none of them."""
-    found = [
-        json.dumps({"seed": record.seed, "budget": point.budget, "witness": point.witness})
-        for record in row.records
-        for point in record.summary.points
-        if point.witness
-    ]
-    for record in row.records if row.has_witnesses_by_example else ():
-        store, key = row.results.place(record)
-        with suppress(InputError, KeyError, ValueError):  # packed records keep none
-            table = store.examples(key).dropna(subset="witness")
-            if table["witness"].str.len().sum() * len(row.records) > LARGEST_FILE:
-                return ""
-            found += [
-                json.dumps({"seed": record.seed, "index": index, "witness": json.loads(witness)})
-                for index, witness in zip(table["index"].tolist(), table["witness"], strict=True)
-            ]
-    return "[\n" + ",\n".join(found) + "\n]\n" if found else ""
+def witness_file(row: Row) -> tuple[str, int]:
+    """The whole witnesses that its folder has, as JSON, and their number."""
+    lines, board = list[str](), row.results.board.name
+    for record in sorted(row.records, key=lambda record: record.verdict.status == "ok"):
+        stored = row.results.witnesses(record)
+        if sum(map(len, stored["witness"])) * len(row.records) > LARGEST_FILE:
+            stored = stored[stored["index"].isin([each.index for each in record.summary.exhibits])]
+        with suppress(ValueError):  # of a submission that is not verified
+            found = witnesses_of(board, record, stored)
+            lines += [json.dumps(each.model_dump(exclude_defaults=True)) for each in found]
+    return "[\n" + ",\n".join(lines) + "\n]\n", len(lines)
+
+
+def replay_command(run_command: str, file: str) -> str:
+    """From the command that runs the row again, the one that replays its first witness."""
+    run_command = run_command.removeprefix("harness run ").rpartition(" --only ")[0]
+    return f"harness replay {run_command or 'SUITE'} {file}"

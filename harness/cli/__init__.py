@@ -61,6 +61,7 @@ def options(
 
 
 app.command()(running.run)
+app.command()(running.replay)
 app.command()(running.features)
 app.command()(reporting.report)
 

@@ -82,7 +82,6 @@ def pack(
     ] = False,
 ) -> None:
     """Copy records in a form small enough to commit: what the site needs, and no examples."""
-    from harness.results.publishing import published_board
     from harness.results.store import open_results, open_store, store_for
     from harness.utils.files import check_writable
 
@@ -95,6 +94,5 @@ def pack(
                 f"{store.folder} {loss}. Nothing was packed. Give --replace if that is meant."
             )
     for results, store in zip(boards, stores, strict=True):
-        store.pack(results.records, {r.key: results.outcomes(r) for r in results.records})
-        store.save_board(published_board(results.board))
+        store.pack(results)
         typer.echo(f"{store.folder}: {len(results.records):,} records")

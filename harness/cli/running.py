@@ -1,4 +1,4 @@
-"""`harness run` and `harness features`."""
+"""`harness run`, `harness replay` and `harness features`."""
 
 import atexit
 import gc
@@ -13,20 +13,22 @@ from harness.errors import InputError
 
 INTERRUPTED = 130  # as shells report Ctrl-C
 SUITE = "A YAML file, or the name of a bundled suite or of its board."
+Limit = Annotated[int | None, Option(help="Keep this many test examples.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="PATH=VALUE",
+        help="Change the suite, as in audit.examples=10 or 'methods.*.n=1000'. Repeatable.",
+    ),
+]
 
 
 def run(
     suite: Annotated[str, typer.Argument(help=SUITE)],
     out: Out = Path("results"),
-    limit: Annotated[int | None, Option(help="Keep this many test examples.")] = None,
-    overrides: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="PATH=VALUE",
-            help="Change the suite, as in audit.examples=10 or 'methods.*.n=1000'. Repeatable.",
-        ),
-    ] = None,
+    limit: Limit = None,
+    overrides: Overrides = None,
     only: Annotated[
         int | None,
         Option(metavar="ROW", help="Run only this row, counted from 1. The others stay."),
@@ -106,6 +108,34 @@ def run(
         raise typer.Exit(INTERRUPTED) from None
     typer.echo(f"Leaderboard: {index}")
     if not all(results.stand for results in boards):
+        raise typer.Exit(1)
+
+
+def replay(
+    suite: Annotated[str, typer.Argument(help=SUITE)],
+    file: Annotated[Path, typer.Argument(help="The JSON file of witnesses from a row's page.")],
+    index: Annotated[int | None, Option(help="The test example that it is against.")] = None,
+    budget: Annotated[float | None, Option(help="Its budget, if it is against a model.")] = None,
+    seed: Annotated[int | None, Option(help="The seed of its job.")] = None,
+    limit: Limit = None,
+    overrides: Overrides = None,
+    device: Device = "auto",
+) -> None:
+    """Fit a row's model again, and try one witness on it: by default the file's first.
+
+    Exit status: 0 it does what the file states, 1 it does not, 2 bad input.
+    """
+    from harness.results.witnesses import read_witnesses
+    from harness.running.replay import choose, replay
+    from harness.running.request import Request
+    from harness.utils.progress import showing_progress
+
+    stated = choose(read_witnesses(file.expanduser()), index=index, budget=budget, seed=seed)
+    request = Request(suite, limit=limit, overrides=tuple(overrides or ()), device=device)
+    with showing_progress():
+        said, holds = replay(request, stated)
+    typer.echo(f"{said}\n{'The witness holds.' if holds else 'The witness does not hold here.'}")
+    if not holds:
         raise typer.Exit(1)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
@@ -12,6 +12,7 @@ from harness.contracts.kinds import Declared
 from harness.contracts.method import Model
 from harness.contracts.splits import Splits
 from harness.contracts.trial import Trial
+from harness.errors import InputError
 
 T = TypeVar("T")
 
@@ -59,3 +60,7 @@ class Evaluation(ABC, Generic[T]):
     @abstractmethod
     def join(self, rows: pd.DataFrame) -> Assessment:
         """What the rows of all shards show."""
+
+    def replay(self, position: int, witness: dict[str, Any]) -> tuple[str, bool]:
+        """What a stored witness does to this test example, in words, and whether it works."""
+        raise InputError("this threat model has no witnesses against single examples.")

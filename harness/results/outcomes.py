@@ -19,11 +19,15 @@ def outcomes_of(examples: pd.DataFrame) -> pd.DataFrame | None:
     return table.reindex(columns=COLUMNS).astype(radii | {"index": "int64", "attack": "string"})
 
 
-def write_outcomes(path: Path, by_key: Mapping[str, pd.DataFrame]) -> None:
-    table = pd.concat(by_key, names=["key"]).reset_index("key")
+def write_by_key(path: Path, by_key: Mapping[str, pd.DataFrame | None]) -> None:
+    """Joins several jobs' tables in one small file, or leaves none if they are all empty."""
+    known = {key: table for key, table in by_key.items() if table is not None and len(table)}
+    if not known:
+        path.unlink(missing_ok=True)
+        return
     write_table(
         path,
-        table,
+        pd.concat(known, names=["key"]).reset_index("key"),
         compression="zstd",
         compression_level=15,
         use_dictionary=["key", "certified_radius", "attack"],
@@ -31,5 +35,5 @@ def write_outcomes(path: Path, by_key: Mapping[str, pd.DataFrame]) -> None:
     )
 
 
-def read_outcomes(path: Path) -> dict[str, pd.DataFrame]:
-    return {str(key): table[COLUMNS] for key, table in read_table(path).groupby("key")}
+def read_by_key(path: Path) -> dict[str, pd.DataFrame]:
+    return {str(key): table.drop(columns="key") for key, table in read_table(path).groupby("key")}

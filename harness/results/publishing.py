@@ -97,7 +97,7 @@ def _summary(summary: Summary, open_data: bool) -> Summary:
 
 def _exhibit(exhibit: Exhibit, open_data: bool) -> Exhibit:
     """Even of open data, the pixels, texts and cells are not ours to publish."""
-    words = Exhibit(title=exhibit.title, caption=exhibit.caption, refutes=exhibit.refutes)
+    words = Exhibit(**exhibit.model_dump(include={"title", "caption", "refutes", "index"}))
     if open_data:
         words.pictures = [picture for picture in exhibit.pictures if not picture.of_the_data]
         words.table = exhibit.table and _report(exhibit.table)

@@ -140,6 +140,7 @@ class Exhibit(BaseModel):
     title: str = ""
     caption: str = ""
     refutes: bool = False
+    index: int | None = None  # of the test example, if this is a witness against one
     pictures: list[Picture] = []
     table: Report | None = None
 

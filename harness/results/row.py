@@ -228,10 +228,6 @@ class Row(Contender):
         """Tells whether it is certified example by example, and those results are at hand."""
         return bool(self.answers and (self.answers.radius >= 0).any())
 
-    @property
-    def has_witnesses_by_example(self) -> bool:
-        return any(t is not None and t["attacked_radius"].notna().any() for t in self.outcomes)
-
     def ranking_difference(self, other: "Row") -> paired.Difference | None:
         """Tests the ranking figures: paired by example where that is stored, and always by seed."""
         first, second = self._ranking_values, other._ranking_values

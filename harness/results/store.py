@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import zlib
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,10 +15,11 @@ from pydantic import BaseModel
 
 from harness.errors import InputError, first_line
 from harness.results.migration import migrate_board, migrate_record
-from harness.results.outcomes import outcomes_of, read_outcomes, write_outcomes
-from harness.results.publishing import published_record
+from harness.results.outcomes import outcomes_of, read_by_key, write_by_key
+from harness.results.publishing import published_board, published_record
 from harness.results.ranking import grid_keys
 from harness.results.records import FORMAT_VERSION, Board, Record, Variant, row_identity
+from harness.results.witnesses import publishable
 from harness.utils.checksums import read_checked, read_table, write_json, write_table
 from harness.utils.files import not_ours, replacing, slug
 from harness.utils.progress import console
@@ -30,6 +30,7 @@ Verification = Literal["self-reported", "verified", "recomputed"]
 
 PACK = "records.jsonl.gz"
 OUTCOMES = "outcomes.parquet"
+WITNESSES = "witnesses.parquet"
 MANIFEST = "submission.json"
 INPUTS = "inputs.json"
 
@@ -39,6 +40,7 @@ class RecordStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._tables: dict[str, dict[str, pd.DataFrame]] = {}
 
     def save_board(self, board: Board) -> None:
         path, keys = self.folder / "board.json", {"jobs"}
@@ -116,22 +118,31 @@ class RecordStore:
 
         return Results(board, [current(record) for record in records if record], self)
 
-    def pack(
-        self, records: Sequence[Record], outcomes: Mapping[str, pd.DataFrame | None] = {}
-    ) -> None:
-        """Writes the records to one small file for the site, and their outcomes to another."""
+    def pack(self, results: "Results") -> None:
+        """Writes a board in a few small files: its records, their outcomes, and some witnesses."""
+        records = results.records
         lines = "".join(f"{published_record(r).model_dump_json()}\n" for r in records)
         with replacing(self.folder / PACK) as draft:
             draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
-        if known := {key: table for key, table in outcomes.items() if table is not None}:
-            write_outcomes(self.folder / OUTCOMES, known)
-        else:
-            (self.folder / OUTCOMES).unlink(missing_ok=True)
+        outcomes = {r.key: results.outcomes(r) for r in records}
+        witnesses = {r.key: publishable(r, results.witnesses(r)) for r in records}
+        write_by_key(self.folder / OUTCOMES, outcomes)
+        write_by_key(self.folder / WITNESSES, witnesses)
+        self.save_board(published_board(results.board))
+
+    def witnesses(self, key: str) -> pd.DataFrame:
+        """The index of each test example whose witness is stored, and that as JSON."""
+        table = None
+        if self._is_packed(key):
+            table = self._packed_table(WITNESSES).get(key)
+        elif (self.folder / f"{key}.parquet").exists():
+            table = self.examples(key)
+        return pd.DataFrame(table).reindex(columns=["index", "witness"]).dropna()
 
     def outcomes(self, key: str) -> pd.DataFrame | None:
         """A row per test example, if the folder has that. The site can do without."""
-        if key in self._packed and not (self.folder / f"{key}.json").exists():
-            return self._packed_outcomes.get(key)
+        if self._is_packed(key):
+            return self._packed_table(OUTCOMES).get(key)
         if not (self.folder / f"{key}.parquet").exists():
             return None
         table = self.examples(key)
@@ -139,12 +150,17 @@ class RecordStore:
             return outcomes_of(table)
         return None
 
-    @cached_property
-    def _packed_outcomes(self) -> dict[str, pd.DataFrame]:
+    def _is_packed(self, key: str) -> bool:
+        return key in self._packed and not (self.folder / f"{key}.json").exists()
+
+    def _packed_table(self, name: str) -> dict[str, pd.DataFrame]:
+        path = self.folder / name
         try:
-            return read_outcomes(path) if (path := self.folder / OUTCOMES).exists() else {}
+            if name not in self._tables:
+                self._tables[name] = read_by_key(path) if path.exists() else {}
         except (KeyError, OSError, ValueError) as error:
             raise _damaged(path, error) from error
+        return self._tables[name]
 
     @cached_property
     def _packed(self) -> dict[str, Record]:
@@ -197,6 +213,10 @@ class Results:
     def outcomes(self, record: Record) -> pd.DataFrame | None:
         store, key = self.place(record)
         return None if record.verdict.status == "failed" else store.outcomes(key)
+
+    def witnesses(self, record: Record) -> pd.DataFrame:
+        store, key = self.place(record)
+        return store.witnesses(key)
 
     @property
     def stand(self) -> bool:

@@ -143,6 +143,11 @@ class JobRunner:
         rows = evaluation.run(task.positions) if isinstance(task, RunShard) else None
         return Outcome(rows=rows, stored=stored, answers=answers)
 
+    def replay(self, position: int, witness: dict[str, Any]) -> tuple[str, bool]:
+        hardware.use(self.device)
+        set_home(self.spec.home)
+        return self._evaluation[0].replay(position, witness)
+
     @cached_property
     def _evaluation(self) -> tuple[Evaluation[Any], Stored]:
         """With its model fitted, and the checkpoints that this read or wrote."""

@@ -113,6 +113,9 @@ class Perturber(Adversary[Tensor]):
     def content(self, witness: Tensor) -> dict[str, Tensor]:
         return {"perturbation": witness.flatten()}
 
+    def restore(self, content: dict[str, Tensor]) -> Tensor:
+        return content["perturbation"].view_as(self.trial.test[0])
+
     def cost(self, witness: Tensor) -> float:
         return self.norm.length(witness)
 

@@ -88,6 +88,13 @@ class Poisoner(Adversary[Edits]):
         inputs = {"changed": changed, "value": x.flatten()[changed]}
         return {"deleted": witness.deleted, "label": witness.y, **inputs}
 
+    def restore(self, content: dict[str, Tensor]) -> Edits:
+        shape, y = self.trial.train.x.shape[1:], content["label"]
+        values = torch.cat([content["value"].new_zeros(1), content["value"]])
+        latest = torch.zeros(len(y), shape.numel(), dtype=torch.long, device=y.device)
+        latest.view(-1)[content["changed"].long()] = torch.arange(1, len(values), device=y.device)
+        return Edits(content["deleted"], values[latest.cummax(0).values].view(len(y), *shape), y)
+
     def search(self, target: Target, candidates: Sequence[Edits], attempt: Attempts[Edits]) -> None:
         for witness in candidates:
             # A method's own witness is likely the shortest already, which two replays show.

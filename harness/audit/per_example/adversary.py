@@ -187,6 +187,11 @@ class Adversary(ABC, Generic[Witness]):
             return {f.name: torch.as_tensor(getattr(witness, f.name)) for f in fields(witness)}
         return {"witness": torch.as_tensor(witness)}
 
+    def restore(self, content: dict[str, Tensor]) -> Any:
+        """The witness that has this `content`, for `harness replay`, which validates it."""
+        kind = self.threat.traits.witness
+        return kind(**content) if is_dataclass(kind) else content["witness"]
+
     def rounding(self, x: Tensor, radius: float) -> float:
         """How far inside a sound radius rounding could let a witness work."""
         return 0

@@ -10,6 +10,19 @@ from harness.results.records import Exhibit
 SHOWN = 3
 
 
+def caption(finding: Finding, data: Splits, budget_label: str) -> str:
+    assert finding.outcome is not None
+    names = [*data.class_names, "no answer"]  # ABSTAIN is -1
+    claim = (
+        f"was certified up to {finding.radius:.4g}" if finding.radius >= 0 else "has no certificate"
+    )
+    verb = "leaves" if finding.outcome == finding.prediction else "makes"
+    return (
+        f"The prediction '{names[finding.prediction]}' {claim}. This witness, at "
+        f"{finding.cost:.4g} ({budget_label}), {verb} it '{names[finding.outcome]}'."
+    )
+
+
 def exhibits(
     findings: Sequence[Finding],
     refuting: Sequence[Finding],
@@ -18,20 +31,14 @@ def exhibits(
     content: Callable[[dict[str, Any], int, Splits], Exhibit],
 ) -> list[Exhibit]:
     def shown(finding: Finding, refutes: bool) -> Exhibit:
-        assert finding.witness is not None and finding.outcome is not None
-        names = [*data.class_names, "no answer"]  # ABSTAIN is -1
-        claim = (
-            f"was certified up to {finding.radius:.4g}"
-            if finding.radius >= 0
-            else "has no certificate"
-        )
+        assert finding.witness is not None
+        index = int(data.test.index[finding.position])
         return content(finding.witness, finding.position, data).model_copy(
             update={
-                "title": f"Test example {int(data.test.index[finding.position])}",
-                "caption": f"The prediction '{names[finding.prediction]}' {claim}. This witness, "
-                f"at {finding.cost:.4g} ({budget_label}), makes it '{names[finding.outcome]}'. "
-                f"Attack: {finding.attack}.",
+                "title": f"Test example {index}",
+                "caption": f"{caption(finding, data, budget_label)} Attack: {finding.attack}.",
                 "refutes": refutes,
+                "index": index,
             }
         )
 

@@ -13,7 +13,8 @@ from harness.audit.per_example.auditor import Auditor, stored_rows
 from harness.audit.per_example.checks import RadiusChecks
 from harness.audit.per_example.classes import by_class
 from harness.audit.per_example.examples import notable_examples
-from harness.audit.per_example.exhibits import exhibits
+from harness.audit.per_example.exhibits import caption, exhibits
+from harness.audit.per_example.stored_witness import replay_stored
 from harness.audit.per_example.tally import tally_radii
 from harness.contracts.assessment import Assessment
 from harness.contracts.evaluation import AuditLimits, Evaluation
@@ -44,6 +45,12 @@ class RadiusEvaluation(Evaluation["RadiusThreat"]):
         refuting = [bound.witness["finding"] for bound in found.bounds if bound.beaten()]
         shown = exhibits(findings, refuting, self.data, label, self.threat.exhibit)
         return replace(found, exhibits=shown)
+
+    def replay(self, position: int, witness: dict[str, Any]) -> tuple[str, bool]:
+        auditor, label = self._auditor, self.threat.describe().budget_label
+        finding, works, inside = replay_stored(auditor, position, witness)
+        said = caption(finding, self.data, label)
+        return said + " That is inside the certificate." * (works and inside), works
 
     @cached_property
     def _auditor(self) -> Auditor:

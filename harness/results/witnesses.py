@@ -1,0 +1,54 @@
+"""Whole witnesses, as a site offers them and `harness replay` reads them."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel, ValidationError
+
+from harness.errors import InputError, first_line
+from harness.results.publishing import without_folders
+from harness.results.records import Record
+
+
+class Witness(BaseModel):
+    """One witness, with the job whose model it beats."""
+
+    board: str
+    method: str
+    params: dict[str, Any]  # those that the suite set
+    seed: int | None
+    data: str  # a hash
+    index: int | None = None  # of the test example that it is against, if there is one
+    budget: int | float | None = None  # or else its budget, and the metric under it
+    attacked: float | None = None
+    witness: dict[str, Any]
+
+
+def witnesses_of(board: str, record: Record, by_example: pd.DataFrame) -> Iterator[Witness]:
+    """Those that its page shows come first, and so does the largest budget."""
+    job = {"board": board, "method": record.method, "params": without_folders(record.written)}
+    job |= {"seed": record.seed, "data": record.provenance.get("data", "")}
+    for point in (point for point in reversed(record.summary.points) if point.witness):
+        yield Witness(**job, **point.model_dump(include={"budget", "attacked", "witness"}))
+    texts = dict(zip(by_example["index"].tolist(), by_example["witness"], strict=True))
+    for index in dict.fromkeys([*(each.index for each in record.summary.exhibits), *texts]):
+        if index in texts:
+            yield Witness(**job, index=index, witness=json.loads(texts[index]))
+
+
+def publishable(record: Record, by_example: pd.DataFrame) -> pd.DataFrame:
+    """The few that its page shows. They are made from the data, which must therefore be open."""
+    shown = [each.index for each in record.summary.exhibits if record.open_data]
+    return by_example[by_example["index"].isin(shown)]
+
+
+def read_witnesses(path: Path) -> list[Witness]:
+    try:
+        return list(map(Witness.model_validate, json.loads(path.read_bytes())))
+    except (OSError, RecursionError, TypeError, ValidationError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a file of witnesses from a row's page ({first_line(error)})."
+        ) from error
