@@ -5,15 +5,17 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from harness.errors import InputError, suggest
+from harness.leaderboard.figures import Threat
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     **{">=": operator.ge, "<=": operator.le, "==": operator.eq, "!=": operator.ne},
     **{">": operator.gt, "<": operator.lt},
 }
 TRUTHS = {"true": True, "false": False}
+NAMED_IN = {"worst_threat": "threats", "worst_group.name": "groups", "worst_class.name": "classes"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,17 @@ class Requirement:
             wanted = TRUTHS.get(wanted.lower()) if isinstance(found, bool) else wanted
             if wanted is None or self.comparison not in ("==", "!="):
                 raise self._error(f"it is {found!r}. Compare it with its like, by == or !=.")
+            # Under !=, a misspelt value would always pass.
+            if (known := self._choices(figures)) and wanted not in known:
+                raise self._error(f"it is never '{wanted}'. {suggest(wanted, known)}")
         else:
             wanted = self._number()
         return COMPARISONS[self.comparison](found, wanted), found
+
+    def _choices(self, figures: dict[str, Any]) -> list[str]:
+        if self.path.startswith("threats.") and self.path.endswith(".status"):
+            return list(get_args(Threat.model_fields["status"].annotation))
+        return list(figures.get(NAMED_IN.get(self.path, ""), ()))
 
     def _find(self, within: Any, path: str) -> Any:
         if not path and isinstance(within, dict | list):

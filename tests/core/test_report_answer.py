@@ -252,3 +252,15 @@ def test_what_was_not_measured_never_passes(tables):
     figures, _ = report(boosted(train), target="new.csv")
     assert figures["target"]["too_far"] is figures["target"]["separation"] is None
     assert figures["worst_class"]["certified"] == 0
+
+
+@pytest.mark.parametrize(
+    ("path", "other", "misspelt"),
+    [("threats.l2_ball.status", "refuted", "refutd"), ("worst_group.name", "south", "sooth")],
+)
+def test_a_misspelt_value_does_not_pass_as_unequal(path, other, misspelt):
+    figures = {"threats": {"l2_ball": {"status": "ok"}}, "worst_group": {"name": "north"}}
+    figures["groups"] = {"north": {}, "south": {}}
+    assert Requirement.parse(f"{path}!={other}").check(figures)[0]
+    with pytest.raises(ValueError, match=f"never '{misspelt}'.*{other}"):
+        Requirement.parse(f"{path}!={misspelt}").check(figures)
