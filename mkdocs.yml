@@ -21,15 +21,30 @@ validation:
 
 nav:
   - Start here: index.md
-  - Benchmarks:
+  - Join a board:
+      - tutorial.md
+      - plugins.md
+      - submitting.md
+  - Report on my model:
       - report.md
-      - suites.md
       - tables.md
-      - text.md
       - domains.md
       - networks.md
+  - Add a threat model:
+      - threat_models.md
+      - attacks.md
+      - architecture.md
+  - Read a number:
+      - audit.md
+      - site.md
+      - results.md
+      - figures.md
+      - glossary.md
+  - Write a benchmark:
+      - suites.md
       - learners.md
       - clusters.md
+      - reference.md
   - Threat models:
       - label_flips.md
       - poisoning.md
@@ -38,23 +53,8 @@ nav:
       - subpopulation_hull.md
       - interventions.md
       - latent_shift.md
-      - real_shifts.md
       - unlabeled_target.md
+      - real_shifts.md
       - strategic_costs.md
       - phrase_emission.md
       - opposing_signals.md
-  - Results:
-      - audit.md
-      - site.md
-      - results.md
-      - figures.md
-  - Extending:
-      - tutorial.md
-      - plugins.md
-      - submitting.md
-      - attacks.md
-      - threat_models.md
-      - architecture.md
-  - Look up:
-      - reference.md
-      - glossary.md

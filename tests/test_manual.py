@@ -1,16 +1,18 @@
-"""Every command and code block in the manual and the README is parsed, validated or run."""
+"""The manual's blocks of commands and code are run. Those that need downloads are validated."""
 
 import json
 import re
 import shlex
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+import skops.io
 import typer
+from sklearn.linear_model import LogisticRegression
 
 from harness import Method, load_results
 from harness.cli import app
@@ -35,16 +37,18 @@ RUN_BY = {
         *("interventions.md:yaml:0", "latent_shift.md:yaml:0", "linf_ball.md:yaml:0"),
         *("opposing_signals.md:yaml:0", "phrase_emission.md:yaml:0", "poisoning.md:yaml:0"),
         *("strategic_costs.md:yaml:0", "subpopulation_hull.md:yaml:0", "suites.md:yaml:0"),
-        *("text.md:yaml:0", "unlabeled_target.md:yaml:0", "threat_models.md:python:0"),
+        *("tables.md:yaml:2", "unlabeled_target.md:yaml:0", "threat_models.md:python:0"),
         *("plugins.md:yaml:0", "plugins.md:python:0"),
     ],
     "methods/test_base_classifier.py": ["plugins.md:python:1"],
     "methods/test_update.py": ["learners.md:python:0"],
-    "submitting/test_tutorial.py": ["tutorial.md:python:0"],
+    "submitting/test_tutorial.py": ["tutorial.md:python:0", "tutorial.md:sh:0", "tutorial.md:sh:1"],
+    "running/test_cutting.py": ["clusters.md:bash:0"],
+    "../.ci/run": ["threat_models.md:sh:0", "threat_models.md:sh:1"],
     "threat_models/test_attack_plugins.py": ["attacks.md:python:0"],
     "test_manual.py": [
-        *("plugins.md:python:2", "report.md:python:0", "threat_models.md:py:0"),
-        "unlabeled_target.md:python:0",
+        *("plugins.md:python:2", "report.md:python:0"),
+        *("unlabeled_target.md:python:0", "unlabeled_target.md:sh:0"),
     ],
 }
 RUN = {name for names in RUN_BY.values() for name in names}
@@ -96,7 +100,7 @@ def test_the_listed_blocks_and_their_tests_exist(file):
     for name in RUN_BY[file]:
         assert name in map(str, BLOCKS)
         page = name.partition(".md")[0]
-        assert f'blocks("docs/{page}.md"' in source or f'"{page}"' in source
+        assert f"docs/{page}.md" in source or f'"{page}"' in source
 
 
 def test_the_index_and_the_navigation_reach_every_page():
@@ -182,9 +186,9 @@ def test_a_wrong_command_would_be_noticed(script, message):
 def stand_ins(tmp_path, monkeypatch):
     """A working folder with small versions of the files that the manual's examples name."""
     monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(("people.csv", "patients.csv", "held_out.csv")):
-        x, y = blobs(80, n_classes=2, d=2, seed=seed)
-        columns = {"age": x[:, 0], "dose": x[:, 1], "site": ["north", "south"] * 40, "outcome": y}
+    for seed, name in enumerate(("people.csv", "patients.csv", "held_out.csv", "next_month.csv")):
+        x, y = blobs(240, n_classes=2, d=2, seed=seed)
+        columns = {"age": x[:, 0], "dose": x[:, 1], "site": ["north", "south"] * 120, "outcome": y}
         pd.DataFrame(columns).to_csv(name, index=False)
     (tmp_path / "heart-disease").mkdir()
     hospitals = ["processed.cleveland", "processed.va", "processed.switzerland"]
@@ -259,10 +263,45 @@ def test_the_report_from_python(stand_ins, monkeypatch):
     assert set(load_results("report")["status"]) == {"ok"}
 
 
-def test_apply_for_a_threat_to_the_input():
-    exec(blocks("docs/threat_models.md", "py")[0], names := {})
-    train, x = names["apply"](None, torch.ones(2), given := object(), torch.zeros(2))
-    assert train is given and x.tolist() == [1, 1]
+SCRIPTS = {
+    page.name: script
+    for page in MANUAL
+    if (
+        script := "".join(
+            block.code
+            for block in BLOCKS
+            if block.name.startswith(f"{page.name}:")
+            and block.language in SHELLS
+            and block.name not in RUN
+        )
+    )
+}
+
+
+@pytest.mark.parametrize("page", SCRIPTS)
+def test_the_commands_run(page, stand_ins, project, monkeypatch):
+    """In a page's order, in an empty folder, on fewer examples and with a small audit."""
+    monkeypatch.setattr("harness.reporting.suite.AUDIT", SMALL_AUDIT)
+    np.savez("features.npz", **project.arrays)
+    Path("my-benchmark.yaml").write_text(blocks("docs/suites.md", "yaml")[0], "utf-8")
+    lines = (f"{i}\t{i // 50}\t{i // 50}\t0.5\t1\t1.0\n" for i in range(0, 50_000, 100))
+    Path("my.log").write_text("idx\tlabel\tpredict\tradius\tcorrect\ttime\n" + "".join(lines))
+    patients = pd.read_csv("patients.csv")
+    model = LogisticRegression().fit(patients[["age", "dose"]], patients["outcome"])
+    skops.io.dump(model, "model.skops")
+
+    small = "--limit", 40, "--set", f"methods.*.audit={json.dumps(SMALL_AUDIT)}"
+    script = SCRIPTS[page].replace("\\\n", " ")
+    found = list(commands(script))
+    assert len(found) == len(script.splitlines())
+    for words in found:
+        words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
+        result = harness(*words, *small * (words[0] in ("run", "replay")))
+        assert result.exit_code == 0 and result.output, (words, result.output)
+
+
+def test_the_manual_is_short():
+    assert sum(len(PAGES[page.name].split()) for page in MANUAL) <= 45_000
 
 
 def test_the_saved_outputs(stand_ins):

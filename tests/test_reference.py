@@ -7,6 +7,7 @@ import pytest
 
 from harness.contracts.kinds import Declared, Kind
 from harness.features.step import Step
+from harness.leaderboard.manual import anchor_of
 from harness.suite.reference import COMMAND, reference
 from harness.suite.schema import suite_schema
 from harness.utils.plugins import load_installed
@@ -75,11 +76,10 @@ def test_the_page_has_every_key_and_its_links_lead_somewhere(monkeypatch):
     page = reference()
     for definition in suite_schema()["$defs"].values():
         for key, own in definition.get("properties", {}).items():
-            assert " ".join(own["description"].split()) in page.replace("\\|", "|"), key
-    headings = {title.lower().replace(" ", "-") for title in re.findall("(?m)^#+ (.*)", page)}
-    anchors = re.findall('<a id="(.*?)">', page)
+            assert " ".join(own["description"].split()) in page, key
+    anchors = list(map(anchor_of, re.findall("(?m)^#+ (.*)", page)))
     assert len(set(anchors)) == len(anchors)
-    assert set(re.findall(r"\]\(#(.*?)\)", page)) <= {*headings, *anchors}
+    assert set(re.findall(r"\]\(#(.*?)\)", page)) <= set(anchors)
 
 
 @pytest.mark.parametrize("file", STARTERS, ids=lambda file: f"{file.parent.name}/{file.name}")

@@ -133,8 +133,8 @@ def test_the_threat_model_in_the_manual_is_the_example_and_runs(project):
 def test_the_poisoning_linf_and_text_suites_in_the_manual(project):
     reviews = {"review": ["good film", "bad film"] * 40, "stars": [5, 1] * 40}
     pd.DataFrame(reviews).to_csv(project.folder / "reviews.csv", index=False)
-    for page in ("poisoning", "linf_ball", "text"):
-        project.suite.write_text(blocks(f"docs/{page}.md", "yaml")[0])
+    for page, number in {"poisoning": 0, "linf_ball": 0, "tables": 2}.items():
+        project.suite.write_text(blocks(f"docs/{page}.md", "yaml")[number])
         assert project.rerun("--limit", 20, "--set", "audit.examples=2").exit_code == 0
     assert project.rows(method="dpa", budget=10)[0]["certified"] > 0.6
     assert project.rows(method="interval_bounds", budget=0.1)[0]["certified"] > 0.5
