@@ -104,6 +104,7 @@ def main() -> None:
         for number, (name, (script, flags)) in enumerate(CASES.items()):
             once = min(timed(run, "-c", script)[0] for _ in range(2))
             report = timed(run, "-m", "harness", "report", *flags.split(), "--out", str(number))[0]
+            # The target is 20. The ONNX script imports no torch, and its report also proves bounds.
             print(f"{name}: {report / once:.1f} times as long ({report:.1f} s, {once:.2f} s)")
 
 

@@ -94,6 +94,7 @@ def main() -> None:
     baseline = seconds / len(claim[0])
     fixed_seconds, fixed = ours(plan, trial, x[: options.fixed])
     early_seconds, early = ours(plan, trial, x, sequential=True)
+    # The gain at fixed n lies outside the network, so it is smaller for a larger one.
     print(f"toolbox: {baseline:.3f} s an example, on {len(claim[0])}")
     times = {"fixed n": fixed_seconds / len(fixed.radius), "sequential": early_seconds / len(x)}
     for name, each in times.items():

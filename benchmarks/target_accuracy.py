@@ -32,6 +32,7 @@ ORDINARY = 0.4  # the largest separation
 
 def cbpe(source: np.ndarray, y: np.ndarray, target: np.ndarray) -> float:
     """NannyML's confidence-based performance estimation, with isotonic calibration."""
+    # This is our own version. Unlike NannyML's, it always calibrates.
     fits = (IsotonicRegression(out_of_bounds="clip").fit(p, y == c) for c, p in enumerate(source.T))
     chances = np.stack([fit.predict(p) for fit, p in zip(fits, target.T, strict=True)], 1) + 1e-9
     return float((chances[np.arange(len(target)), target.argmax(1)] / chances.sum(1)).mean())
