@@ -130,14 +130,11 @@ class RecordStore:
         write_by_key(self.folder / WITNESSES, witnesses)
         self.save_board(published_board(results.board))
 
-    def witnesses(self, key: str) -> pd.DataFrame:
-        """The index of each test example whose witness is stored, and that as JSON."""
-        table = None
+    def witnesses(self, key: str) -> pd.DataFrame | None:
+        """A table of the job's that has whole witnesses, if any are stored."""
         if self._is_packed(key):
-            table = self._packed_table(WITNESSES).get(key)
-        elif (self.folder / f"{key}.parquet").exists():
-            table = self.examples(key)
-        return pd.DataFrame(table).reindex(columns=["index", "witness"]).dropna()
+            return self._packed_table(WITNESSES).get(key)
+        return self.examples(key) if (self.folder / f"{key}.parquet").exists() else None
 
     def outcomes(self, key: str) -> pd.DataFrame | None:
         """A row per test example, if the folder has that. The site can do without."""
@@ -215,8 +212,11 @@ class Results:
         return None if record.verdict.status == "failed" else store.outcomes(key)
 
     def witnesses(self, record: Record) -> pd.DataFrame:
+        """The index of each test example whose witness is stored, and that as JSON."""
         store, key = self.place(record)
-        return store.witnesses(key)
+        found = record.summary.attacks or record.summary.exhibits  # a failed job has neither
+        table = pd.DataFrame(store.witnesses(key) if found else None)
+        return table.reindex(columns=["index", "witness"]).dropna()
 
     @property
     def stand(self) -> bool:
