@@ -62,7 +62,7 @@ class ReferencePage:
 
     def blocks(self) -> Iterator[str]:
         yield INTRODUCTION
-        yield " · ".join(map(_link, [Suite, *self.families]))
+        yield " · ".join([_link(Suite), *map(_link, self.families)])
         for model in self.mappings:
             yield from self._mapping(model)
         for family, members in self.families.items():
@@ -74,7 +74,11 @@ class ReferencePage:
         lines = {key: self._line(model, key) for key in model.model_fields}
         if model is Suite:
             # These are parsed after the other keys, so their annotations do not say what they take.
-            families = {"dataset": Dataset, "threat_model": ThreatModel, "methods": Method}
+            families: dict[str, type[Kind]] = {
+                "dataset": Dataset,
+                "threat_model": ThreatModel,
+                "methods": Method,
+            }
             for key, family in families.items():
                 own = _link(family, lower=True)
                 about = [_list_of(own) if family is Method else own, "required"]
@@ -113,7 +117,7 @@ class ReferencePage:
                     places[known] = f"{{}} as in {_link(member)}"
             also = [place.format(_listed(keys)) for place, keys in others.items() if place]
             said = [member.summary(), _claims(member) if issubclass(member, Method) else ""]
-            yield " ".join(filter(None, [*said, also and f"Takes {_listed(also)}."]))
+            yield " ".join(filter(None, [*said, f"Takes {_listed(also)}." if also else ""]))
             if own:
                 yield "\n".join(own)
 
@@ -139,7 +143,7 @@ class ReferencePage:
             return [f"`{_yaml(choice)}`" for choice in choices]
         if "$ref" in schema.get("items", {}):
             return [_list_of(self._type(schema["items"])[0])]
-        name = schema.get("format") or schema.get("type", "null")
+        name = str(schema.get("format") or schema.get("type", "null"))
         return [] if name == "null" else [NOUNS.get(name, name)]
 
 
