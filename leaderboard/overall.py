@@ -61,6 +61,8 @@ def _line(rows: dict[int, Row], count: int) -> Overall:
     # Data sets may share their examples, so the intervals are averaged, and do not narrow.
     low, high = (fmean(row.interval[end] for row in rows.values()) for end in (0, 1))
     cells = [row.ranking_figure or NOTHING for row in rows.values()]
+    if cells[0].unit == "share":  # Student's interval over a few seeds may reach beyond
+        low, high = max(low, 0), min(high, 1)
     return Overall(rows, Cell(fmean(c.value or 0 for c in cells), cells[0].unit, (low, high)))
 
 

@@ -349,6 +349,12 @@ def test_a_board_with_many_data_sets(page, site):
     assert page.locator("details[data-fold]:visible").count() == 2
 
 
+def test_long_settings_leave_room_for_the_overall_figure_on_a_phone(page, site):
+    page.goto(site[1] + "boards/adaptation.html")
+    box = page.get_by_role("region", name="Overall ranking").locator("td").nth(2).bounding_box()
+    assert box["x"] + box["width"] <= 375
+
+
 def test_a_link_on_a_phone(page, site):
     page.goto(site[1] + "boards/adult-hull.html?budget=1.00&sort=time&order=descending")
     assert float(page.get_by_label("Budget").input_value()) == 1

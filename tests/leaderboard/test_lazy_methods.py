@@ -192,6 +192,13 @@ def test_a_rule_for_ties_is_not_taken_for_knowing_the_classes(project):
     assert [row.rank for row in standings(project.results())] == [1]
 
 
+def test_the_overall_interval_of_a_share_is_one_of_shares():
+    results = open_store(store_for(ROOT / "published", "pacs-latent-shift"))
+    lines = overall([standings(section) for section in results.by_dataset()])
+    ends = [end for line in lines if line.rank for end in line.mean.interval]
+    assert ends and all(0 <= end <= 1 for end in ends)
+
+
 def test_a_missing_bound_is_not_the_best_one_overall():
     results = open_store(store_for(ROOT / "published", "online-hull"))
     sections = [standings(section) for section in results.by_dataset()]
