@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from harness.results.records import Entry, Point, Report
 from harness.results.row import Row
-from harness.results.witnesses import witnesses_of
+from harness.results.witnesses import drawn, witnesses_of
 
 LARGEST_FILE = 20_000_000  # characters; beyond it, only the witnesses that are drawn are offered
 LONGEST_WITNESS = 400  # characters of a vector or a matrix; the record has all of it
@@ -65,7 +65,7 @@ def witness_file(row: Row) -> tuple[str, int]:
     for record in sorted(row.records, key=lambda record: record.verdict.status == "ok"):
         stored = row.results.witnesses(record)
         if sum(map(len, stored["witness"])) * len(row.records) > LARGEST_FILE:
-            stored = stored[stored["index"].isin([each.index for each in record.summary.exhibits])]
+            stored = drawn(record, stored)
         with suppress(ValueError):  # of a submission that is not verified
             found = witnesses_of(board, record, stored)
             lines += [json.dumps(each.model_dump(exclude_defaults=True)) for each in found]

@@ -123,7 +123,7 @@ def replay(
 ) -> None:
     """Fit a row's model again, and try one witness on it: by default the file's first.
 
-    Exit status: 0 it does what the file states, 1 it does not, 2 bad input.
+    Exit status: 0 the witness holds, 1 it does not, 2 bad input.
     """
     from harness.results.witnesses import read_witnesses
     from harness.running.replay import choose, replay

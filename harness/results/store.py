@@ -19,7 +19,7 @@ from harness.results.outcomes import outcomes_of, read_by_key, write_by_key
 from harness.results.publishing import published_board, published_record
 from harness.results.ranking import grid_keys
 from harness.results.records import FORMAT_VERSION, Board, Record, Variant, row_identity
-from harness.results.witnesses import publishable
+from harness.results.witnesses import drawn
 from harness.utils.checksums import read_checked, read_table, write_json, write_table
 from harness.utils.files import not_ours, replacing, slug
 from harness.utils.progress import console
@@ -125,13 +125,14 @@ class RecordStore:
         with replacing(self.folder / PACK) as draft:
             draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
         outcomes = {r.key: results.outcomes(r) for r in records}
-        witnesses = {r.key: publishable(r, results.witnesses(r)) for r in records}
+        # A witness is made from the data, which must therefore be open.
+        witnesses = {r.key: drawn(r, results.witnesses(r)) for r in records if r.open_data}
         write_by_key(self.folder / OUTCOMES, outcomes)
         write_by_key(self.folder / WITNESSES, witnesses)
         self.save_board(published_board(results.board))
 
     def witnesses(self, key: str) -> pd.DataFrame | None:
-        """A table of the job's that has whole witnesses, if any are stored."""
+        """The table in which a job's whole witnesses are stored, if there is one."""
         if self._is_packed(key):
             return self._packed_table(WITNESSES).get(key)
         return self.examples(key) if (self.folder / f"{key}.parquet").exists() else None

@@ -13,7 +13,7 @@ from harness.results.publishing import without_folders
 from harness.results.records import Record
 
 
-class Witness(BaseModel):
+class StoredWitness(BaseModel):
     """One witness, with the job whose model it beats."""
 
     board: str
@@ -27,27 +27,26 @@ class Witness(BaseModel):
     witness: dict[str, Any]
 
 
-def witnesses_of(board: str, record: Record, by_example: pd.DataFrame) -> Iterator[Witness]:
+def witnesses_of(board: str, record: Record, by_example: pd.DataFrame) -> Iterator[StoredWitness]:
     """Those that its page shows come first, and so does the largest budget."""
     job = {"board": board, "method": record.method, "params": without_folders(record.written)}
     job |= {"seed": record.seed, "data": record.provenance.get("data", "")}
     for point in (point for point in reversed(record.summary.points) if point.witness):
-        yield Witness(**job, **point.model_dump(include={"budget", "attacked", "witness"}))
+        yield StoredWitness(**job, **point.model_dump(include={"budget", "attacked", "witness"}))
     texts = dict(zip(by_example["index"].tolist(), by_example["witness"], strict=True))
     for index in dict.fromkeys([*(each.index for each in record.summary.exhibits), *texts]):
         if index in texts:
-            yield Witness(**job, index=index, witness=json.loads(texts[index]))
+            yield StoredWitness(**job, index=index, witness=json.loads(texts[index]))
 
 
-def publishable(record: Record, by_example: pd.DataFrame) -> pd.DataFrame:
-    """The few that its page shows. They are made from the data, which must therefore be open."""
-    shown = [each.index for each in record.summary.exhibits if record.open_data]
-    return by_example[by_example["index"].isin(shown)]
+def drawn(record: Record, by_example: pd.DataFrame) -> pd.DataFrame:
+    """The few that its page shows."""
+    return by_example[by_example["index"].isin([each.index for each in record.summary.exhibits])]
 
 
-def read_witnesses(path: Path) -> list[Witness]:
+def read_witnesses(path: Path) -> list[StoredWitness]:
     try:
-        return list(map(Witness.model_validate, json.loads(path.read_bytes())))
+        return list(map(StoredWitness.model_validate, json.loads(path.read_bytes())))
     except (OSError, RecursionError, TypeError, ValidationError, ValueError) as error:
         raise InputError(
             f"{path} is not a file of witnesses from a row's page ({first_line(error)})."

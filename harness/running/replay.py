@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.errors import InputError
 from harness.results.publishing import without_folders
 from harness.results.records import row_identity, row_name
-from harness.results.witnesses import Witness
+from harness.results.witnesses import StoredWitness
 from harness.running.request import Request
 from harness.running.runner import PlanRunner
 from harness.suite.plan import Job, Plan, make_plans
@@ -15,7 +15,7 @@ from harness.utils.hardware import choose_devices
 CLOSE = 1e-3
 
 
-def choose(witnesses: Sequence[Witness], **wanted: float | None) -> Witness:
+def choose(witnesses: Sequence[StoredWitness], **wanted: float | None) -> StoredWitness:
     """The first that has all of the `wanted` values that are given."""
     given = {name: value for name, value in wanted.items() if value is not None}
     for witness in witnesses:
@@ -25,8 +25,8 @@ def choose(witnesses: Sequence[Witness], **wanted: float | None) -> Witness:
     raise InputError(f"the file has no witness{' with ' * bool(which)}{which}.")
 
 
-def replay(request: Request, stated: Witness) -> tuple[str, bool]:
-    """Says what the witness does, and whether that is what the file states."""
+def replay(request: Request, stated: StoredWitness) -> tuple[str, bool]:
+    """Says what the witness does, and whether it holds."""
     plan, job = _job(make_plans(request.file(), request.limit)[0], stated)
     runner = PlanRunner(plan, choose_devices(request.device))
     if stated.index is None:
@@ -38,7 +38,7 @@ def replay(request: Request, stated: Witness) -> tuple[str, bool]:
     return f"Test example {stated.index}. {said}", works
 
 
-def _job(plans: Sequence[Plan], stated: Witness) -> tuple[Plan, Job]:
+def _job(plans: Sequence[Plan], stated: StoredWitness) -> tuple[Plan, Job]:
     def is_its_row(job: Job) -> bool:
         own = row_identity(job.entry.method.kind, without_folders(job.entry.params(defaults=False)))
         return own == row_identity(stated.method, stated.params) and job.seed == stated.seed
@@ -56,7 +56,7 @@ def _job(plans: Sequence[Plan], stated: Witness) -> tuple[Plan, Job]:
     )
 
 
-def _found_again(runner: PlanRunner, job: Job, stated: Witness) -> tuple[str, bool]:
+def _found_again(runner: PlanRunner, job: Job, stated: StoredWitness) -> tuple[str, bool]:
     """A threat model derives the worst shift from the model, and then measures it under that."""
     record, threat = runner.execute(job)[0], runner.plan.board.threat
     if record.verdict.status == "failed":
