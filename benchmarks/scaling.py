@@ -36,7 +36,8 @@ if __name__ == "__main__":
     setting = load(__doc__)
     n = len(setting.train)
     for declared in METHODS:
-        small = min(timed(work, setting, declared, n // 10)[0] for _ in range(2))
+        # The repeat has one more example: on the same data, a vote would reuse its graph.
+        small = min(timed(work, setting, declared, n // 10 + more)[0] for more in (0, 1))
         large = timed(work, setting, declared, n)[0]
         ratio = f"{large / small:.1f} times (target: at most 13)"
         print(f"{declared['kind']}: {small:.1f} s, then {large:.1f} s: {ratio}", flush=True)
