@@ -134,5 +134,10 @@ def test_every_board_is_its_suites_and_is_whole():
         assert results.board.threat.budgets == suite.threat_model.budgets, name
         assert len(results.records) == len({*results.board.jobs, *results.board.imported}), name
         assert results.stand, name
-        commits = {r.provenance["commit"] for r in results.records if r.key in results.board.jobs}
-        assert len(commits) == 1 and re.fullmatch("[0-9a-f]{12}", *commits), name
+
+
+def test_every_board_is_from_one_commit_without_changes():
+    boards = [board(name, suite.threat_model.kind) for name in SUITES for suite in suites(name)]
+    [commit] = {r.provenance["commit"] for b in boards for r in b.records if r.key in b.board.jobs}
+    assert re.fullmatch("[0-9a-f]{12}", commit)
+    assert f"commit {commit[:7]}" in (ROOT / "docs/figures.md").read_text("utf-8")

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 from entrant import Entrant
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from harness import compare
@@ -353,6 +354,27 @@ def test_long_settings_leave_room_for_the_overall_figure_on_a_phone(page, site):
     page.goto(site[1] + "boards/adaptation.html")
     box = page.get_by_role("region", name="Overall ranking").locator("td").nth(2).bounding_box()
     assert box["x"] + box["width"] <= 375
+
+
+@pytest.mark.parametrize(
+    ("address", "region", "name"),
+    [
+        ("boards/error-bounds.html", "Accuracy by held-out domain", "exact_ridge l2=100"),
+        ("boards/pacs-finetuned.html", "Overall ranking", "erm l2=0.01"),
+        ("index.html", "Methods by threat model", "knn_vote"),
+    ],
+)
+def test_a_wide_table_shows_that_it_goes_on_and_keeps_its_names(page, site, address, region, name):
+    def right_edge():
+        picture = Image.open(io.BytesIO(table.screenshot())).convert("L")
+        return picture.getpixel((picture.width - 3, 12))
+
+    page.goto(site[1] + address)
+    table = page.get_by_role("region", name=region)
+    shaded = right_edge()
+    table.evaluate("table => table.scrollLeft = table.scrollWidth")
+    assert shaded < 230 and right_edge() > 250
+    assert 0 < table.get_by_text(name, exact=True).bounding_box()["x"] < 100
 
 
 def test_a_link_on_a_phone(page, site):
