@@ -43,7 +43,7 @@ def witness_list(row: Row) -> Report | None:
     lines: list[list[Entry]] = []
     refuted = row.status == "refuted"
     for record, table in zip(row.records, row.outcomes, strict=True):
-        if table is not None:
+        if table is not None and table["attacked_radius"].count():
             found = table.dropna(subset="attacked_radius").sort_values(["attacked_radius", "index"])
             lines += [
                 [str(index), record.seed, "right" if right else "wrong", radius, cost, attack]
@@ -64,7 +64,7 @@ def witness_file(row: Row) -> tuple[str, int]:
     lines, board = list[str](), row.results.board.name
     for record in sorted(row.records, key=lambda record: record.verdict.status == "ok"):
         stored = row.results.witnesses(record)
-        if sum(map(len, stored["witness"])) * len(row.records) > LARGEST_FILE:
+        if sum(map(len, stored.values())) * len(row.records) > LARGEST_FILE:
             stored = drawn(record, stored)
         with suppress(ValueError):  # of a submission that is not verified
             found = witnesses_of(board, record, stored)

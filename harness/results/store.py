@@ -31,6 +31,7 @@ Verification = Literal["self-reported", "verified", "recomputed"]
 PACK = "records.jsonl.gz"
 OUTCOMES = "outcomes.parquet"
 WITNESSES = "witnesses.parquet"
+WITNESS_COLUMNS = ["index", "witness"]
 MANIFEST = "submission.json"
 INPUTS = "inputs.json"
 
@@ -126,7 +127,11 @@ class RecordStore:
             draft.write_bytes(gzip.compress(lines.encode(), mtime=0))
         outcomes = {r.key: results.outcomes(r) for r in records}
         # A witness is made from the data, which must therefore be open.
-        witnesses = {r.key: drawn(r, results.witnesses(r)) for r in records if r.open_data}
+        witnesses = {
+            r.key: pd.DataFrame(drawn(r, results.witnesses(r)).items(), columns=WITNESS_COLUMNS)
+            for r in records
+            if r.open_data
+        }
         write_by_key(self.folder / OUTCOMES, outcomes)
         write_by_key(self.folder / WITNESSES, witnesses)
         self.save_board(published_board(results.board))
@@ -212,12 +217,13 @@ class Results:
         store, key = self.place(record)
         return None if record.verdict.status == "failed" else store.outcomes(key)
 
-    def witnesses(self, record: Record) -> pd.DataFrame:
-        """The index of each test example whose witness is stored, and that as JSON."""
+    def witnesses(self, record: Record) -> dict[int, str]:
+        """The stored witnesses as JSON, by the index of their test example."""
         store, key = self.place(record)
         found = record.summary.attacks or record.summary.exhibits  # a failed job has neither
-        table = pd.DataFrame(store.witnesses(key) if found else None)
-        return table.reindex(columns=["index", "witness"]).dropna()
+        if not found or (table := store.witnesses(key)) is None:
+            return {}
+        return dict(table.reindex(columns=WITNESS_COLUMNS).dropna().itertuples(index=False))
 
     @property
     def stand(self) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from harness.errors import InputError, first_line
@@ -27,21 +26,21 @@ class StoredWitness(BaseModel):
     witness: dict[str, Any]
 
 
-def witnesses_of(board: str, record: Record, by_example: pd.DataFrame) -> Iterator[StoredWitness]:
+def witnesses_of(board: str, record: Record, texts: dict[int, str]) -> Iterator[StoredWitness]:
     """Those that its page shows come first, and so does the largest budget."""
     job = {"board": board, "method": record.method, "params": without_folders(record.written)}
     job |= {"seed": record.seed, "data": record.provenance.get("data", "")}
     for point in (point for point in reversed(record.summary.points) if point.witness):
         yield StoredWitness(**job, **point.model_dump(include={"budget", "attacked", "witness"}))
-    texts = dict(zip(by_example["index"].tolist(), by_example["witness"], strict=True))
     for index in dict.fromkeys([*(each.index for each in record.summary.exhibits), *texts]):
         if index in texts:
             yield StoredWitness(**job, index=index, witness=json.loads(texts[index]))
 
 
-def drawn(record: Record, by_example: pd.DataFrame) -> pd.DataFrame:
+def drawn(record: Record, texts: dict[int, str]) -> dict[int, str]:
     """The few that its page shows."""
-    return by_example[by_example["index"].isin([each.index for each in record.summary.exhibits])]
+    shown = {each.index for each in record.summary.exhibits}
+    return {index: text for index, text in texts.items() if index in shown}
 
 
 def read_witnesses(path: Path) -> list[StoredWitness]:
