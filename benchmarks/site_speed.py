@@ -34,7 +34,7 @@ def main() -> None:
                 times.append(timed(build_site, [repeated(results, rows)], Path(folder))[0])
                 size = (Path(folder) / "boards" / "quickstart.html").stat().st_size
         seconds[rows] = median(times)
-        print(f"{rows:,} rows: {seconds[rows]:.2f} s, a page of {size / 1e6:.2f} MB (limit 2)")
+        print(f"{rows:,} rows: {seconds[rows]:.2f} s, a page of {size / 1e6:.2f} MB (target: 2)")
     print(f"Ten times the rows take {seconds[1000] / seconds[100]:.1f} times as long (linear: 10)")
 
 
